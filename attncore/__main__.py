@@ -1,0 +1,3 @@
+from attncore.cli import main
+
+main()

@@ -1,0 +1,88 @@
+"""What a user asks to run: a backend with its options, or a function in a file."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from attncore.backends.table import BACKENDS, Backend
+from attncore.errors import InputError, unknown
+
+_SHARED_SOURCES = ("base", "masks", "flash_family")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One series of results. `name` is what its rows carry in `backend`."""
+
+    name: str
+    kernel: str | None = None  # a user's kernel, as /absolute/file.py:function
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.name.partition(":")[0]]
+
+    @property
+    def options(self) -> dict[str, object]:
+        if self.kernel:
+            return {}
+        return {**self.backend.fixed, **_parse_options(self.backend, self.name.partition(":")[2])}
+
+    def source_hash(self) -> str:
+        """Changes whenever our side of the backend does."""
+        return "" if self.kernel else _hash_sources(self.backend.module)
+
+
+def choose_backend(text: str) -> Choice:
+    """`sglang` or `sglang:splits=8`; equal options always give the same name."""
+    name, _, rest = text.strip().lower().partition(":")
+    if name not in BACKENDS:
+        raise unknown("backend", name, BACKENDS)
+    options = _parse_options(BACKENDS[name], rest)
+    spelt = ",".join(f"{key}={str(value).lower()}" for key, value in sorted(options.items()))
+    return Choice(f"{name}:{spelt}" if spelt else name)
+
+
+def choose_kernel(text: str) -> Choice:
+    """`FILE.py:FUNCTION`."""
+    file, _, function = text.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier():
+        raise InputError(f"--kernel {text}: write it as FILE.py:FUNCTION")
+    path = Path(file).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"--kernel {text}: there is no file {file}")
+    return Choice(f"{path.stem}.{function}", f"{path}:{function}")
+
+
+def folder_kernels() -> list[Choice]:
+    """The top-level `attention*` functions in $ATTNCORE_KERNELS, found without running anything."""
+    folder = os.environ.get("ATTNCORE_KERNELS")
+    files = sorted(Path(folder).expanduser().glob("[!_.]*.py")) if folder else []
+    # A pattern, not a parser: a file with a syntax error stays listed, and fails when it is run.
+    pattern = r"^(?:def (attention\w*)\(|(attention\w*) *=)"
+    return [
+        choose_kernel(f"{file}:{defined or assigned}")
+        for file in files
+        for defined, assigned in re.findall(pattern, file.read_text(errors="replace"), re.M)
+    ]
+
+
+def _parse_options(backend: Backend, text: str) -> dict[str, object]:
+    options = {}
+    for setting in filter(None, text.split(",")):
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if key not in backend.options:
+            raise unknown(f"{backend.name} option", key, backend.options)
+        try:
+            options[key] = backend.options[key](value)
+        except InputError as error:
+            raise InputError(f"{backend.name}:{key}: {error}") from None
+    return options
+
+
+@cache
+def _hash_sources(module: str) -> str:
+    files = [Path(__file__).with_name(f"{name}.py") for name in (module, *_SHARED_SOURCES)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

@@ -1,0 +1,186 @@
+"""Suites: sweeps of fields, the backends to try on them, and their TOML form."""
+
+import itertools
+import json
+import math
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from attncore.cases.build import full_window, make_case
+from attncore.cases.case import Case
+from attncore.cases.fields import PARSERS, TUPLE_FIELDS, integer, parse_field
+from attncore.cases.shapes import read_shapes
+from attncore.cases.tables import TABLE_SUFFIXES, decode_text, read_limited
+from attncore.errors import InputError, unknown
+
+MAX_CASES = 50_000
+_BUILT_IN = Path(__file__).with_name("suites")
+_KEYS = ("name", "description", "backends", "baseline", "sweep")
+_SWEEP_SETTINGS = ("only_on", "extra_backends")
+
+Sweep = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    sweeps: tuple[Sweep, ...]
+    backends: tuple[str, ...] = ()  # empty: all that are installed
+    baseline: str | None = None
+    description: str = ""
+
+    def cases(self, device_type: str | None = None) -> list[Case]:
+        """The product of every sweep meant for this kind of device, without duplicates."""
+        count = sum(math.prod(map(len, _axes(sweep).values())) for sweep in self.sweeps)
+        if count > MAX_CASES:
+            raise InputError(f"{self.name}: {count:,} cases are more than the limit, {MAX_CASES:,}")
+        cases: dict[Case, None] = {}
+        for number, sweep in enumerate(self.sweeps, 1):
+            try:
+                if _meant_for(sweep, device_type):
+                    cases.update(dict.fromkeys(_expand(sweep)))
+            except InputError as error:
+                raise InputError(f"{self.name}, sweep {number}: {error}") from None
+        return with_full_windows(list(cases))
+
+    def extra_backends(self) -> dict[Case, tuple[str, ...]]:
+        """Backends that single sweeps add to the suite's list."""
+        return {
+            case: tuple(map(str, _as_list(sweep["extra_backends"])))
+            for sweep in self.sweeps
+            if "extra_backends" in sweep
+            for case in with_full_windows(list(_expand(sweep)))
+        }
+
+    def to_data(self) -> dict[str, Any]:
+        values = (self.name, self.description, list(self.backends), self.baseline, [*self.sweeps])
+        return {key: value for key, value in zip(_KEYS, values, strict=True) if value}
+
+    def to_toml(self) -> str:
+        def lines(table: Mapping[str, Any]) -> str:
+            # JSON's strings, numbers, booleans and lists are TOML's too.
+            return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
+
+        head = {key: value for key, value in self.to_data().items() if key != "sweep"}
+        return lines(head) + "".join(f"\n[[sweep]]\n{lines(sweep)}" for sweep in self.sweeps)
+
+
+def built_in_suites() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def load_suite(source: str | Path) -> Suite:
+    """A built-in suite by name, a TOML file, or a table of shapes."""
+    path = _BUILT_IN / f"{source}.toml" if source in built_in_suites() else Path(source)
+    if not path.suffix and not path.exists():
+        raise unknown("suite", str(source), built_in_suites())
+    return parse_suite(read_limited(path), path.name)
+
+
+def parse_suite(content: bytes, filename: str) -> Suite:
+    path = Path(filename)
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return Suite(path.stem, tuple(read_shapes(content, filename)))
+    try:
+        data = tomllib.loads(decode_text(content))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{filename} is not valid TOML: {error}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{filename}: a list is nested too deeply, or a number too long") from None
+    return suite_from_data({"name": path.stem} | _lower_keys(data))
+
+
+def suite_from_data(data: Mapping[str, Any]) -> Suite:
+    for key in data:
+        if key in PARSERS:
+            raise InputError(f"{key}: belongs under a [[sweep]] line")
+        if key not in _KEYS:
+            raise unknown("key", key, _KEYS)
+    for key in ("name", "description", "baseline"):
+        if not isinstance(data.get(key, ""), str):
+            raise InputError(f"{key}: must be text in quotes, not {data[key]!r}")
+    backends, sweeps = _as_list(data.get("backends", [])), _as_list(data.get("sweep", []))
+    if not all(isinstance(name, str) for name in backends):
+        raise InputError(f"backends: must be a list of names, not {backends!r}")
+    if not sweeps or not all(isinstance(sweep, dict) for sweep in sweeps):
+        raise InputError("sweep: a suite needs at least one [[sweep]] table")
+    return Suite(
+        name=data["name"],
+        sweeps=tuple(map(_lower_keys, sweeps)),
+        backends=tuple(backends),
+        baseline=data.get("baseline"),
+        description=data.get("description", ""),
+    )
+
+
+def with_full_windows(cases: list[Case]) -> list[Case]:
+    """Adds the dense case that each sliding-tile case is compared with, unless it is there."""
+    present = {full_window(c) for c in cases if c.workload == "video" and not c.sparse}
+    needed = dict.fromkeys(full_window(case) for case in cases if case.sparse)
+    return cases + [case for case in needed if case not in present]
+
+
+def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
+    """Keeps the cases that match `FIELD=VALUE`: any value of one field, and every field."""
+    wanted: dict[str, list[Any]] = {}
+    for condition in only:
+        name, equals, text = (part.strip() for part in condition.partition("="))
+        if not equals:
+            raise InputError(f"--only {condition}: write it as FIELD=VALUE")
+        if name == "case_id":
+            matches = [case.id for case in cases if case.id.startswith(text)]
+            wanted.setdefault("id", []).extend(matches)
+        else:
+            value = integer(text) if name in ("heads_q", "heads_kv") else parse_field(name, text)
+            wanted.setdefault(name, []).append(value)
+    kept = [c for c in cases if all(getattr(c, n) in values for n, values in wanted.items())]
+    if only and not kept:
+        raise InputError(f"--only: none of the {len(cases)} cases has {' and '.join(only)}")
+    return kept
+
+
+def _axes(sweep: Sweep) -> dict[str, list[Any]]:
+    """The values that each field takes. A flat list is one value of a tuple-valued field."""
+    axes = {}
+    for name, value in sweep.items():
+        values = _as_list(value)
+        is_one_tuple = name in TUPLE_FIELDS and values and all(map(_is_number, values))
+        axes[name] = [values] if is_one_tuple else values
+    return {name: values for name, values in axes.items() if name not in _SWEEP_SETTINGS}
+
+
+def _expand(sweep: Sweep) -> Iterator[Case]:
+    axes = _axes(sweep)
+    for name, values in axes.items():
+        if not values:
+            raise InputError(f"{name}: the list is empty")
+    for combination in itertools.product(*axes.values()):
+        yield make_case(dict(zip(axes, combination, strict=True)))
+
+
+def _meant_for(sweep: Sweep, device_type: str | None) -> bool:
+    only_on = sweep.get("only_on")
+    if only_on not in (None, "cpu", "cuda"):
+        raise InputError(f"only_on: must be 'cpu' or 'cuda', not {only_on!r}")
+    return only_on is None or device_type in (None, only_on)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) or (
+        isinstance(value, str) and value.strip().lower().rstrip("km").isdigit()
+    )
+
+
+def _as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
+    lowered = {key.lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        twice = next(key for key in lowered if [k.lower() for k in table].count(key) > 1)
+        raise InputError(f"{twice}: given twice, in different letter case")
+    return lowered
