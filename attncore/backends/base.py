@@ -48,6 +48,7 @@ class Prepared:
     call: Callable[[], Any]  # returns the output, in the layout of q
     note: str = ""  # what a reader of the time should know: copies, masks, settings chosen
     context: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered outside the clock
+    replan: Callable[[], object] | None = None  # planning that a server repeats on every step
 
 
 class Adapter(Protocol):

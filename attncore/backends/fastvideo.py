@@ -35,7 +35,9 @@ def accept(case: Case, device: torch.device) -> Layout:
     refuse_if(canvas not in _WINDOWS, f"FastVideo has canvases {', '.join(_WINDOWS)} only")
     refuse_if(tiling.tile != (6, 8, 8), "FastVideo's tile is 6x8x8")
     refuse_if(window not in _WINDOWS[canvas].split(), f"FastVideo has no {window} window here")
-    refuse_if((case.dtype, case.head_dim) != ("bf16", 128), "FastVideo takes bf16 with head size 128")
+    refuse_if(
+        (case.dtype, case.head_dim) != ("bf16", 128), "FastVideo takes bf16 with head size 128"
+    )
     refuse_if(case.group > 1, "FastVideo needs as many KV heads as query heads")
     if canvas == _WITH_TEXT:
         refuse_if(not 0 < case.text_slots <= 384, f"FastVideo's {canvas} has 1 to 384 text slots")

@@ -40,17 +40,20 @@ def prepare(case: Case, t: Tensors, tensor_cores: bool | None = None) -> Prepare
     common = {"q_data_type": t.q.dtype, "window_left": case.window - 1 if case.window else -1}
     if case.workload != "decode":
         prefill = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace, kv_layout="NHD")
-        prefill.plan(t.cu_seqlens_q, t.cu_seqlens_k, *shapes, causal=case.causal, **common)
-        return Prepared(partial(prefill.run, t.q, t.k, t.v))
+        starts = (t.cu_seqlens_q, t.cu_seqlens_k)
+        plan = partial(prefill.plan, *starts, *shapes, causal=case.causal, **common)
+        plan()
+        return Prepared(partial(prefill.run, t.q, t.k, t.v), replan=plan)
     if tensor_cores is None:
         tensor_cores = case.group >= 4  # the rule that serving engines use
     decode = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
         workspace, kv_layout="NHD", use_tensor_cores=tensor_cores
     )
-    decode.plan(*_page_lists(case, t), *shapes, case.page_size, **common)
+    plan = partial(decode.plan, *_page_lists(case, t), *shapes, case.page_size, **common)
+    plan()
     q, caches = t.q[:, 0], (t.k, t.v)
     note = "on tensor cores" if tensor_cores else "on CUDA cores"
-    return Prepared(lambda: decode.run(q, caches)[:, None], note)
+    return Prepared(lambda: decode.run(q, caches)[:, None], note, replan=plan)
 
 
 def _page_lists(case: Case, t: Tensors) -> tuple[Tensor, Tensor, Tensor]:

@@ -54,10 +54,14 @@ class UserKernel:
             either = "`lengths` or `cu_seqlens`" if option == "lengths" else f"`{option}`"
             refuse_if(needed and option not in self.named, f"the function takes no {either}")
         for option, belongs in {"page_table": decode, "tile_window": case.tile}.items():
-            required = option in self.named and self.named[option].default is inspect.Parameter.empty
+            required = (
+                option in self.named and self.named[option].default is inspect.Parameter.empty
+            )
             refuse_if(required and not belongs, f"a {case.workload} case has no `{option}` to give")
         if packed and not decode:
-            refuse_if(case.seq_len != case.kv_len, "one `cu_seqlens` cannot describe unequal lengths")
+            refuse_if(
+                case.seq_len != case.kv_len, "one `cu_seqlens` cannot describe unequal lengths"
+            )
             return Layout("packed")
         return Layout(self.order, trim="text_len" not in self.named)  # type: ignore[arg-type]
 
@@ -74,16 +78,19 @@ class UserKernel:
         by_position = [n for n, p in self.named.items() if p.kind is p.POSITIONAL_ONLY]
         by_name = {name: given[name] for name in self.named if name not in by_position}
         call = partial(self.function, t.q, t.k, t.v, *(given[n] for n in by_position), **by_name)
-        first = call()
-        run: Callable[[], Any] = first if callable(first) else call
+        run: Callable[[], Any] = call
 
-        def into_out() -> Any:
-            assert out is not None
-            out.detach_()  # or autograd would chain each call's graph onto the one before
-            run()
-            return out
+        def attend() -> Any:
+            nonlocal run
+            if out is not None:
+                out.detach_()  # or autograd would chain each call's graph onto the one before
+            result = run()
+            if run is call and callable(result):  # that was its preparation step
+                run = result
+                result = run()
+            return result if out is None else out
 
-        return Prepared(run if out is None else into_out)
+        return Prepared(attend)
 
 
 @cache

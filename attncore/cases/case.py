@@ -51,14 +51,18 @@ class Case:
     def changed(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
         defaults = {field.name: field.default for field in fields(self)} | {"kv_len": self.seq_len}
-        return {k: getattr(self, k) for k, default in defaults.items() if getattr(self, k) != default}
+        return {
+            k: getattr(self, k) for k, default in defaults.items() if getattr(self, k) != default
+        }
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Case":
-        tupled: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+        tupled: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in data.items()
+        }
         return cls(**tupled)
 
     @property

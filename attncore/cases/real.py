@@ -1,0 +1,63 @@
+"""Fitting a suite's cases to the shapes of a user's own tensors."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attncore.cases.build import given_fields, make_case
+from attncore.cases.case import Case
+from attncore.errors import InputError
+
+
+@dataclass(frozen=True)
+class TensorShapes:
+    batch: int
+    seq_len: int
+    kv_len: int
+    heads_q: int
+    heads_kv: int
+    head_dim: int
+    dtype: str
+    text_slots: int | None  # None without a text mask
+    text_len: int | None
+    sha256: str
+
+
+def with_tensors(cases: list[Case], shapes: TensorShapes, keep_dtype: bool) -> list[Case]:
+    """Video cases whose canvas is not the tensors' are left out."""
+    canvases = {math.prod(case.canvas) for case in cases if case.canvas}
+    tokens = _canvas_tokens(canvases, shapes) if canvases else 0
+    fitted = []
+    for case in cases:
+        fields: dict[str, Any] = given_fields(case) | {
+            "batch": shapes.batch,
+            "seq_len": shapes.seq_len,
+            "kv_len": shapes.kv_len,
+            "heads": (shapes.heads_q, shapes.heads_kv),
+            "head_dim": shapes.head_dim,
+            "dtype": case.dtype if keep_dtype else shapes.dtype,
+        }
+        if case.canvas:
+            if math.prod(case.canvas) != tokens:
+                continue
+            slots = shapes.seq_len - tokens
+            valid = slots if shapes.text_len is None else shapes.text_len
+            fields |= {"text_slots": slots, "text_len": valid}
+        elif shapes.text_len != shapes.text_slots:
+            raise InputError(f"--tensors: a text mask is for video cases, not for {case.workload}")
+        try:
+            fitted.append(replace(make_case(fields), inputs="real", tensors_sha256=shapes.sha256))
+        except InputError as error:
+            raise InputError(f"--tensors do not fit a {case.workload} case: {error}") from None
+    return list(dict.fromkeys(fitted))
+
+
+def _canvas_tokens(canvases: set[int], shapes: TensorShapes) -> int:
+    """Without a mask, the largest canvas that fits; the tokens after it are text."""
+    room = shapes.seq_len - (shapes.text_slots or 0)
+    fits = [n for n in canvases if n == room or (shapes.text_slots is None and n < room < 2 * n)]
+    if not fits:
+        sizes = " or ".join(f"{n:,}" for n in sorted(canvases))
+        text = f", {shapes.text_slots} of them text" if shapes.text_slots else ""
+        raise InputError(f"--tensors have {shapes.seq_len:,} tokens{text}; the canvas has {sizes}")
+    return max(fits)

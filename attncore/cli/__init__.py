@@ -1,0 +1,43 @@
+"""The `attncore` command. Each command imports what it needs when it runs, to start fast."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from attncore import __version__
+from attncore.cli import machine, results, run
+from attncore.cli.common import errors
+from attncore.errors import InputError
+
+commands = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False,
+    rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]},
+)  # fmt: skip
+commands.command("run")(run.run)
+commands.command("show")(results.show)
+commands.command("doctor")(machine.doctor)
+commands.command("app")(machine.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"attncore {__version__}")
+        raise typer.Exit
+
+
+@commands.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Which attention kernel is fastest for your shapes on your GPU, and is it right?"""
+
+
+def main() -> None:
+    try:
+        commands(prog_name="attncore")
+    except InputError as error:
+        errors.print(f"error: {error}", soft_wrap=True)
+        sys.exit(2)

@@ -1,0 +1,35 @@
+"""Options and consoles that the commands share."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+ResultsOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--results",
+        metavar="DIR",
+        help="The results folder. Default: $ATTNCORE_RESULTS, else results/ in a checkout, "
+        "else a folder in your user data.",
+    ),
+]
+DeviceOption = Annotated[
+    str,
+    typer.Option(
+        metavar="cpu|cuda:N", help="Default: the first GPU, else the CPU.", show_default=False
+    ),
+]
+
+# Labels and error messages come from anywhere, so nothing that is printed is read as markup.
+_PLAIN = {"markup": False, "highlight": False, "emoji": False}
+output = Console(width=None if sys.stdout.isatty() else 200, **_PLAIN)  # type: ignore[arg-type]
+errors = Console(stderr=True, **_PLAIN)  # type: ignore[arg-type]
+
+
+def printable(text: object) -> str:
+    """Without the control characters that a terminal would obey."""
+    return re.sub(r"\x1b\[[\d;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", str(text))

@@ -1,0 +1,62 @@
+"""Commands about this machine: what it can run, and serving the dashboard from it."""
+
+import importlib.util
+import os
+import sys
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from attncore import __version__
+from attncore.cli.common import DeviceOption, ResultsOption, output, printable
+from attncore.errors import InputError
+from attncore.paths import APP_ROOT, child_environment, results_dir
+
+_VERSIONS = ("python", "torch", "cuda", "cudnn", "triton", "driver")
+
+
+def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None:
+    """Show the device, versions, and each backend: ready, or why not and how to install it."""
+    from attncore.backends.choice import folder_kernels
+    from attncore.backends.table import BACKENDS
+    from attncore.cli.tables import new_table
+    from attncore.jobs.probe import probe_machine
+    from attncore.jobs.request import check_device
+
+    check_device(device)
+    machine = probe_machine(device, afresh=True)
+    found = machine.environment
+    remark = " (no NVIDIA GPU in use)" if machine.device_type == "cpu" else ""
+    versions = ", ".join(f"{name} {found[name]}" for name in _VERSIONS if found[name])
+    output.print(f"Device: {found['device']}{remark}", style="bold")
+    output.print(f"attncore {__version__}, {versions}\nResults: {results_dir(results)}\n")
+    table = new_table("backend", "state", "version, or what is missing", left=3)
+    commands = []
+    for name, state in machine.backends.items():
+        backend = BACKENDS[name]
+        detail = "; ".join(filter(None, (state.version or state.reason, backend.caveat)))
+        word = Text("ready", "green") if state.ready else Text("unavailable", "yellow")
+        table.add_row(name, word, printable(detail))
+        if not state.ready and backend.install:
+            commands.append(f"  {name}: {backend.install}")
+    for kernel in folder_kernels():
+        table.add_row(printable(kernel.name), "yours", "in $ATTNCORE_KERNELS")
+    output.print(table)
+    if commands:
+        output.print("\nTo install, in an environment with a CUDA build of torch:")
+        output.print("\n".join(commands), soft_wrap=True)
+
+
+def app(
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8501.")] = None,
+    results: ResultsOption = None,
+) -> None:
+    """Start the dashboard."""
+    if not importlib.util.find_spec("streamlit"):
+        raise InputError("the dashboard needs Streamlit: pip install streamlit plotly")
+    command = [sys.executable, "-m", "streamlit", "run", str(APP_ROOT / "app.py")]
+    command += [f"--server.port={port}"] if port else []
+    os.execve(
+        command[0], command, child_environment() | {"ATTNCORE_RESULTS": str(results_dir(results))}
+    )

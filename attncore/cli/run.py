@@ -1,0 +1,169 @@
+"""`attncore run`."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich import progress as bars
+from rich.table import Column
+
+from attncore.cli.common import DeviceOption, ResultsOption, errors, output, printable
+from attncore.report.units import roughly
+
+if TYPE_CHECKING:
+    from attncore.jobs.plan import Plan
+    from attncore.jobs.sweep import Progress
+
+_EVERY_ROW_UP_TO = 120
+
+
+def _repeatable(name: str, metavar: str, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=f"{text} Repeatable.")
+
+
+def run(
+    suite: Annotated[
+        str, typer.Argument(help="A built-in suite's name, a TOML file, or a CSV/xlsx of shapes.")
+    ],
+    backends: Annotated[
+        list[str] | None, _repeatable("--backend", "NAME", "Replaces the suite's list.")
+    ] = None,
+    kernels: Annotated[
+        list[str] | None, _repeatable("--kernel", "FILE.py:FUNCTION", "Adds your own kernel.")
+    ] = None,
+    tensors: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Use your own Q, K and V.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, _repeatable("--only", "FIELD=VALUE", "Keeps the cases that match.")
+    ] = None,
+    label: Annotated[str, typer.Option(help="A name for this run, such as v2.")] = "",
+    check_only: Annotated[bool, typer.Option("--check-only", help="Check; do not time.")] = False,
+    once: Annotated[
+        bool, typer.Option("--once", help="One plain call in this process, for a debugger.")
+    ] = False,
+    device: DeviceOption = "auto",
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For each result, imports aside.")
+    ] = 300,
+    force: Annotated[bool, typer.Option("--force", help="Measure cached cases again.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the cases; measure nothing.")
+    ] = False,
+    results: ResultsOption = None,
+) -> None:
+    """Check and time a suite, and save the results."""
+    from attncore.cases.suite import load_suite
+    from attncore.cli.tables import print_run
+    from attncore.jobs.plan import make_plan
+    from attncore.jobs.request import Request
+    from attncore.jobs.supervisor import Supervisor
+    from attncore.jobs.sweep import run_plan
+    from attncore.store.runs import Store
+    from attncore.store.schema import FAILURES
+
+    request = Request(
+        load_suite(suite), backends=tuple(backends or ()), kernels=tuple(kernels or ()),
+        tensors=tensors and str(tensors.resolve()), only=tuple(only or ()), label=label,
+        check_only=check_only, device=device, timeout_s=timeout, force=force or once,
+    )  # fmt: skip
+    store = Store(results)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with Supervisor(device, timeout) as supervisor:
+            plan = make_plan(request, store, supervisor)
+            if dry_run:
+                return _list_cases(plan)
+            if not once:
+                _introduce(plan)
+                with _progress_bar() as report:
+                    saved = run_plan(plan, store, supervisor, report)
+    except KeyboardInterrupt:
+        errors.print("Stopped. Finished rows are saved; the same command measures the rest.")
+        raise typer.Exit(130) from None
+    if once:
+        return _call_once(plan)
+    print_run(saved, every_row=saved.rows <= _EVERY_ROW_UP_TO)
+    output.print(f"\nSaved {saved.path}", soft_wrap=True)
+    if (log := store.log_path(saved.id)).exists():
+        output.print(f"What the backends printed is in {log}", soft_wrap=True)
+    statuses = dict(saved.statuses)
+    if "ok" not in statuses or statuses.keys() & set(FAILURES):
+        raise typer.Exit(1)
+
+
+def _introduce(plan: "Plan") -> None:
+    from attncore.jobs.estimate import plan_seconds
+
+    where = plan.machine.environment["device"]
+    wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
+    counts = f"{len(plan.tasks):,} cases, {plan.results:,} results, {plan.cached_results:,} cached"
+    output.print(printable(f"{plan.request.suite.name} on {where}: {counts}{wait}"), soft_wrap=True)
+    if plan.machine.device_type == "cpu" and plan.request.device == "auto":
+        output.print("No NVIDIA GPU was found. These are CPU times, and say nothing about a GPU.")
+
+
+def _list_cases(plan: "Plan") -> None:
+    from attncore.cases.describe import describe
+
+    for task in plan.tasks:
+        cached = "  (cached)" if task.case.id in plan.cached else ""
+        output.print(f"{task.case.id[:12]}  {describe(task.case)}{cached}", soft_wrap=True)
+    names = dict.fromkeys(choice.name for task in plan.tasks for choice in task.choices)
+    output.print(f"Backends: {', '.join(names)}; baseline: {plan.baseline}", soft_wrap=True)
+    _introduce(plan)
+
+
+def _call_once(plan: "Plan") -> None:
+    """Of the user's kernels if there are any, so that a profile holds nothing else."""
+    from attncore.cases.describe import describe
+    from attncore.measure.once import call_once
+
+    request, called = plan.request, False
+    named = {name.strip().lower().partition(":")[0] for name in request.backends}
+    for task in plan.tasks:
+        choices = [choice for choice in task.choices if choice.kernel] or [
+            choice
+            for choice in task.choices
+            if plan.availability(choice).ready and (not named or choice.backend.name in named)
+        ]
+        for choice, why_not in call_once(task.case, choices, request.device, request.tensors):
+            outcome = f"unsupported: {why_not}" if why_not else "called once"
+            output.print(f"{describe(task.case)}: {choice.name}: {outcome}", soft_wrap=True)
+            called |= not why_not
+    if not called:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    one_line = Column(no_wrap=True, overflow="ellipsis", ratio=1)
+    columns = (
+        bars.BarColumn(bar_width=20),
+        bars.MofNCompleteColumn(),
+        bars.TextColumn("{task.fields[left]}", markup=False),
+        bars.TextColumn("{task.description}", markup=False, table_column=one_line),
+    )
+    shown: set[str] = set()
+    with bars.Progress(
+        *columns, console=errors, transient=True, expand=True, refresh_per_second=2,
+        disable=not errors.is_terminal,
+    ) as bar:  # fmt: skip
+        task = bar.add_task("", total=None, left="")
+
+        def report(p: "Progress") -> None:
+            left = f"about {roughly(p.seconds_left)} left" if p.seconds_left else ""
+            bar.update(task, completed=p.done, total=p.total, description=p.activity, left=left)
+            # Tracebacks and compiler errors are shown whole and at once, each only the first time.
+            news = [f"{row['backend']}:\n{row['detail']}" for row in p.rows if row.get("detail")]
+            if not errors.is_terminal and p.activity:
+                news.append(", ".join(filter(None, (f"{p.done}/{p.total}", left, p.activity))))
+            for text in news:
+                if text not in shown:
+                    errors.print(printable(text), soft_wrap=True)
+                    shown.add(text)
+
+        yield report

@@ -1,0 +1,123 @@
+"""A run as tables in a terminal."""
+
+from collections import Counter
+from typing import Any
+
+import pandas as pd
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from attncore.cases.describe import describe
+from attncore.cli.common import output, printable
+from attncore.report import units
+from attncore.report.speedups import geometric_means, with_speedups
+from attncore.store.runs import Run
+from attncore.store.schema import FAILURES, case_of
+
+_STYLES = {"ok": "green", "oom": "yellow", **dict.fromkeys(FAILURES, "bold red")}
+_NOT_RUN = ("unsupported", "unavailable")
+_MAX_REASONS = 25
+
+
+def new_table(*headings: str, left: int = 1) -> Table:
+    """The first `left` columns hold text, and the others numbers."""
+    columns = (
+        Column(heading, justify="left" if at < left else "right", overflow="fold")
+        for at, heading in enumerate(headings)
+    )
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+
+
+def print_run(run: Run, every_row: bool, clock: str = "device") -> None:
+    rated = with_speedups(run.frame(), clock=clock)
+    rows: list[dict[Any, Any]] = rated.to_dict("records")
+    names = {row["case_id"]: row for row in rows}
+    cases = {case_id: describe(case_of(row)) for case_id, row in names.items()}
+    about = [f"Run {run.id}", run.label, ", ".join(run.devices)]
+    about.append({"example": "a shipped example", "imported": "imported"}.get(run.origin, ""))
+    output.print()
+    _say(" · ".join(filter(None, [*about, "" if run.finished else "unfinished"])), "bold")
+    if every_row:
+        _print_rows(rows, cases)
+    _print_summary(rated, clock)
+    _print_reasons(rows, cases)
+    if not every_row:
+        _say(f"\nEvery row: attncore show {run.id}")
+
+
+def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
+    """Plain lines, since a case's name spans the columns and a run may have thousands."""
+    ran = [row for row in rows if row["status"] not in _NOT_RUN]
+    width = max((len(row["backend"]) for row in ran), default=0)
+
+    def line(backend: str, status: str, *numbers: str) -> Text:
+        cells = "".join(f" {x:>{w}}" for x, w in zip(numbers, (8, 8, 7, 8, 9, 7), strict=True))
+        coloured = (f"{printable(status):<7}", _STYLES.get(status, ""))
+        return Text.assemble(f"  {printable(backend):<{width}} ", coloured, cells)
+
+    lines = [line("", "", "device", "call", "speedup", "TFLOP/s", "memory", "error")]
+    for row, before in zip(ran, [None, *ran], strict=False):
+        if not before or before["case_id"] != row["case_id"]:
+            lines.append(Text(printable(cases[row["case_id"]]), "bold"))
+        loose = "~" * (row["converged"] is False)
+        lines.append(
+            line(
+                row["backend"], row["status"], loose + units.duration(row["device_us"]),
+                units.duration(row["call_us"]), units.times(row["speedup"]),
+                units.number(row["tflops"]), units.memory(row["peak_bytes"]),
+                units.error(row["rel_error"]),
+            )
+        )  # fmt: skip
+    if any(row["converged"] is False for row in ran):
+        lines.append(Text("~ the median's 95% interval is wider than 1%", "dim"))
+    if ran:
+        output.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _print_summary(rated: pd.DataFrame, clock: str) -> None:
+    table = new_table("workload", "backend", "results", "speedup", "cases", left=3)
+    for (workload, _), part in rated.groupby(["workload", "device"], sort=False, dropna=False):
+        means = {mean.backend: mean for mean in geometric_means(part)}
+        for at, (backend, rows) in enumerate(part.groupby("backend", sort=False)):
+            counts = Counter(rows["status"]).most_common()
+            tally = Text(", ").join(
+                Text(printable(f"{n} {s}"), _STYLES.get(s, "")) for s, n in counts
+            )
+            mean = means.get(str(backend))
+            figures = (units.times(mean.speedup), str(mean.cases)) if mean else ("–", "–")
+            table.add_row("" if at else printable(workload), printable(backend), tally, *figures)
+    output.print()
+    output.print(table)
+    if rated["speedup"].notna().any():
+        on_cpu = (rated["timing_method"] == "wall").any()
+        timed = "wall time on a CPU" if on_cpu else f"{clock} time"
+        video = " Video is against its full window." * (rated["workload"] == "video").any().item()
+        _say(
+            f"Speedup: geometric mean against {rated['baseline'].iloc[0]} in {timed}, over the "
+            f"cases where both are ok.{video}",
+            "dim",
+        )
+    for note in rated["baseline_note"].dropna().unique():
+        _say(f"{note}.", "yellow")
+    if (rated["other_processes"] > 0).any():
+        _say("Another process was using the card, so some times may be too long.", "yellow")
+
+
+def _print_reasons(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for row in sorted(rows, key=lambda row: row["status"] not in FAILURES):
+        if row["status"] != "ok" and units.known(row["reason"]):
+            key = (row["backend"], row["status"], row["reason"])
+            groups.setdefault(key, []).append(cases[row["case_id"]])
+    output.print(end="\n" if groups else "")
+    for (backend, status, reason), where in list(groups.items())[:_MAX_REASONS]:
+        which = where[0] if len(where) == 1 else f"{len(where)} cases"
+        style = "red" if status in FAILURES else "dim"
+        _say(f"{backend}: {status} ({which}): {reason}", style)
+    if len(groups) > _MAX_REASONS:
+        _say(f"The `reason` column has {len(groups) - _MAX_REASONS} more.", "dim")
+
+
+def _say(text: str, style: str = "") -> None:
+    output.print(printable(text), style=style, soft_wrap=True)

@@ -1,0 +1,172 @@
+"""Jobs that outlive the page that started them: `python -m attncore.jobs.background FOLDER`.
+
+A job is a folder under results/jobs with its request and its state. Its process holds a lock
+while it lives, so a job that was killed is told from one that is running.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import uuid
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from attncore.errors import InputError
+from attncore.files import read_json, write_json
+from attncore.jobs.plan import make_plan
+from attncore.jobs.request import Request
+from attncore.jobs.supervisor import Supervisor
+from attncore.jobs.sweep import Progress, run_plan
+from attncore.paths import child_environment
+from attncore.store.runs import Store
+
+ACTIVE = ("starting", "queued", "running")
+ENDED = ("finished", "cancelled", "failed", "interrupted")
+_START_LIMIT_S = 60
+_POLL_S = 0.25
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    state: str  # one of ACTIVE or ENDED
+    suite: str = ""
+    label: str = ""
+    run_id: str | None = None
+    done: int = 0
+    total: int = 0
+    cached: int = 0
+    seconds_left: float | None = None
+    activity: str = ""
+    error: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def active(self) -> bool:
+        return self.state in ACTIVE
+
+    def cancel(self) -> None:
+        """Rows that are finished stay."""
+        (self.folder / "cancel").touch()
+
+    def resume(self, store: Store) -> "Job":
+        request = Request.from_json(read_json(self.folder / "request.json"))
+        job = start_job(replace(request, resume=True), store)
+        self.dismiss()
+        return job
+
+    def dismiss(self) -> None:
+        """Forgets a job that has ended. Its results stay."""
+        if not self.active:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def start_job(request: Request, store: Store) -> Job:
+    folder = store.root / "jobs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
+    try:
+        write_json(folder / "request.json", request.to_json())
+        first = {"state": "starting", "suite": request.suite.name, "label": request.label}
+        write_json(folder / "state.json", first)
+        with (folder / "output.log").open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __spec__.name, str(folder)],
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=child_environment(),
+                start_new_session=True,
+            )  # fmt: skip
+    except OSError as error:
+        raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
+    threading.Thread(target=process.wait, daemon=True).start()
+    return read_job(folder)
+
+
+def list_jobs(store: Store) -> list[Job]:
+    """Newest first."""
+    states = sorted(store.root.glob("jobs/*/state.json"), reverse=True)
+    return [read_job(path.parent) for path in states]
+
+
+def read_job(folder: Path) -> Job:
+    def read() -> Job:
+        return Job(folder, **{"state": "interrupted"} | read_json(folder / "state.json"))
+
+    job = read()
+    if not job.active or _alive(job):
+        return job
+    job = read()  # it may have ended properly in between
+    return replace(job, state="interrupted") if job.active else job
+
+
+def _alive(job: Job) -> bool:
+    try:
+        if job.state == "starting":
+            return time.time() - (job.folder / "state.json").stat().st_mtime < _START_LIMIT_S
+        with FileLock(job.folder / "alive.lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
+
+
+def _serve(folder: Path) -> None:
+    store, state = Store(folder.parent.parent), read_json(folder / "state.json")
+
+    def update(**changes: Any) -> None:
+        state.update(changes)
+        with contextlib.suppress(OSError):  # a full disk is reported when rows are saved
+            write_json(folder / "state.json", state)
+
+    def report(p: Progress) -> None:
+        update(
+            state="queued" if p.waiting else "running", run_id=p.run_id, done=p.done,
+            total=p.total, cached=p.cached, seconds_left=p.seconds_left, activity=p.activity,
+        )  # fmt: skip
+
+    try:
+        update(state="queued", activity="waiting for the jobs that were started before it")
+        while any(job.active and job.id < folder.name for job in list_jobs(store)):
+            time.sleep(_POLL_S)
+        update(state="running", activity="getting ready")
+        request = Request.from_json(read_json(folder / "request.json"))
+        with Supervisor(request.device, request.timeout_s) as supervisor:
+            plan = make_plan(request, store, supervisor)
+            run = run_plan(plan, store, supervisor, report)
+        counts = {"done": run.rows, "total": run.rows, "cached": plan.cached_results}
+        update(state="finished", run_id=run.id, activity="", **counts)
+    except KeyboardInterrupt:
+        update(state="cancelled", activity="")
+    except InputError as error:
+        update(state="failed", error=str(error))
+    except Exception:
+        update(state="failed", error=traceback.format_exc())
+
+
+def _interrupt_when_cancelled(folder: Path) -> None:
+    while not (folder / "cancel").exists():
+        time.sleep(_POLL_S)
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def main(folder: Path) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with FileLock(folder / "alive.lock"):
+        threading.Thread(target=_interrupt_when_cancelled, args=(folder,), daemon=True).start()
+        _serve(folder)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,28 @@
+"""A rough guess at how long measuring takes. It feeds progress bars, never results."""
+
+from attncore.cases.work import bytes_moved, flops
+from attncore.jobs.plan import Plan, Task
+
+_CALLS_PER_RESULT = 22
+_FIXED_S = 0.2
+_RATES = {"cuda": (3e14, 1e12), "cpu": (4e10, 5e9)}  # FLOP/s and bytes/s
+_COMPILE_S = {"flex": 5.0}  # compiles for every shape
+STARTUP_S = 6.0
+
+
+def task_seconds(plan: Plan, task: Task) -> float:
+    flop_rate, byte_rate = _RATES[plan.machine.device_type]
+    call_s = flops(task.case) / flop_rate + bytes_moved(task.case) / byte_rate
+    running = [
+        choice
+        for choice in task.choices
+        if choice.kernel
+        or (plan.availability(choice).ready and not choice.backend.refusal(task.case))
+    ]
+    each_s = _FIXED_S + _CALLS_PER_RESULT * call_s
+    return 0.01 + sum(each_s + _COMPILE_S.get(choice.name, 0) for choice in running)
+
+
+def plan_seconds(plan: Plan) -> float:
+    tasks = plan.to_measure
+    return STARTUP_S + sum(task_seconds(plan, task) for task in tasks) if tasks else 0.0

@@ -1,0 +1,139 @@
+"""From a request to the work that is left: cases and their backends, less what is cached."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from attncore.backends.choice import Choice, choose_backend, choose_kernel
+from attncore.backends.table import BACKENDS
+from attncore.cases.case import Case
+from attncore.cases.real import TensorShapes, with_tensors
+from attncore.cases.suite import select
+from attncore.errors import InputError
+from attncore.jobs.probe import Availability, Machine, probe
+from attncore.jobs.request import Request
+from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.store.cache import find_cached
+from attncore.store.runs import Store
+from attncore.store.schema import Row
+
+_CACHE_COLUMNS = ("device", "driver", "torch", "cudnn", "triton", "cpu_threads", "method_version")
+
+
+@dataclass(frozen=True)
+class Task:
+    case: Case
+    choices: tuple[Choice, ...]  # the baseline first
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    machine: Machine
+    tasks: list[Task]
+    baseline: str
+    baseline_note: str | None
+    cached: dict[str, list[Row]]  # by case id
+
+    @property
+    def to_measure(self) -> list[Task]:
+        return [task for task in self.tasks if task.case.id not in self.cached]
+
+    @property
+    def results(self) -> int:
+        return sum(len(task.choices) for task in self.tasks)
+
+    @property
+    def cached_results(self) -> int:
+        return sum(map(len, self.cached.values()))
+
+    @property
+    def request_id(self) -> str:
+        """The same for a request that is made again, which is how a run is resumed."""
+        work = [(task.case.id, [choice.name for choice in task.choices]) for task in self.tasks]
+        return _digest([work, self.machine.environment["device"], self.request.check_only])
+
+    def availability(self, choice: Choice) -> Availability:
+        return Availability() if choice.kernel else self.machine.backends[choice.backend.name]
+
+    def cache_key(self, case: Case, choice: Choice) -> str | None:
+        """None for a user's kernel: a rebuilt extension leaves no trace in its Python file."""
+        if choice.kernel or self.request.check_only:
+            return None
+        environment = [self.machine.environment[column] for column in _CACHE_COLUMNS]
+        version = self.availability(choice).version
+        return _digest([case.id, choice.name, version, choice.source_hash(), environment])
+
+
+def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
+    suite = request.suite
+    # Mistakes are reported first, since the probe may take seconds.
+    cases = suite.cases()
+    if not request.tensors:
+        select(cases, request.only)
+    kernels = _distinct_kernels(request.kernels)
+    listed = [choose_backend(name) for name in request.backends or suite.backends]
+    extras = {} if request.backends else suite.extra_backends()
+    added = {case: [choose_backend(name) for name in names] for case, names in extras.items()}
+    named = [k for k in kernels if k.name == suite.baseline]
+    named = named or ([choose_backend(suite.baseline)] if suite.baseline else [])
+    everything = [*named, *listed, *(choice for some in added.values() for choice in some)]
+    names = [choice.backend.name for choice in everything if not choice.kernel]
+    machine = probe(supervisor, dict.fromkeys(names) if listed else BACKENDS)
+
+    if any("only_on" in sweep for sweep in suite.sweeps):
+        cases = suite.cases(machine.device_type)
+    if not cases:
+        raise InputError(f"{suite.name}: only_on leaves no sweep for {machine.device_type}")
+    if request.tensors:
+        keep_dtype = any("dtype" in sweep for sweep in suite.sweeps)
+        cases = with_tensors(cases, _tensor_shapes(request.tensors, supervisor), keep_dtype)
+    cases = select(cases, request.only)
+
+    workloads = {case.workload for case in cases}
+    listed = listed or [
+        Choice(name)
+        for name, state in machine.backends.items()
+        if state.ready and workloads & set(BACKENDS[name].workloads)
+    ]
+    choices = [*named, *listed, *kernels]
+    baseline, note = _baseline(choices, machine)
+    tasks = [
+        Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
+        for case in cases
+    ]
+    plan = Plan(request, machine, tasks, baseline.name, note, {})
+    if kernels or request.check_only or (request.force and not request.resume):
+        return plan
+    keys = {t.case.id: [str(plan.cache_key(t.case, c)) for c in t.choices] for t in tasks}
+    return replace(plan, cached=find_cached(store, keys, plan.request_id, request.force))
+
+
+def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | None]:
+    """The first choice; if that is not installed, the first that is."""
+    ready = [c for c in choices if c.kernel or machine.backends[c.backend.name].ready]
+    if not ready or ready[0] == choices[0]:
+        return choices[0], None
+    note = f"{choices[0].name} is not available here, so the baseline is {ready[0].name}"
+    return ready[0], note
+
+
+def _distinct_kernels(texts: Iterable[str]) -> list[Choice]:
+    kernels = list(dict.fromkeys(map(choose_kernel, texts)))
+    names = [kernel.name for kernel in kernels]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"--kernel: two kernels would be named {name}; rename one file")
+    return kernels
+
+
+def _tensor_shapes(folder: str, supervisor: Supervisor) -> TensorShapes:
+    try:
+        return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder))
+    except Fault as fault:
+        raise InputError(f"--tensors {folder}: {fault.row['reason']}") from None
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]

@@ -1,0 +1,105 @@
+"""What this machine can run. A worker finds out, and the answer is kept until something changes."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+from attncore.backends.choice import Choice
+from attncore.backends.table import BACKENDS
+from attncore.errors import InputError
+from attncore.files import read_json, write_json
+from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.paths import PACKAGE, cache_dir
+from attncore.store.schema import Row
+
+_METADATA = (".dist-info", ".egg-info", ".egg-link", ".egg", ".pth")
+_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "OMP_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Availability:
+    version: str | None = None
+    reason: str | None = None  # why it cannot be used here
+
+    @property
+    def ready(self) -> bool:
+        return self.reason is None
+
+
+@dataclass(frozen=True)
+class Machine:
+    environment: Row  # result columns: device, driver, torch and so on
+    device_key: str  # names the very card, for locks; never stored with results
+    devices: dict[str, str]  # every device that could be chosen, and its name
+    backends: dict[str, Availability]
+
+    @property
+    def device_type(self) -> str:
+        return str(self.environment["device_type"])
+
+
+def probe_machine(
+    device: str = "auto", names: Iterable[str] = BACKENDS, afresh: bool = False
+) -> Machine:
+    with Supervisor(device) as supervisor:
+        return probe(supervisor, names, afresh)
+
+
+def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) -> Machine:
+    """Starts the worker only for what is not known yet."""
+    path = cache_dir() / "probes" / f"{_fingerprint(supervisor.device)}.json"
+    stored = {} if afresh else read_json(path)
+    known = dict(stored)
+    if "machine" not in known:
+        try:
+            known["machine"] = supervisor.ask("machine")
+        except Fault as fault:
+            cause = "\n".join(filter(None, (fault.row["reason"], fault.row["detail"])))
+            raise InputError(f"PyTorch does not start here: {cause}") from None
+    backends = {}
+    for name in names:
+        if name not in known:
+            try:
+                known[name] = supervisor.ask("availability", choice=asdict(Choice(name)))
+            except Fault as fault:  # not kept: it may have been bad luck
+                backends[name] = Availability(reason=f"on import, {fault.row['reason']}")
+                continue
+        backends[name] = Availability(**known[name])
+    if known != stored:
+        with contextlib.suppress(OSError):
+            write_json(path, known)
+    return Machine(**known["machine"], backends=backends)
+
+
+def _fingerprint(device: str) -> str:
+    facts: list[Any] = [device, sys.executable, platform.node(), os.cpu_count(), _gpus()]
+    facts += [os.environ.get(name) for name in _VARIABLES]
+    facts += [shutil.which(name) for name in ("gcc", "g++", "clang", "nvcc")]
+    files = [*PACKAGE.glob("backends/*.py"), *PACKAGE.glob("measure/*.py")]
+    for folder in sorted({Path(entry).resolve() for entry in sys.path if entry}):
+        with contextlib.suppress(OSError):
+            files += [folder / name for name in os.listdir(folder) if name.endswith(_METADATA)]
+    for file in sorted(files):
+        with contextlib.suppress(OSError):
+            facts.append((str(file), file.stat().st_mtime_ns))
+    given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    facts += [entry for entry in given if entry and Path(entry).resolve() != PACKAGE.parent]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+def _gpus() -> list[str]:
+    try:
+        pynvml.nvmlInit()
+        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        return [pynvml.nvmlSystemGetDriverVersion(), *map(pynvml.nvmlDeviceGetUUID, cards)]
+    except pynvml.NVMLError:
+        return []

@@ -1,0 +1,45 @@
+"""What a user asks for, from the command line, the Run page or Python."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Any
+
+from attncore.cases.suite import Suite, suite_from_data
+from attncore.errors import InputError
+
+DEFAULT_TIMEOUT_S = 300.0
+
+
+@dataclass(frozen=True)
+class Request:
+    suite: Suite
+    backends: tuple[str, ...] = ()  # replaces the suite's list
+    kernels: tuple[str, ...] = ()  # FILE.py:FUNCTION; adds to the list
+    tensors: str | None = None
+    only: tuple[str, ...] = ()
+    label: str = ""
+    check_only: bool = False
+    device: str = "auto"
+    timeout_s: float = DEFAULT_TIMEOUT_S
+    force: bool = False
+    resume: bool = False  # with `force`: keep what an unfinished run of this request measured
+
+    def __post_init__(self) -> None:
+        check_device(self.device)
+        if not self.timeout_s > 0:
+            raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s:g}")
+
+    def to_json(self) -> dict[str, Any]:
+        data = {field.name: getattr(self, field.name) for field in fields(self)}
+        return data | {"suite": self.suite.to_data()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Request":
+        given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+        given["suite"] = suite_from_data(data["suite"])
+        return cls(**given)
+
+
+def check_device(device: str) -> None:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", device):
+        raise InputError(f"device: must be cpu or cuda:N, not {device!r}")

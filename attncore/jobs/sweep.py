@@ -1,0 +1,139 @@
+"""Carrying out a plan: one case after another, each saved as soon as it is measured."""
+
+import contextlib
+import os
+import statistics
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from attncore.cases.describe import describe
+from attncore.files import write_atomically
+from attncore.jobs.estimate import task_seconds
+from attncore.jobs.plan import Plan, Task
+from attncore.jobs.supervisor import Supervisor
+from attncore.store.cache import drop_superseded
+from attncore.store.runs import Run, Store
+from attncore.store.schema import Row, case_columns
+from attncore.store.writer import RunWriter
+
+
+@dataclass
+class Progress:
+    run_id: str
+    done: int  # results, cached ones included
+    total: int
+    cached: int
+    seconds_left: float
+    activity: str = ""
+    waiting: bool = False  # for another job on this device
+    rows: list[Row] = field(default_factory=list)  # just measured, with their paths left in
+
+
+def run_plan(
+    plan: Plan,
+    store: Store,
+    supervisor: Supervisor,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Run:
+    shared = {"label": plan.request.label or None, "request_id": plan.request_id}
+    shared |= {"baseline": plan.baseline, "baseline_note": plan.baseline_note}
+    writer = RunWriter(store, plan.request.suite.name, shared)
+    cached = plan.cached_results
+    progress = Progress(writer.id, cached, plan.results, cached, 0)
+    try:
+        if plan.cached:
+            writer.append([row for t in plan.tasks for row in plan.cached.get(t.case.id, ())])
+        if plan.to_measure:
+            with _device_to_ourselves(plan.machine.device_key, progress, report):
+                _measure_all(plan, supervisor, writer, progress, report)
+        run = writer.finish()
+    finally:
+        writer.discard_if_empty()
+        if printed := supervisor.output():
+            with contextlib.suppress(OSError):
+                write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
+    drop_superseded(store, run)
+    return run
+
+
+def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
+    """One sitting: the case's backends, measured together."""
+    rows: dict[str, Row] = {}
+    for choice in task.choices:
+        if reason := plan.availability(choice).reason:
+            rows[choice.name] = {"status": "unavailable", "reason": reason}
+        elif not choice.kernel and (reason := choice.backend.refusal(task.case)):
+            rows[choice.name] = {"status": "unsupported", "reason": reason}
+    rows |= supervisor.measure(
+        task.case,
+        [choice for choice in task.choices if choice.name not in rows],
+        baseline=plan.baseline,
+        check_only=plan.request.check_only,
+        tensors=plan.request.tensors,
+    )
+    sitting = {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
+    shared = case_columns(task.case) | plan.machine.environment | sitting
+    return [
+        {
+            **shared,
+            "backend": choice.name,
+            "backend_version": plan.availability(choice).version,
+            "measurement_id": uuid.uuid4().hex[:16],
+            "cache_key": plan.cache_key(task.case, choice),
+            **rows[choice.name],
+        }
+        for choice in task.choices
+    ]
+
+
+def _measure_all(
+    plan: Plan,
+    supervisor: Supervisor,
+    writer: RunWriter,
+    progress: Progress,
+    report: Callable[[Progress], None],
+) -> None:
+    tasks = plan.to_measure
+    guesses_s = [task_seconds(plan, task) for task in tasks]
+    left_s, paces = sum(guesses_s), [1.0]  # real seconds for each one guessed
+    for task, guess_s in zip(tasks, guesses_s, strict=True):
+        progress.activity = describe(task.case)
+        progress.seconds_left = left_s * statistics.median(paces[-50:])
+        report(progress)
+        began = time.monotonic()
+        progress.rows = measure_task(plan, task, supervisor)
+        writer.append(progress.rows)
+        paces.append((time.monotonic() - began) / guess_s)
+        left_s -= guess_s
+        progress.done += len(progress.rows)
+    progress.activity, progress.seconds_left = "", 0
+    report(progress)
+
+
+@contextlib.contextmanager
+def _device_to_ourselves(
+    device_key: str, progress: Progress, report: Callable[[Progress], None]
+) -> Iterator[None]:
+    """Two jobs that time on one device would spoil each other's numbers."""
+    path = Path(tempfile.gettempdir()) / f"attncore-{device_key}.lock"
+    if path.exists() and not os.access(path, os.W_OK):
+        path = path.with_suffix(f".{os.getuid()}.lock")
+    lock = FileLock(path, mode=0o666)
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            progress.waiting, progress.activity = True, "waiting for another job on this device"
+            report(progress)
+    progress.waiting = False
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,74 @@
+"""The worker process: `python -m attncore.jobs.worker DEVICE SUPERVISOR_PID`.
+
+It reads one JSON request to a line, and writes one event to a line: whose turn it is, then an
+answer. Everything else that is printed, by Python or by native code, goes to standard error.
+"""
+
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import NoReturn
+
+from attncore.errors import InputError
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(device: str, supervisor: int) -> None:
+    requests, events = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    _end_with(supervisor)
+
+    def emit(**event: object) -> None:
+        line = memoryview(json.dumps(event).encode() + b"\n")
+        while line:
+            line = line[events.write(line) :]
+
+    def give_up(**event: object) -> NoReturn:
+        emit(**event)
+        os._exit(1)  # a broken CUDA context can hang an orderly exit
+
+    try:
+        from attncore.measure.tasks import Tasks
+        from attncore.measure.turns import BrokenDevice
+    except (ImportError, OSError) as error:
+        give_up(bad_input=f"measuring needs PyTorch (pip install torch): {error}")
+
+    tasks = None
+    for line in requests:
+        request = json.loads(line)
+        try:
+            tasks = tasks or Tasks(device, lambda name, stage: emit(turn=name, stage=stage))
+            emit(answer=getattr(tasks, request["task"])(**request["arguments"]))
+        except InputError as error:
+            emit(bad_input=str(error))
+        except BrokenDevice as broken:
+            give_up(fault=broken.row)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}".splitlines()[0]
+            give_up(fault={"status": "crashed", "reason": reason, "detail": traceback.format_exc()})
+
+
+def _end_with(supervisor: int) -> None:
+    """No worker outlives its supervisor, even one that is stuck in native code."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def watch() -> None:
+        while os.getppid() == supervisor:
+            time.sleep(1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]))

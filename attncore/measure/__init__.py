@@ -1,0 +1,1 @@
+"""How a case is checked and timed. Imports torch, so only the worker imports it."""

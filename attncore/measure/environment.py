@@ -1,0 +1,132 @@
+"""The machine that a row was measured on, and the state of its GPU."""
+
+import contextlib
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import psutil
+import pynvml
+import torch
+
+from attncore import __version__
+from attncore.errors import InputError
+from attncore.store.schema import Row
+
+METHOD_VERSION = 1  # raise it when a change here makes new numbers unlike the old
+_THROTTLES = {
+    0x04: "power cap",
+    0x08: "hardware slowdown",
+    0x20: "temperature",
+    0x40: "hardware temperature",
+    0x80: "power brake",
+}
+_LOOK_EVERY_S = 0.02
+
+
+def open_device(name: str) -> torch.device:
+    count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not count):
+        return torch.device("cpu")
+    index = int(name.partition(":")[2] or 0)
+    if index >= count:
+        raise InputError(
+            f"device: there is no {name}; PyTorch {torch.__version__} sees {count} GPUs"
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def describe_machine(device: torch.device) -> dict[str, Any]:
+    """The fields of `jobs.probe.Machine`."""
+    columns: Row = {
+        "device_type": device.type, "torch": str(torch.__version__), "triton": _installed("triton"),
+        "python": platform.python_version(), "attncore_version": __version__,
+        "method_version": METHOD_VERSION,
+    }  # fmt: skip
+    columns |= dict.fromkeys(("capability", "driver", "cuda", "cudnn", "cpu_threads"))
+    devices, key = {"cpu": _cpu_name()}, "cpu"
+    if device.type == "cpu":
+        columns |= {"device": devices["cpu"], "cpu_threads": torch.get_num_threads()}
+        columns["device_memory_bytes"] = psutil.virtual_memory().total
+    else:
+        gpu = torch.cuda.get_device_properties(device)
+        columns |= {
+            "device": gpu.name, "capability": f"{gpu.major}.{gpu.minor}",
+            "device_memory_bytes": gpu.total_memory, "cuda": torch.version.cuda,
+            "cudnn": str(torch.backends.cudnn.version()),
+            "driver": _card() and pynvml.nvmlSystemGetDriverVersion(),
+        }  # fmt: skip
+        names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
+        devices, key = {f"cuda:{i}": name for i, name in enumerate(names)} | devices, str(gpu.uuid)
+    return {"environment": columns, "device_key": key, "devices": devices}
+
+
+@dataclass
+class ClockWatch:
+    """Reads the GPU's clocks while one backend's kernels run."""
+
+    sm_mhz: list[int] = field(default_factory=list)
+    throttles: int = 0
+    looked_at: float = 0
+
+    def look(self) -> None:
+        if (card := _card()) and perf_counter() - self.looked_at > _LOOK_EVERY_S:
+            with contextlib.suppress(pynvml.NVMLError):
+                self.sm_mhz.append(pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM))
+                self.throttles |= pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+            self.looked_at = perf_counter()
+
+    def columns(self) -> Row:
+        columns: Row = {}
+        if self.sm_mhz:
+            reasons = [name for bit, name in _THROTTLES.items() if self.throttles & bit]
+            columns["sm_clock_mhz"] = statistics.median_low(self.sm_mhz)
+            columns["throttle_reasons"] = ", ".join(reasons)
+            with contextlib.suppress(pynvml.NVMLError):
+                memory_mhz = pynvml.nvmlDeviceGetClockInfo(_card(), pynvml.NVML_CLOCK_MEM)
+                columns["memory_clock_mhz"] = memory_mhz
+        return columns
+
+
+def other_processes() -> int | None:
+    """On this card. Counted, not matched by id, since a container renumbers processes."""
+    try:
+        return max(len(pynvml.nvmlDeviceGetComputeRunningProcesses(_card())) - 1, 0)
+    except pynvml.NVMLError:
+        return None
+
+
+@cache
+def _card() -> Any:
+    try:
+        pynvml.nvmlInit()
+        return pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties().uuid}")
+    except pynvml.NVMLError:
+        return None
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _cpu_name() -> str:
+    name = platform.machine()
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            name = subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True)
+        elif found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            name = found[1]
+    name = " ".join(re.sub(r"\((R|TM)\)", "", name).split())
+    return name if "CPU" in name else f"{name} CPU"

@@ -1,0 +1,81 @@
+"""What the GPU really ran, from CUPTI, cut into one piece for each call."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch.autograd import DeviceType
+
+_MARKER = "nextafter"  # a kernel that no attention uses
+
+
+@dataclass(frozen=True)
+class Activity:
+    """A kernel, a copy or a fill, on any stream."""
+
+    name: str
+    start_us: float
+    end_us: float
+    launch: int  # the same for everything in one replay of a graph
+
+
+def mark() -> None:
+    """Called before and after each call."""
+    _scratch().nextafter_(_scratch())
+
+
+@contextmanager
+def traced() -> Iterator[list[list[Activity]]]:
+    """The list is filled on leaving. It is shorter than expected if CUPTI lost records."""
+    pieces: list[list[Activity]] = []
+    _scratch()
+    profile = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+    with warnings.catch_warnings(action="ignore"):
+        profile.__enter__()
+    # Not in a `finally`: an exception here ends the process, whose context may be broken.
+    yield pieces
+    profile.__exit__(None, None, None)
+    assert profile.kineto_results
+    events = [e for e in profile.kineto_results.events() if e.device_type() == DeviceType.CUDA]
+    events.sort(key=lambda event: event.start_ns())
+    piece: list[Activity] | None = None
+    for event in events:
+        if _MARKER in event.name():
+            if piece is not None:
+                pieces.append(piece)
+            piece = [] if piece is None else None
+        elif piece is not None:
+            start_us = (event.start_ns() - events[0].start_ns()) / 1e3
+            end_us = start_us + event.duration_ns() / 1e3
+            piece.append(Activity(event.name(), start_us, end_us, event.correlation_id()))
+
+
+def in_last_launch(piece: list[Activity]) -> list[Activity]:
+    """Before a replay, PyTorch refreshes its random seeds with kernels of its own."""
+    return [activity for activity in piece if activity.launch == piece[-1].launch]
+
+
+def span_us(piece: list[Activity]) -> float:
+    return max(activity.end_us for activity in piece) - piece[0].start_us
+
+
+def busy_us(piece: list[Activity]) -> float:
+    """The span less the gaps, which in eager launches are the host's."""
+    busy, until = 0.0, piece[0].start_us
+    for activity in piece:
+        busy += max(activity.end_us - max(activity.start_us, until), 0)
+        until = max(until, activity.end_us)
+    return busy
+
+
+def kernel_names(piece: list[Activity]) -> list[str]:
+    """Graphs carry out copies and fills in ways of their own, so those are left out."""
+    return sorted(a.name for a in piece if not a.name.lower().startswith(("memcpy", "memset")))
+
+
+@cache
+def _scratch() -> torch.Tensor:
+    return torch.zeros(1, device="cuda")

@@ -1,0 +1,1 @@
+"""From a DataFrame of results to speedups, tables and figures."""

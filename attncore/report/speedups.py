@@ -1,0 +1,80 @@
+"""Rates and speedups. Only `ok` rows enter a speedup, and only against a row of the same run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from attncore.cases.build import full_window
+from attncore.cases.work import theoretical_speedup
+from attncore.store.schema import CASE_COLUMNS, case_of
+
+CLOCKS = ("device", "call")
+
+
+def with_speedups(
+    frame: pd.DataFrame, baseline: str | None = None, clock: str = "device"
+) -> pd.DataFrame:
+    """Adds `time_us`, `time_low_us`, `time_high_us`, `tflops`, `gbps`, `speedup`, `speedup_low`,
+    `speedup_high`, and for video `theoretical_speedup` and `efficiency`.
+
+    With no `baseline`, each run's own is used. A sliding-tile case is compared with the baseline
+    on its full window.
+    """
+    time, low, high = (frame[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
+    ok = (frame["status"] == "ok") & (time > 0)
+    is_baseline = ok & (frame["backend"] == (baseline or frame["baseline"]))
+    keys = ["run_id", "device", "case_id"]
+    bases = frame.loc[is_baseline, keys].assign(
+        base=time[is_baseline], low=low[is_baseline], high=high[is_baseline]
+    )
+    dense_ids, theory = _video_references(frame)
+    wanted = frame[keys].assign(case_id=dense_ids)
+    base = wanted.merge(bases.drop_duplicates(keys), how="left", on=keys).set_index(frame.index)
+    itself = is_baseline & (dense_ids == frame["case_id"])
+    speedup = (base["base"] / time).where(ok)
+    return frame.assign(
+        time_us=time,
+        time_low_us=low,
+        time_high_us=high,
+        tflops=frame["flops"] / time / 1e6,
+        gbps=frame["bytes"] / time / 1e3,
+        speedup=speedup,
+        speedup_low=(base["low"] / high).where(ok).mask(itself, 1.0),
+        speedup_high=(base["high"] / low).where(ok).mask(itself, 1.0),
+        theoretical_speedup=theory,
+        efficiency=speedup / theory,
+    )
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A backend against the baseline, over the cases in which both are `ok`."""
+
+    backend: str
+    speedup: float
+    cases: int
+
+
+def geometric_means(rated: pd.DataFrame) -> list[Mean]:
+    """From `with_speedups`, for one run. Means over different counts do not rank the backends."""
+    logs = rated.assign(log=np.log(rated["speedup"])).dropna(subset="log")
+    return [
+        Mean(str(backend), float(np.exp(rows["log"].mean())), len(rows))
+        for backend, rows in logs.groupby("backend", sort=False)
+    ]
+
+
+def _video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
+    """For each row, the id of the case that it is compared on, and its theoretical speedup."""
+    videos = frame.loc[frame["workload"] == "video", ["case_id", *CASE_COLUMNS]]
+    cases = {r["case_id"]: case_of(r) for r in videos.drop_duplicates("case_id").to_dict("records")}
+    # Any window that covers the canvas is a full one, so a run may spell it in its own way.
+    spelt = {full_window(case): name for name, case in cases.items() if not case.sparse}
+    spelt |= {case: name for name, case in cases.items() if case == full_window(case)}
+    dense = {n: spelt.get(full_window(case), "") for n, case in cases.items() if case.sparse}
+    theory = {name: theoretical_speedup(case) for name, case in cases.items()}
+    ids = frame["case_id"]
+    if not cases:
+        return ids, pd.Series(np.nan, index=frame.index)
+    return ids.map(dense).fillna(ids), ids.map(theory).astype(float)

@@ -1,0 +1,57 @@
+"""Numbers as people read them. A missing one is a dash."""
+
+import math
+from typing import Any
+
+_MISSING = "–"
+
+
+def known(value: Any) -> bool:
+    return str(value) not in ("None", "nan", "<NA>", "NaT")
+
+
+def three_digits(value: float) -> str:
+    if not value or not math.isfinite(value):
+        return f"{value:g}"
+    rounded = float(f"{value:.3g}")
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
+
+
+def duration(microseconds: Any) -> str:
+    return _scaled(microseconds, ("µs", "ms", "s"), 1000)
+
+
+def memory(size_bytes: Any) -> str:
+    if known(size_bytes) and size_bytes < 1000:
+        return f"{size_bytes:.0f} B"
+    return _scaled(size_bytes, ("B", "KiB", "MiB", "GiB"), 1024)
+
+
+def number(value: Any, unit: str = "") -> str:
+    return three_digits(value) + unit if known(value) else _MISSING
+
+
+def times(ratio: Any) -> str:
+    if known(ratio) and 0.1 <= ratio < 10:
+        return f"{ratio:.2f}×"
+    return number(ratio, "×")
+
+
+def error(value: Any) -> str:
+    return f"{value:.1e}" if known(value) else _MISSING
+
+
+def roughly(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(round(seconds), 1)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def _scaled(value: Any, units: tuple[str, ...], step: int) -> str:
+    if not known(value):
+        return _MISSING
+    for unit in units[:-1]:
+        if value < 999.5:
+            return f"{three_digits(value)} {unit}"
+        value /= step
+    return f"{three_digits(value)} {units[-1]}"

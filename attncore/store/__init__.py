@@ -1,0 +1,1 @@
+"""Results on disk: one parquet file for each run."""

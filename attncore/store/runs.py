@@ -1,0 +1,236 @@
+"""The runs in a results folder, and the shipped examples.
+
+results/ID.parquet           a finished run
+results/ID.partial/*.parquet a run in progress, or one that was cut short
+results/imported/ID.parquet  an upload or an import
+results/ID.label             a label given after the run
+"""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import pyarrow as pa
+
+from attncore.errors import InputError, unknown
+from attncore.files import write_atomically
+from attncore.paths import EXAMPLES, results_dir
+from attncore.store.parquet import decode, encode
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Origin = Literal["measured", "imported", "example", "file"]
+_LISTED = ("suite", "label", "device", "device_type", "workload", "backend", "torch", "driver")
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    path: Path
+    origin: Origin
+    suite: str
+    label: str
+    started_at: datetime
+    added_at: datetime  # when it reached this folder
+    devices: tuple[str, ...]
+    device_types: tuple[str, ...]
+    workloads: tuple[str, ...]
+    backends: tuple[str, ...]
+    torch: tuple[str, ...]
+    drivers: tuple[str, ...]
+    statuses: tuple[tuple[str, int], ...]
+    request_id: str | None
+    stamp: tuple[int, int]  # changes whenever the rows do
+
+    @property
+    def finished(self) -> bool:
+        return self.path.suffix != ".partial"
+
+    @property
+    def rows(self) -> int:
+        return sum(count for _, count in self.statuses)
+
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        table = _read(self.path, columns)
+        if self.label and "label" in table.column_names:
+            at = table.column_names.index("label")
+            table = table.set_column(at, "label", pa.repeat(self.label, len(table)))
+        return table
+
+    def frame(self) -> "pd.DataFrame":
+        frame: pd.DataFrame = self.table().to_pandas()
+        return frame
+
+
+@dataclass(frozen=True)
+class Listing:
+    runs: list[Run]  # the user's, newest first, then the examples
+    skipped: list[str]  # one sentence for each file that could not be read
+
+
+class Store:
+    def __init__(self, root: str | Path | None = None) -> None:
+        self.root = results_dir(root)
+
+    def list(self) -> Listing:
+        folders: dict[Path, Origin] = {self.root: "measured", self.root / "imported": "imported"}
+        runs, skipped = [], []
+        for folder, origin in (folders | {EXAMPLES: "example"}).items():
+            for path in _run_paths(folder):
+                try:
+                    runs.append(self._labelled(open_run(path, origin)))
+                except InputError as error:
+                    if path.exists():  # or else it finished, or was deleted, just now
+                        skipped.append(str(error))
+        runs.sort(key=lambda run: (run.origin != "example", run.added_at), reverse=True)
+        first: dict[str, Run] = {}
+        for run in runs:
+            first.setdefault(run.id, run)
+        return Listing(list(first.values()), skipped)
+
+    def find(self, reference: str | Path | None = None) -> Run:
+        """A run by its id, the start of its id, or its path; with none, the newest."""
+        path = Path(reference or "")
+        if path.suffix in (".parquet", ".partial") or path.is_file():
+            return self._labelled(open_run(path, "file"))
+        runs = self.list().runs
+        matches = [run for run in runs if run.id == reference] or [
+            run for run in runs if run.id.startswith(str(reference or ""))
+        ]
+        if not runs:
+            raise InputError(f"there are no runs in {self.root}")
+        if not matches:
+            raise unknown("run", str(reference), [run.id for run in runs[:20]])
+        if reference and len(matches) > 1:
+            some = ", ".join(run.id for run in matches[:5])
+            raise InputError(f"{len(matches)} runs start with {reference!r}: {some}")
+        return matches[0]
+
+    def add(self, table: pa.Table) -> Run:
+        """Keeps a run that was measured elsewhere. Adding it again changes nothing."""
+        ids = table["run_id"].unique().to_pylist()
+        if len(ids) != 1:
+            raise InputError(f"a run has one run_id, and these rows have {len(ids)}")
+        for run in self.list().runs:
+            if run.id == ids[0] and run.origin != "example":
+                mine, theirs = (_measurements(t) for t in (run.table(), table))
+                if theirs <= mine:
+                    return run
+                if run.origin != "imported" or not mine <= theirs:
+                    raise InputError(f"a different run with the id {run.id} is here already")
+        path = self.root / "imported" / f"{file_stem(ids[0])}.parquet"
+        try:
+            write_atomically(path, encode(table))
+        except OSError as error:
+            raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
+        return open_run(path, "imported")
+
+    def set_label(self, run: Run, label: str) -> None:
+        """Results files are never rewritten, so a later label lies beside its run."""
+        self._own(run, "labelled")
+        write_atomically(run.path.with_suffix(".label"), label.strip().encode())
+
+    def delete(self, run: Run) -> None:
+        self._own(run, "deleted")
+        if run.finished:
+            run.path.unlink(missing_ok=True)
+        else:
+            shutil.rmtree(run.path, ignore_errors=True)
+        run.path.with_suffix(".label").unlink(missing_ok=True)
+        self.log_path(run.id).unlink(missing_ok=True)
+
+    def log_path(self, run_id: str) -> Path:
+        return self.root / "logs" / f"{file_stem(run_id)}.log"
+
+    def _own(self, run: Run, done: str) -> None:
+        if run.origin not in ("measured", "imported"):
+            raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
+
+    def _labelled(self, run: Run) -> Run:
+        try:
+            return replace(run, label=run.path.with_suffix(".label").read_text("utf-8", "replace"))
+        except OSError:
+            return run
+
+
+def file_stem(text: str) -> str:
+    """Text from anywhere as a harmless file name."""
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")[:80] or "run"
+
+
+def open_run(path: Path, origin: Origin) -> Run:
+    try:
+        status = path.stat()
+        size = len(_parts(path)) if path.is_dir() else status.st_size
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    return _describe(path, origin, (status.st_mtime_ns, size))
+
+
+@lru_cache(maxsize=8192)
+def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
+    table = _read(path, (*_LISTED, "run_id", "status", "request_id", "run_started_at"))
+    values = {name: tuple(filter(None, table[name].unique().to_pylist())) for name in _LISTED}
+    modified = datetime.fromtimestamp(stamp[0] / 1e9, UTC)
+    started = table["run_started_at"][0].as_py() or modified
+    return Run(
+        id=table["run_id"][0].as_py(),
+        path=path,
+        origin=origin,
+        suite=", ".join(values["suite"]),
+        label=", ".join(values["label"]),
+        started_at=started,
+        added_at=started if origin == "example" else modified,
+        devices=values["device"],
+        device_types=values["device_type"],
+        workloads=values["workload"],
+        backends=values["backend"],
+        torch=values["torch"],
+        drivers=values["driver"],
+        statuses=tuple(Counter(table["status"].to_pylist()).most_common()),
+        request_id=table["request_id"][0].as_py(),
+        stamp=stamp,
+    )
+
+
+def _read(path: Path, columns: Sequence[str] | None) -> pa.Table:
+    if path.suffix != ".partial":
+        return decode(path, path.name, columns)
+    tables, problem = [], InputError(f"{path.name} holds no results")
+    for part in _parts(path):
+        try:
+            tables.append(decode(part, f"{path.name}/{part.name}", columns))
+        except InputError as error:
+            problem = error  # the part's case counts as not yet measured
+    if (finished := path.with_suffix(".parquet")).exists():  # perhaps while we were reading
+        return decode(finished, finished.name, columns)
+    if not tables:
+        raise problem
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def _parts(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[0-9]*.parquet"))
+
+
+def _run_paths(folder: Path) -> list[Path]:
+    names = set(os.listdir(folder)) if folder.is_dir() else set()
+    return [
+        path
+        for path in (folder / name for name in sorted(names) if not name.startswith("."))
+        if path.suffix == ".parquet"
+        or (path.suffix == ".partial" and f"{path.stem}.parquet" not in names and _parts(path))
+    ]
+
+
+def _measurements(table: pa.Table) -> set[tuple[str, ...]]:
+    keys = ("case_id", "backend", "measurement_id")
+    return set(zip(*(table[key].to_pylist() for key in keys), strict=True))

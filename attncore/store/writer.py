@@ -1,0 +1,78 @@
+"""Saving a run as it goes, so that whatever stops it, finished rows are kept."""
+
+import contextlib
+import getpass
+import os
+import platform
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from attncore.errors import InputError
+from attncore.files import write_atomically
+from attncore.store.parquet import encode
+from attncore.store.runs import Run, Store, file_stem, open_run
+from attncore.store.schema import Row, to_table
+
+_FREE_TEXT = ("reason", "note", "detail", "baseline_note")
+_FOLDERS = re.compile(r"(?<![\w.>)\]/])/(?:[^\s/\"':,()]+/)+|(?<=\")/[^\"\n]*/(?=[^\"/\n]*\")")
+
+
+class RunWriter:
+    def __init__(self, store: Store, suite: str, shared: Row) -> None:
+        """`shared` holds the columns that every row of this run has."""
+        now = datetime.now(UTC)
+        self.id = f"{now:%Y%m%d-%H%M%S}-{file_stem(suite)[:40]}-{secrets.token_hex(2)}"
+        self._shared = shared | {"run_id": self.id, "suite": suite, "run_started_at": now}
+        self._folder = store.root / f"{self.id}.partial"
+        self._tables: list[pa.Table] = []
+        with self._saving():  # a folder that cannot be written is found now, before any measuring
+            write_atomically(self._folder / "test", b"test")
+            (self._folder / "test").unlink()
+
+    def append(self, rows: Sequence[Row]) -> None:
+        table = to_table([_anonymous(row | self._shared) for row in rows])
+        with self._saving():
+            write_atomically(self._folder / f"{len(self._tables):06}.parquet", encode(table))
+        self._tables.append(table)
+
+    def finish(self) -> Run:
+        path = self._folder.with_suffix(".parquet")
+        with self._saving():
+            write_atomically(path, encode(pa.concat_tables(self._tables).combine_chunks()))
+        shutil.rmtree(self._folder, ignore_errors=True)
+        return open_run(path, "measured")
+
+    def discard_if_empty(self) -> None:
+        with contextlib.suppress(OSError):
+            self._folder.rmdir()
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kept = "; the rows saved so far are kept, and a rerun resumes" if self._tables else ""
+            where = self._folder.parent
+            raise InputError(f"cannot save results in {where}: {error.strerror}{kept}") from None
+
+
+def _anonymous(row: Row) -> Row:
+    """Results get mailed around, and tracebacks hold paths and names."""
+    return row | {name: _scrub(row[name]) for name in _FREE_TEXT if row.get(name)}
+
+
+def _scrub(text: str) -> str:
+    text = _FOLDERS.sub(".../", text.replace(os.path.expanduser("~") + "/", "/home/"))
+    text = re.sub(r"(?<= -[IL])/\S*/", ".../", text)  # a compiler's search paths
+    names = {platform.node(): "HOST"}
+    with contextlib.suppress(KeyError, OSError):
+        names[getpass.getuser()] = "USER"
+    for name, stand_in in names.items():
+        if len(name) > 2 and name not in ("root", "user"):
+            text = re.sub(rf"\b{re.escape(name)}\b", stand_in, text)
+    return text.encode(errors="replace").decode()
