@@ -25,10 +25,10 @@ class Table:
     rows: list[tuple[int, dict[str, object]]]  # row number in the file, and its non-empty cells
 
 
-def read_limited(path: Path) -> bytes:
+def read_limited(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path.name} is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+        if path.stat().st_size > limit_bytes:
+            raise InputError(f"{path.name} is larger than the limit of {limit_bytes >> 20} MB")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
