@@ -2,11 +2,21 @@ import functools
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import hypothesis
 import pytest
 
+from attncore.backends.choice import choose_backend, choose_kernel
+from attncore.cases.build import make_case
 from attncore.paths import child_environment
 from attncore.store.runs import Store
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)  # fmt: skip
+hypothesis.settings.load_profile("seeded")
 
 
 @functools.cache
@@ -52,5 +62,33 @@ def attncore(store, tmp_path):
             env=child_environment() | {"ATTNCORE_RESULTS": str(store.root)},
             cwd=tmp_path, capture_output=True, text=True, timeout=600, **options,
         )  # fmt: skip
+
+    return run
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    import torch
+
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def measure(device, monkeypatch):
+    """Rows for backends or FILE.py:FUNCTIONs, measured in this process. The file may be left out
+    for tests/measure/kernels.py."""
+    from attncore.measure.sitting import Settings, measure_case
+    from attncore.measure.turns import Turns
+
+    monkeypatch.setattr("attncore.measure.memory._limit_to_free_memory", lambda: None)
+
+    def choose(name):
+        name = f"{Path(__file__).parent}/measure/kernels.py{name}" if name[0] == ":" else name
+        return choose_kernel(name) if ".py:" in name else choose_backend(name)
+
+    def run(*names, timed=False, **fields):
+        choices, case = list(map(choose, names)), make_case({"heads": 2, "head_dim": 64} | fields)
+        settings = Settings(baseline=choices[0].name, check_only=not timed)
+        return list(measure_case(case, choices, Turns(device, lambda *_: None), settings).values())
 
     return run

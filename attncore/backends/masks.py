@@ -41,7 +41,7 @@ def explicit_mask(case: Case, keys: int, device: torch.device) -> tuple[Tensor, 
 
 
 def block_lists(case: Case, device: torch.device, transpose: bool = False) -> list[Tensor]:
-    """Counts [batch, 1, rows] and indices [batch, 1, rows, columns] of partial, then full blocks."""
+    """Counts [batch, 1, rows] and indices [..., rows, columns] of partial, then full blocks."""
     partial, full = [], []
     for request in range(case.batch if case.lengths else 1):
         coverage = block_coverage(case, request, BLOCK)

@@ -1,8 +1,10 @@
-"""PyTorch's scaled_dot_product_attention, pinned to one implementation so that it cannot fall back."""
+"""PyTorch's scaled_dot_product_attention: left to choose, or pinned so that it cannot fall back."""
 
 import re
 import warnings
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,7 +30,7 @@ def version(device: torch.device) -> str:
     return str(torch.__version__)
 
 
-def accept(case: Case, device: torch.device, pin: str) -> Layout:
+def accept(case: Case, device: torch.device, pin: str | None = None) -> Layout:
     refuse_if(
         case.sparse and case.seq_len > _MAX_VIDEO_MASK_TOKENS,
         f"SDPA is dense: beyond {_MAX_VIDEO_MASK_TOKENS:,} tokens it runs only the full window",
@@ -38,7 +40,7 @@ def accept(case: Case, device: torch.device, pin: str) -> Layout:
     return Layout("bhsd", trim=not case.sparse, scratch_bytes=scratch)
 
 
-def prepare(case: Case, t: Tensors, pin: str) -> Prepared:
+def prepare(case: Case, t: Tensors, pin: str | None = None) -> Prepared:
     mask, blind, notes = _mask(case, t, pin)
     if case.workload == "decode":
         notes.append("gathers the pages on every call")
@@ -53,7 +55,7 @@ def prepare(case: Case, t: Tensors, pin: str) -> Prepared:
         )  # fmt: skip
         return out if blind is None else out.masked_fill(blind, 0)
 
-    pinned = partial(sdpa_kernel, _PINS[pin])
+    pinned: Any = partial(sdpa_kernel, _PINS[pin]) if pin else nullcontext
     for expand in (False, True) if case.group > 1 else (False,):
         # SDPA says whether it takes a case only when called, and says why not in warnings.
         with pinned(), warnings.catch_warnings(record=True) as said:
@@ -70,13 +72,15 @@ def prepare(case: Case, t: Tensors, pin: str) -> Prepared:
     raise Unsupported(reason)
 
 
-def _mask(case: Case, t: Tensors, pin: str) -> tuple[Tensor | None, Tensor | None, list[str]]:
+def _mask(
+    case: Case, t: Tensors, pin: str | None
+) -> tuple[Tensor | None, Tensor | None, list[str]]:
     ragged = case.padded and case.workload != "video"  # the layout trims a video's padding
     shifted = case.causal and case.seq_len != case.kv_len  # is_causal would align it top-left
     if not (ragged or case.window or case.sparse):
         if not shifted:
             return None, None, []
-        if t.q.is_cuda and pin in ("flash", "efficient") and case.seq_len < case.kv_len:
+        if t.q.is_cuda and pin in ("flash", "efficient", None) and case.seq_len < case.kv_len:
             from torch.nn.attention.bias import causal_lower_right  # imports the compiler: slow
 
             return causal_lower_right(case.seq_len, case.kv_len), None, []

@@ -53,6 +53,10 @@ _ALL = (
         "naive", "naive", "#8C8C8C", "einsum, softmax, einsum, in the case's dtype",
         cpu=True, fp32=True, dropout=True, sparse_video=True,
     ),
+    Backend(
+        "sdpa", "sdpa", "#EE6677", "PyTorch's SDPA, left to choose for itself",
+        cpu=True, fp32=True, dropout=True, sparse_video=True,
+    ),
     _sdpa("math", "#A6761D", "its unfused fallback", cpu=True),
     _sdpa("flash", "#56B4E9", "its copy of FlashAttention 2", cpu=True),
     _sdpa("efficient", "#CCBB44", "the memory-efficient kernel"),

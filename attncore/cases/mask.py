@@ -54,7 +54,7 @@ def row_runs(case: Case, request: int) -> Ints:
 
 
 def block_coverage(case: Case, request: int, block: int) -> Ints:
-    """Attended pairs in each block × block square of one request's mask: [row blocks, key blocks]."""
+    """Attended pairs in each block × block square of a request's mask: [rows, columns]."""
     cuts = np.union1d(row_runs(case, request), np.arange(0, case.q_lengths[request], block))
     edges = np.arange(0, case.kv_len + block, block)
     coverage = np.zeros((-(-case.seq_len // block), len(edges) - 1), dtype=np.int64)

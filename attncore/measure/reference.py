@@ -165,7 +165,7 @@ class _Block:
         naive_ds = rounded(rounded(naive_ds) * scale)
         naive_dq = rounded(naive_ds @ self.k)
 
-        # Kernels take each row's mean of dP from the rounded output; its error moves the row as one.
+        # Kernels take each row's mean of dP from the rounded output; its error is shared.
         do_size2, p2, dp2 = _size2(do), p.square(), dp.square_()
         in_sum = _U32**2 * do_size2 * (p @ self.v_size2)
         mean_var = self.u2 * _size2(do * out) + (p_var * dp2).sum(-1, keepdim=True) + in_sum

@@ -90,7 +90,8 @@ def _looks_like_tf32(relative_error: float) -> bool:
 def _bias(case: Case, name: str, result: Tensor, error: Tensor, e: Expected) -> str | None:
     """A factor too small to stand out of the rounding noise still shows in the mean."""
     floor = _BIAS_UNITS * unit_error(case, result.dtype, result.device)
-    for direction in (e.slope, e.value):
+    found = []
+    for what, direction in (("the softmax scale", e.slope), (NAMES[name], e.value)):
         if direction is None:
             continue
         lengths = direction.norm(dim=-1)
@@ -98,13 +99,11 @@ def _bias(case: Case, name: str, result: Tensor, error: Tensor, e: Expected) -> 
             [(error * direction).sum(), lengths.norm(), (e.noise * lengths).norm(), error.norm()]
         ).tolist()
         # Other faults shift the mean too; it is named only if it explains much of the error.
-        explains = abs(along) > 0.3 * weight * total and not _clustered(error, e)
-        if explains and abs(along) > floor * weight**2 + 3 * doubt:
-            factor = f"{1 + along / weight**2:.5g}×"
-            if direction is e.slope:
-                return f"the softmax scale is about {factor} what it should be, in all rows"
-            return f"{NAMES[name]} is about {factor} what it should be, in all rows"
-    return None
+        if abs(along) > max(floor * weight**2 + 3 * doubt, 0.3 * weight * total):
+            found.append((abs(along) / weight, f"{what} is about {1 + along / weight**2:.5g}×"))
+    if not found or _clustered(error, e):
+        return None
+    return f"{max(found)[1]} what it should be, in all rows"
 
 
 def _clustered(error: Tensor, e: Expected) -> bool:

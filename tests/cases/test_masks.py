@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given
+
+from attncore.cases.build import make_case
+from attncore.cases.mask import block_coverage, key_spans
+from attncore.cases.work import bytes_moved, flops, pairs, theoretical_speedup
+from tests.cases import brute
+
+
+@given(brute.cases)
+def test_spans_cover_each_seen_key_once(case):
+    start, stop = key_spans(case, np.arange(case.batch)[:, None], np.arange(case.seq_len))
+    keys = np.arange(case.kv_len)[:, None]
+    covered = ((keys >= start[:, :, None]) & (keys < stop[:, :, None])).sum(-1)
+    assert (covered == brute.mask(case)).all()
+
+
+@given(brute.cases)
+def test_work_is_counted_exactly(case):
+    mask = brute.mask(case)
+    assert pairs(case) == mask.sum()
+    assert flops(case) == 4 * case.heads_q * mask.sum() * case.head_dim
+    vectors = sum(case.q_lengths) * case.heads_q + mask.any(axis=1).sum() * case.heads_kv
+    assert bytes_moved(case) == 2 * vectors * case.head_dim * 2
+
+
+@given(brute.cases)
+def test_block_coverage_sums_the_mask(case):
+    mask, starts = brute.mask(case)[-1].astype(int), lambda n: np.arange(0, n, 5)
+    summed = np.add.reduceat(np.add.reduceat(mask, starts(case.seq_len)), starts(case.kv_len), 1)
+    assert (block_coverage(case, case.batch - 1, 5) == summed).all()
+
+
+@pytest.mark.parametrize(("phase", "work", "traffic"), [("bwd", 2.5, 2), ("fwd_bwd", 3.5, 3)])
+def test_backward_is_a_multiple_of_forward(phase, work, traffic):
+    fields = {"seq_len": 100, "heads": [4, 2], "head_dim": 64}
+    forward, other = make_case(fields), make_case(fields | {"phase": phase})
+    assert flops(other) == work * flops(forward)
+    assert bytes_moved(other) == traffic * bytes_moved(forward)
+
+
+def test_hunyuan_video_counts_its_text():
+    def video(window):
+        sizes = {"canvas": "12x48x80", "tile": "6x8x8", "text_len": 256, "heads": 24}
+        return make_case(sizes | {"workload": "video", "head_dim": 128, "tile_window": window})
+
+    assert pairs(video("2x6x1")) == 235_995_136
+    assert round(theoretical_speedup(video("2x6x1")), 2) == 9.10
+    assert round(theoretical_speedup(video("2x3x3")), 2) == 6.27
+    assert pairs(video("2x2x2")) == pairs(video("2x3x3"))
