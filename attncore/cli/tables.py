@@ -1,6 +1,7 @@
 """A run as tables in a terminal."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -29,6 +30,13 @@ def new_table(*headings: str, left: int = 1) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    table = new_table(*headings, left=left)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    output.print(table)
+
+
 def print_run(run: Run, every_row: bool, clock: str = "device") -> None:
     rated = with_speedups(run.frame(), clock=clock)
     rows: list[dict[Any, Any]] = rated.to_dict("records")
@@ -37,13 +45,13 @@ def print_run(run: Run, every_row: bool, clock: str = "device") -> None:
     about = [f"Run {run.id}", run.label, ", ".join(run.devices)]
     about.append({"example": "a shipped example", "imported": "imported"}.get(run.origin, ""))
     output.print()
-    _say(" · ".join(filter(None, [*about, "" if run.finished else "unfinished"])), "bold")
+    say(" · ".join(filter(None, [*about, "" if run.finished else "unfinished"])), "bold")
     if every_row:
         _print_rows(rows, cases)
     _print_summary(rated, clock)
     _print_reasons(rows, cases)
     if not every_row:
-        _say(f"\nEvery row: attncore show {run.id}")
+        say(f"\nEvery row: attncore show {run.id}")
 
 
 def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
@@ -93,15 +101,15 @@ def _print_summary(rated: pd.DataFrame, clock: str) -> None:
         on_cpu = (rated["timing_method"] == "wall").any()
         timed = "wall time on a CPU" if on_cpu else f"{clock} time"
         video = " Video is against its full window." * (rated["workload"] == "video").any().item()
-        _say(
+        say(
             f"Speedup: geometric mean against {rated['baseline'].iloc[0]} in {timed}, over the "
             f"cases where both are ok.{video}",
             "dim",
         )
     for note in rated["baseline_note"].dropna().unique():
-        _say(f"{note}.", "yellow")
+        say(f"{note}.", "yellow")
     if (rated["other_processes"] > 0).any():
-        _say("Another process was using the card, so some times may be too long.", "yellow")
+        say("Another process was using the card, so some times may be too long.", "yellow")
 
 
 def _print_reasons(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
@@ -114,10 +122,10 @@ def _print_reasons(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
     for (backend, status, reason), where in list(groups.items())[:_MAX_REASONS]:
         which = where[0] if len(where) == 1 else f"{len(where)} cases"
         style = "red" if status in FAILURES else "dim"
-        _say(f"{backend}: {status} ({which}): {reason}", style)
+        say(f"{backend}: {status} ({which}): {reason}", style)
     if len(groups) > _MAX_REASONS:
-        _say(f"The `reason` column has {len(groups) - _MAX_REASONS} more.", "dim")
+        say(f"The `reason` column has {len(groups) - _MAX_REASONS} more.", "dim")
 
 
-def _say(text: str, style: str = "") -> None:
+def say(text: str, style: str = "") -> None:
     output.print(printable(text), style=style, soft_wrap=True)

@@ -1,0 +1,77 @@
+"""`attncore compare`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from attncore.cli.common import ResultsOption, output
+
+if TYPE_CHECKING:
+    from attncore.report.compare import Comparison
+
+_ROWS_FOR_A_VERDICT = 40
+_STYLES = {"newly failing": "red", "slower": "red", "faster": "green", "fixed": "green"}
+
+
+def compare(
+    old: Annotated[str, typer.Argument(help="A run's id, the start of it, or a parquet file.")],
+    new: Annotated[str, typer.Argument(help="The run to judge against it.")],
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="The least change that counts. Default: 5."),
+    ] = None,
+    drift: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="How far times move between runs. Default: 4."),
+    ] = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
+    ] = False,
+    every_row: Annotated[bool, typer.Option("--all", help="List every result.")] = False,
+    results: ResultsOption = None,
+) -> None:
+    """Compare two runs; exit 1 if a result got slower or began to fail."""
+    from attncore.report import compare as engine
+    from attncore.report.compare_text import to_markdown
+    from attncore.store.runs import Store
+
+    store = Store(results)
+    given = {"threshold_percent": threshold, "drift_percent": drift}
+    limits = {name: value for name, value in given.items() if value is not None}
+    comparison = engine.compare(store.find(old), store.find(new), **limits)
+    if markdown:
+        typer.echo(to_markdown(comparison), nl=False)
+    else:
+        _print(comparison, every_row)
+    if comparison.regressions:
+        raise typer.Exit(1)
+
+
+def _print(comparison: "Comparison", every_row: bool) -> None:
+    from attncore.cli.tables import print_table, say
+    from attncore.report import compare_text as text
+    from attncore.report.compare import VERDICTS
+
+    say(f"Old: {text.run_name(comparison.old)}\nNew: {text.run_name(comparison.new)}")
+    for verdict, count in comparison.counts.items():
+        if every_row or verdict in text.NOTABLE:
+            shown = comparison.having(verdict).head(count if every_row else _ROWS_FOR_A_VERDICT)
+            title = f"\n{VERDICTS[verdict].capitalize()} ({count:,})"
+            say(title, f"bold {_STYLES.get(verdict, '')}")
+            print_table(text.HEADINGS, text.cells(shown), left=2)
+            if count > len(shown):
+                say(f"--all lists {count - len(shown):,} more.", "dim")
+    if means := comparison.by_backend():
+        rows = [(backend, text.percent(change), str(n)) for backend, change, n in means]
+        output.print()
+        print_table(("backend", "geometric mean change", "cases"), rows)
+    output.print()
+    if changed := [(d.what, d.old, d.new) for d in comparison.differences]:
+        print_table(("what differs", "old", "new"), changed, left=3)
+    else:
+        say("The environments are the same.")
+    say(f"\n{text.rule(comparison)}", "dim")
+    for sentence in text.cautions(comparison):
+        say(sentence, "yellow")
+    say(f"{text.tally(comparison)}.")
+    say(f"{text.headline(comparison)}.", "bold red" if comparison.regressions else "bold")

@@ -1,0 +1,21 @@
+"""One case across runs."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from attncore.store.lookup import rows_of_cases
+from attncore.store.runs import Run
+
+_COLUMNS = (
+    "run_id", "label", "case_id", "backend", "backend_version", "device", "status", "device_us",
+    "device_low_us", "device_high_us", "measurement_id", "measured_at", "run_started_at",
+)  # fmt: skip
+
+
+def history(runs: Iterable[Run], case_id: str) -> pd.DataFrame:
+    """The case's `ok` times, oldest first. A reused one appears once, in the run that made it."""
+    rows = rows_of_cases(runs, [case_id], _COLUMNS)
+    timed = rows[(rows["status"] == "ok") & rows["device_us"].notna()]
+    once = timed.sort_values("run_started_at").drop_duplicates(["measurement_id", "backend"])
+    return once.sort_values(["measured_at", "backend"])

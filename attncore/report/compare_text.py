@@ -1,0 +1,110 @@
+"""A comparison in words and cells, which the terminal, the page and Markdown share."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+from attncore.report import units
+from attncore.report.compare import DRIFT_FLOOR_US, TIMED, VERDICTS, Comparison
+from attncore.store.runs import Run
+
+NOTABLE = ("newly failing", "slower", "faster", "fixed", "unclear", "missing", "still failing")
+HEADINGS = ("case", "backend", "old", "new", "change", "noise", "remark")
+_MARKDOWN_ROWS = 25  # for each verdict: a pull request's comment holds 65,536 characters
+_MARKDOWN_CELL = 120
+
+
+def percent(fraction: float, sign: str = "+") -> str:
+    return f"{fraction:{sign}.1%}" if units.known(fraction) else ""
+
+
+def run_name(run: Run) -> str:
+    about = [run.label, ", ".join(run.devices), "" if run.finished else "unfinished"]
+    return f"{run.id} ({', '.join(filter(None, about))})"
+
+
+def headline(comparison: Comparison) -> str:
+    timed, regressions = len(comparison.having(*TIMED)), comparison.regressions
+    if regressions:
+        return f"{regressions:,} regression{'s' * (regressions > 1)}"
+    if timed:
+        return f"No regression in {timed:,} timed result{'s' * (timed > 1)}"
+    return "No times were compared"
+
+
+def tally(comparison: Comparison) -> str:
+    return "; ".join(f"{n:,} {VERDICTS[verdict]}" for verdict, n in comparison.counts.items())
+
+
+def rule(comparison: Comparison) -> str:
+    drift = f"{comparison.drift_percent:g}%"
+    drift += f" (at least {DRIFT_FLOOR_US} µs)" if comparison.drift_percent else ""
+    return (
+        f"A change in device time counts when it is over {comparison.threshold_percent:g}% and "
+        f"over the noise: both medians' 95% intervals, and a drift between runs of {drift}."
+    )
+
+
+def cautions(comparison: Comparison) -> list[str]:
+    """What a reader must know before believing the verdicts. None holds text from a file."""
+    old, new, counts = comparison.old, comparison.new, comparison.counts
+    timed = comparison.having(*TIMED)
+    said = {
+        "The runs are from different cards, so the changes compare cards as well as code.":
+            set(old.devices) != set(new.devices),
+        "CPU times drift far more than a GPU's, by half on a busy machine: allow for more drift.":
+            "cpu" in old.device_types + new.device_types and len(timed),
+        "Some results were timed by different methods, which alone can move a small kernel.":
+            (timed["remark"] != "").any(),
+        "A reused result is one measurement in both runs. To measure it again, run with --force.":
+            "reused" in counts,
+        "The new run looks older than the old one: check their order.":
+            new.started_at < old.started_at and set(old.devices) == set(new.devices),
+    }  # fmt: skip
+    return [sentence for sentence, applies in said.items() if applies]
+
+
+def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
+    """One tuple for each result, under HEADINGS."""
+    return [
+        (
+            row["case"], row["backend"], units.duration(row["old_us"]),
+            units.duration(row["new_us"]), percent(row["change"]),
+            percent(row["noise"], sign="") and f"±{percent(row['noise'], sign='')}", row["remark"],
+        )
+        for row in results.to_dict("records")
+    ]  # fmt: skip
+
+
+def to_markdown(comparison: Comparison) -> str:
+    old, new = (_code(run_name(run)) for run in (comparison.old, comparison.new))
+    parts = [f"## attncore: {headline(comparison)}", f"{old} → {new}", f"{tally(comparison)}."]
+    parts += [f"> {sentence}" for sentence in cautions(comparison)]
+    for verdict in NOTABLE:
+        if count := len(results := comparison.having(verdict)):
+            rows = [
+                (_code(case), _code(backend), *numbers, _code(remark))
+                for case, backend, *numbers, remark in cells(results.head(_MARKDOWN_ROWS))
+            ]
+            parts += [f"### {VERDICTS[verdict].capitalize()} ({count:,})", _table(HEADINGS, rows)]
+            parts += [f"And {count - len(rows):,} more."] * (count > len(rows))
+    if means := comparison.by_backend():
+        rows = [(_code(backend), percent(change), str(n)) for backend, change, n in means]
+        parts += ["### By backend", _table(("backend", "geometric mean change", "cases"), rows)]
+    changed = [(_code(d.what), _code(d.old), _code(d.new)) for d in comparison.differences]
+    parts.append("### Environment")
+    parts.append(_table(("what differs", "old", "new"), changed) if changed else "The same.")
+    return "\n\n".join([*parts, rule(comparison)]) + "\n"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (headings, ["---"] * len(headings), *rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _code(text: str) -> str:
+    """In a code span, links, tags and @mentions are inert; nothing in the text can end it."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+    line = line if len(line) <= _MARKDOWN_CELL else line[: _MARKDOWN_CELL - 1] + "…"
+    return line and f"`{line.replace('`', chr(39)).replace('|', '¦')}`"

@@ -1,0 +1,152 @@
+import random
+
+import pytest
+
+from attncore.errors import InputError
+from attncore.report.compare import compare
+from attncore.report.compare_history import history
+from attncore.report.compare_text import cautions, headline, to_markdown
+from tests.made_up_runs import dense, save, sitting
+
+ABSENT = object()
+WIDE = {"device_us": 120, "device_low_us": 95, "device_high_us": 150}
+CHECKED_ONLY = {"status": "ok"}
+
+
+def pair(store, old, new, new_columns=None, **limits):
+    runs = [
+        save(store, sitting(dense(), {"sdpa": 50} | ({} if r is ABSENT else {"flash4": r}), **more))
+        for r, more in ((old, {}), (new, new_columns or {}))
+    ]
+    return compare(*runs, **limits)
+
+
+def verdict(comparison):
+    return comparison.results.set_index("backend").loc["flash4", "verdict"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected", "regressions"),
+    [
+        (100, 110, "slower", 1),
+        (4.0, 4.4, "slower", 1),
+        (100, 90, "faster", 0),
+        (100, 104.5, "same", 0),
+        (3.0, 3.25, "unclear", 0),
+        (100, WIDE, "unclear", 0),
+        (100, "wrong", "newly failing", 1),
+        (100, {"status": "wrong", "device_us": 10}, "newly failing", 1),
+        (100, "oom", "newly failing", 1),
+        (100, "unavailable", "newly failing", 1),
+        (ABSENT, "crashed", "newly failing", 1),
+        ("oom", "wrong", "newly failing", 1),
+        ("wrong", "timeout", "still failing", 0),
+        ({"status": "wrong", "device_us": 10}, 100, "fixed", 0),
+        (100, ABSENT, "missing", 0),
+        ("wrong", "unsupported", "missing", 0),
+        (ABSENT, 100, "new", 0),
+        ("unsupported", 100, "new", 0),
+        (100, CHECKED_ONLY, "untimed", 0),
+        ({"status": "unchecked", "device_us": 10}, 100, "untimed", 0),
+        ("unsupported", "unavailable", "not run", 0),
+    ],
+)
+def test_verdicts(store, old, new, expected, regressions):
+    comparison = pair(store, old, new)
+    assert (verdict(comparison), comparison.regressions) == (expected, regressions)
+    has_change = comparison.results.set_index("backend")["change"].notna()["flash4"]
+    assert has_change == (expected in ("slower", "faster", "same", "unclear"))
+
+
+def test_a_change_must_pass_both_the_threshold_and_the_noise(store):
+    assert verdict(pair(store, 100, 110, threshold_percent=15)) == "same"
+    assert verdict(pair(store, 100, 103, threshold_percent=2)) == "unclear"
+    assert verdict(pair(store, 100, 103, threshold_percent=2, drift_percent=1)) == "slower"
+    with pytest.raises(InputError, match="threshold: must be a percentage"):
+        pair(store, 100, 100, threshold_percent=float("nan"))
+
+
+def test_drift_raises_no_alarm_and_a_planted_slowdown_does(store):
+    draw = random.Random(0).uniform
+    times = {dense(n + 1): 3 * 1.03**n for n in range(250)}
+    drifted = {c: t + draw(-1, 1) * max(0.04 * t, 0.25) for c, t in times.items()}
+    planted = dense(100)
+    drifted[planted] *= 1.1
+    old, new = (
+        save(store, *(sitting(case, {"flash4": time}) for case, time in run.items()))
+        for run in (times, drifted)
+    )
+    assert list(compare(old, new).having("slower", "faster")["case_id"]) == [planted.id]
+
+
+def test_a_measurement_is_never_the_same_as_itself(store):
+    rows = sitting(dense(), {"sdpa": 50, "flash4": "wrong"})
+    comparison = compare(save(store, rows), save(store, rows))
+    assert comparison.counts == {"still failing": 1, "reused": 1}
+    assert headline(comparison) == "No times were compared"
+    assert comparison.by_backend() == []
+    assert "--force" in " ".join(cautions(comparison))
+
+
+def test_runs_with_nothing_in_common_do_not_pass(store):
+    old = save(store, sitting(dense(1), {"sdpa": 5}))
+    with pytest.raises(InputError, match="no case in common"):
+        compare(old, save(store, sitting(dense(2), {"sdpa": 5})))
+    with pytest.raises(InputError, match="no backend in common"):
+        compare(old, save(store, sitting(dense(1), {"naive": 5})))
+
+
+def test_two_cards_and_what_differs_between_them(store):
+    old = {"device_us": 100, "backend_version": "4.0", "sm_clock_mhz": 1980}
+    new = {"device_us": 140, "backend_version": "4.1", "sm_clock_mhz": 1410}
+    comparison = pair(store, old, new, {"device": "Other GPU", "driver": "590"})
+    assert verdict(comparison) == "slower"
+    assert {d.what: (d.old, d.new) for d in comparison.differences} == {
+        "card": ("Made-up GPU", "Other GPU"),
+        "driver": ("580", "590"),
+        "flash4": ("4.0", "4.1"),
+        "SM clock (median)": ("1,980 MHz", "1,410 MHz"),
+    }
+    assert "different cards" in " ".join(cautions(comparison))
+    assert verdict(pair(store, 100, "unavailable", {"device": "Other GPU"})) == "missing"
+
+
+def test_a_change_of_timing_method_is_pointed_out(store):
+    comparison = pair(store, 10, 14, {"timing_method": "events"})
+    assert comparison.results["remark"][0] == "timed differently: graph → events"
+    assert "different methods" in " ".join(cautions(comparison))
+
+
+def test_markdown_keeps_text_inside_code_spans(store):
+    text = "a|b` @team <img src=x>\n# [c](d)"
+    old = save(store, sitting(dense(), {text: 100}), label=text)
+    new = save(store, sitting(dense(), {text: {"status": "crashed", "reason": text}}))
+    markdown = to_markdown(compare(old, new))
+    assert markdown.startswith("## attncore: 1 regression\n")
+    assert markdown.count("@team") == 3
+    outside = "".join(markdown.split("`")[::2])
+    assert not any(part in outside for part in ("@team", "<img", "[c]"))
+    row = next(line for line in markdown.splitlines() if "crashed" in line)
+    assert row.count("|") == 8
+
+
+def test_markdown_fits_a_pull_request_comment(store):
+    failure = {"status": "crashed", "reason": "x" * 5000}
+    old, new = (
+        save(store, *(sitting(dense(n + 1), {"flash4": result}) for n in range(300)))
+        for result in (100, failure)
+    )
+    markdown = to_markdown(compare(old, new))
+    assert "And 275 more." in markdown and len(markdown) < 65_536 / 7
+
+
+def test_history_counts_each_correct_measurement_once(store):
+    first = sitting(dense(), {"sdpa": 50, "flash4": 30})
+    oldest = save(store, first, sitting(dense(7), {"sdpa": 1}))
+    save(store, first)
+    save(store, sitting(dense(), {"sdpa": 55, "flash4": {"status": "wrong", "device_us": 1}}))
+    points = history(store.list().runs, dense().id)
+    assert list(zip(points["backend"], points["device_us"], strict=True)) == [
+        ("flash4", 30), ("sdpa", 50), ("sdpa", 55),
+    ]  # fmt: skip
+    assert points["run_id"].iloc[0] == oldest.id
