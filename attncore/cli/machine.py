@@ -50,13 +50,28 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
 
 def app(
     port: Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8501.")] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen; 0.0.0.0 is every interface.")
+    ] = "127.0.0.1",
+    read_only: Annotated[
+        bool | None,
+        typer.Option(
+            "--read-only/--writable",
+            help="Whether visitors are refused running, uploading and deleting. There is no "
+            "login. Default: read-only when listening beyond this machine.",
+            show_default=False,
+        ),
+    ] = None,
     results: ResultsOption = None,
 ) -> None:
     """Start the dashboard."""
-    if not importlib.util.find_spec("streamlit"):
-        raise InputError("the dashboard needs Streamlit: pip install streamlit plotly")
-    command = [sys.executable, "-m", "streamlit", "run", str(APP_ROOT / "app.py")]
-    command += [f"--server.port={port}"] if port else []
-    os.execve(
-        command[0], command, child_environment() | {"ATTNCORE_RESULTS": str(results_dir(results))}
-    )
+    if not all(map(importlib.util.find_spec, ("streamlit", "plotly"))):
+        raise InputError("the dashboard needs Streamlit and Plotly: pip install streamlit plotly")
+    # Streamlit reads the .streamlit/ folder beside app.py, whichever folder it is started in.
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP_ROOT / "app.py")]
+    command += [f"--server.address={host}", *([f"--server.port={port}"] if port else [])]
+    command += [f"--browser.serverAddress={host}"] if host not in ("0.0.0.0", "::") else []
+    variables = child_environment() | {"ATTNCORE_RESULTS": str(results_dir(results))}
+    if read_only is not None:
+        variables["ATTNCORE_READ_ONLY"] = str(int(read_only))
+    os.execve(command[0], command, variables)

@@ -1,0 +1,7 @@
+"""The dashboard: `streamlit run app.py`, or `attncore app` from anywhere."""
+
+import streamlit as st
+
+from pages.shared.server import MIDDLEWARE, lifespan
+
+app = st.App("pages/_shell.py", lifespan=lifespan, middleware=MIDDLEWARE)

@@ -1,0 +1,1 @@
+"""Plotly figures as plain dictionaries, which are quick to build and suit either theme."""

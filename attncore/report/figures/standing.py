@@ -1,0 +1,40 @@
+"""Backends ranked by their mean speedup, with every case as a dot."""
+
+import numpy as np
+
+from attncore.report import units
+from attncore.report.figures import style
+from attncore.report.figures.style import Figure
+from attncore.report.frames import View
+from attncore.report.ranking import Standing
+
+
+def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | None:
+    if not result.means:
+        return None
+    looks, data = style.looks(view.rows), []
+    names: dict[str, str] = {}
+    for place, (series, mean) in enumerate(result.means.items()):
+        look = looks[series]
+        rows = result.rows[result.rows["series"] == series]
+        rows = style.thinned(rows, style.MAX_POINTS // len(result.means))
+        fill = {"color": style.faded(look.colour, 0.45), "pattern": {"shape": look.pattern}}
+        data.append(
+            {"type": "bar", "orientation": "h", "x": [mean], "y": [place], "width": 0.72,
+             "marker": fill | {"line": {"color": look.colour, "width": 1.5}}, "hoverinfo": "skip"}
+        )  # fmt: skip
+        spread = np.random.default_rng(0).uniform(-0.24, 0.24, len(rows))
+        dots = {"color": look.colour, "size": 7 if len(rows) < 30 else 5, "opacity": 0.85}
+        data.append(
+            {"type": "scatter", "mode": "markers", "x": style.numbers(rows["speedup"]),
+             "y": (place + spread).tolist(), "marker": dots, **style.points(rows, names)}
+        )  # fmt: skip
+    up = style.downwards(list(result.means))
+    ticks = zip(up["ticktext"], result.means.values(), strict=True)
+    up["ticktext"] = [f"{name}  <b>{units.times(mean)}</b> " for name, mean in ticks]
+    title = f"speedup over {view.against} in {view.clock_name} (×)"
+    return style.figure(
+        data, height or 70 + 48 * len(result.means), showlegend=False, barmode="overlay",
+        xaxis=style.axis(title, rangemode="tozero", showgrid=True), yaxis=up,
+        shapes=[style.rule("x", 1)],
+    )  # fmt: skip

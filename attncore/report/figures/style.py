@@ -1,0 +1,196 @@
+"""What every figure shares: colours, inert text, axes and the grid of panels."""
+
+import html
+import math
+import textwrap
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from attncore.backends.table import BACKENDS
+from attncore.report import units
+from attncore.report.fields import case_name
+from attncore.store.schema import CASE_COLUMNS
+
+Figure = dict[str, Any]
+Part = dict[str, Any]
+
+GREY, GRID, CLEAR = "#868E99", "rgba(134,142,153,0.2)", "rgba(0,0,0,0)"
+GOOD, BAD = "#3A8FC7", "#E4572E"
+MAX_POINTS = 2000  # on one chart; a browser slows down beyond that
+_FOR_KERNELS = ("#EE3377", "#6A5ACD", "#00A6C8", "#B8860B", "#5F9E3A")
+_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
+_PATTERNS = ("", "/", ".", "\\", "x")
+_HOVERED = ("case_id", "series", "status", "reason", "note", "time_us", "speedup", "tflops")
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    dash: str
+    symbol: str
+    pattern: str
+
+
+def colour(backend: str) -> str:
+    """The same on every page and in every report; a user's kernel gets one from its name."""
+    if known := BACKENDS.get(backend.partition(":")[0]):
+        return known.colour
+    return _FOR_KERNELS[zlib.crc32(backend.encode()) % len(_FOR_KERNELS)]
+
+
+def looks(rows: pd.DataFrame) -> dict[str, Look]:
+    """Series of one colour, such as two runs of a kernel, differ in dash, symbol and pattern."""
+    used: Counter[str] = Counter()
+    found = {}
+    for series in rows["series"].cat.categories:
+        shade = colour(series.partition(" · ")[0])
+        n = used[shade] % len(_DASHES)
+        found[series] = Look(shade, _DASHES[n], _SYMBOLS[n], _PATTERNS[n])
+        used[shade] += 1
+    return found
+
+
+def faded(shade: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(shade[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def inert(text: object, most: int = 70) -> str:
+    """Plotly reads tags in any label."""
+    plain = str(text)
+    return html.escape(plain if len(plain) <= most else plain[: most - 1] + "…", quote=False)
+
+
+def lines(*texts: object) -> str:
+    parts = (textwrap.wrap(str(t)[:400], 70) for t in texts if units.known(t) and t)
+    return "<br>".join(inert(line) for part in parts for line in part)
+
+
+def points(rows: pd.DataFrame, names: dict[str, str]) -> Part:
+    """The hover text of each row, and the id that a click reports. `names` is filled as it goes."""
+    fresh = rows[[name not in names for name in rows["case_id"].tolist()]]
+    names |= {row["case_id"]: case_name(row) for row in records(fresh, "case_id", *CASE_COLUMNS)}
+    texts = [_hover(row, names) for row in records(rows, *_HOVERED, "host_bound", "call_us")]
+    ids = [[name] for name in rows["measurement_id"].tolist()]
+    return {"hovertext": texts, "hoverinfo": "text", "customdata": ids}
+
+
+def records(rows: pd.DataFrame, *names: str) -> list[dict[str, Any]]:
+    columns = (rows[name].tolist() for name in names) if len(rows) else ()
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def numbers(values: Iterable[Any]) -> list[float | None]:
+    return [float(v) if units.known(v) and math.isfinite(v) else None for v in values]
+
+
+def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
+    return rows if len(rows) <= most else rows.sample(most, random_state=0).sort_index()
+
+
+def axis(title: str = "", **more: Any) -> Part:
+    base = {"gridcolor": GRID, "zeroline": False, "automargin": True, "tickfont": {"size": 13}}
+    return base | {"title": {"text": inert(title), "font": {"size": 13}, "standoff": 8}} | more
+
+
+def labelled_axis(title: str, labels: Sequence[str], **more: Any) -> Part:
+    """Places 0, 1, 2 and so on, with a label at each."""
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": [inert(x) for x in labels]}
+    ends = [-0.5, len(labels) - 0.5]
+    return axis(title, range=ends, showgrid=False, fixedrange=True, **ticks) | more
+
+
+def downwards(labels: Sequence[str], title: str = "") -> Part:
+    return labelled_axis(title, labels, range=[len(labels) - 0.5, -0.5])
+
+
+def log_axis(title: str, values: Iterable[Any], **more: Any) -> Part:
+    """Ticks are spelt out, since Plotly labels the minor ones with a bare digit."""
+    logs = [math.log10(v) for v in numbers(values) if v and v > 0] or [0.0]
+    low, high = min(logs) - 0.08, max(logs) + 0.08
+    span = high - low
+    steps = (1,) if span > 3 else (1, 2, 5) if span > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+    powers = range(math.floor(low), math.ceil(high) + 1, 1 + int(span // 8))
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    texts = [f"{t:,.10g}" if t >= 1e-3 else f"{t:.1e}".replace(".0e", "e") for t in ticks]
+    return axis(title, type="log", range=[low, high], tickvals=ticks, ticktext=texts) | more
+
+
+def rule(along: str, value: float, ref: str = "", shade: str = GREY) -> Part:
+    """A dotted line across a panel, at `value` on the axis `along`."""
+    across = "y" if along == "x" else "x"
+    return {
+        "type": "line", "layer": "below", "line": {"color": shade, "width": 1.5, "dash": "dot"},
+        f"{along}ref": f"{along}{ref}", f"{along}0": value, f"{along}1": value,
+        f"{across}ref": f"{across}{ref} domain", f"{across}0": 0, f"{across}1": 1,
+    }  # fmt: skip
+
+
+def key_entry(name: str, **marker: Any) -> Part:
+    """A line in the legend that explains a mark."""
+    marker = {"color": GREY, "size": 10} | marker
+    return {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "name": name,
+            "marker": marker}  # fmt: skip
+
+
+def figure(data: list[Part], height: int, **layout: Any) -> Figure:
+    base = {
+        "height": height,
+        "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
+        "paper_bgcolor": CLEAR,
+        "plot_bgcolor": CLEAR,
+        "hovermode": "closest",
+        "hoverlabel": {"align": "left"},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 13}},
+    }
+    return {"data": data, "layout": base | layout}
+
+
+def panels(
+    data: list[Part], titles: Sequence[str], x: Part, y: Part, height: int, **layout: Any
+) -> Figure:
+    """A grid of panels on shared scales. A trace joins panel n with `in_panel(n)`."""
+    wide = len(titles) if len(titles) <= 4 else 3
+    tall = math.ceil(len(titles) / wide)
+    height = height if tall == 1 else 250 * tall + 60
+    head, foot = 26 * any(titles) / height + 6 / height, 62 / height * (tall > 1)
+    notes = []
+    for n, title in enumerate(titles):
+        (row, col), ref = divmod(n, wide), panel_ref(n)
+        left, top = col / wide + 0.012 * (col > 0), 1 - row / tall - head
+        right = (col + 1) / wide - 0.012 * (col < wide - 1)
+        bottom = 1 - (row + 1) / tall + foot * (row < tall - 1)
+        layout[f"xaxis{ref}"] = x | {"domain": [left, right], "anchor": f"y{ref}"}
+        layout[f"yaxis{ref}"] = y | {"domain": [max(bottom, 0), top], "anchor": f"x{ref}"}
+        layout[f"yaxis{ref}"] |= {"matches": "y"} if n else {}
+        layout[f"yaxis{ref}"] |= {"title": {"text": ""}, "showticklabels": False} if col else {}
+        notes.append(
+            {"text": f"<b>{inert(title)}</b>", "x": (left + right) / 2, "y": top, "xref": "paper",
+             "yref": "paper", "xanchor": "center", "yanchor": "bottom", "showarrow": False,
+             "font": {"size": 13}}
+        )  # fmt: skip
+    return figure(data, height, annotations=notes if any(titles) else [], **layout)
+
+
+def panel_ref(n: int) -> str:
+    return str(n + 1) if n else ""
+
+
+def in_panel(n: int) -> Part:
+    return {"xaxis": f"x{panel_ref(n)}", "yaxis": f"y{panel_ref(n)}"}
+
+
+def _hover(row: Mapping[str, Any], names: Mapping[str, str]) -> str:
+    facts = [row["status"]] * (row["status"] != "ok")
+    if units.known(row["time_us"]):
+        facts += [units.duration(row["time_us"]), units.number(row["tflops"], " TFLOP/s")]
+    facts += [f"speedup {units.times(row['speedup'])}"] * units.known(row["speedup"])
+    bound = row["host_bound"] and f"host-bound: {units.duration(row['call_us'])} a call in a loop"
+    body = lines(names[row["case_id"]], " · ".join(facts), bound, row["reason"], row["note"])
+    return f"<b>{inert(row['series'])}</b><br>{body}"

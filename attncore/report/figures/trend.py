@@ -1,0 +1,114 @@
+"""A metric against one field, with a panel for each value of another."""
+
+import math
+
+import pandas as pd
+
+from attncore.report import fields
+from attncore.report.figures import style
+from attncore.report.figures.style import Figure, Look, Part
+from attncore.report.metrics import measure
+from attncore.report.slices import Slice
+
+
+def trend_figure(part: Slice, metric: str, height: int = 420) -> Figure | None:
+    """Lines along a size, and bars for anything else. None if there is nothing to draw."""
+    view, (x, *facet) = part.view, part.axes
+    measured = measure(view, metric)
+    rows = view.rows.assign(y=measured.value, low=measured.low, high=measured.high)
+    rows = rows[rows["status"].isin(["ok", "unchecked"]) & rows["y"].notna()]
+    if rows.empty:
+        return None
+    labels = fields.values_of(view.cases, x)
+    titles = fields.values_of(view.cases, facet[0]) if facet else [""]
+    as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
+    sizes = view.rows.groupby(fields.column(x), observed=True)[x].first() if as_lines else None
+    places = {label: n for n, label in enumerate(labels)} if sizes is None else sizes.to_dict()
+    hovers = pd.DataFrame(style.points(rows, {}), index=rows.index)
+    slim = rows[["series", "status", "host_bound", "y", "low", "high"]].assign(
+        x=rows[fields.column(x)].astype(str).map(places),
+        panel=rows[fields.column(facet[0])].astype(str).map(titles.index) if facet else 0,
+    )
+    looks, data, named = style.looks(rows), [], set()
+    for (series, panel), some in slim.join(hovers).groupby(["series", "panel"], observed=True):
+        look, some = looks[str(series)], some.sort_values("x")
+        trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
+        legend = {"name": style.inert(series), "legendgroup": series}
+        data.append(trace | legend | style.in_panel(int(str(panel))))
+        data[-1]["showlegend"] = series not in named
+        named.add(series)
+    if as_lines:
+        data += _rings(slim[slim["host_bound"]])
+
+    across = style.labelled_axis(fields.TITLES[x], labels)
+    if as_lines:
+        across = _size_axis(fields.TITLES[x], places, 14 if len(titles) == 1 else 7)
+    up = style.axis(measured.title, rangemode="tozero", tickformat=",~g")
+    spread = rows["y"].min() > 0 and rows["y"].max() > 12 * rows["y"].min()
+    if as_lines and spread and metric in ("time_us", "peak_bytes", "speedup"):
+        up = style.log_axis(measured.title, [*rows["y"], *rows["high"]])
+    rules = [style.rule("y", 1, style.panel_ref(n)) for n in range(len(titles))]
+    titles = [fields.setting(facet[0], title) for title in titles] if facet else titles
+    return style.panels(
+        data, titles, across, up, height, shapes=rules if metric == "speedup" else [],
+        barmode="group", showlegend=True,
+    )  # fmt: skip
+
+
+def _common(rows: pd.DataFrame, shade: str) -> Part:
+    interval = {
+        "array": style.numbers(rows["high"] - rows["y"]),
+        "arrayminus": style.numbers(rows["y"] - rows["low"]),
+    }
+    return {
+        "x": rows["x"].tolist(),
+        "y": style.numbers(rows["y"]),
+        "error_y": interval | {"type": "data", "color": shade, "thickness": 1.2, "width": 3},
+        "hoverinfo": "text",
+        **{name: rows[name].tolist() for name in ("hovertext", "customdata")},
+    }
+
+
+def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
+    """The line breaks where a result is missing, so that it implies none."""
+    if len(rows) < len(places):
+        rows = rows.drop_duplicates("x").set_index("x").reindex(places).reset_index()
+        rows = rows.fillna({"hovertext": "", "customdata": ""})
+    symbols = [look.symbol + "-open" * (status == "unchecked") for status in rows["status"]]
+    return _common(rows, look.colour) | {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "line": {"color": look.colour, "dash": look.dash, "width": 2.5},
+        "marker": {"color": look.colour, "symbol": symbols, "size": 8},
+    }
+
+
+def _bars(rows: pd.DataFrame, look: Look) -> Part:
+    fills = [style.CLEAR if status == "unchecked" else look.colour for status in rows["status"]]
+    marker = {"color": fills, "line": {"color": look.colour, "width": 1.5}}
+    return _common(rows, style.GREY) | {
+        "type": "bar",
+        "offsetgroup": f"{look.colour}{look.dash}",
+        "marker": marker | {"pattern": {"shape": look.pattern}},
+    }
+
+
+def _rings(rows: pd.DataFrame) -> list[Part]:
+    marker = {"symbol": "circle-open", "size": 15, "color": style.faded(style.GREY, 0.75)}
+    return [
+        {"type": "scatter", "mode": "markers", "x": some["x"].tolist(), "y": some["y"].tolist(),
+         "marker": marker, "name": "host-bound", "legendgroup": "host-bound", "hoverinfo": "skip",
+         "showlegend": n == 0, **style.in_panel(int(str(panel)))}
+        for n, (panel, some) in enumerate(rows.groupby("panel"))
+    ]  # fmt: skip
+
+
+def _size_axis(title: str, places: dict[object, float], most: int) -> Part:
+    """A tick at each size that has room for its label."""
+    room = math.log(max(places.values()) / min(places.values())) / most
+    ticks: dict[object, float] = {}
+    for label, size in places.items():
+        if not ticks or math.log(size / max(ticks.values())) >= room:
+            ticks[label] = size
+    spelt = {"tickvals": list(ticks.values()), "ticktext": list(map(style.inert, ticks))}
+    return style.axis(title, type="log", tickangle=0, **spelt)

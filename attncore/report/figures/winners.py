@@ -1,0 +1,75 @@
+"""The winner map: the fastest correct backend for each pair of values of two fields."""
+
+import itertools
+from typing import Any
+
+from attncore.report import fields, units
+from attncore.report.figures import style
+from attncore.report.figures.cells import Cell, Kind, cell_traces
+from attncore.report.figures.style import Figure, Look
+from attncore.report.ranking import contests
+from attncore.report.slices import Slice
+
+CAPTION = (
+    "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's. "
+    "A tie is within 2%, or has overlapping 95% intervals."
+)
+_TIE = Kind("tie within noise", "#C9CED6", "/")
+_EMPTY = Kind("no result", style.faded(style.GREY, 0.1), in_legend=False)
+
+Row = dict[str, Any]
+
+
+def winner_figure(part: Slice) -> Figure:
+    view, (x, *y) = part.view, part.axes
+    across = fields.values_of(view.cases, x)
+    down = fields.values_of(view.cases, y[0]) if y else [""]
+    names = ("case_id", "series", "status", "reason", "time_us", "measurement_id")
+    by_place: dict[tuple[str, str], list[Row]] = {}
+    for row in style.records(view.rows, *names, *map(fields.column, part.axes)):
+        place = row[fields.column(x)], row[fields.column(y[0])] if y else ""
+        by_place.setdefault(place, []).append(row)
+    won, looks = contests(view).to_dict("index"), style.looks(view.rows)
+    roomy = len(down) <= 9
+    cells = []
+    for (i, left), (j, top) in itertools.product(enumerate(across), enumerate(down)):
+        rows = by_place.get((left, top), [])
+        hover = _hover(rows) or "This run has no such case."
+        if rows and (contest := won.get(rows[0]["case_id"])):
+            kind, text = _won(contest, looks, roomy)
+            cells.append(Cell(i, j, kind, text, hover, contest["measurement_id"]))
+        else:
+            why = "/".join(dict.fromkeys(_why(row) for row in rows)) or "not run"
+            first = rows[0]["measurement_id"] if rows else ""
+            cells.append(Cell(i, j, _EMPTY, style.inert(why), hover, first))
+    return style.figure(
+        cell_traces(cells), 100 + len(down) * (min(300 // len(down), 80) + 12 if roomy else 26),
+        barmode="overlay", showlegend=True, xaxis=style.labelled_axis(fields.TITLES[x], across),
+        yaxis=style.downwards(down, fields.TITLES[y[0]] if y else ""),
+    )  # fmt: skip
+
+
+def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[Kind, str]:
+    winner, look = style.inert(contest["series"], 24), looks[contest["series"]]
+    if contest["tie"]:
+        both = f"{winner}<br>≈ {style.inert(contest['runner_up'], 24)}"
+        return _TIE, both if roomy else "tie"
+    margin = units.times(contest["margin"]) if units.known(contest["margin"]) else "alone"
+    text = f"{winner}<br><b>{margin}</b>" if roomy else margin
+    return Kind(contest["series"], look.colour, look.pattern), text
+
+
+def _why(row: Row) -> str:
+    return "not timed" if row["status"] == "ok" else str(row["status"])
+
+
+def _hover(rows: list[Row]) -> str:
+    timed = [row for row in rows if row["status"] == "ok" and units.known(row["time_us"])]
+    said = [
+        f"{row['series']}: {units.duration(row['time_us'])}"
+        for row in sorted(timed, key=lambda row: row["time_us"])
+    ]
+    for row in (row for row in rows if row not in timed):
+        reason = f" ({row['reason'][:60]})" if units.known(row["reason"]) else ""
+        said.append(f"{row['series']}: {_why(row)}{reason}")
+    return style.lines(*said)

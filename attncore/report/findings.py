@@ -1,0 +1,137 @@
+"""What a set of results says, in sentences that are computed from it."""
+
+import pandas as pd
+
+from attncore.report import units
+from attncore.report.fields import listed
+from attncore.report.frames import HOST_BOUND_RATIO, View
+from attncore.report.ranking import contests, standing
+from attncore.store.schema import FAILURES
+
+WORKLOAD_NAMES = {
+    "dense": "Dense attention",
+    "varlen": "Variable lengths",
+    "decode": "Paged decode",
+    "video": "Sliding-tile video",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def finding(view: View) -> str:
+    """For one workload of one run."""
+    rows = view.rows
+    if rows["time_us"].isna().all():
+        return "Nothing was timed, so there is no ranking."
+    if not (rows["status"] == "ok").any():
+        return "No result has passed a check, so there is no ranking."
+    sparse = rows[(rows["theoretical_speedup"] > 1) & rows["speedup"].notna()]
+    if len(sparse):
+        best = sparse.sort_values("speedup").iloc[-1]
+        return (
+            f"At best, {best['series']} with window {best['tile_window']} runs at "
+            f"{units.times(best['speedup'])} the speed of {view.against}, on a mask with "
+            f"{units.times(best['theoretical_speedup'])} less work."
+        )
+    results = contests(view)
+    fought = results[results["margin"].notna()]
+    if fought.empty:
+        names = listed(list(results["series"].unique()))
+        return f"No case has two correct results to compare: only {names} ran."
+    wins = fought.loc[~fought["tie"], "series"].value_counts()
+    if not wins.any():
+        return f"The fastest backends are tied within noise in {count(len(fought), 'case')}."
+    leaders = [str(name) for name in wins.index[wins == wins.max()]]
+    ties = f" ({count(int(fought['tie'].sum()), 'tie')})" if fought["tie"].any() else ""
+    share = f"{wins.max():,} of {count(len(fought), 'case')}{ties}"
+    if len(leaders) > 1:
+        return f"{listed(leaders)} are each fastest in {share}."
+    return f"{leaders[0]} is fastest in {share}{_lead(view, leaders[0])}."
+
+
+def verdict(rows: pd.DataFrame) -> str:
+    counts = rows["status"].value_counts()
+    right, wrong = int(counts.get("ok", 0)), int(counts.get("wrong", 0))
+    if wrong:
+        who = listed(list(rows.loc[rows["status"] == "wrong", "backend"].unique()))
+        text = f"{wrong:,} of {count(right + wrong, 'checked result')} wrong: {who}."
+    elif right:
+        text = f"{right:,} of {count(right, 'checked result')} correct."
+    else:
+        text = "No result was checked."
+    others = [
+        f"{counts[s]:,} {s}" for s in ("crashed", "timeout", "oom", "unchecked") if s in counts
+    ]
+    return f"{text} Also {', '.join(others)}." if others else text
+
+
+def has_failures(rows: pd.DataFrame) -> bool:
+    return bool(rows["status"].isin(FAILURES).any())
+
+
+def warnings(rows: pd.DataFrame) -> list[str]:
+    """What a reader must know before trusting any time in these rows."""
+    said = [f"{note}." for note in rows["baseline_note"].dropna().unique()]
+    if (rows["device_type"] == "cpu").any():
+        said.append("These are CPU times. They say nothing about a GPU.")
+    if shared := int((rows["other_processes"] > 0).sum()):
+        said.append(f"Another process used the card during {count(shared, 'result')}.")
+    if (rows["status"] == "unchecked").any():
+        said.append("Unchecked results are drawn hollow, and enter no speedup or ranking.")
+    return said
+
+
+def remarks(view: View) -> list[str]:
+    """Smaller print on the results that a chart shows."""
+    rows = view.rows[view.rows["status"].isin(["ok", "unchecked"])]
+    said = []
+    if len(bound := rows[rows["host_bound"]]):
+        worst = (bound["call_us"] / bound["device_us"]).max()
+        said.append(
+            f"Host-bound: {len(bound):,} of {count(len(rows), 'result')} take over "
+            f"{HOST_BOUND_RATIO}× (up to {units.times(worst)}) their device time when called from "
+            f"a Python loop: {listed(list(bound['backend'].unique()))}. Without CUDA graphs, rank "
+            "them by call time."
+        )
+    if loose := int(rows["converged"].eq(False).sum()):
+        said.append(
+            f"Sampling ended before the interval was within 1% for {count(loose, 'result')}."
+        )
+    if (rows["timing_method"] == "events").any():
+        said.append("Some cases were timed with CUDA events, which include launch gaps.")
+    noted = rows[["backend", "note"]].dropna().drop_duplicates()
+    return said + [f"{backend}: {note}." for backend, note in noted.head(8).to_numpy()]
+
+
+def absences(view: View, metric: str = "time_us") -> list[str]:
+    """Why results are not on a chart."""
+    rows = view.rows
+    charted = rows["status"].isin(["ok", "unchecked"])
+    absent = rows.loc[~charted, ["series", "status", "reason"]].fillna(
+        {"reason": "no reason given"}
+    )
+    groups = absent.groupby(["series", "status"], observed=True)["reason"]
+    summary = groups.agg(["size", "first", "nunique"]).reset_index()
+    summary = summary.sort_values("status", key=lambda s: ~s.isin(FAILURES), kind="stable")
+    said = [
+        f"{series}: {status} in {count(size, 'case')}{', such as' * (reasons > 1)}: {reason}"
+        for series, status, size, reason, reasons in summary.to_numpy()
+    ]
+    unrated = (rows["status"] == "ok") & rows["time_us"].notna() & rows["speedup"].isna()
+    if metric == "speedup" and unrated.any():
+        cases = count(rows.loc[unrated, "case_id"].nunique(), "case")
+        said.insert(0, f"No speedup in {cases}, where {view.against} has no correct result.")
+    return said
+
+
+def _lead(view: View, leader: str) -> str:
+    """The leader against the baseline, or if it is the baseline, against the next best."""
+    result = standing(view)
+    others = [name for name in result.means if name != leader]
+    if leader not in result.means or not others:
+        return ""
+    rival = view.baseline if view.baseline in others else others[0]
+    ratio = units.times(result.means[leader] / result.means[rival])
+    return f", and averages {ratio} the speed of {rival} over {count(result.cases, 'shared case')}"

@@ -1,0 +1,66 @@
+"""Who wins a case, and who is ahead over many. Only `ok` rows take part."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from attncore.report.frames import View
+
+TIE_RATIO = 1.02
+
+
+def contests(view: View) -> pd.DataFrame:
+    """For each case: the winner's row, `runner_up`, `margin` (a ratio of times) and `tie`.
+
+    It is a tie when the two 95% intervals overlap, or the times are within 2%.
+    """
+    names = ["case_id", "series", "backend", "measurement_id", "time_us", "time_low_us"]
+    able = (view.rows["status"] == "ok") & (view.rows["time_us"] > 0)
+    ranked = view.rows.loc[able, [*names, "time_high_us"]].sort_values("time_us", kind="stable")
+    place = ranked.groupby("case_id", sort=False).cumcount()
+    first = ranked[place == 0].set_index("case_id")
+    second = ranked[place == 1].set_index("case_id").reindex(first.index)
+    margin = second["time_us"] / first["time_us"]
+    tie = (margin < TIE_RATIO) | (second["time_low_us"] <= first["time_high_us"])
+    return first.assign(runner_up=second["series"], margin=margin, tie=tie)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Geometric means of speedups, all over the same cases."""
+
+    rows: pd.DataFrame  # those that enter the means
+    means: dict[str, float]  # by series, best first
+    cases: int
+    left_out: dict[str, int]  # series with too few cases to join, and how many each has
+
+
+def standing(view: View) -> Standing:
+    """A series that would cut the shared cases to under half is left out, not averaged apart."""
+    rated = view.rows[view.rows["speedup"] > 0]
+    case_numbers, distinct = pd.factorize(rated["case_id"])
+    counts = rated["series"].value_counts()
+    shared, members, left_out = np.ones(len(distinct), dtype=bool), [], {}
+    for series, count in counts[counts > 0].items():
+        has = np.zeros_like(shared)
+        has[case_numbers[(rated["series"] == series).to_numpy()]] = True
+        if 2 * (shared & has).sum() >= counts.max():
+            shared &= has
+            members.append(series)
+        else:
+            left_out[str(series)] = int(count)
+    rows = rated[shared[case_numbers] & rated["series"].isin(members)]
+    logs = rows["speedup"].apply(np.log).groupby(rows["series"], observed=True).mean()
+    means = {str(s): float(np.exp(log)) for s, log in logs.sort_values(ascending=False).items()}
+    return Standing(rows, means, int(shared.sum()), left_out)
+
+
+def standing_caption(view: View, result: Standing) -> str:
+    from_all = f" of {len(view.cases):,}" if result.cases < len(view.cases) else ""
+    cases = f"{result.cases:,}{from_all} case{'s' * (len(view.cases) != 1)}"
+    text = f"Bars: geometric mean over the {cases} that all of these ran correctly. Dots: cases."
+    if result.left_out:
+        few = ", ".join(f"{series} ({count:,})" for series, count in result.left_out.items())
+        text += f" Too few cases in common: {few}."
+    return text

@@ -1,0 +1,76 @@
+"""Cutting a sweep down to one case for each place on a chart, so that nothing is averaged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from attncore.report import fields
+from attncore.report.fields import column
+from attncore.report.frames import View
+
+MAX_PANELS = 24
+_ALONG = ("tile_window", "seq_len", "kv_len", "batch")
+_ACROSS = ("phase", "heads", "causal", "batch", "head_dim", "dropout", "text_len")
+
+# Given a field, its values and the best of them, returns the value to hold it at.
+Pick = Callable[[str, list[str], str], str]
+
+
+@dataclass(frozen=True)
+class Slice:
+    view: View
+    axes: tuple[str, ...]
+
+    @property
+    def caption(self) -> str:
+        """What is held fixed, and what changes along the axes without being on one."""
+        cases = self.view.cases
+        words = [self.view.device, *fields.constants(cases)]
+        for field in (field for field in self.view.swept if field not in self.axes):
+            values = fields.listed(fields.values_of(cases, field))
+            words.append(f"{fields.name(field)} changes across the chart ({values})")
+        return " · ".join(words)
+
+
+def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best: best) -> Slice:
+    """Holds each field that would otherwise put two cases in one place."""
+    cases, places = view.cases, [column(field) for field in axes]
+    for field in (field for field in (*view.swept, "case_id") if field not in axes):
+        distinct = cases[[*places, column(field)]].drop_duplicates()
+        if distinct.duplicated(places).any():
+            filled = distinct[column(field)].value_counts(sort=False)
+            best = str(filled[::-1].idxmax())  # the largest of those that fill the most places
+            value = pick(field, fields.values_of(cases, field), best)
+            cases = cases[cases[column(field)] == value]
+    return Slice(view.only(cases["case_id"]), tuple(axes))
+
+
+def default_x(view: View) -> str:
+    counts = {field: view.cases[column(field)].nunique() for field in view.swept}
+    usual = [field for field in _ALONG if field in counts]
+    return usual[0] if usual else max(counts, key=counts.__getitem__, default="phase")
+
+
+def default_facet(view: View, x: str) -> str | None:
+    counts = _independent(view.cases, view.swept, x)
+    return next((field for field in _ACROSS if 1 < counts.get(field, 0) <= 4), None)
+
+
+def default_y(view: View, x: str) -> str | None:
+    counts = _independent(view.cases, view.swept, x)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def default_slice(view: View, second: Callable[[View, str], str | None] = default_facet) -> Slice:
+    x = default_x(view)
+    return cut(view, [x, *filter(None, [second(view, x)])])
+
+
+def _independent(cases: pd.DataFrame, swept: list[str], x: str) -> dict[str, int]:
+    """The number of values of each field that `x` does not determine."""
+    return {
+        field: cases[column(field)].nunique()
+        for field in swept
+        if field != x and cases.groupby(column(x), observed=True)[column(field)].nunique().max() > 1
+    }

@@ -1,0 +1,44 @@
+"""The wide table: a row for each shape, and columns for each backend and phase."""
+
+import pandas as pd
+
+from attncore.report import fields
+from attncore.report.frames import View, split_views
+
+
+def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
+    """Numbers of `ok` and `unchecked` rows. A `status` column appears wherever one is not `ok`."""
+    rows = view.rows
+    shape = [f for f in (fields.TITLES if every_field else view.swept) if f != "phase"]
+    shape = [f for f in shape if f != "case_id" and (rows[fields.column(f)] != "none").any()]
+    shape = shape or ["seq_len"]
+    if rows.duplicated([*map(fields.column, shape), "by_phase", "series"]).any():
+        shape.append("case_id")
+    groups = rows.groupby([fields.column(f) for f in shape], observed=True)
+    table = groups.size().index.to_frame(index=False).set_axis(shape, axis=1)
+    shown = rows["status"].isin(["ok", "unchecked"])
+    numbers = {
+        f"{view.clock_name} (µs)": rows["time_us"],
+        "TFLOP/s": rows["tflops"],
+        "memory (MiB)": rows["peak_bytes"] / 2**20,
+        f"speedup over {view.against}": rows["speedup"],
+    }
+    long = pd.DataFrame({name: values.where(shown) for name, values in numbers.items()})
+    long = long.assign(status=rows["status"]).set_axis(groups.ngroup().to_numpy())
+    blocks = [table]
+    keys = [rows[name].array for name in ("by_phase", "series")]
+    for (phase, series), part in long.groupby(keys, observed=True):  # type: ignore[arg-type]
+        part = part[~part.index.duplicated()].dropna(axis=1, how="all")
+        part = part.drop(columns="status") if (part["status"] == "ok").all() else part
+        blocks.append(part.add_prefix(f"{series} {phase}: ").reindex(table.index))
+    return pd.concat(blocks, axis=1)
+
+
+def wide_tables(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """One for each device and workload, since each has its own fields and baseline."""
+    tables = {}
+    for (device, workload), view in split_views(frame).items():
+        table = wide_table(view, every_field=True)
+        table.insert(0, "device", device)
+        tables[workload if workload not in tables else f"{workload} {len(tables) + 1}"] = table
+    return tables

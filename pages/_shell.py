@@ -1,0 +1,28 @@
+"""What surrounds every page: the navigation, the style sheet, and errors meant for the user."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from attncore.errors import InputError
+from pages.shared import text
+
+HERE = Path(__file__).parent
+PAGES = [
+    st.Page("overview.py", title="Overview", default=True),
+    st.Page("run.py", title="Run"),
+    st.Page("explore.py", title="Explore"),
+    st.Page("correctness.py", title="Correctness"),
+    st.Page("video.py", title="Video"),
+    st.Page("results.py", title="Results"),
+    st.Page("backends.py", title="Backends"),
+]
+
+page = st.navigation(PAGES, position="top")
+st.set_page_config(f"{page.title} · attncore", str(HERE / "shared/icon.svg"), layout="wide")
+st.logo(str(HERE / "shared/logo.svg"))
+st.html(HERE / "shared/style.css")
+try:
+    page.run()
+except InputError as error:
+    text.notice(str(error), "bad")

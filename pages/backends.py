@@ -1,0 +1,1 @@
+"""The Backends page."""

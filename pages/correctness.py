@@ -1,0 +1,1 @@
+"""The Correctness page."""

@@ -1,0 +1,163 @@
+"""The Explore page: one workload of some runs, as charts and as a table."""
+
+from functools import partial
+
+import streamlit as st
+
+from attncore.report import fields, findings, slices
+from attncore.report.figures import roofline, winners
+from attncore.report.figures.standing import standing_figure
+from attncore.report.figures.trend import trend_figure
+from attncore.report.frames import View, baselines_of, clocks_of, workloads_of
+from attncore.report.metrics import METRICS, default_metric
+from attncore.report.ranking import standing, standing_caption
+from attncore.report.wide import wide_table
+from attncore.store.export import table_csv
+from pages.shared import data, text, url
+from pages.shared.charts import chart, sampling_note, small_print
+from pages.shared.detail import show_clicked
+from pages.shared.downloads import export_menu
+
+CLOCKS_HELP = (
+    "**Device**: what the GPU spends on one call, on a cold cache and without launch gaps. "
+    "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
+)
+NOTHING = "There is nothing to draw for this choice."
+
+
+def choose_view(runs: data.Runs) -> View:
+    device = data.pick_device(runs)
+    workload = url.select("Workload", "workload", workloads_of(data.rows_of(runs, device, None)))
+    rows = data.rows_of(runs, device, workload)
+    baseline = url.select("Baseline", "baseline", baselines_of(rows))
+    clocks = {clock: clock.capitalize() for clock in clocks_of(rows)}
+    clock = url.switch("Clock", "clock", clocks, help=CLOCKS_HELP, width="stretch")
+    view = data.view_of(runs, device, workload, baseline, clock)
+    names = sorted(view.rows["backend"].unique())
+    if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
+        return view.where(view.rows["backend"].isin(chosen))
+    return view
+
+
+def choose_field(label: str, key: str, options: list[str], default: str | None) -> list[str]:
+    """One field, or none if "none" is among the options and is chosen."""
+    names = {field: "none" if field == "none" else fields.name(field) for field in options}
+    chosen = url.select(label, key, names, default or "none", width=158)
+    return [] if chosen == "none" else [chosen]
+
+
+def hold(field: str, values: list[str], best: str) -> str:
+    return url.select(fields.name(field), field, values, best, width=_width(field, values))
+
+
+def narrowed(view: View) -> View:
+    """For views that take any number of cases: each swept field is one value, or all."""
+    cases = view.cases
+    with st.container(horizontal=True, gap="xsmall"):
+        for field in view.swept:
+            values = fields.values_of(cases, field)
+            if len(values) > 1 and (value := hold(field, ["all", *values], "all")) != "all":
+                cases = cases[cases[fields.column(field)] == value]
+    return view if cases is view.cases else view.only(cases["case_id"])
+
+
+def _width(field: str, values: list[str]) -> int:
+    return min(max(96, 7 * len(fields.name(field)) + 12, 8 * max(map(len, values)) + 56), 220)
+
+
+def trend(view: View) -> None:
+    with st.container(horizontal=True, gap="xsmall"):
+        metric = url.select("Show", "metric", METRICS, default_metric(view), width=126)
+        [x] = choose_field("Against", "x", view.swept or ["phase"], slices.default_x(view))
+        few = [f for f in view.swept if len(fields.values_of(view.cases, f)) <= slices.MAX_PANELS]
+        options = ["none", *(field for field in few if field != x)]
+        facet = choose_field("Panels", "facet", options, slices.default_facet(view, x))
+        part = slices.cut(view, [x, *facet], hold)
+    if figure := trend_figure(part, metric):
+        chart(figure, "trend")
+        text.small(f"{part.caption} · {view.clock_name}; whiskers are 95% intervals")
+    else:
+        text.empty(NOTHING)
+    small_print(part.view, metric)
+
+
+def winner_map(view: View) -> None:
+    with st.container(horizontal=True, gap="xsmall"):
+        [x] = choose_field("Across", "x", view.swept or ["phase"], slices.default_x(view))
+        options = ["none", *(field for field in view.swept if field != x)]
+        y = choose_field("Down", "y", options, slices.default_y(view, x))
+        part = slices.cut(view, [x, *y], hold)
+    chart(winners.winner_figure(part), "winners")
+    text.small(f"{part.caption} · {view.clock_name}", winners.CAPTION)
+    if part.view.rows.groupby("case_id")["sitting_id"].nunique().max() > 1:
+        text.notice("These times come from different runs, which drift by a few percent.", "warn")
+    small_print(part.view)
+
+
+def ranking(view: View) -> None:
+    view = narrowed(view)
+    result = standing(view)
+    if figure := standing_figure(view, result):
+        chart(figure, "ranking")
+        text.small(standing_caption(view, result), sampling_note(view))
+    else:
+        text.empty(NOTHING)
+    small_print(view, "speedup")
+
+
+def roofs(view: View) -> None:
+    view = narrowed(view)
+    if figure := roofline.roofline_figure(view):
+        chart(figure, "roofline")
+        text.small(roofline.CAPTION, sampling_note(view))
+    else:
+        text.empty("A roofline needs timed results, and ceilings measured along with them.")
+
+
+def table(view: View) -> None:
+    view = narrowed(view)
+    wide = wide_table(view)
+    formats = {
+        name: st.column_config.NumberColumn(format="%.2f×" if "speedup" in name else "%,.4g")
+        if name.endswith(("TFLOP/s", "(MiB)")) or "speedup" in name
+        else st.column_config.NumberColumn(format="%,.1f")
+        for name in wide.select_dtypes("number")
+    }
+    shape = {name: st.column_config.Column(pinned=True) for name in wide.select_dtypes("category")}
+    height = min(35 * len(wide) + 45, 420)
+    st.dataframe(
+        wide, hide_index=True, column_config=formats | shape, placeholder="–", height=height
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.small(" · ".join([view.device, *fields.constants(view.cases)]))
+        st.download_button(
+            "This table as CSV", partial(lambda v: table_csv(wide_table(v, True)), view),
+            "attncore-table.csv", "text/csv", on_click="ignore", icon=":material/download:",
+        )  # fmt: skip
+
+
+VIEWS = {
+    "trend": ("Trend", trend),
+    "winners": ("Winner map", winner_map),
+    "ranking": ("Ranking", ranking),
+    "roofline": ("Roofline", roofs),
+    "table": ("Table", table),
+}
+
+saved = data.heaviest_first(data.saved_runs())
+side, main = st.columns([2, 7], gap="medium")
+with side:
+    chosen_runs = data.pick_runs(saved, many=True)
+    chosen_view = choose_view(chosen_runs)
+    failed = findings.has_failures(chosen_view.rows)
+    text.notice(findings.verdict(chosen_view.rows), "bad" if failed else "info")
+    for warning in findings.warnings(chosen_view.rows):
+        text.notice(warning, "warn")
+    text.small("Click a point for its samples, its kernels and the command that reproduces it.")
+with main, st.container(gap="xsmall"):
+    with st.container(horizontal=True, horizontal_alignment="distribute"):
+        titles = {key: title for key, (title, _) in VIEWS.items()}
+        shown = url.switch("View", "view", titles, label_visibility="collapsed")
+        export_menu(chosen_runs)
+    VIEWS[shown][1](chosen_view)
+show_clicked(chosen_runs)

@@ -1,0 +1,98 @@
+"""The Run page: choose shapes and backends, see what it will take, and start a job."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from attncore.backends.choice import folder_kernels
+from attncore.backends.table import BACKENDS
+from attncore.cases.suite import Suite
+from attncore.errors import InputError
+from attncore.jobs.background import start_job
+from attncore.jobs.estimate import plan_seconds
+from attncore.jobs.plan import make_plan
+from attncore.jobs.probe import Machine, probe_machine
+from attncore.jobs.request import Request
+from attncore.jobs.supervisor import Supervisor
+from attncore.report.findings import count
+from attncore.report.units import roughly
+from attncore.store.runs import file_stem
+from pages.shared import access, shapes, text, url
+from pages.shared.jobs import jobs_panel
+
+
+def form() -> None:
+    access.writable_store()
+    with st.spinner("Finding out what this machine can run…"):
+        machine = probe_machine()
+    device = "auto"
+    if len(machine.devices) > 1:
+        devices = {key: f"{key}: {name}" for key, name in machine.devices.items()}
+        device = url.select("Device", "device", devices, "cuda:0")
+        machine = probe_machine(device)
+    elif machine.device_type == "cpu":
+        text.notice(
+            "No NVIDIA GPU was found. Runs use the CPU, and say nothing about a GPU.", "warn"
+        )
+    sources = {name: name.capitalize() for name in shapes.SOURCES}
+    source = url.switch("Shapes", "shapes", sources, label_visibility="collapsed", width="stretch")
+    if suite := shapes.SOURCES[source](machine.device_type == "cpu"):
+        suite, kernels = with_backends(suite, machine)
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            baseline = url.select("Baseline", "baseline", suite.backends, suite.baseline)
+            label = url.entry("Label", "label", placeholder="such as v2")
+            force = url.toggle("Ignore cache", "force")
+        suite = replace(suite, baseline=baseline)
+        launch(Request(suite, kernels=kernels, label=label, device=device, force=force))
+    unavailable(machine)
+
+
+def with_backends(suite: Suite, machine: Machine) -> tuple[Suite, tuple[str, ...]]:
+    workloads = {case.workload for case in suite.cases(machine.device_type)}
+    ready = [name for name, state in machine.backends.items() if state.ready]
+    fitting = [name for name in ready if workloads & set(BACKENDS[name].workloads)]
+    named = [name for name in suite.backends if name.partition(":")[0] in ready]
+    own = {kernel.name: str(kernel.kernel) for kernel in folder_kernels()}
+    # flex compiles for seconds at every shape, so it runs only when it is asked for.
+    usual = named or [name for name in fitting if name != "flex"]
+    options = list(dict.fromkeys([*named, *fitting, *own]))
+    chosen = url.several("Backends", "backend", options, usual, wrap=True)
+    backends = tuple(name for name in chosen if name not in own)
+    if not backends:
+        raise InputError("Choose at least one built-in backend.")
+    return replace(suite, backends=backends), tuple(own[name] for name in chosen if name in own)
+
+
+def launch(request: Request) -> None:
+    with Supervisor(request.device) as supervisor:
+        plan = make_plan(request, access.writable_store(), supervisor)
+    wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
+    counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
+    with st.container(horizontal=True, vertical_alignment="center"):
+        started = st.button("Start", type="primary", icon=":material/play_arrow:")
+        text.say(f"{counts}, {plan.cached_results:,} cached: {wait}")
+        st.download_button(
+            "Suite file", request.suite.to_toml(), f"{file_stem(request.suite.name)}.toml",
+            on_click="ignore", icon=":material/download:", help="For `attncore run FILE.toml`.",
+        )  # fmt: skip
+    if started:
+        start_job(request, access.writable_store())
+        st.rerun()
+
+
+def unavailable(machine: Machine) -> None:
+    missing = {name: state.reason for name, state in machine.backends.items() if not state.ready}
+    if missing:
+        with st.expander(f"{count(len(missing), 'backend')} cannot run here"):
+            text.table(missing.items(), swatch=True)
+            st.page_link("backends.py", label="How to install them")
+
+
+left, right = st.columns([9, 10], gap="medium")
+with right:
+    jobs_panel()
+with left, st.container(gap="xsmall"):
+    try:
+        form()
+    except InputError as error:
+        text.notice(str(error), "info" if access.read_only() else "bad")

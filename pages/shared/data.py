@@ -1,0 +1,96 @@
+"""Choosing runs, and keeping their rows in memory between one click and the next."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import pandas as pd
+import streamlit as st
+
+from attncore.report.frames import View, load_frame
+from attncore.store.runs import Run, Store
+from pages.shared import access, text, url
+
+Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
+
+
+@lru_cache(maxsize=12)
+def frame_of(runs: Runs) -> pd.DataFrame:
+    return load_frame(runs)
+
+
+@lru_cache(maxsize=16)
+def rows_of(runs: Runs, device: str, workload: str | None) -> pd.DataFrame:
+    frame = frame_of(runs)
+    keep = (frame["device"] == device) & (frame["workload"] == workload if workload else True)
+    return frame if keep.all() else frame[keep]
+
+
+@lru_cache(maxsize=16)
+def view_of(
+    runs: Runs, device: str, workload: str | None, baseline: str = "", clock: str = ""
+) -> View:
+    return View.of(rows_of(runs, device, workload), baseline, clock)
+
+
+def saved_runs() -> list[Run]:
+    """Stops the page, with a word on what to do, if there are none."""
+    runs = Store().list().runs
+    if not runs:
+        text.empty("There are no results yet.\nMeasure some here, or with: attncore run quick")
+        if not access.read_only():
+            st.page_link("run.py", label="Start a run", icon=":material/play_arrow:")
+        st.stop()
+    return runs
+
+
+def run_names(runs: Sequence[Run]) -> dict[str, str]:
+    """By id. They differ from each other, since a widget tells its options apart by name."""
+    names: dict[str, str] = {}
+    taken = set()
+    for run in runs:
+        when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
+        name = " · ".join(
+            filter(None, (run.suite, run.label, when, "unfinished" * (not run.finished)))
+        )
+        names[run.id] = f"{name} · {run.id}" if name in taken else name
+        taken.add(name)
+    return names
+
+
+def pick_runs(runs: Sequence[Run], many: bool = False, **more: object) -> Runs:
+    """From the URL, else those last seen on another page, else the first."""
+    by_id = {run.id: run for run in runs}
+    asked = [name for name in st.query_params.get_all("run") if name]
+    if missing := [name for name in asked if name not in by_id]:
+        text.notice(f"The run {missing[0]} is not here, so another is shown.", "warn")
+    seen = st.session_state.get("runs_seen", [])
+    choices = ([name for name in names if name in by_id] for names in (asked, seen, [runs[0].id]))
+    ids = next(filter(None, choices))[: None if many else 1]
+    url.pin("run", ids)
+    if many:
+        hint = "Add runs to overlay them, such as two labelled versions of one kernel."
+        ids = url.several("Runs", "run", run_names(runs), help=hint, wrap=True, **more)
+    else:
+        url.select("Run", "run", run_names(runs), **more)
+    st.session_state["runs_seen"] = ids
+    return tuple(by_id[name] for name in ids)
+
+
+def pick_device(runs: Runs) -> str:
+    """Charts never mix devices."""
+    devices = list(frame_of(runs)["device"].unique())
+    return url.select("Device", "device", devices) if len(devices) > 1 else str(devices[0])
+
+
+def heaviest_first(runs: Sequence[Run], workload: str | None = None) -> list[Run]:
+    """The user's runs as they are, then the examples, by how much of a workload each holds."""
+    examples = [run for run in runs if run.origin == "example"]
+    examples.sort(key=lambda run: _weight(run, workload), reverse=True)
+    return [run for run in runs if run.origin != "example"] + examples
+
+
+@lru_cache(maxsize=64)
+def _weight(run: Run, workload: str | None) -> float:
+    rows = run.table(["workload", "status", "flops"]).to_pandas()
+    keep = (rows["status"] == "ok") & (rows["workload"] == (workload or "dense"))
+    return float(rows.loc[keep, "flops"].astype(float).sum())

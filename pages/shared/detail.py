@@ -1,0 +1,104 @@
+"""Everything about one result, in a drawer that opens when its point is clicked."""
+
+from typing import Any
+
+import streamlit as st
+
+from attncore.report import units
+from attncore.report.fields import case_name
+from attncore.report.figures.result import TENSOR_NAMES, error_map_figure, samples_figure
+from attncore.report.frames import HOST_BOUND_RATIO
+from attncore.report.reproduce import reproduce_command
+from attncore.store.schema import FAILURES, Row
+from pages.shared import data, text
+from pages.shared.charts import chart
+
+_ENVIRONMENT = (
+    "device", "capability", "driver", "cuda", "torch", "cudnn", "triton", "python",
+    "backend_version", "cpu_threads", "timing_method", "sm_clock_mhz", "memory_clock_mhz",
+    "throttle_reasons", "other_processes", "run_id", "label", "measured_at",
+)  # fmt: skip
+
+
+def show_clicked(runs: data.Runs) -> None:
+    if (wanted := st.query_params.get("point")) and (row := whole_row(runs, wanted)):
+        _drawer(row)
+
+
+def whole_row(runs: data.Runs, measurement_id: str) -> Row | None:
+    """With the columns that charts do not load."""
+    for run in runs:
+        frame = data.frame_of(runs)
+        here = (frame["measurement_id"] == measurement_id) & (frame["run_id"] == run.id)
+        for number in frame.loc[here, "row_number"]:
+            return dict(run.table().slice(number, 1).to_pylist()[0])
+    return None
+
+
+def where_wrong(row: Row, key: str) -> None:
+    tone: text.Tone = "bad" if row["status"] in FAILURES else "warn"
+    text.notice(": ".join(filter(None, (row["status"], row["reason"]))), tone)
+    if figure := error_map_figure(row["error_map"]):
+        chart(figure, key, clickable=False)
+    if row["detail"]:
+        st.code(row["detail"], language=None, height=220)
+
+
+def _close() -> None:
+    st.query_params.pop("point", None)
+
+
+@st.dialog("Result", width="medium", position="right", on_dismiss=_close)
+def _drawer(row: Row) -> None:
+    text.title(row["backend"], case_name(row))
+    if row["status"] != "ok":
+        where_wrong(row, "drawer_error_map")
+    text.notice(row["note"] or "")
+    if row["device_us"] and (row["call_us"] or 0) > HOST_BOUND_RATIO * row["device_us"]:
+        text.notice("Host-bound: in a Python loop, launching it takes longer than running it.")
+    if row["converged"] is False:
+        text.notice("Sampling ended before the median's 95% interval was within 1%.", "warn")
+    if row["other_processes"]:
+        text.notice("Another process was using the card, so the time may be too long.", "warn")
+    text.table(_facts(row))
+    clocks = ["device"] if row["timing_method"] == "wall" else ["device", "call"]
+    if figures := [figure for clock in clocks if (figure := samples_figure(row, clock))]:
+        text.say("Samples", "eyebrow")
+        for n, (place, figure) in enumerate(zip(st.columns(len(figures)), figures, strict=True)):
+            with place:
+                chart(figure, f"samples_{n}", clickable=False)
+    if row["kernels"]:
+        text.say("Kernels launched", "eyebrow")
+        times = row["kernels_us"] or [None] * len(row["kernels"])
+        launched = zip(times, row["kernels"], strict=False)
+        text.table((units.duration(time), str(name)[:200]) for time, name in launched)
+    if command := reproduce_command(row):
+        text.say("Reproduce", "eyebrow")
+        st.code(command, language="bash", wrap_lines=True)
+    text.say("Environment", "eyebrow")
+    text.table((name, _shown(row[name])) for name in _ENVIRONMENT if row[name] not in (None, ""))
+
+
+def _facts(row: Row) -> list[tuple[str, str]]:
+    facts = []
+    on_cpu = row["timing_method"] == "wall"
+    for clock in ["device"] if on_cpu else ["device", "call"]:
+        median, low, high = (row[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
+        if median is not None:
+            interval = f" (from {units.duration(low)} to {units.duration(high)})" * bool(low)
+            facts.append((f"{'wall' if on_cpu else clock} time", units.duration(median) + interval))
+    if row["setup_ms"] is not None:
+        facts.append(("setup and first call", units.duration(1e3 * row["setup_ms"])))
+    if row["peak_bytes"] is not None:
+        facts.append(("memory above inputs", units.memory(row["peak_bytes"])))
+    for tensor, name in TENSOR_NAMES.items():
+        error, bound = row[f"{tensor}_rel_error"], row[f"{tensor}_rel_bound"]
+        if error is not None:
+            facts.append((f"{name} error", f"{units.error(error)}, allowed {units.error(bound)}"))
+    if row["coverage"] is not None:
+        facts.append(("rows compared", units.number(100 * row["coverage"], "%")))
+    return facts + [("checks", row["checks"])] * bool(row["checks"])
+
+
+def _shown(value: Any) -> str:
+    return f"{value:%Y-%m-%d %H:%M} UTC" if hasattr(value, "strftime") else str(value)

@@ -1,0 +1,37 @@
+"""The web server around the pages."""
+
+import importlib
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.middleware import Middleware
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+from streamlit import net_util
+
+from pages.shared.access import REFUSAL, read_only
+
+
+@asynccontextmanager
+async def lifespan(app: object) -> AsyncIterator[None]:
+    # Streamlit asks a service on the internet for this machine's address whenever a foreign origin
+    # connects, and has no setting against it.
+    for lookup in ("get_external_ip", "get_internal_ip"):
+        setattr(net_util, lookup, lambda: None)
+    # pandas loads while the browser fetches the front end.
+    threading.Thread(target=importlib.import_module, args=["pages.shared.data"]).start()
+    yield
+
+
+def _refusing_uploads(app: ASGIApp) -> ASGIApp:
+    """Streamlit takes a file before any page sees it."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        refused = scope["type"] == "http" and "/upload_file/" in scope["path"] and read_only()
+        await (PlainTextResponse(REFUSAL, 403) if refused else app)(scope, receive, send)
+
+    return serve
+
+
+MIDDLEWARE = [Middleware(_refusing_uploads)]

@@ -1,0 +1,99 @@
+"""The ways to say which shapes to run. Each gives a suite, or None while it lacks input."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from attncore.cases.case import PHASES, WORKLOADS
+from attncore.cases.fields import PARSERS, WORKLOADS_OF
+from attncore.cases.ranges import parse_values
+from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
+from attncore.cases.tables import TABLE_SUFFIXES
+from attncore.report.fields import TITLES
+from pages.shared import text, url
+
+_RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
+_PREFILL = {"seq_len": "1k..8k", "batch": "1", "heads": "32/8", "head_dim": "128", "causal": "yes"}
+_ON_GPU = {
+    "dense": _PREFILL,
+    "varlen": _PREFILL | {"seq_len": "1k..4k", "batch": "8", "min_len": "64"},
+    "decode": {"kv_len": "1k..8k", "batch": "1, 16", "heads": "32/8", "head_dim": "128",
+               "page_size": "16"},
+    "video": {"canvas": "12x48x80", "tile": "6x8x8", "tile_window": "2x3x3, 2x6x1", "heads": "24",
+              "head_dim": "128"},
+}  # fmt: skip
+_ON_CPU = {
+    "seq_len": "128..512", "kv_len": "256..1k", "heads": "4/2", "head_dim": "64", "min_len": "16",
+    "canvas": "2x16x16", "tile": "2x4x4", "tile_window": "1x1x3, 1x3x3",
+}  # fmt: skip
+_DERIVED = {"varlen": ["kv_len"], "decode": ["seq_len", "phase"], "video": ["seq_len", "kv_len"]}
+
+
+def built_in(on_cpu: bool) -> Suite:
+    suite = load_suite(url.select("Suite", "suite", built_in_suites(), "quick"))
+    text.small(suite.description)
+    return suite
+
+
+def sweep(on_cpu: bool) -> Suite:
+    first, second, third = st.columns(3, gap="xsmall")
+    with first:
+        workload = url.select("workload", "workload", WORKLOADS)
+    with second:
+        dtype = url.select("dtype", "dtype", ("fp16", "bf16", "fp32"), "fp32" if on_cpu else "fp16")
+    given: dict[str, Any] = {"workload": workload, "dtype": dtype}
+    if workload != "decode":
+        with third:
+            phases = {phase: phase for phase in PHASES} | {
+                "fwd,bwd": "fwd and bwd",
+                ",".join(PHASES): "all three",
+            }
+            given["phase"] = url.select("phase", "phase", phases).split(",")
+    usual = {f: _ON_CPU.get(f, v) if on_cpu else v for f, v in _ON_GPU[workload].items()}
+    rare = [
+        field
+        for field in PARSERS
+        if field not in (*given, *usual, *_DERIVED.get(workload, ()))
+        and workload in WORKLOADS_OF.get(field, WORKLOADS)
+    ]
+    typed = _entries(workload, usual)
+    with st.expander("More fields"):
+        typed |= _entries(workload, dict.fromkeys(rare, ""))
+    text.small(_RANGES)
+    given |= {field: parse_values(field, value) for field, value in typed.items() if value.strip()}
+    return Suite(workload, (given,))
+
+
+def table(on_cpu: bool) -> Suite:
+    sizes = ("256", "512") if on_cpu else ("2k", "8k")
+    heads = {"heads_q": "4", "heads_kv": "2"} if on_cpu else {"heads_q": "32", "heads_kv": "8"}
+    rows = [
+        {"batch": "1", "seq_len": size, **heads, "head_dim": "64" if on_cpu else "128",
+         "causal": "yes", "dtype": "fp32" if on_cpu else "fp16", "phase": "fwd",
+         "workload": "dense", "kv_len": ""}
+        for size in sizes
+    ]  # fmt: skip
+    edited = st.data_editor(pd.DataFrame(rows), num_rows="dynamic", hide_index=True, key="shapes")
+    text.small("A row is one case. Rows can be pasted from a spreadsheet.")
+    return parse_suite(edited.to_csv(index=False).encode(), "shapes.csv")
+
+
+def upload(on_cpu: bool) -> Suite | None:
+    file = st.file_uploader(
+        "A table of shapes, one to a row, or a suite file", [*TABLE_SUFFIXES, ".toml"]
+    )
+    text.small("Columns such as batch, seq_len, heads_q, heads_kv, head_dim, causal and dtype.")
+    return parse_suite(file.getvalue(), file.name) if file else None
+
+
+def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:
+    typed = {}
+    with st.container(horizontal=True, gap="xsmall"):
+        for field, default in defaults.items():
+            label = TITLES.get(field, "shortest length (tokens)")
+            typed[field] = url.entry(label, f"{workload}.{field}", default, width=164)
+    return typed
+
+
+SOURCES = {"suite": built_in, "sweep": sweep, "table": table, "file": upload}

@@ -1,0 +1,78 @@
+"""Widgets whose state is the page's URL, so that a link restores the view.
+
+The URL holds values and not labels, and a value that the data at hand lacks gives the default.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+Options = Mapping[str, str] | Sequence[str]  # values, with or without a label for each
+
+
+def select(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
+    labels, value = _current(key, options, default)
+    st.selectbox(label, list(labels), format_func=labels.__getitem__, **_bound(key, value), **more)
+    return value
+
+
+def switch(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
+    """Its labels are read as Markdown, so they must be our own words."""
+    labels, value = _current(key, options, default)
+    st.segmented_control(
+        label, list(labels), format_func=labels.__getitem__, required=True,
+        **_bound(key, value), **more,
+    )  # fmt: skip
+    return value
+
+
+def several(
+    label: str, key: str, options: Options, default: Iterable[str] = (), **more: Any
+) -> list[str]:
+    labels = _labels(options)
+    given = st.query_params.get_all(key) if key in st.query_params else default
+    values = [value for value in dict.fromkeys(given) if value in labels]
+    st.multiselect(
+        label, list(labels), format_func=labels.__getitem__, select_all=False,
+        **_bound(key, values), **more,
+    )  # fmt: skip
+    return values
+
+
+def entry(label: str, key: str, default: str = "", **more: Any) -> str:
+    value = st.query_params.get(key, default)
+    st.text_input(label, **_bound(key, value), **more)
+    return value
+
+
+def toggle(label: str, key: str, **more: Any) -> bool:
+    value = st.query_params.get(key) == "True"
+    st.toggle(label, **_bound(key, value), **more)
+    return value
+
+
+def pin(key: str, values: Sequence[str]) -> None:
+    """Writes a default into the URL, for one that would change as runs are added."""
+    if st.query_params.get_all(key) != list(values):
+        st.query_params[key] = values
+
+
+def _labels(options: Options) -> Mapping[str, str]:
+    return options if isinstance(options, Mapping) else {value: value for value in options}
+
+
+def _current(key: str, options: Options, default: str | None) -> tuple[Mapping[str, str], str]:
+    labels = _labels(options)
+    return labels, next(v for v in (st.query_params.get(key), default, *labels) if v in labels)
+
+
+def _bound(key: str, value: object) -> dict[str, Any]:
+    widget = f"url_{key}"
+
+    def write() -> None:
+        chosen = st.session_state[widget]
+        st.query_params[key] = (chosen or "") if isinstance(chosen, list) else str(chosen)
+
+    st.session_state[widget] = value
+    return {"key": widget, "on_change": write}
