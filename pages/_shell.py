@@ -5,6 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 from attncore.errors import InputError
+from attncore.paths import PACKAGE
 from pages.shared import text
 
 HERE = Path(__file__).parent
@@ -22,6 +23,7 @@ page = st.navigation(PAGES, position="top")
 st.set_page_config(f"{page.title} · attncore", str(HERE / "shared/icon.svg"), layout="wide")
 st.logo(str(HERE / "shared/logo.svg"))
 st.html(HERE / "shared/style.css")
+st.html(PACKAGE / "report/markup.css")
 try:
     page.run()
 except InputError as error:

@@ -1,6 +1,7 @@
 """The Explore page: one workload of some runs, as charts and as a table."""
 
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -8,7 +9,7 @@ from attncore.report import fields, findings, slices
 from attncore.report.figures import roofline, winners
 from attncore.report.figures.standing import standing_figure
 from attncore.report.figures.trend import trend_figure
-from attncore.report.frames import View, baselines_of, clocks_of, workloads_of
+from attncore.report.frames import View, workloads_of
 from attncore.report.metrics import METRICS, default_metric
 from attncore.report.ranking import standing, standing_caption
 from attncore.report.wide import wide_table
@@ -17,11 +18,8 @@ from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note, small_print
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
+from pages.shared.filters import hold, narrowed, pick_baseline, pick_clock
 
-CLOCKS_HELP = (
-    "**Device**: what the GPU spends on one call, on a cold cache and without launch gaps. "
-    "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
-)
 NOTHING = "There is nothing to draw for this choice."
 
 
@@ -29,10 +27,7 @@ def choose_view(runs: data.Runs) -> View:
     device = data.pick_device(runs)
     workload = url.select("Workload", "workload", workloads_of(data.rows_of(runs, device, None)))
     rows = data.rows_of(runs, device, workload)
-    baseline = url.select("Baseline", "baseline", baselines_of(rows))
-    clocks = {clock: clock.capitalize() for clock in clocks_of(rows)}
-    clock = url.switch("Clock", "clock", clocks, help=CLOCKS_HELP, width="stretch")
-    view = data.view_of(runs, device, workload, baseline, clock)
+    view = data.view_of(runs, device, workload, pick_baseline(rows), pick_clock(rows, "stretch"))
     names = sorted(view.rows["backend"].unique())
     if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
         return view.where(view.rows["backend"].isin(chosen))
@@ -44,25 +39,6 @@ def choose_field(label: str, key: str, options: list[str], default: str | None) 
     names = {field: "none" if field == "none" else fields.name(field) for field in options}
     chosen = url.select(label, key, names, default or "none", width=158)
     return [] if chosen == "none" else [chosen]
-
-
-def hold(field: str, values: list[str], best: str) -> str:
-    return url.select(fields.name(field), field, values, best, width=_width(field, values))
-
-
-def narrowed(view: View) -> View:
-    """For views that take any number of cases: each swept field is one value, or all."""
-    cases = view.cases
-    with st.container(horizontal=True, gap="xsmall"):
-        for field in view.swept:
-            values = fields.values_of(cases, field)
-            if len(values) > 1 and (value := hold(field, ["all", *values], "all")) != "all":
-                cases = cases[cases[fields.column(field)] == value]
-    return view if cases is view.cases else view.only(cases["case_id"])
-
-
-def _width(field: str, values: list[str]) -> int:
-    return min(max(96, 7 * len(fields.name(field)) + 12, 8 * max(map(len, values)) + 56), 220)
 
 
 def trend(view: View) -> None:
@@ -117,17 +93,14 @@ def roofs(view: View) -> None:
 def table(view: View) -> None:
     view = narrowed(view)
     wide = wide_table(view)
-    formats = {
-        name: st.column_config.NumberColumn(format="%.2f×" if "speedup" in name else "%,.4g")
-        if name.endswith(("TFLOP/s", "(MiB)")) or "speedup" in name
-        else st.column_config.NumberColumn(format="%,.1f")
-        for name in wide.select_dtypes("number")
+    formats: dict[str, Any] = {
+        name: st.column_config.Column(pinned=True) for name in wide.columns if ": " not in name
     }
-    shape = {name: st.column_config.Column(pinned=True) for name in wide.select_dtypes("category")}
+    for name in wide.select_dtypes("number").columns:
+        digits = "%.2f×" if "speedup" in name else "%,.1f" if wide[name].min() >= 1 else "%.3g"
+        formats[name] = st.column_config.NumberColumn(format=digits)
     height = min(35 * len(wide) + 45, 420)
-    st.dataframe(
-        wide, hide_index=True, column_config=formats | shape, placeholder="–", height=height
-    )
+    st.dataframe(wide, hide_index=True, column_config=formats, placeholder="–", height=height)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(" · ".join([view.device, *fields.constants(view.cases)]))
         st.download_button(

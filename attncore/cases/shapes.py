@@ -34,6 +34,11 @@ _REMARKS = {"name", "label", "model", "note", "notes", "comment", "comments", "d
 def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
     """One single-case sweep for each row."""
     table = read_table(content, filename, SHAPE_COLUMNS)
+    refuse_unknown_columns(table, filename)
+    return [given_fields(case_of_row(table, n, cells, filename)) for n, cells in table.rows]
+
+
+def refuse_unknown_columns(table: Table, filename: str) -> None:
     for heading in table.unknown:
         # Passing over a misspelt `causal` would time another case than the one that was asked for.
         if plain(heading) not in _REMARKS and not heading.startswith(("#", "Unnamed: ")):
@@ -43,7 +48,6 @@ def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
                 f"{filename}: unknown column {heading!r}; {hint}"
                 f"head it '#{heading}' to have it ignored"
             )
-    return [given_fields(case_of_row(table, n, cells, filename)) for n, cells in table.rows]
 
 
 def case_of_row(table: Table, number: int, cells: dict[str, object], filename: str) -> Case:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from attncore import __version__
-from attncore.cli import compare, machine, results, run
+from attncore.cli import advise, compare, machine, results, run
 from attncore.cli.common import errors
 from attncore.errors import InputError
 
@@ -16,7 +16,10 @@ commands = typer.Typer(
 )  # fmt: skip
 commands.command("run")(run.run)
 commands.command("show")(results.show)
+commands.command("export")(results.export)
+commands.command("import")(results.import_)
 commands.command("compare")(compare.compare)
+commands.command("advise")(advise.advise)
 commands.command("doctor")(machine.doctor)
 commands.command("app")(machine.app)
 

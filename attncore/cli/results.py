@@ -1,10 +1,12 @@
 """Commands for saved runs."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from attncore.cli.common import ResultsOption, errors, output, printable
+from attncore.errors import InputError
 
 RunArgument = Annotated[
     str | None, typer.Argument(help="A run's id, the start of it, or a parquet file.")
@@ -30,3 +32,44 @@ def show(run: RunArgument = None, results: ResultsOption = None) -> None:
             table.add_row(*map(printable, cells), f"{other.rows:,}")
         output.print()
         output.print(table)
+
+
+def export(
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv, .json, .xlsx or .html.")
+    ],
+    run: RunArgument = None,
+    results: ResultsOption = None,
+) -> None:
+    """Write a run to a file; with no RUN, the newest one."""
+    from attncore.files import write_atomically
+    from attncore.store.export import export_runs
+    from attncore.store.runs import Store
+
+    found = Store(results).find(run)
+    content = export_runs([found], out.suffix.lower().removeprefix("."))
+    try:
+        write_atomically(out, content)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    output.print(printable(f"Wrote {found.id} to {out}"), soft_wrap=True)
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="An export, or a table of times from a script.")],
+    backend: Annotated[
+        str, typer.Option(metavar="NAME", help="What a script's table timed, if it does not say.")
+    ] = "",
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="The card that it was timed on, likewise.")
+    ] = "",
+    results: ResultsOption = None,
+) -> None:
+    """Add results that were measured elsewhere to the results folder."""
+    from attncore.cases.tables import read_limited
+    from attncore.store.importing import import_results
+    from attncore.store.runs import Store
+
+    for run in import_results(Store(results), read_limited(file), file.name, backend, device):
+        counts = ", ".join(f"{count:,} {status}" for status, count in run.statuses)
+        output.print(printable(f"Imported {run.id}: {counts}"), soft_wrap=True)

@@ -6,6 +6,7 @@ from attncore.report import units
 from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
 from attncore.report.ranking import contests, standing
+from attncore.store.runs import Run
 from attncore.store.schema import FAILURES
 
 WORKLOAD_NAMES = {
@@ -65,6 +66,12 @@ def verdict(rows: pd.DataFrame) -> str:
         f"{counts[s]:,} {s}" for s in ("crashed", "timeout", "oom", "unchecked") if s in counts
     ]
     return f"{text} Also {', '.join(others)}." if others else text
+
+
+def provenance(run: Run) -> str:
+    origin = {"example": "shipped example, measured", "imported": "imported, from"}
+    unfinished = " (unfinished)" * (not run.finished)
+    return f"{origin.get(run.origin, 'measured')} {run.started_at:%Y-%m-%d %H:%M} UTC{unfinished}"
 
 
 def has_failures(rows: pd.DataFrame) -> bool:

@@ -13,6 +13,7 @@ METRICS = {
     "gbps": "Bandwidth",
     "peak_bytes": "Memory",
 }
+_ENDS = ("", "_low", "_high")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ def measure(view: View, metric: str) -> Measured:
     if metric == "speedup":
         title = f"speedup over {view.against} (×)"
         return Measured(title, value, rows["speedup_low"], rows["speedup_high"])
+    if metric == "efficiency":
+        ends = (100 * rows[f"speedup{end}"] / rows["theoretical_speedup"] for end in _ENDS)
+        return Measured(f"efficiency against {view.against} (%)", *ends)
     if metric == "peak_bytes":
         mib = value / 2**20
         return Measured("peak memory above inputs (MiB)", mib, mib, mib)

@@ -34,11 +34,11 @@ class Slice:
 
 
 def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best: best) -> Slice:
-    """Holds each field that would otherwise put two cases in one place."""
+    """Holds every swept field that is not on an axis, unless it is tied to one."""
     cases, places = view.cases, [column(field) for field in axes]
     for field in (field for field in (*view.swept, "case_id") if field not in axes):
         distinct = cases[[*places, column(field)]].drop_duplicates()
-        if distinct.duplicated(places).any():
+        if distinct.duplicated(places).any() or not _tied(distinct, places, column(field)):
             filled = distinct[column(field)].value_counts(sort=False)
             best = str(filled[::-1].idxmax())  # the largest of those that fill the most places
             value = pick(field, fields.values_of(cases, field), best)
@@ -65,6 +65,14 @@ def default_y(view: View, x: str) -> str | None:
 def default_slice(view: View, second: Callable[[View, str], str | None] = default_facet) -> Slice:
     x = default_x(view)
     return cut(view, [x, *filter(None, [second(view, x)])])
+
+
+def _tied(distinct: pd.DataFrame, places: list[str], name: str) -> bool:
+    """Whether holding this column would gain nothing, or leave an axis with a single value."""
+    if distinct[name].nunique() == 1:
+        return True
+    left = distinct.groupby(name, observed=True)[places].nunique().max()
+    return bool(((left == 1) & (distinct[places].nunique() > 1)).any())
 
 
 def _independent(cases: pd.DataFrame, swept: list[str], x: str) -> dict[str, int]:

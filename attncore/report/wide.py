@@ -36,7 +36,7 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
 
 def wide_tables(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """One for each device and workload, since each has its own fields and baseline."""
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for (device, workload), view in split_views(frame).items():
         table = wide_table(view, every_field=True)
         table.insert(0, "device", device)

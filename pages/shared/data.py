@@ -1,7 +1,8 @@
 """Choosing runs, and keeping their rows in memory between one click and the next."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -57,12 +58,11 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
     return names
 
 
-def pick_runs(runs: Sequence[Run], many: bool = False, **more: object) -> Runs:
+def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
     """From the URL, else those last seen on another page, else the first."""
     by_id = {run.id: run for run in runs}
     asked = [name for name in st.query_params.get_all("run") if name]
-    if missing := [name for name in asked if name not in by_id]:
-        text.notice(f"The run {missing[0]} is not here, so another is shown.", "warn")
+    note_missing(by_id)
     seen = st.session_state.get("runs_seen", [])
     choices = ([name for name in names if name in by_id] for names in (asked, seen, [runs[0].id]))
     ids = next(filter(None, choices))[: None if many else 1]
@@ -72,13 +72,24 @@ def pick_runs(runs: Sequence[Run], many: bool = False, **more: object) -> Runs:
         ids = url.several("Runs", "run", run_names(runs), help=hint, wrap=True, **more)
     else:
         url.select("Run", "run", run_names(runs), **more)
-    st.session_state["runs_seen"] = ids
-    return tuple(by_id[name] for name in ids)
+    return remember(tuple(by_id[name] for name in ids))
 
 
-def pick_device(runs: Runs) -> str:
+def remember(runs: Runs) -> Runs:
+    st.session_state["runs_seen"] = [run.id for run in runs]
+    return runs
+
+
+def note_missing(known: Container[str]) -> None:
+    if missing := [name for name in st.query_params.get_all("run") if name and name not in known]:
+        text.notice(f"The run {missing[0]} is not here, so another is shown.", "warn")
+
+
+def pick_device(runs: Runs, workload: str | None = None) -> str:
     """Charts never mix devices."""
-    devices = list(frame_of(runs)["device"].unique())
+    frame = frame_of(runs)
+    column = frame.loc[frame["workload"] == workload, "device"] if workload else frame["device"]
+    devices = list(column.unique())
     return url.select("Device", "device", devices) if len(devices) > 1 else str(devices[0])
 
 

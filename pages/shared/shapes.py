@@ -5,8 +5,11 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from attncore.advice.presets import PRESETS
+from attncore.advice.steps import Usage, default_contexts, derive_steps, stages_of, suite_for
 from attncore.cases.case import PHASES, WORKLOADS
-from attncore.cases.fields import PARSERS, WORKLOADS_OF
+from attncore.cases.describe import size
+from attncore.cases.fields import PARSERS, WORKLOADS_OF, integer
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.tables import TABLE_SUFFIXES
@@ -87,6 +90,24 @@ def upload(on_cpu: bool) -> Suite | None:
     return parse_suite(file.getvalue(), file.name) if file else None
 
 
+def model(on_cpu: bool) -> Suite:
+    with st.container(horizontal=True, gap="xsmall"):
+        preset = PRESETS[url.select("Model", "model", list(PRESETS), "llama-3.1-8b")]
+        degree = url.entry("Tensor parallel (GPUs)", "tp", "1")
+        stage = url.select("Stage", "stage", stages_of(preset), "prefill")
+    usual = ", ".join(map(size, default_contexts(preset)))
+    with st.container(horizontal=True, gap="xsmall"):
+        contexts = url.entry("Context (tokens)", "context", placeholder=usual)
+        batches = url.entry("Batch (requests)", "batch", "1")
+    usage = Usage(
+        integer(degree), contexts=tuple(parse_values("seq_len", contexts)),
+        batches=tuple(parse_values("batch", batches)), stages=(stage,),
+    )  # fmt: skip
+    queries, keys = preset.heads_per_gpu(usage.tensor_parallel)
+    text.small(f"On each GPU: {queries}/{keys} heads of size {preset.head_dim}.", *preset.notes)
+    return suite_for(preset, derive_steps(preset, usage))
+
+
 def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:
     typed = {}
     with st.container(horizontal=True, gap="xsmall"):
@@ -96,4 +117,4 @@ def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:
     return typed
 
 
-SOURCES = {"suite": built_in, "sweep": sweep, "table": table, "file": upload}
+SOURCES = {"suite": built_in, "sweep": sweep, "table": table, "file": upload, "model": model}

@@ -2,23 +2,22 @@
 from a results file, an upload or an error goes through here, where it stays text."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
 from typing import Literal
 
 import streamlit as st
 
-from attncore.report.figures.style import colour
+from attncore.report import markup
 
 Tone = Literal["info", "good", "warn", "bad"]
 
 
 def say(text: str, look: str = "") -> None:
-    """`look` names classes of style.css."""
-    st.html(f'<p class="said {look}">{escape(text)}</p>')
+    """`look` names classes of markup.css."""
+    st.html(markup.paragraph(text, look))
 
 
 def title(text: str, about: str = "") -> None:
-    st.html(f'<p class="said title">{escape(text)}</p><p class="said small">{escape(about)}</p>')
+    st.html(markup.paragraph(text, "title") + markup.paragraph(about, "small"))
 
 
 def small(*lines: str) -> None:
@@ -36,13 +35,4 @@ def empty(text: str) -> None:
 
 
 def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bool = False) -> None:
-    """With `swatch`, the first column names backends and shows their colours."""
-
-    def cell(value: object, first: bool) -> str:
-        mark = f'<span class="swatch" style="background:{colour(str(value))}"></span>'
-        short = ' class="short"' * (len(str(value)) < 24)
-        return f"<td{short}>{mark * (swatch and first)}{escape(str(value))}</td>"
-
-    lines = ["".join(f"<th>{escape(name)}</th>" for name in head)] if head else []
-    lines += ["".join(cell(value, not n) for n, value in enumerate(row)) for row in rows]
-    st.html(f'<table class="facts">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>')
+    st.html(markup.table(rows, head, swatch))

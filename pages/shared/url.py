@@ -64,7 +64,8 @@ def _labels(options: Options) -> Mapping[str, str]:
 
 def _current(key: str, options: Options, default: str | None) -> tuple[Mapping[str, str], str]:
     labels = _labels(options)
-    return labels, next(v for v in (st.query_params.get(key), default, *labels) if v in labels)
+    wanted = (st.query_params.get(key), default, *labels)
+    return labels, next(str(value) for value in wanted if value in labels)
 
 
 def _bound(key: str, value: object) -> dict[str, Any]:

@@ -30,8 +30,12 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
              "y": (place + spread).tolist(), "marker": dots, **style.points(rows, names)}
         )  # fmt: skip
     up = style.downwards(list(result.means))
-    ticks = zip(up["ticktext"], result.means.values(), strict=True)
-    up["ticktext"] = [f"{name}  <b>{units.times(mean)}</b> " for name, mean in ticks]
+    wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()
+    flags = {series: f" (wrong in {count:,})" for series, count in wrong.items() if count}
+    up["ticktext"] = [
+        f"{style.inert(series, 40)}{flags.get(series, '')}  <b>{units.times(mean)}</b> "
+        for series, mean in result.means.items()
+    ]
     title = f"speedup over {view.against} in {view.clock_name} (×)"
     return style.figure(
         data, height or 70 + 48 * len(result.means), showlegend=False, barmode="overlay",

@@ -22,7 +22,7 @@ Part = dict[str, Any]
 GREY, GRID, CLEAR = "#868E99", "rgba(134,142,153,0.2)", "rgba(0,0,0,0)"
 GOOD, BAD = "#3A8FC7", "#E4572E"
 MAX_POINTS = 2000  # on one chart; a browser slows down beyond that
-_FOR_KERNELS = ("#EE3377", "#6A5ACD", "#00A6C8", "#B8860B", "#5F9E3A")
+_FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
 _PATTERNS = ("", "/", ".", "\\", "x")
@@ -39,6 +39,7 @@ class Look:
 
 def colour(backend: str) -> str:
     """The same on every page and in every report; a user's kernel gets one from its name."""
+    backend = backend.partition(" · ")[0]  # a series may carry its run's label
     if known := BACKENDS.get(backend.partition(":")[0]):
         return known.colour
     return _FOR_KERNELS[zlib.crc32(backend.encode()) % len(_FOR_KERNELS)]
@@ -49,7 +50,7 @@ def looks(rows: pd.DataFrame) -> dict[str, Look]:
     used: Counter[str] = Counter()
     found = {}
     for series in rows["series"].cat.categories:
-        shade = colour(series.partition(" · ")[0])
+        shade = colour(series)
         n = used[shade] % len(_DASHES)
         found[series] = Look(shade, _DASHES[n], _SYMBOLS[n], _PATTERNS[n])
         used[shade] += 1
@@ -96,7 +97,7 @@ def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
 
 def axis(title: str = "", **more: Any) -> Part:
     base = {"gridcolor": GRID, "zeroline": False, "automargin": True, "tickfont": {"size": 13}}
-    return base | {"title": {"text": inert(title), "font": {"size": 13}, "standoff": 8}} | more
+    return base | {"title": {"text": inert(title), "font": {"size": 13}, "standoff": 12}} | more
 
 
 def labelled_axis(title: str, labels: Sequence[str], **more: Any) -> Part:
@@ -110,12 +111,15 @@ def downwards(labels: Sequence[str], title: str = "") -> Part:
     return labelled_axis(title, labels, range=[len(labels) - 0.5, -0.5])
 
 
-def log_axis(title: str, values: Iterable[Any], **more: Any) -> Part:
+def log_axis(title: str, values: Iterable[Any], sparse: bool = False, **more: Any) -> Part:
     """Ticks are spelt out, since Plotly labels the minor ones with a bare digit."""
     logs = [math.log10(v) for v in numbers(values) if v and v > 0] or [0.0]
-    low, high = min(logs) - 0.08, max(logs) + 0.08
+    room = 0.06 + 0.03 * (max(logs) - min(logs))
+    low, high = min(logs) - room, max(logs) + room
     span = high - low
-    steps = (1,) if span > 3 else (1, 2, 5) if span > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+    steps = (
+        (1,) if span > 3 or sparse else (1, 2, 5) if span > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+    )
     powers = range(math.floor(low), math.ceil(high) + 1, 1 + int(span // 8))
     ticks = [step * 10.0**power for power in powers for step in steps]
     texts = [f"{t:,.10g}" if t >= 1e-3 else f"{t:.1e}".replace(".0e", "e") for t in ticks]

@@ -1,6 +1,7 @@
 """A metric against one field, with a panel for each value of another."""
 
 import math
+from typing import Any
 
 import pandas as pd
 
@@ -11,7 +12,9 @@ from attncore.report.metrics import measure
 from attncore.report.slices import Slice
 
 
-def trend_figure(part: Slice, metric: str, height: int = 420) -> Figure | None:
+def trend_figure(
+    part: Slice, metric: str, height: int = 420, order: list[str] | None = None
+) -> Figure | None:
     """Lines along a size, and bars for anything else. None if there is nothing to draw."""
     view, (x, *facet) = part.view, part.axes
     measured = measure(view, metric)
@@ -19,7 +22,7 @@ def trend_figure(part: Slice, metric: str, height: int = 420) -> Figure | None:
     rows = rows[rows["status"].isin(["ok", "unchecked"]) & rows["y"].notna()]
     if rows.empty:
         return None
-    labels = fields.values_of(view.cases, x)
+    labels = order or fields.values_of(view.cases, x)
     titles = fields.values_of(view.cases, facet[0]) if facet else [""]
     as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
     sizes = view.rows.groupby(fields.column(x), observed=True)[x].first() if as_lines else None
@@ -103,7 +106,7 @@ def _rings(rows: pd.DataFrame) -> list[Part]:
     ]  # fmt: skip
 
 
-def _size_axis(title: str, places: dict[object, float], most: int) -> Part:
+def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:
     """A tick at each size that has room for its label."""
     room = math.log(max(places.values()) / min(places.values())) / most
     ticks: dict[object, float] = {}

@@ -1,0 +1,142 @@
+"""Verdicts, and errors against what is allowed."""
+
+import numpy as np
+import pandas as pd
+
+from attncore.report import fields, units
+from attncore.report.figures import style
+from attncore.report.figures.cells import Cell, Kind, cell_traces
+from attncore.report.figures.result import TENSOR_NAMES
+from attncore.report.figures.style import Figure, Part
+from attncore.report.frames import View
+from attncore.store.schema import CASE_COLUMNS, FAILURES
+
+BOUNDS_CAPTION = (
+    "Relative L2 error against a high-precision reference, as a multiple of the bound for that "
+    "case. A result left of the line can still be wrong in single rows, or on a probe of its mask."
+)
+_FILLS = {
+    "ok": "#A9D3EE",
+    "wrong": "#C62F1B",
+    "crashed": "#7A2A6B",
+    "timeout": "#E69F00",
+    "oom": "#F0E0A0",
+    "unchecked": "#C9CED6",
+}
+_SMALLEST = 1e-3  # of the bound; an exact result has no place on a log axis
+
+
+def failures_first(view: View) -> list[str]:
+    """Case ids."""
+    failed = view.rows.loc[view.rows["status"].isin(FAILURES), "case_id"]
+    return list(pd.concat([failed, view.cases["case_id"]]).unique())
+
+
+def verdict_figure(view: View, case_ids: list[str]) -> Figure:
+    rows = view.rows[view.rows["case_id"].isin(case_ids)]
+    series = sorted(view.rows["series"].unique())
+    firsts = style.records(rows.drop_duplicates("case_id"), "case_id", *CASE_COLUMNS)
+    names = {row["case_id"]: fields.case_name(row) for row in firsts}
+    cells = []
+    for row in style.records(rows, "case_id", "series", "status", "reason", "measurement_id"):
+        status = row["status"]
+        kind = Kind(status, _FILLS.get(status, style.faded(style.GREY, 0.1)), in_legend=False)
+        hover = style.lines(f"{row['series']}: {status}", names[row["case_id"]], row["reason"])
+        place = series.index(row["series"]), case_ids.index(row["case_id"])
+        word = "✓" if status == "ok" else style.inert(status, 12)
+        cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
+    return style.figure(
+        cell_traces(cells), 50 + 24 * len(case_ids), barmode="overlay", showlegend=False,
+        xaxis=style.labelled_axis("", series, side="top"),
+        yaxis=style.downwards([names[case_id] for case_id in case_ids]),
+    )  # fmt: skip
+
+
+def bounds_figure(view: View) -> Figure | None:
+    """A panel for the output and for each gradient."""
+    rows = view.rows
+    shares = {tensor: _share(rows, tensor).dropna() for tensor in TENSOR_NAMES}
+    shares = {tensor: share for tensor, share in shares.items() if len(share)}
+    if not shares:
+        return None
+    series = sorted(rows.loc[_worst_share(rows).notna(), "series"].unique())
+    looks, data = style.looks(rows), []
+    names: dict[str, str] = {}
+    for panel, share in enumerate(shares.values()):
+        for name, some in share.groupby(rows["series"], observed=True):
+            worst = some.nlargest(style.MAX_POINTS // len(shares) // len(series))
+            spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(worst))
+            trace = _dots(rows.loc[worst.index], looks[str(name)], names) | style.in_panel(panel)
+            places = {"x": style.numbers(worst), "y": (series.index(name) + spread).tolist()}
+            data.append(trace | places | {"showlegend": False})
+    ends = [2, 0.1, *(end for share in shares.values() for end in (share.min(), share.max()))]
+    across = style.log_axis(
+        "error ÷ allowed error (×)", ends, sparse=len(shares) > 1, showgrid=True
+    )
+    return style.panels(
+        data + _wrong_key(rows), [TENSOR_NAMES[tensor] for tensor in shares], across,
+        style.downwards(series), max(120 + 50 * len(series), 360), showlegend=True,
+        shapes=[style.rule("x", 1, style.panel_ref(n), style.BAD) for n in range(len(shares))],
+    )  # fmt: skip
+
+
+def speed_figure(view: View, height: int = 420) -> Figure | None:
+    """Wrong results are on it too, so its axis is a rate and not a speedup."""
+    rows = view.rows.assign(share=_worst_share(view.rows))
+    rows = rows[rows["share"].notna() & (rows["tflops"] > 0)]
+    if rows.empty:
+        return None
+    wrong = rows["status"] == "wrong"
+    rows = pd.concat([style.thinned(rows[~wrong]), style.thinned(rows[wrong])])
+    looks = style.looks(rows)
+    names: dict[str, str] = {}
+    data = [
+        _dots(some, looks[str(series)], names)
+        | {"x": style.numbers(some["tflops"]), "y": style.numbers(some["share"])}
+        | {"name": style.inert(series)}
+        for series, some in rows.groupby("series", observed=True)
+    ]
+    return style.figure(
+        data + _wrong_key(rows), height, showlegend=True,
+        xaxis=style.axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", rangemode="tozero"),
+        yaxis=style.log_axis("largest error ÷ allowed error (×)", [2, *rows["share"]]),
+        shapes=[style.rule("y", 1, shade=style.BAD)],
+    )  # fmt: skip
+
+
+def tally(view: View) -> tuple[list[str], list[list[str]]]:
+    """Headings, and a line for each series: its count of each status, and its largest error."""
+    rows = view.rows
+    counts = rows.groupby(["series", "status"], observed=True).size().unstack(fill_value=0)
+    counts = counts[sorted(counts, key=lambda status: [*_FILLS, status].index(status))]
+    worst = _worst_share(rows).groupby(rows["series"], observed=True).max()
+    lines = [
+        [str(series), *(f"{n:,}" if n else "–" for n in line), units.times(worst[series])]
+        for series, *line in counts.itertuples()
+    ]
+    return ["backend", *counts.columns, "largest error ÷ allowed"], lines
+
+
+def _share(rows: pd.DataFrame, tensor: str) -> "pd.Series[float]":
+    share = rows[f"{tensor}_rel_error"] / rows[f"{tensor}_rel_bound"]
+    return share.where(share < np.inf).clip(lower=_SMALLEST)
+
+
+def _worst_share(rows: pd.DataFrame) -> "pd.Series[float]":
+    return pd.concat([_share(rows, tensor) for tensor in TENSOR_NAMES], axis=1).max(axis=1)
+
+
+def _dots(rows: pd.DataFrame, look: style.Look, names: dict[str, str]) -> Part:
+    wrong = (rows["status"] == "wrong").tolist()
+    marker = {
+        "color": look.colour,
+        "opacity": 0.8,
+        "line": {"width": 0},
+        "symbol": ["x" if is_wrong else look.symbol for is_wrong in wrong],
+        "size": [13 if is_wrong else 7 for is_wrong in wrong],
+    }
+    return {"type": "scatter", "mode": "markers", "marker": marker, **style.points(rows, names)}
+
+
+def _wrong_key(rows: pd.DataFrame) -> list[Part]:
+    return [style.key_entry("wrong", symbol="x")] if (rows["status"] == "wrong").any() else []

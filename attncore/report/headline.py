@@ -1,0 +1,38 @@
+"""One workload of one run in brief: a sentence, and the chart that bears it out."""
+
+from dataclasses import dataclass
+
+from attncore.report import fields
+from attncore.report.figures.standing import standing_figure
+from attncore.report.figures.style import Figure
+from attncore.report.figures.trend import trend_figure
+from attncore.report.figures.video import windows_figure
+from attncore.report.findings import finding
+from attncore.report.frames import View
+from attncore.report.ranking import standing, standing_caption
+from attncore.report.slices import cut, default_slice
+
+
+@dataclass(frozen=True)
+class Headline:
+    sentence: str
+    figure: Figure | None
+    caption: str
+
+
+def headline(view: View, height: int) -> Headline:
+    if view.is_video:
+        part = cut(view, ["tile_window"])
+        if figure := windows_figure(part, "speedup", height + 40):
+            figure["layout"]["yaxis"]["title"]["text"] = (
+                "speedup (×)"  # the sentence says over what
+            )
+            return Headline(finding(part.view), figure, f"{part.caption} · {view.clock_name}")
+    result = standing(view)
+    if len(result.means) > 1:
+        figure = standing_figure(view, result, max(height, 56 + 21 * len(result.means)))
+        swept = fields.listed([fields.name(field) for field in view.swept], most=8)
+        caption = standing_caption(view, result) + f" They differ in {swept}." * bool(swept)
+        return Headline(finding(view), figure, caption)
+    part = default_slice(view)
+    return Headline(finding(view), trend_figure(part, "time_us", height + 40), part.caption)

@@ -1,0 +1,41 @@
+"""Controls that several pages put over their charts."""
+
+from typing import Literal
+
+import pandas as pd
+import streamlit as st
+
+from attncore.report import fields
+from attncore.report.frames import View, baselines_of, clocks_of
+from pages.shared import url
+
+_CLOCKS_HELP = (
+    "**Device**: what the GPU spends on one call, on a cold cache and without launch gaps. "
+    "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
+)
+
+
+def pick_baseline(rows: pd.DataFrame, width: int | Literal["stretch"] = "stretch") -> str:
+    return url.select("Baseline", "baseline", baselines_of(rows), width=width)
+
+
+def pick_clock(rows: pd.DataFrame, width: Literal["stretch", "content"] = "content") -> str:
+    clocks = {clock: clock.capitalize() for clock in clocks_of(rows)}
+    return url.switch("Clock", "clock", clocks, help=_CLOCKS_HELP, width=width)
+
+
+def hold(field: str, values: list[str], best: str) -> str:
+    """The value at which a swept field is held."""
+    width = max(92, 6 * len(fields.name(field)) + 14, 7 * max(map(len, values)) + 60)
+    return url.select(fields.name(field), field, values, best, width=min(width, 220))
+
+
+def narrowed(view: View) -> View:
+    """For views that take any number of cases: each swept field is one value, or all."""
+    cases = view.cases
+    with st.container(horizontal=True, gap="xsmall"):
+        for field in view.swept:
+            values = fields.values_of(cases, field)
+            if len(values) > 1 and (value := hold(field, ["all", *values], "all")) != "all":
+                cases = cases[cases[fields.column(field)] == value]
+    return view if cases is view.cases else view.only(cases["case_id"])
