@@ -71,7 +71,8 @@ def _workload(view: View) -> Iterator[str]:
     yield _chart("Errors", correctness.bounds_figure(view), correctness.BOUNDS_CAPTION)
     head, lines = correctness.tally(view)
     yield table(lines, head, swatch=True)
-    yield paragraph("\n".join(findings.remarks(view) + findings.absences(view)), "small")
+    remarks = [findings.host_bound(view), *findings.remarks(view), *findings.absences(view)]
+    yield paragraph("\n".join(filter(None, remarks)), "small")
     wide = wide_table(view)
     cut_short = f", the first {_MAX_TABLE_ROWS:,}" * (len(wide) > _MAX_TABLE_ROWS)
     yield f"<details><summary>Table of {findings.count(len(wide), 'shape')}{cut_short}</summary>"

@@ -90,18 +90,23 @@ def warnings(rows: pd.DataFrame) -> list[str]:
     return said
 
 
+def host_bound(view: View) -> str:
+    rows = view.rows[view.rows["status"] == "ok"]
+    bound = rows[rows["host_bound"]]
+    if bound.empty:
+        return ""
+    worst = (bound["call_us"] / bound["device_us"]).max()
+    return (
+        f"Host-bound: in a Python loop, {len(bound):,} of {count(len(rows), 'result')} take over "
+        f"{HOST_BOUND_RATIO}× their device time, and up to {units.times(worst)}. Without CUDA "
+        "graphs, go by the call clock."
+    )
+
+
 def remarks(view: View) -> list[str]:
     """Smaller print on the results that a chart shows."""
     rows = view.rows[view.rows["status"].isin(["ok", "unchecked"])]
     said = []
-    if len(bound := rows[rows["host_bound"]]):
-        worst = (bound["call_us"] / bound["device_us"]).max()
-        said.append(
-            f"Host-bound: {len(bound):,} of {count(len(rows), 'result')} take over "
-            f"{HOST_BOUND_RATIO}× (up to {units.times(worst)}) their device time when called from "
-            f"a Python loop: {listed(list(bound['backend'].unique()))}. Without CUDA graphs, rank "
-            "them by call time."
-        )
     if loose := int(rows["converged"].eq(False).sum()):
         said.append(
             f"Sampling ended before the interval was within 1% for {count(loose, 'result')}."

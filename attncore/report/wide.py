@@ -24,10 +24,11 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
         f"speedup over {view.against}": rows["speedup"],
     }
     long = pd.DataFrame({name: values.where(shown) for name, values in numbers.items()})
-    long = long.assign(status=rows["status"]).set_axis(groups.ngroup().to_numpy())
+    long = long.assign(status=rows["status"], phase=rows["by_phase"], series=rows["series"])
     blocks = [table]
-    keys = [rows[name].array for name in ("by_phase", "series")]
-    for (phase, series), part in long.groupby(keys, observed=True):  # type: ignore[arg-type]
+    by_shape = long.set_axis(groups.ngroup().to_numpy())
+    for (phase, series), part in by_shape.groupby(["phase", "series"], observed=True):
+        part = part.drop(columns=["phase", "series"])
         part = part[~part.index.duplicated()].dropna(axis=1, how="all")
         part = part.drop(columns="status") if (part["status"] == "ok").all() else part
         blocks.append(part.add_prefix(f"{series} {phase}: ").reindex(table.index))

@@ -45,15 +45,16 @@ def read_results(content: bytes, filename: str, backend: str = "", device: str =
             return read_table(content, filename, names)
         return _json_table(records, filename, names)
 
-    table = read(FOREIGN_COLUMNS | _OURS)
+    try:
+        table = read(_OURS)
+    except InputError:  # the next reading says why, if it is no foreign table either
+        table = Table({}, [], [])
     if not {"format_version", "run_id"} & set(table.columns):
         return foreign_results(read(FOREIGN_COLUMNS), filename, backend, device)
     if missing := [name for name in _MARKS if name not in table.columns]:
         raise InputError(f"{filename} is not a whole attncore export: no {missing[0]} column")
-    if strangers := table.unknown + [
-        h for n, h in table.columns.items() if plain(h) != plain(n) or n not in SCHEMA.names
-    ]:
-        table = read({plain(heading): heading for heading in strangers} | _OURS)
+    if table.unknown:
+        table = read({plain(heading): heading for heading in table.unknown} | _OURS)
     return _checked(_typed(table, filename, from_cell if records is None else from_json), filename)
 
 

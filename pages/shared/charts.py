@@ -26,11 +26,8 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
 
 
 def small_print(view: View, metric: str = "time_us") -> None:
-    for remark in findings.remarks(view):
-        if remark.startswith("Host-bound"):
-            text.notice(remark)
-        else:
-            text.small(remark)
+    text.notice(findings.host_bound(view))
+    text.small(*findings.remarks(view))
     if absent := findings.absences(view, metric):
         text.say("Not on the chart", "eyebrow")
         text.small(*absent)

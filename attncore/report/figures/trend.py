@@ -36,7 +36,7 @@ def trend_figure(
     for (series, panel), some in slim.join(hovers).groupby(["series", "panel"], observed=True):
         look, some = looks[str(series)], some.sort_values("x")
         trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
-        legend = {"name": style.inert(series), "legendgroup": series}
+        legend = {"name": style.inert(series), "legendgroup": style.inert(series)}
         data.append(trace | legend | style.in_panel(int(str(panel))))
         data[-1]["showlegend"] = series not in named
         named.add(series)

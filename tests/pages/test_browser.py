@@ -1,0 +1,181 @@
+"""The dashboard as a person uses it, in Chromium."""
+
+import re
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from attncore.jobs.background import list_jobs
+from attncore.paths import APP_ROOT
+from attncore.store.export import export_runs
+from attncore.store.runs import Store
+from tests.synthetic import HOSTILE, result, save, sweep
+
+POINTS = ".scatterlayer .point"
+# It waits at its third case for as long as a file beside it exists.
+GATED_KERNEL = """
+import pathlib, time, torch
+def attention(q, k, v, *, causal, scale):
+    while q.shape[2] == 64 and pathlib.Path(__file__).with_name("gate").exists():
+        time.sleep(0.1)
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal, scale=scale)
+attention.layout = "bhsd"
+"""
+
+
+def button(page, name):
+    return page.get_by_role("button", name=re.compile(rf"\b{name}\b")).first
+
+
+def settled(page):
+    expect(page.locator('[data-test-script-state="notRunning"]')).to_be_visible()
+    expect(page.get_by_test_id("stException")).to_have_count(0)
+
+
+def click_on(page, target, opens):
+    """Plotly listens on a layer above its marks, and only once it has drawn them."""
+    for _ in range(30):
+        settled(page)
+        target.hover(force=True)
+        page.wait_for_timeout(200)
+        target.click(force=True)
+        page.wait_for_timeout(1000)
+        if "point=" in page.url:
+            break
+    expect(page.get_by_role("dialog")).to_contain_text(opens)
+
+
+@pytest.mark.parametrize(
+    ("link", "words", "charts"),
+    [
+        ("", "flash2 is fastest in 6 of 6 cases", 4),
+        ("run", "cached: about", 0),
+        ("explore?run=run-1&workload=decode&metric=gbps", "useful bandwidth (GB/s)", 1),
+        ("correctness?view=where", "wrong: it is wrong", 1),
+        ("video?view=mask&mask.tile_window=2x6x1", "235,995,136 pairs", 2),
+        ("results", "run-1 · measured", 0),
+        ("backends", "✓ ready", 0),
+    ],
+)
+def test_a_deep_link_as_the_first_request(store, serve, page, link, words, charts):
+    save(store, sweep())
+    page.goto(f"{serve(store.root).url}/{link}")
+    expect(page.get_by_text(words).first).to_be_visible()
+    expect(page.locator(".js-plotly-plot")).to_have_count(charts)
+    expect(page.get_by_test_id("stTopNavLink").filter(has_text="Backends").first).to_be_visible()
+    settled(page)
+
+
+def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_path):
+    hostile = result(f"{HOSTILE}.f", 500, columns={"note": HOSTILE, "kernels": [HOSTILE]})
+    save(store, [*sweep(), hostile], label=HOSTILE, suite=HOSTILE)
+    server, fetched = serve(store.root), []
+    page.on("request", lambda request: fetched.append(request.url))
+    page.goto(server.url)
+    page.get_by_test_id("stPageLink").first.click()
+    expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=dense"))
+    expect(page.get_by_text("whiskers are 95% intervals")).to_be_visible()
+    click_on(page, page.locator(POINTS).first, opens="attncore run case.toml")
+    page.reload()
+    for words in ("Samples", "Kernels launched", "Test GPU", HOSTILE):
+        expect(page.get_by_role("dialog")).to_contain_text(words)
+    page.get_by_role("dialog").get_by_role("button", name="Close").click()
+    expect(page).not_to_have_url(re.compile("point="))
+    settled(page)
+
+    button(page, "Export").click()
+    with page.expect_download() as download:
+        button(page, "HTML report").click()
+    download.value.save_as(tmp_path / "report.html")
+    assert download.value.suggested_filename == "run-1.html"
+    assert page.evaluate("window.ran") is None
+    expect(page.locator('img[src="x"], a[href*="x.invalid"]')).to_have_count(0)
+
+    server.stop()
+    page.context.set_offline(True)
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("h1")).to_contain_text(HOSTILE)
+    expect(page.locator(".chart").last.locator(POINTS).first).to_be_attached()
+    assert page.evaluate("window.ran") is None
+    assert [url for url in fetched if url.startswith("http") and server.url not in url] == []
+
+
+def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, tmp_path):
+    (tmp_path / "gated.py").write_text(GATED_KERNEL)
+    (tmp_path / "gate").touch()
+    server = serve(store.root, ATTNCORE_KERNELS=str(tmp_path))
+    form = "shapes=sweep&dense.seq_len=16..64&dense.heads=2&backend=naive&backend=gated.attention"
+    try:
+        page.goto(f"{server.url}/run?{form}&device=cpu")
+        expect(page.get_by_text("3 cases, 6 results, 0 cached")).to_be_visible()
+        button(page, "Start").click()
+        expect(page.get_by_text("4 of 6 results")).to_be_visible()
+        assert "libtorch" not in str(psutil.Process(server.process.pid).memory_maps())
+        server.stop()
+        server.start()
+        page.reload()
+        expect(page.get_by_text("4 of 6 results")).to_be_visible()
+        expect(page.get_by_text("4 of 4 checked results correct")).to_be_visible()
+        expect(page.locator(".js-plotly-plot .point")).to_have_count(4)
+
+        button(page, "Start").click()
+        expect(page.get_by_text("dense · queued")).to_be_visible()
+        for cancelled in (1, 2):
+            page.get_by_role("button", name="Cancel").last.click()
+            expect(page.get_by_text("dense · cancelled")).to_have_count(cancelled)
+            settled(page)
+        (tmp_path / "gate").unlink()
+        button(page, "Resume").click()
+        expect(page.get_by_text("dense · finished")).to_be_visible()
+        expect(page.get_by_text("6 of 6 checked results correct")).to_be_visible()
+        page.get_by_test_id("stPageLink").filter(has_text="Explore").first.click()
+        expect(page.get_by_text("These are CPU times")).to_be_visible()
+        expect(page.locator(POINTS)).to_have_count(6)
+    finally:
+        for job in list_jobs(store):
+            job.cancel()
+
+
+def test_upload_label_and_delete(store, serve, page, tmp_path):
+    file = tmp_path / "mailed.csv"
+    file.write_bytes(export_runs([save(Store(tmp_path / "theirs"), sweep(), "mailed")], "csv"))
+    page.goto(f"{serve(store.root).url}/results")
+    with page.expect_response(re.compile("upload_file")):
+        page.locator("input[type=file]").set_input_files(file)
+    button(page, "Import").click()
+    expect(page.get_by_text("mailed · imported")).to_be_visible()
+    page.get_by_role("textbox", name="Label").fill("theirs")
+    button(page, "Save label").click()
+    expect(page.get_by_role("combobox")).to_have_value(re.compile("theirs"))
+    button(page, "Delete").click()
+    expect(page.get_by_role("dialog")).to_contain_text("cannot be brought back")
+    assert store.find("mailed").label == "theirs"
+    button(page, "Delete for good").click()
+    expect(page.get_by_text("mailed · imported")).to_have_count(0)
+    assert not list(store.root.glob("imported/*"))
+
+
+def test_read_only(store, serve, page):
+    save(store, sweep())
+    server = serve(store.root, "--read-only")
+    for link in ("run", "results"):
+        page.goto(f"{server.url}/{link}")
+        expect(page.get_by_text("This dashboard is read-only")).to_be_visible()
+        settled(page)
+        expect(page.get_by_role("button", name=re.compile("Start|Delete|Import"))).to_have_count(0)
+    expect(button(page, "Export")).to_be_visible()
+    answer = page.request.put(f"{server.url}/_stcore/upload_file/session/file", data="x")
+    assert (answer.status, "read-only" in answer.text()) == (403, True)
+    page.goto(f"{server.url}/correctness")
+    click_on(page, page.locator(".barlayer .point").last, opens="wrong: it is wrong")
+
+
+def test_browsing_needs_no_torch(store, serve, page, tmp_path):
+    save(store, sweep())
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(\"No module named 'torch'\")")
+    server = serve(store.root, PYTHONPATH=f"{APP_ROOT}:{tmp_path}")
+    page.goto(server.url)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+    page.goto(f"{server.url}/backends")
+    expect(page.get_by_text("Results can be browsed here, but not measured")).to_be_visible()

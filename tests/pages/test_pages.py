@@ -1,0 +1,159 @@
+"""The pages without a browser."""
+
+import html
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import streamlit as st
+
+from attncore.errors import InputError
+from attncore.jobs.background import list_jobs
+from attncore.paths import APP_ROOT, EXAMPLES, child_environment
+from attncore.store.importing import import_results
+from pages.shared import access
+from tests.synthetic import result, save, sweep
+
+VIEWS = [
+    ("overview", ""),
+    *(("explore", view) for view in ("trend", "winners", "ranking", "roofline", "table")),
+    *(("correctness", view) for view in ("verdicts", "bounds", "speed", "where")),
+    ("video", "measured"),
+    ("results", ""),
+]
+
+
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    """An empty folder in place of the shipped examples."""
+    monkeypatch.setattr("attncore.store.runs.EXAMPLES", tmp_path / "examples")
+    return tmp_path / "examples"
+
+
+def said(app):
+    return html.unescape(re.sub("<[^>]*>", " ", " ".join(e.proto.body for e in app.get("html"))))
+
+
+def traces(app):
+    return json.loads(app.get("plotly_chart")[0].proto.spec)["data"]
+
+
+def press(app, label):
+    [button] = [button for button in app.button if button.label == label]
+    assert not button.click().run().exception
+
+
+@pytest.mark.parametrize("kind", ["untimed", "failed", "imported"])
+def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
+    if kind == "imported":
+        import_results(store, b"seq_len,heads,dim,fwd_ms\n64,2,8,1.5\n", "old.csv")
+    else:
+        status = "ok" if kind == "untimed" else "crashed"
+        blank = {"status": status, "device_us": None, "call_us": None}
+        save(store, [row | blank for row in sweep()])
+    for page, view in VIEWS:
+        assert "Traceback" not in said(open_page(page, view=view))
+    assert "so there is no ranking" in said(open_page("overview"))
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.parquet")), ids=lambda path: path.stem)
+def test_every_shipped_example_has_a_finding_and_a_chart(store, open_page, path):
+    app = open_page("overview", run=store.find(path).id)
+    assert "shipped example" in said(app)
+    assert traces(app)
+
+
+def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_page, examples):
+    assert "no results yet" in said(open_page("overview"))
+    examples.mkdir()
+    save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
+    assert "Shipped examples" in said(open_page("overview"))
+    assert len(open_page("overview").get("plotly_chart")) == 4
+    save(store, [result("naive", 30), result("flex", 10)], "mine")
+    assert "flex is fastest in 1 of 1 case" in said(open_page("overview"))
+    assert "The run gone is not here" in said(open_page("overview", run="gone"))
+
+
+def test_a_control_changes_the_url_and_the_url_restores_the_view(store, open_page):
+    save(store, sweep())
+    app = open_page("explore", workload="decode", facet="none", metric="time_us")
+    app.selectbox("url_batch").set_value("1").run()
+    again = open_page("explore", **app.query_params)
+    assert again.query_params["run"] in ("run-1", ["run-1"])
+    assert [trace["y"] for trace in traces(again)] == [[0.8, 1.0], [1.6, 2.0]]
+
+
+def test_warnings_reach_the_page(store, open_page):
+    doubts = {"other_processes": 1, "converged": False, "note": "timed apart", "call_us": 99.0}
+    save(store, [result("naive", 9, columns=doubts)], baseline_note="flash2 is not available")
+    text = said(open_page("explore"))
+    for words in (
+        "Another process",
+        "Sampling ended",
+        "timed apart",
+        "Host-bound",
+        "not available",
+    ):
+        assert words in text
+
+
+def test_the_mask_needs_no_results_and_names_bad_input(open_page, examples):
+    assert "9.10×" in said(open_page("video", view="mask", **{"mask.tile_window": "2x6x1"}))
+    assert "does not divide" in said(open_page("video", view="mask", **{"mask.tile": "5x8x8"}))
+
+
+def test_the_run_form_counts_before_it_starts(open_page):
+    query = {"shapes": "sweep", "backend": ["naive", "sdpa-flash"], "dense.seq_len": "64..512"}
+    assert "4 cases, 8 results, 0 cached: about" in said(open_page("run", **query))
+    assert "do not divide" in said(open_page("run", **query, **{"dense.heads": "7/2"}))
+    assert "8/2 heads" in said(open_page("run", shapes="model", model="llama-3.1-8b", tp="4"))
+    assert "2 cases" in said(open_page("run", shapes="table"))
+
+
+@pytest.mark.parametrize(
+    ("address", "told", "read_only"),
+    [
+        ("127.0.0.1", "", False), ("localhost", "", False), ("::1", "", False),
+        ("0.0.0.0", "", True), (None, "", True), ("gpu-box", "", True),
+        ("0.0.0.0", "0", False), ("127.0.0.1", "1", True),
+    ],
+)  # fmt: skip
+def test_listening_beyond_localhost_is_read_only(monkeypatch, address, told, read_only):
+    monkeypatch.setattr(st, "get_option", {"server.address": address}.get)
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", told)
+    assert access.read_only() == read_only
+
+
+@pytest.mark.parametrize(("page", "label"), [("run", "Start"), ("results", "Save label")])
+def test_read_only_refuses_a_press_of_a_button_that_is_gone(
+    store, open_page, monkeypatch, page, label
+):
+    save(store, sweep())
+    app = open_page(page)
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
+    press(app, label)
+    assert access.REFUSAL in said(app)
+    assert (list_jobs(store), list(store.root.glob("*.label"))) == ([], [])
+    with pytest.raises(InputError, match="read-only"):
+        access.writable_store()
+
+
+def test_no_page_imports_torch(store):
+    save(store, sweep())
+    script = f"""
+import pathlib, sys
+from streamlit.testing.v1 import AppTest
+import app
+for page in pathlib.Path("pages").glob("[a-z]*.py"):
+    test = AppTest.from_file({str(APP_ROOT / "pages/_shell.py")!r}, default_timeout=300)
+    test.switch_page(page.name).run()
+    assert not test.exception and len(test.get("html")) > 2, page
+assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
+"""
+    variables = {"ATTNCORE_RESULTS": str(store.root), "ATTNCORE_READ_ONLY": "0"}
+    command = [sys.executable, "-c", script]
+    assert (
+        subprocess.run(command, cwd=APP_ROOT, env=child_environment() | variables).returncode == 0
+    )

@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+
+from attncore.backends.table import BACKENDS
+from attncore.cases.build import make_case
+from attncore.cases.work import pairs
+from attncore.errors import InputError
+from attncore.report.figures import correctness, video
+from attncore.report.figures.result import error_map_figure, samples_figure
+from attncore.report.figures.roofline import roofline_figure
+from attncore.report.figures.trend import trend_figure
+from attncore.report.figures.winners import winner_figure
+from attncore.report.frames import load_frame, split_views
+from attncore.report.headline import headline
+from attncore.report.metrics import METRICS
+from attncore.report.slices import cut, default_slice, default_y
+from tests.synthetic import HOSTILE, VIDEO, result, save, sweep, view_of
+
+
+def figures_of(run):
+    for view in split_views(load_frame([run])).values():
+        yield from (trend_figure(default_slice(view), metric) for metric in METRICS)
+        yield winner_figure(default_slice(view, default_y))
+        yield from (headline(view, 300).figure, roofline_figure(view))
+        yield correctness.verdict_figure(view, correctness.failures_first(view))
+        yield from (correctness.bounds_figure(view), correctness.speed_figure(view))
+
+
+def test_figures_are_valid_keep_their_colours_and_keep_text_inert(store):
+    rows = [*sweep(), result(HOSTILE, 5, columns={"note": HOSTILE})]
+    rows.append(result("flex", None, HOSTILE, {"reason": HOSTILE}))
+    figures = list(figures_of(save(store, rows)))
+    assert all(figures)
+    for figure in figures:
+        go.Figure(figure)
+        assert "<img" not in json.dumps(figure, allow_nan=False)
+        for trace in figure["data"]:
+            if trace.get("name") in BACKENDS:
+                assert BACKENDS[trace["name"]].colour in json.dumps(trace["marker"])
+
+
+@pytest.mark.parametrize("row", [result("naive", None), result("flash2", None, "crashed")])
+def test_runs_without_times_draw_what_they_can(store, row):
+    drawn = [figure for figure in figures_of(save(store, [row])) if figure]
+    words = [figure["data"][0]["text"][0] for figure in drawn]
+    assert words == (["not timed", "✓"] if row["status"] == "ok" else ["crashed", "crashed"])
+
+
+def test_a_line_breaks_at_a_wrong_result_and_an_unchecked_one_is_hollow(store):
+    statuses = {512: "ok", 1024: "wrong", 4096: "unchecked"}
+    view = view_of(store, [result("flash2", 10, s, seq_len=n) for n, s in statuses.items()])
+    figure = trend_figure(default_slice(view), "time_us")
+    [line] = figure["data"]
+    assert line["y"] == [10, None, 10]
+    assert line["marker"]["symbol"][::2] == ["circle", "circle-open"]
+    assert figure["layout"]["xaxis"]["ticktext"] == ["512", "1k", "4k"]
+    assert figure["layout"]["yaxis"]["title"]["text"] == "device time (µs)"
+
+
+def test_the_winner_map_shows_margins_ties_and_why_a_cell_is_empty(store):
+    rows = [result("naive", 100), result("flash2", 40)]
+    rows += [result("naive", 100, batch=2), result("flash2", 101, batch=2)]
+    rows += [result("naive", None, "oom", seq_len=2048)]
+    figure = winner_figure(cut(view_of(store, rows), ["seq_len", "batch"]))
+    assert {trace["name"]: trace["text"] for trace in figure["data"]} == {
+        "flash2": ["flash2<br><b>2.50×</b>"],
+        "tie within noise": ["naive<br>≈ flash2"],
+        "no result": ["oom", "not run"],
+    }
+
+
+def test_efficiency_is_actual_over_theoretical(store):
+    rows = [result("naive", 910, tile_window=(2, 6, 10), **VIDEO)]
+    view = view_of(store, [*rows, result("flex", 200, tile_window=(2, 6, 1), **VIDEO)])
+    figure = video.windows_figure(cut(view, ["tile_window"]), "efficiency")
+    assert go.Figure(figure).data[0].y == pytest.approx([50], abs=0.05)
+
+
+def test_the_mask_pictures_hold_exactly_the_attended_pairs():
+    case = make_case(VIDEO | {"tile_window": (2, 6, 1), "heads": 1, "head_dim": 64})
+    [heat] = go.Figure(video.mask_figure(case)).data
+    assert (np.array(heat.z) * np.outer(np.diff(heat.y), np.diff(heat.x))).sum() == pairs(case)
+    seen = np.array(go.Figure(video.window_figure(case, (0, 0, 9))).data[0].z, dtype=float)
+    assert ((seen > 0).sum(), (seen == 2).sum()) == (12, 1)
+    fine = VIDEO | {"tile": (1, 1, 1), "tile_window": (11, 47, 1), "heads": 1, "head_dim": 64}
+    with pytest.raises(InputError, match="too many to draw"):
+        video.check_drawable(make_case(fine))
+
+
+def test_figures_of_one_result():
+    row = sweep()[-1]
+    assert go.Figure(samples_figure(row, "device")).data[0].y == (1.0,) * 6
+    assert go.Figure(error_map_figure(row["error_map"])).data[0].z[1] == [None, 0]
+    assert [error_map_figure(text) for text in (None, "[]", '{"ratio": 3}')] == [None] * 3

@@ -1,0 +1,149 @@
+"""The numbers and sentences behind the charts."""
+
+import subprocess
+
+import pytest
+
+from attncore.cases.suite import load_suite
+from attncore.report import fields, findings
+from attncore.report.frames import View, load_frame
+from attncore.report.ranking import contests, standing, standing_caption
+from attncore.report.reproduce import reproduce_command
+from attncore.report.slices import cut, default_slice
+from attncore.report.wide import wide_table
+from attncore.store.schema import case_columns
+from tests.synthetic import HOSTILE, VIDEO, result, save, sweep, view_of
+
+
+def test_a_wrong_or_unchecked_result_never_wins(store):
+    rows = [result("naive", 100), result("flash2", 50), result("flash4", 1, "wrong")]
+    view = view_of(store, [*rows, result("flex", 2, "unchecked"), result("sdpa", 3, "novel")])
+    [contest] = contests(view).to_dict("records")
+    assert (contest["series"], contest["margin"], contest["tie"]) == ("flash2", 2, False)
+    assert standing(view).means == pytest.approx({"flash2": 2, "naive": 1})
+    assert findings.verdict(view.rows) == "1 of 3 checked results wrong: flash4. Also 1 unchecked."
+
+
+@pytest.mark.parametrize(
+    ("time_us", "columns", "tie"),
+    [(101.5, None, True), (103, None, False), (130, {"device_low_us": 99.0}, True)],
+)
+def test_ties_are_close_times_or_overlapping_intervals(store, time_us, columns, tie):
+    view = view_of(store, [result("naive", 100), result("flash2", time_us, columns=columns)])
+    assert contests(view)["tie"].item() == tie
+    assert ("tied" in findings.finding(view)) == tie
+
+
+def test_means_use_shared_cases_only(store):
+    rows = [result("naive", 100, batch=b) for b in (1, 2, 3, 4)]
+    rows += [result("flash2", t, batch=b) for b, t in ((1, 50), (2, 12.5), (3, 25), (4, 0.01))]
+    rows += [result("flash4", 20, batch=b) for b in (1, 2, 3)] + [result("flex", 1, batch=1)]
+    view = view_of(store, rows)
+    found = standing(view)
+    assert found.means == pytest.approx({"flash4": 5, "flash2": 4, "naive": 1})
+    assert (found.cases, found.left_out) == (3, {"flex": 1})
+    assert "3 of 4 cases" in standing_caption(view, found)
+
+
+def test_the_finding_counts_wins_and_names_its_rival(store):
+    rows = [row for row in sweep() if row["workload"] == "dense"]
+    assert findings.finding(view_of(store, rows)) == (
+        "flash2 is fastest in 6 of 6 cases, and averages 2.00× the speed of naive "
+        "over 6 shared cases."
+    )
+    assert "2.00× the speed of naive" in findings.finding(view_of(store, rows, baseline="flash2"))
+
+
+def test_a_window_is_compared_with_the_baseline_on_the_full_one(store):
+    rows = [result("naive", 1000, tile_window=(2, 6, 10), **VIDEO)]
+    view = view_of(store, [*rows, result("flex", 125, tile_window=(2, 6, 1), **VIDEO)])
+    assert "8.00× the speed of dense naive" in findings.finding(view)
+    assert "9.10× less work" in findings.finding(view)
+
+
+def test_rows_without_times_give_no_ranking(store):
+    view = view_of(store, [result("naive", None), result("flash2", None)])
+    assert findings.finding(view) == "Nothing was timed, so there is no ranking."
+    assert standing(view).means == {}
+
+
+def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
+    slow_launch = {"call_us": 146.0, "call_low_us": 145.0, "call_high_us": 147.0}
+    rows = [result("naive", 29), result("flash4", 22, columns=slow_launch)]
+    assert findings.finding(view_of(store, rows)).startswith("flash4 is fastest")
+    assert findings.finding(view_of(store, rows, clock="call")).startswith("naive is fastest")
+    assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
+
+
+def test_a_reused_row_counts_once_and_is_still_a_baseline(store):
+    shared = [result("naive", 100), result("flash2", 50)]
+    runs = [save(store, shared, "a"), save(store, [*shared, result("flex", 25)], "b")]
+    rows = View.of(load_frame(runs)).rows
+    assert list(zip(rows["series"], rows["speedup"], strict=True)) == [
+        ("naive", 1), ("flash2", 2), ("flex", 4),
+    ]  # fmt: skip
+
+
+def test_labelled_runs_are_series_against_their_own_baselines(store):
+    old = save(store, [result("naive", 100), result("my.kernel", 50)], "a", label="v1")
+    new = save(store, [result("naive", 120), result("my.kernel", 30)], "b", label="v2")
+    means = standing(View.of(load_frame([old, new]))).means
+    assert (means["my.kernel · v1"], means["my.kernel · v2"]) == pytest.approx((2, 4))
+
+
+def test_devices_are_never_mixed(store):
+    with pytest.raises(ValueError, match="one device"):
+        view_of(store, [result("naive", 1), result("naive", 2, columns={"device": "Other"})])
+
+
+def suite_view(store, name, workload):
+    cases = [case for case in load_suite(name).cases() if case.workload == workload]
+    return view_of(store, [result("naive", 10, columns=case_columns(case)) for case in cases])
+
+
+@pytest.mark.parametrize(
+    ("suite", "workload"),
+    [("decode", "decode"), ("edge-cases", "dense"), ("edge-cases", "varlen"), ("video", "video")],
+)
+def test_a_slice_has_one_case_in_each_place_and_hides_no_field(store, suite, workload):
+    view = suite_view(store, suite, workload)
+    for x, facet in zip(view.swept, view.swept[1:], strict=False):
+        part = cut(view, [x, facet])
+        assert not part.view.cases.duplicated([fields.column(x), fields.column(facet)]).any()
+        for field in set(part.view.swept) - {x, facet}:
+            assert f"{fields.name(field)} changes" in part.caption
+
+
+def test_a_field_tied_to_the_axis_is_disclosed_and_any_other_is_held(store):
+    paper = default_slice(suite_view(store, "flash3-paper", "dense"))
+    assert fields.values_of(paper.view.cases, "seq_len") == ["512", "1k", "2k", "4k", "8k", "16k"]
+    assert "batch changes across the chart" in paper.caption
+    video = cut(suite_view(store, "video", "video"), ["tile_window"])
+    assert fields.values_of(video.view.cases, "canvas") == ["12x48x80"]
+
+
+def test_cases_that_differ_in_an_unknown_field_are_kept_apart(store):
+    view = view_of(store, [result("naive", 1), result("naive", 9, columns={"case_id": "f" * 64})])
+    assert len(default_slice(view).view.rows) == 1
+    assert len(wide_table(view)) == 2
+
+
+def test_the_wide_table_has_a_row_for_each_shape(store):
+    table = wide_table(view_of(store, [r for r in sweep() if r["workload"] == "dense"]))
+    assert list(table["seq_len"]) == ["512", "1k", "4k"]
+    assert list(table["flash2 bwd: device time (µs)"]) == [200, 400, 600]
+    assert list(table["flash2 fwd: speedup over naive"]) == [2, 2, 2]
+    assert table["flash2 fwd: TFLOP/s"][0] == pytest.approx(4 * 8 * 512**2 * 64 / 100e6)
+    assert [name for name in table if name.startswith("mine")] == ["mine.attention fwd: status"]
+
+
+def test_the_reproduce_command_rebuilds_the_case_and_runs_nothing_else(store, tmp_path):
+    kernel = f"{HOSTILE}.attention"
+    for row in save(store, sweep()).table().to_pylist()[::3]:
+        script = 'attncore() { printf "%s\\n" "$@"; }\n' + reproduce_command(
+            row | {"backend": kernel}
+        )
+        shell = subprocess.run(["sh", "-c", script], cwd=tmp_path, capture_output=True, text=True)
+        assert f"--kernel={HOSTILE}.py:attention" in shell.stdout.splitlines()
+        assert row["case_id"] in [case.id for case in load_suite(tmp_path / "case.toml").cases()]
+    assert not (tmp_path / "ran").exists()
