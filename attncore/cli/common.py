@@ -23,6 +23,13 @@ DeviceOption = Annotated[
         metavar="cpu|cuda:N", help="Default: the first GPU, else the CPU.", show_default=False
     ),
 ]
+RayOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Spread the cases over a Ray cluster's GPUs; `local` uses all of this machine's.",
+    ),
+]
 
 # Labels and error messages come from anywhere, so nothing that is printed is read as markup.
 _PLAIN = {"markup": False, "highlight": False, "emoji": False}

@@ -1,6 +1,7 @@
 """`attncore run`."""
 
 import signal
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,17 +11,20 @@ import typer
 from rich import progress as bars
 from rich.table import Column
 
-from attncore.cli.common import DeviceOption, ResultsOption, errors, output, printable
+from attncore.cli.common import DeviceOption, RayOption, ResultsOption, errors, output, printable
+from attncore.errors import InputError
 from attncore.report.units import roughly
 
 if TYPE_CHECKING:
     from attncore.jobs.plan import Plan
+    from attncore.jobs.request import Request
     from attncore.jobs.sweep import Progress
+    from attncore.store.runs import Run, Store
 
 _EVERY_ROW_UP_TO = 120
 
 
-def _repeatable(name: str, metavar: str, text: str) -> object:
+def repeatable(name: str, metavar: str, text: str) -> object:
     return typer.Option(name, metavar=metavar, help=f"{text} Repeatable.")
 
 
@@ -29,16 +33,16 @@ def run(
         str, typer.Argument(help="A built-in suite's name, a TOML file, or a CSV/xlsx of shapes.")
     ],
     backends: Annotated[
-        list[str] | None, _repeatable("--backend", "NAME", "Replaces the suite's list.")
+        list[str] | None, repeatable("--backend", "NAME", "Replaces the suite's list.")
     ] = None,
     kernels: Annotated[
-        list[str] | None, _repeatable("--kernel", "FILE.py:FUNCTION", "Adds your own kernel.")
+        list[str] | None, repeatable("--kernel", "FILE.py:FUNCTION", "Adds your own kernel.")
     ] = None,
     tensors: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use your own Q, K and V.")
     ] = None,
     only: Annotated[
-        list[str] | None, _repeatable("--only", "FIELD=VALUE", "Keeps the cases that match.")
+        list[str] | None, repeatable("--only", "FIELD=VALUE", "Keeps the cases that match.")
     ] = None,
     label: Annotated[str, typer.Option(help="A name for this run, such as v2.")] = "",
     check_only: Annotated[bool, typer.Option("--check-only", help="Check; do not time.")] = False,
@@ -53,39 +57,30 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the cases; measure nothing.")
     ] = False,
+    ray: RayOption = None,
     results: ResultsOption = None,
 ) -> None:
     """Check and time a suite, and save the results."""
     from attncore.cases.suite import load_suite
     from attncore.cli.tables import print_run
-    from attncore.jobs.plan import make_plan
+    from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
-    from attncore.jobs.supervisor import Supervisor
-    from attncore.jobs.sweep import run_plan
     from attncore.store.runs import Store
     from attncore.store.schema import FAILURES
 
     request = Request(
         load_suite(suite), backends=tuple(backends or ()), kernels=tuple(kernels or ()),
-        tensors=tensors and str(tensors.resolve()), only=tuple(only or ()), label=label,
-        check_only=check_only, device=device, timeout_s=timeout, force=force or once,
+        tensors=str(tensors.resolve()) if tensors else None, only=tuple(only or ()), label=label,
+        check_only=check_only, device=device, timeout_s=timeout, force=force or once, ray=ray,
     )  # fmt: skip
     store = Store(results)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with Supervisor(device, timeout) as supervisor:
-            plan = make_plan(request, store, supervisor)
-            if dry_run:
-                return _list_cases(plan)
-            if not once:
-                _introduce(plan)
-                with _progress_bar() as report:
-                    saved = run_plan(plan, store, supervisor, report)
-    except KeyboardInterrupt:
-        errors.print("Stopped. Finished rows are saved; the same command measures the rest.")
-        raise typer.Exit(130) from None
-    if once:
-        return _call_once(plan)
+    if once and ray:
+        raise InputError("--once calls in this process, so it cannot go with --ray")
+    if dry_run or once:
+        with launch(request, store) as (plan, _):
+            pass
+        return _list_cases(plan) if dry_run else _call_once(plan)
+    saved = carry_out(request, store)
     print_run(saved, every_row=saved.rows <= _EVERY_ROW_UP_TO)
     output.print(f"\nSaved {saved.path}", soft_wrap=True)
     if (log := store.log_path(saved.id)).exists():
@@ -95,15 +90,33 @@ def run(
         raise typer.Exit(1)
 
 
+def carry_out(request: "Request", store: "Store") -> "Run":
+    """Measures, with a progress bar."""
+    from attncore.jobs.launch import launch
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with launch(request, store) as (plan, measure):
+            _introduce(plan)
+            with _progress_bar() as report:
+                return measure(report)
+    except KeyboardInterrupt:
+        errors.print("Stopped. Finished rows are saved; the same command measures the rest.")
+        raise typer.Exit(130) from None
+
+
 def _introduce(plan: "Plan") -> None:
     from attncore.jobs.estimate import plan_seconds
 
-    where = plan.machine.environment["device"]
+    cards = Counter(machine.environment["device"] for machine in plan.machines)
+    where = ", ".join(f"{n} × {card}" if plan.request.ray else card for card, n in cards.items())
     wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
     counts = f"{len(plan.tasks):,} cases, {plan.results:,} results, {plan.cached_results:,} cached"
     output.print(printable(f"{plan.request.suite.name} on {where}: {counts}{wait}"), soft_wrap=True)
     if plan.machine.device_type == "cpu" and plan.request.device == "auto":
         output.print("No NVIDIA GPU was found. These are CPU times, and say nothing about a GPU.")
+    if len(cards) > 1:
+        output.print("The cards differ: times of different cases may come from different models.")
 
 
 def _list_cases(plan: "Plan") -> None:

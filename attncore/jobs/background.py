@@ -23,10 +23,9 @@ from filelock import FileLock, Timeout
 
 from attncore.errors import InputError
 from attncore.files import read_json, write_json
-from attncore.jobs.plan import make_plan
+from attncore.jobs.launch import launch
 from attncore.jobs.request import Request
-from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import Progress, run_plan
+from attncore.jobs.sweep import Progress
 from attncore.paths import child_environment
 from attncore.store.runs import Store
 
@@ -141,9 +140,8 @@ def _serve(folder: Path) -> None:
             time.sleep(_POLL_S)
         update(state="running", activity="getting ready")
         request = Request.from_json(read_json(folder / "request.json"))
-        with Supervisor(request.device, request.timeout_s) as supervisor:
-            plan = make_plan(request, store, supervisor)
-            run = run_plan(plan, store, supervisor, report)
+        with launch(request, store) as (plan, carry_out):
+            run = carry_out(report)
         counts = {"done": run.rows, "total": run.rows, "cached": plan.cached_results}
         update(state="finished", run_id=run.id, activity="", **counts)
     except KeyboardInterrupt:

@@ -25,4 +25,5 @@ def task_seconds(plan: Plan, task: Task) -> float:
 
 def plan_seconds(plan: Plan) -> float:
     tasks = plan.to_measure
-    return STARTUP_S + sum(task_seconds(plan, task) for task in tasks) if tasks else 0.0
+    cards = max(min(len(plan.machines), len(tasks)), 1)
+    return STARTUP_S + sum(task_seconds(plan, task) for task in tasks) / cards if tasks else 0.0

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernel
 from attncore.backends.table import BACKENDS
@@ -35,6 +36,7 @@ class Plan:
     baseline: str
     baseline_note: str | None
     cached: dict[str, list[Row]]  # by case id
+    machines: tuple[Machine, ...] = ()  # more than `machine` on a cluster: one for each card
 
     @property
     def to_measure(self) -> list[Task]:
@@ -67,6 +69,17 @@ class Plan:
 
 
 def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
+    shapes = partial(tensor_shapes, supervisor=supervisor)
+    return plan_for(request, store, lambda names: [probe(supervisor, names)], shapes)
+
+
+def plan_for(
+    request: Request,
+    store: Store,
+    probe_all: Callable[[list[str]], list[Machine]],
+    shapes_in: Callable[[str], TensorShapes],
+) -> Plan:
+    """Of several machines, the first decides the cases, the backends and the baseline."""
     suite = request.suite
     # Mistakes are reported first, since the probe may take seconds.
     cases = suite.cases()
@@ -80,7 +93,8 @@ def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
     named = named or ([choose_backend(suite.baseline)] if suite.baseline else [])
     everything = [*named, *listed, *(choice for some in added.values() for choice in some)]
     names = [choice.backend.name for choice in everything if not choice.kernel]
-    machine = probe(supervisor, dict.fromkeys(names) if listed else BACKENDS)
+    machines = probe_all(list(dict.fromkeys(names) if listed else BACKENDS))
+    machine = machines[0]
 
     if any("only_on" in sweep for sweep in suite.sweeps):
         cases = suite.cases(machine.device_type)
@@ -88,7 +102,7 @@ def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
         raise InputError(f"{suite.name}: only_on leaves no sweep for {machine.device_type}")
     if request.tensors:
         keep_dtype = any("dtype" in sweep for sweep in suite.sweeps)
-        cases = with_tensors(cases, _tensor_shapes(request.tensors, supervisor), keep_dtype)
+        cases = with_tensors(cases, shapes_in(request.tensors), keep_dtype)
     cases = select(cases, request.only)
 
     workloads = {case.workload for case in cases}
@@ -103,11 +117,15 @@ def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
         Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
         for case in cases
     ]
-    plan = Plan(request, machine, tasks, baseline.name, note, {})
+    plan = Plan(request, machine, tasks, baseline.name, note, {}, tuple(machines))
     if kernels or request.check_only or (request.force and not request.resume):
         return plan
-    keys = {t.case.id: [str(plan.cache_key(t.case, c)) for c in t.choices] for t in tasks}
-    return replace(plan, cached=find_cached(store, keys, plan.request_id, request.force))
+    cached: dict[str, list[Row]] = {}
+    for kind in {repr((m.environment, m.backends)): m for m in machines}.values():
+        key = replace(plan, machine=kind).cache_key
+        keys = {t.case.id: [str(key(t.case, c)) for c in t.choices] for t in tasks}
+        cached = find_cached(store, keys, plan.request_id, request.force) | cached
+    return replace(plan, cached=cached)
 
 
 def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | None]:
@@ -128,7 +146,7 @@ def _distinct_kernels(texts: Iterable[str]) -> list[Choice]:
     return kernels
 
 
-def _tensor_shapes(folder: str, supervisor: Supervisor) -> TensorShapes:
+def tensor_shapes(folder: str, supervisor: Supervisor) -> TensorShapes:
     try:
         return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder))
     except Fault as fault:

@@ -23,9 +23,12 @@ class Request:
     timeout_s: float = DEFAULT_TIMEOUT_S
     force: bool = False
     resume: bool = False  # with `force`: keep what an unfinished run of this request measured
+    ray: str | None = None  # `local`, or the address of a cluster to spread the cases over
 
     def __post_init__(self) -> None:
         check_device(self.device)
+        if self.ray is not None:
+            _check_ray(self.ray, self.device)
         if not self.timeout_s > 0:
             raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s:g}")
 
@@ -38,6 +41,14 @@ class Request:
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
         given["suite"] = suite_from_data(data["suite"])
         return cls(**given)
+
+
+def _check_ray(address: str, device: str) -> None:
+    found = re.fullmatch(r"local|auto|(?:ray://)?(?:[\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", address)
+    if not found or int(found[1] or 0) > 65535:
+        raise InputError(f"ray: must be local, auto, HOST:PORT or ray://HOST:PORT, not {address!r}")
+    if ":" in device:
+        raise InputError(f"device: Ray hands out the cards, so {device} cannot be chosen")
 
 
 def check_device(device: str) -> None:

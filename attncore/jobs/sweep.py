@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from attncore.backends.choice import Choice
 from attncore.cases.describe import describe
 from attncore.files import write_atomically
 from attncore.jobs.estimate import task_seconds
@@ -36,12 +37,31 @@ class Progress:
     rows: list[Row] = field(default_factory=list)  # just measured, with their paths left in
 
 
+Report = Callable[[Progress], None]
+
+
 def run_plan(
+    plan: Plan, store: Store, supervisor: Supervisor, report: Report = lambda progress: None
+) -> Run:
+    def measure(writer: RunWriter, progress: Progress) -> None:
+        def waiting() -> None:
+            progress.waiting, progress.activity = True, "waiting for another job on this device"
+            report(progress)
+
+        with device_to_ourselves(plan.machine.device_key, waiting):
+            progress.waiting = False
+            _measure_all(plan, supervisor, writer, progress, report)
+
+    return save_run(plan, store, measure, supervisor.output)
+
+
+def save_run(
     plan: Plan,
     store: Store,
-    supervisor: Supervisor,
-    report: Callable[[Progress], None] = lambda progress: None,
+    measure: Callable[[RunWriter, Progress], None],
+    output: Callable[[], str],
 ) -> Run:
+    """`measure` appends the cases that are not cached; `output` is what the backends printed."""
     shared = {"label": plan.request.label or None, "request_id": plan.request_id}
     shared |= {"baseline": plan.baseline, "baseline_note": plan.baseline_note}
     writer = RunWriter(store, plan.request.suite.name, shared)
@@ -51,12 +71,11 @@ def run_plan(
         if plan.cached:
             writer.append([row for t in plan.tasks for row in plan.cached.get(t.case.id, ())])
         if plan.to_measure:
-            with _device_to_ourselves(plan.machine.device_key, progress, report):
-                _measure_all(plan, supervisor, writer, progress, report)
+            measure(writer, progress)
         run = writer.finish()
     finally:
         writer.discard_if_empty()
-        if printed := supervisor.output():
+        if printed := output():
             with contextlib.suppress(OSError):
                 write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
     drop_superseded(store, run)
@@ -65,19 +84,25 @@ def run_plan(
 
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
     """One sitting: the case's backends, measured together."""
+    options = {"check_only": plan.request.check_only, "tensors": plan.request.tensors}
+    return sitting_rows(
+        plan,
+        task,
+        lambda able: supervisor.measure(task.case, able, baseline=plan.baseline, **options),
+    )
+
+
+def sitting_rows(
+    plan: Plan, task: Task, results: Callable[[list[Choice]], dict[str, Row]]
+) -> list[Row]:
+    """Whole rows, from the `results` of the backends that can run the case."""
     rows: dict[str, Row] = {}
     for choice in task.choices:
         if reason := plan.availability(choice).reason:
             rows[choice.name] = {"status": "unavailable", "reason": reason}
         elif not choice.kernel and (reason := choice.backend.refusal(task.case)):
             rows[choice.name] = {"status": "unsupported", "reason": reason}
-    rows |= supervisor.measure(
-        task.case,
-        [choice for choice in task.choices if choice.name not in rows],
-        baseline=plan.baseline,
-        check_only=plan.request.check_only,
-        tensors=plan.request.tensors,
-    )
+    rows |= results([choice for choice in task.choices if choice.name not in rows])
     sitting = {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
     shared = case_columns(task.case) | plan.machine.environment | sitting
     return [
@@ -98,7 +123,7 @@ def _measure_all(
     supervisor: Supervisor,
     writer: RunWriter,
     progress: Progress,
-    report: Callable[[Progress], None],
+    report: Report,
 ) -> None:
     tasks = plan.to_measure
     guesses_s = [task_seconds(plan, task) for task in tasks]
@@ -118,9 +143,7 @@ def _measure_all(
 
 
 @contextlib.contextmanager
-def _device_to_ourselves(
-    device_key: str, progress: Progress, report: Callable[[Progress], None]
-) -> Iterator[None]:
+def device_to_ourselves(device_key: str, waiting: Callable[[], None]) -> Iterator[None]:
     """Two jobs that time on one device would spoil each other's numbers."""
     path = Path(tempfile.gettempdir()) / f"attncore-{device_key}.lock"
     if path.exists() and not os.access(path, os.W_OK):
@@ -130,9 +153,7 @@ def _device_to_ourselves(
         try:
             lock.acquire(timeout=0.5)
         except Timeout:
-            progress.waiting, progress.activity = True, "waiting for another job on this device"
-            report(progress)
-    progress.waiting = False
+            waiting()
     try:
         yield
     finally:

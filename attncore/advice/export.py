@@ -1,0 +1,91 @@
+"""Advice as plain data: the JSON table that is exported, and that every view is drawn from."""
+
+from typing import Any
+
+from attncore import __version__
+from attncore.advice.advise import Advice, Pick
+from attncore.advice.snippets import snippet
+from attncore.advice.steps import BASELINE, Step
+from attncore.cases.case import Case
+from attncore.report.compare import DRIFT_FLOOR_US, DRIFT_PERCENT
+from attncore.store.schema import FAILURES
+
+Data = dict[str, Any]
+
+
+def to_data(advice: Advice, clock: str = "device") -> Data:
+    return {
+        "attncore_version": __version__,
+        "model": advice.model.name,
+        "tensor_parallel": advice.usage.tensor_parallel,
+        "card": advice.card,
+        "clock": clock,
+        "notes": list(advice.model.notes),
+        "recommendations": [_recommendation(advice, pick) for pick in advice.picks()],
+        "choices": [
+            _choice(advice, step, case, clock) for step in advice.steps for case in step.layers
+        ],
+    }
+
+
+def _recommendation(advice: Advice, pick: Pick) -> Data:
+    loss, step = pick.losses[pick.backend] if pick.backend else (None, None)
+    planning = (advice.plan_us(s, pick.backend) for s in pick.measured) if pick.backend else ()
+    return {
+        "purpose": pick.purpose,
+        "clock": pick.clock,
+        "backend": pick.backend,
+        "worst_loss": loss,
+        "worst_at": _where(step) if step and loss else None,
+        "most_plan_us_per_step": max(filter(None, planning), default=None),
+        "steps": pick.steps,
+        "measured_steps": len(pick.measured),
+        "worst_loss_by_backend": {name: loss for name, (loss, _) in pick.losses.items()},
+    }
+
+
+def _choice(advice: Advice, step: Step, case: Case, clock: str) -> Data:
+    ranking, sitting = advice.ranking(case, clock), advice.sittings.get(case)
+    rows = {name: advice.sittings[case].rows[name] for name in advice.tried(case)}
+    winner = next(iter(ranking), None)
+    row = rows[winner] if winner else {}
+    step_us = advice.step_us(step, clock)
+    return _where(step) | {
+        "window": case.window,
+        "layers": step.layers[case],
+        "heads_q": case.heads_q,
+        "heads_kv": case.heads_kv,
+        "head_dim": case.head_dim,
+        "dtype": case.dtype,
+        "page_size": case.page_size if step.stage == "decode" else None,
+        "case_id": case.id,
+        "measured": bool(rows),
+        "backend": winner,
+        "backend_version": row.get("backend_version"),
+        "note": row.get("note"),
+        "layer_us": ranking[winner] if winner else None,
+        f"speedup_over_{BASELINE}": advice.margin(case, clock),
+        "tied_with": [n for n in list(ranking)[1:] if _tied(row, rows[n], clock)],
+        "step_us": step_us,
+        "token_us": step_us and step_us / step.tokens,
+        "plan_us_per_step": row.get("plan_us"),
+        "layer_us_by_backend": ranking,
+        "failed": {n: r["status"] for n, r in rows.items() if r["status"] in (*FAILURES, "oom")},
+        "not_installed": [n for n, r in rows.items() if r["status"] == "unavailable"],
+        "not_tried": advice.untried(case),
+        "run_id": sitting and sitting["run_id"],
+        "measured_at": sitting and sitting["measured_at"].isoformat(),
+        "snippet": winner and snippet(winner, case, row["device_type"], row["note"] or ""),
+    }
+
+
+def _where(step: Step) -> Data:
+    return {"stage": step.stage, "batch": step.batch, "context": step.context}
+
+
+def _tied(winner: Data, other: Data, clock: str) -> bool:
+    """Their 95% intervals overlap, or they are closer than a time moves between runs."""
+    time, low, high = (f"{clock}{part}_us" for part in ("", "_low", "_high"))
+    overlap = (other[low] or other[time]) <= (winner[high] or winner[time])
+    drift_us = max(winner[time] * DRIFT_PERCENT / 100, DRIFT_FLOOR_US)
+    return bool(overlap or other[time] - winner[time] <= drift_us)

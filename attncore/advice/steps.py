@@ -1,0 +1,146 @@
+"""From a model and how it is used to the attention cases that one GPU runs."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from attncore.advice.model import Model
+from attncore.backends.choice import choose_backend
+from attncore.backends.table import BACKENDS
+from attncore.cases.build import given_fields, make_case
+from attncore.cases.case import Case
+from attncore.cases.fields import MAX_BATCH, MAX_TOKENS, integer
+from attncore.cases.suite import Suite
+from attncore.errors import InputError, unknown
+
+STAGES = ("training", "prefill", "decode")
+CONTEXTS = (512, 2048, 8192)
+DECODE_BATCHES = (1, 32)
+BASELINE = "sdpa"
+MAX_STEPS = 1000
+_ON_REQUEST = ("flex", "naive", "sdpa-math")  # slow to compile, or never the fastest
+_VIDEO_TILE = (6, 8, 8)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Whatever is left empty takes a default that suits the model."""
+
+    tensor_parallel: int = 1
+    dtype: str | None = None
+    page_size: int = 16
+    contexts: tuple[int, ...] = ()
+    batches: tuple[int, ...] = ()
+    decode_batches: tuple[int, ...] = ()
+    stages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass through the model: a training step, a prefill, or one token for each request."""
+
+    stage: str
+    batch: int
+    context: int
+    layers: dict[Case, int]  # sliding and full layers run different cases
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * (1 if self.stage == "decode" else self.context)
+
+
+def sizes(field: str, texts: Iterable[str]) -> tuple[int, ...]:
+    """From `1k, 4k`, `1024 4096` or `1,8,32`; but `4,096` and `8,192` are one size each."""
+    words = re.sub(r";|,\s", " ", " ".join(texts)).split()
+    parts: list[str] = []
+    for word in words:
+        if not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", word):
+            parts += filter(None, word.split(","))
+        elif ",0" in word or int(word.replace(",", "")).bit_count() == 1:
+            parts.append(word)
+        else:
+            whole, apart = word.replace(",", ""), word.replace(",", ", ")
+            raise InputError(f"{word!r} is ambiguous: write {whole}, or '{apart}' for several")
+    most = MAX_BATCH if field == "batch" else MAX_TOKENS
+    try:
+        return tuple(dict.fromkeys(integer(part, high=most) for part in parts))
+    except InputError as error:
+        raise InputError(f"{field}: {error}") from None
+
+
+def stages_of(model: Model) -> tuple[str, ...]:
+    return STAGES if model.causal and not model.latent_cache else STAGES[:2]
+
+
+def default_contexts(model: Model) -> tuple[int, ...]:
+    if model.kind == "video":
+        return (model.video_tokens,) if model.video_tokens else ()
+    return tuple(sorted({min(context, model.max_context or context) for context in CONTEXTS}))
+
+
+def derive_steps(model: Model, usage: Usage) -> list[Step]:
+    for stage in usage.stages:
+        if stage not in STAGES:
+            raise unknown("stage", stage, STAGES)
+        if stage not in stages_of(model):
+            why = "its latent attention is not modelled" if model.causal else "it has no KV cache"
+            raise InputError(f"stage: there is no {stage} for this model, since {why}")
+    if not (contexts := usage.contexts or default_contexts(model)):
+        raise InputError("context: a video model's config has no length; give the clip's tokens")
+    decode_batches = usage.decode_batches or usage.batches or DECODE_BATCHES
+    grids = {
+        stage: (decode_batches if stage == "decode" else usage.batches or (1,), contexts)
+        for stage in stages_of(model)
+        if stage in (usage.stages or STAGES)
+    }
+    if (count := sum(len(batches) * len(contexts) for batches, _ in grids.values())) > MAX_STEPS:
+        raise InputError(f"{count:,} combinations of sizes are more than the limit, {MAX_STEPS:,}")
+    return [
+        Step(stage, batch, context, _layers(model, usage, stage, batch, context))
+        for stage, grid in grids.items()
+        for batch, context in itertools.product(*grid)
+    ]
+
+
+def candidates(cases: Iterable[Case], allowed: Sequence[str] = ()) -> list[str]:
+    """The backends worth measuring, the baseline first."""
+    workloads = {case.workload for case in cases}
+    usual = [n for n, b in BACKENDS.items() if n not in _ON_REQUEST and workloads & {*b.workloads}]
+    named = [choose_backend(name).name for name in allowed if not is_kernel(name)]
+    return list(dict.fromkeys([BASELINE, *(named if allowed else usual)]))
+
+
+def is_kernel(name: str) -> bool:
+    """A user's kernel is named FILESTEM.FUNCTION."""
+    return "." in name.partition(":")[0]
+
+
+def suite_for(model: Model, steps: Sequence[Step], allowed: Sequence[str] = ()) -> Suite:
+    cases = dict.fromkeys(case for step in steps for case in step.layers)
+    sweeps = tuple(given_fields(case) for case in cases)
+    return Suite(model.name, sweeps, tuple(candidates(cases, allowed)), BASELINE)
+
+
+def _layers(model: Model, usage: Usage, stage: str, batch: int, context: int) -> dict[Case, int]:
+    fields: dict[str, object] = {
+        "phase": "fwd_bwd" if stage == "training" else "fwd", "dtype": usage.dtype or model.dtype,
+        "batch": batch, "heads": model.heads_per_gpu(usage.tensor_parallel),
+        "head_dim": model.head_dim,
+    }  # fmt: skip
+    if stage == "decode":
+        fields |= {"workload": "decode", "kv_len": context, "page_size": usage.page_size}
+    elif model.canvas and context == model.video_tokens:  # the video suite's full-window case
+        grid = [size // step for size, step in zip(model.canvas, _VIDEO_TILE, strict=True)]
+        text = context - model.canvas[0] * model.canvas[1] * model.canvas[2]
+        fields |= {"workload": "video", "canvas": model.canvas, "tile": _VIDEO_TILE}
+        fields |= {"tile_window": grid, "text_slots": text}
+    else:
+        fields |= {"seq_len": context, "causal": model.causal}
+    # A window that holds the whole context hides nothing.
+    sliding = model.window_layers if model.window and model.window < context else 0
+    layers = Counter({make_case(fields): model.layers - sliding})
+    if sliding:
+        layers[make_case(fields | {"window": model.window})] = sliding
+    return dict(+layers)

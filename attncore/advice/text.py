@@ -1,0 +1,138 @@
+"""Advice in words and cells, which the terminal and the page share."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from attncore.advice.advise import Advice
+from attncore.advice.export import Data
+from attncore.advice.steps import BASELINE
+from attncore.cases.describe import size
+from attncore.report import units
+
+HEADINGS = (
+    "stage", "fastest correct", "batch", "context", "layers", "per layer", f"v {BASELINE}",
+    "all layers", "per token", "planning", "next best",
+)  # fmt: skip
+KEY = (
+    f"v {BASELINE}: times faster than PyTorch's own choice. All layers: attention alone, for one "
+    "step on one GPU. Per token: that, over the step's tokens. Planning: host time that recurs "
+    "once a step, and is in no other column."
+)
+_CLOCKS = {"device": "device time", "call": "eager call time"}
+
+
+def about(advice: Advice) -> str:
+    model, degree, case = advice.model, advice.usage.tensor_parallel, advice.cases[0]
+    words = [f"{model.layers} layers", f"{model.heads[0]} query and {model.heads[1]} KV heads"]
+    words += [f"head size {model.head_dim}", case.dtype]
+    if model.window:
+        words.append(f"a window of {model.window:,} in {model.window_layers} layers")
+    text = f"{model.name}: {', '.join(words)}."
+    if degree > 1:
+        copied = ", replicated" * (degree > model.heads[1])
+        text += f" Each of {degree} GPUs has {case.heads_q} query and {case.heads_kv} KV{copied}."
+    return text
+
+
+def source(advice: Advice, clock: str) -> str:
+    sittings = advice.sittings.values()
+    examples = sum(sitting.example for sitting in sittings)
+    whose = "a shipped example, not from this machine"
+    if examples < len(sittings):
+        whose = f"your runs, and {examples} cases of a shipped example" if examples else "your runs"
+    newest = max(sitting["measured_at"] for sitting in sittings)
+    on_cpu = any(sitting["device_type"] == "cpu" for sitting in sittings)
+    timed = "wall time" if on_cpu else _CLOCKS[clock]
+    return f"Measured on {advice.card} ({whose}; {newest:%Y-%m-%d}), in {timed}."
+
+
+def recommendation(pick: Data) -> str:
+    """What follows the purpose and the backend's name."""
+    measured, steps = pick["measured_steps"], pick["steps"]
+    if not measured:
+        return "No allowed backend has a correct, timed result."
+    if not pick["backend"]:
+        return "No allowed backend has a correct result for every step; choose one for each stage."
+    said = "The fastest on every step." if measured == steps else "The fastest on each."
+    if at := pick["worst_at"]:
+        said = f"At worst {_loss(pick['worst_loss'])} slower than the best, at {place(at)}."
+    if measured < steps:
+        said = f"From only {measured} of {steps} steps. {said}"
+    if plan_us := pick["most_plan_us_per_step"]:
+        said += f" It also plans for up to {units.duration(plan_us)} a step."
+    if others := list(pick["worst_loss_by_backend"].items())[1:3]:
+        said += f" Next: {', '.join(f'{name} ({_loss(loss)})' for name, loss in others)}."
+    return said
+
+
+def place(at: Data) -> str:
+    window = f", window {size(at['window'])}" if at.get("window") else ""
+    return f"{at['stage']}, batch {at['batch']}, context {size(at['context'])}{window}"
+
+
+def cells(choice: Data) -> tuple[str, ...]:
+    """Under HEADINGS."""
+    nobody = "none is correct" if choice["failed"] else "none ran"
+    others = list(choice["layer_us_by_backend"].items())[1:]
+    runner_up = ""
+    if others:
+        name, gap = others[0][0], _loss(others[0][1] / choice["layer_us"] - 1)
+        runner_up = f"{name} +{gap}" + " (a tie)" * (name in choice["tied_with"])
+    window = f", window {size(choice['window'])}" if choice["window"] else ""
+    return (
+        choice["stage"], choice["backend"] or (nobody if choice["measured"] else "not measured"),
+        str(choice["batch"]), size(choice["context"]), f"{choice['layers']}{window}",
+        units.duration(choice["layer_us"]), units.times(choice[f"speedup_over_{BASELINE}"]),
+        units.duration(choice["step_us"]), units.duration(choice["token_us"]),
+        units.duration(choice["plan_us_per_step"]), runner_up,
+    )  # fmt: skip
+
+
+def cautions(advice: Advice, data: Data) -> list[str]:
+    """What limits these figures, beyond the model's own notes."""
+    choices = [choice for choice in data["choices"] if choice["measured"]]
+    sittings, limit = advice.sittings.values(), advice.model.max_context
+    rows = [row for sitting in sittings for row in sitting.rows.values() if row["status"] == "ok"]
+    failed = _tally(f"{n} is {s}" for choice in choices for n, s in choice["failed"].items())
+    untried = _tally(name for choice in choices for name in choice["not_tried"])
+    absent = ", ".join(dict.fromkeys(n for choice in choices for n in choice["not_installed"]))
+    serving = any(pick["clock"] == "call" and pick["backend"] for pick in data["recommendations"])
+    on_gpu = any(row["device_type"] != "cpu" for row in rows)
+    said = {
+        "These are CPU times, and say nothing about a GPU.": rows and not on_gpu,
+        f"Left out, with the number of cases: {failed}.": failed,
+        f"Not measured beside the others, with the number of cases: {untried}.": untried,
+        f"Not installed where this was measured: {absent}.": absent,
+        f"In decode, {BASELINE} has no paged form: its time includes gathering the pages.": any(
+            c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices
+        ),
+        "Eager times of small kernels are mostly the host's, and vary widely between runs.":
+            serving and on_gpu,
+        "In some cases a backend could not be captured, so none was timed in a CUDA graph.":
+            serving and any(
+                row["timing_method"] in ("profiler", "events")
+                for case, sitting in advice.sittings.items() if not case.backward
+                for row in sitting.rows.values()
+            ),
+        "Another process was using the card, so some times may be too long.":
+            any(row["other_processes"] for row in rows),
+        f"Some contexts are longer than the model's own {limit or 0:,} tokens.":
+            limit and any(step.context > limit for step in advice.steps),
+    }  # fmt: skip
+    return [sentence for sentence, applies in said.items() if applies]
+
+
+def gap(advice: Advice) -> str | None:
+    """What is missing, if anything."""
+    if missing := len(advice.unmeasured):
+        where = f" on {advice.card}" if advice.card else ""
+        return f"Not measured{where}: {missing} of {len(advice.cases)} cases. Nothing is estimated."
+    return None
+
+
+def _loss(fraction: float) -> str:
+    return f"{fraction:.1%}" if fraction < 0.1 else f"{fraction:,.0%}"
+
+
+def _tally(names: Iterable[str]) -> str:
+    return ", ".join(f"{name} ({count})" for name, count in Counter(names).items())

@@ -1,0 +1,49 @@
+"""The Ray actor that has one card to itself. Kernels still run in its supervised worker."""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from attncore.backends.choice import Choice
+from attncore.cases.real import TensorShapes
+from attncore.jobs.plan import Plan, Task, tensor_shapes
+from attncore.jobs.probe import Machine, probe
+from attncore.jobs.ray_files import Parcel
+from attncore.jobs.supervisor import Supervisor
+from attncore.jobs.sweep import device_to_ourselves, measure_task
+from attncore.store.schema import Row
+
+
+class Card:
+    def __init__(self, device: str, timeout_s: float, parcel: Parcel) -> None:
+        self._stack = ExitStack()
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
+        self._moved = parcel.unpack(Path(folder))
+        self._supervisor = self._stack.enter_context(Supervisor(device, timeout_s))
+
+    def probe(self, names: list[str]) -> Machine:
+        self._machine = probe(self._supervisor, names)
+        return self._machine
+
+    def tensor_shapes(self, folder: str) -> TensorShapes:
+        return tensor_shapes(self._moved.get(folder, folder), self._supervisor)
+
+    def claim(self) -> None:
+        """Ray keeps its own jobs apart; this also waits for those that did not come through it."""
+        self._stack.enter_context(device_to_ourselves(self._machine.device_key, lambda: None))
+
+    def measure(self, plan: Plan, task: Task) -> tuple[list[Row], str]:
+        """Rows with this node's environment, and all that its backends have printed."""
+        tensors = self._moved.get(plan.request.tensors or "", plan.request.tensors)
+        here = replace(plan, machine=self._machine, request=replace(plan.request, tensors=tensors))
+        task = Task(task.case, tuple(map(self._local, task.choices)))
+        return measure_task(here, task, self._supervisor), self._supervisor.output()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _local(self, choice: Choice) -> Choice:
+        file, _, function = (choice.kernel or "").rpartition(":")
+        moved = self._moved.get(file)
+        return replace(choice, kernel=f"{moved}:{function}") if moved else choice

@@ -1,0 +1,102 @@
+"""Carrying out a plan on a cluster. Only the driver writes, and it writes each case once."""
+
+import time
+from collections import Counter, deque
+from dataclasses import replace
+
+from ray.exceptions import RayError
+
+from attncore.cases.build import full_window
+from attncore.cases.case import Case
+from attncore.cases.describe import describe
+from attncore.errors import InputError
+from attncore.jobs.estimate import plan_seconds, task_seconds
+from attncore.jobs.plan import Plan, Task
+from attncore.jobs.ray_cluster import Cluster, Seat
+from attncore.jobs.sweep import Progress, Report, save_run, sitting_rows
+from attncore.store.runs import Run, Store
+from attncore.store.schema import Row
+from attncore.store.writer import RunWriter
+
+_MAX_LOSSES = 3  # of one case, which by then is the likely cause
+
+
+def run_on_cluster(plan: Plan, store: Store, cluster: Cluster, report: Report) -> Run:
+    sweep = _Sweep(plan, cluster, report)
+    return save_run(plan, store, sweep.measure, sweep.output)
+
+
+class _Sweep:
+    def __init__(self, plan: Plan, cluster: Cluster, report: Report) -> None:
+        self._plan, self._cluster, self._report = plan, cluster, report
+        self._queue = deque(_for_one_card(plan.to_measure))
+        self._losses: Counter[Case] = Counter()
+        self._printed: dict[Seat, str] = {}
+        self._events: list[str] = []
+
+    def output(self) -> str:
+        nodes = [f"Node {n[:8]} was left out: {why}" for n, why in self._cluster.left_out.items()]
+        return "\n".join(filter(None, [*nodes, *self._events, *self._printed.values()]))
+
+    def measure(self, writer: RunWriter, progress: Progress) -> None:
+        plan, seats, began = self._plan, self._cluster.seats, time.monotonic()
+        total_s, done_s = sum(task_seconds(plan, task) for task in plan.to_measure), 0.0
+        progress.seconds_left = plan_seconds(plan)
+        while self._queue or any(seat.tasks for seat in seats):
+            self._hand_out()
+            busy = [describe(seat.tasks[0].case) for seat in seats if seat.tasks]
+            progress.waiting = not busy
+            progress.activity = (
+                "; ".join(busy[:2]) + "; …" * (len(busy) > 2) or "waiting for a card"
+            )
+            self._report(progress)
+            progress.rows = []
+            for seat, answer in self._cluster.answers():
+                task = seat.tasks[0]
+                if rows := self._rows(seat, answer):
+                    writer.append(rows)
+                    progress.rows += rows
+                    progress.done += len(rows)
+                    done_s += task_seconds(plan, task)
+                    progress.seconds_left = (time.monotonic() - began) * (total_s / done_s - 1)
+        progress.activity, progress.seconds_left = "", 0
+        self._report(progress)
+
+    def _hand_out(self) -> None:
+        request = self._plan.request
+        request = replace(request, suite=replace(request.suite, sweeps=()))
+        light = replace(self._plan, request=request, tasks=[], cached={}, machines=())
+        for seat in self._cluster.seats:
+            if seat.call is None and not seat.claimed:
+                seat.call = seat.actor.claim.remote()
+            elif seat.call is None and (seat.tasks or self._queue):
+                seat.tasks = seat.tasks or self._queue.popleft()
+                seat.call = seat.actor.measure.remote(light, seat.tasks[0])
+
+    def _rows(self, seat: Seat, answer: tuple[list[Row], str] | RayError) -> list[Row]:
+        """No rows if the card was lost, and its case goes back into the queue."""
+        task = seat.tasks.pop(0)
+        if not isinstance(answer, RayError):
+            rows, self._printed[seat] = answer
+            return rows
+        if isinstance(cause := getattr(answer, "cause", None), InputError):
+            raise InputError(str(cause))
+        self._losses[task.case] += 1
+        self._events.append(f"Node {seat.node[:8]} was lost during {describe(task.case)}: {answer}")
+        again = self._losses[task.case] < _MAX_LOSSES
+        if left := [task] * again + seat.tasks:
+            self._queue.appendleft(left)
+        if again or not seat.machine:
+            return []
+        row = {"status": "crashed", "reason": f"its Ray actor was lost {_MAX_LOSSES} times"}
+        there = replace(self._plan, machine=seat.machine)
+        return sitting_rows(there, task, lambda able: {choice.name: row for choice in able})
+
+
+def _for_one_card(tasks: list[Task]) -> list[list[Task]]:
+    """A sliding-tile case's speedup is against its full window, so they share a card."""
+    groups: dict[Case, list[Task]] = {}
+    for task in tasks:
+        case = task.case
+        groups.setdefault(full_window(case) if case.workload == "video" else case, []).append(task)
+    return list(groups.values())
