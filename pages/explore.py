@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import pandas as pd
 import streamlit as st
 
 from attncore.report import fields, findings, slices
@@ -65,8 +66,6 @@ def winner_map(view: View) -> None:
         part = slices.cut(view, [x, *y], hold)
     chart(winners.winner_figure(part), "winners")
     text.small(f"{part.caption} · {view.clock_name}", winners.CAPTION)
-    if part.view.rows.groupby("case_id")["sitting_id"].nunique().max() > 1:
-        text.notice("These times come from different runs, which drift by a few percent.", "warn")
     small_print(part.view)
 
 
@@ -93,14 +92,19 @@ def roofs(view: View) -> None:
 def table(view: View) -> None:
     view = narrowed(view)
     wide = wide_table(view)
-    formats: dict[str, Any] = {
-        name: st.column_config.Column(pinned=True) for name in wide.columns if ": " not in name
-    }
-    for name in wide.select_dtypes("number").columns:
-        digits = "%.2f×" if "speedup" in name else "%,.1f" if wide[name].min() >= 1 else "%.3g"
-        formats[name] = st.column_config.NumberColumn(format=digits)
-    height = min(35 * len(wide) + 45, 420)
-    st.dataframe(wide, hide_index=True, column_config=formats, placeholder="–", height=height)
+    formats: dict[Any, Any] = {}
+    for number, name in enumerate(wide.columns, 1):
+        if ": " not in name:
+            formats[number] = st.column_config.Column(pinned=True)
+        elif not name.endswith("status"):
+            digits = "%.2f×" if "speedup" in name else "%,.1f" if wide[name].min() >= 1 else "%.3g"
+            formats[number] = st.column_config.NumberColumn(format=digits)
+    # Two rows of headings: the backend and phase, then what is measured.
+    headings = [name.rpartition(": ")[::2] for name in wide.columns]
+    st.dataframe(
+        wide.set_axis(pd.MultiIndex.from_tuples(headings), axis=1), hide_index=True,
+        column_config=formats, placeholder="–", height=440 if len(wide) > 10 else "content",
+    )  # fmt: skip
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(" · ".join([view.device, *fields.constants(view.cases)]))
         st.download_button(
@@ -119,18 +123,24 @@ VIEWS = {
 
 saved = data.heaviest_first(data.saved_runs())
 side, main = st.columns([2, 7], gap="medium")
+body = main.container(gap="xsmall")
+toolbar = body.container(horizontal=True, horizontal_alignment="distribute")
+with toolbar:
+    titles = {key: title for key, (title, _) in VIEWS.items()}
+    shown = url.switch("View", "view", titles, label_visibility="collapsed")
 with side:
     chosen_runs = data.pick_runs(saved, many=True)
+    if shown == "winners" and len(chosen_runs) > 1:  # a margin never spans two sittings
+        wanted = url.select("Map of", "of", data.run_names(chosen_runs))
+        chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
     chosen_view = choose_view(chosen_runs)
     failed = findings.has_failures(chosen_view.rows)
     text.notice(findings.verdict(chosen_view.rows), "bad" if failed else "info")
     for warning in findings.warnings(chosen_view.rows):
         text.notice(warning, "warn")
     text.small("Click a point for its samples, its kernels and the command that reproduces it.")
-with main, st.container(gap="xsmall"):
-    with st.container(horizontal=True, horizontal_alignment="distribute"):
-        titles = {key: title for key, (title, _) in VIEWS.items()}
-        shown = url.switch("View", "view", titles, label_visibility="collapsed")
-        export_menu(chosen_runs)
+with toolbar:
+    export_menu(chosen_runs)
+with body:
     VIEWS[shown][1](chosen_view)
 show_clicked(chosen_runs)

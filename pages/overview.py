@@ -5,8 +5,10 @@ import streamlit as st
 from attncore.cases.case import WORKLOADS
 from attncore.report import findings
 from attncore.report.fields import listed
+from attncore.report.figures import winners
 from attncore.report.frames import workloads_of
 from attncore.report.headline import headline
+from attncore.report.slices import default_slice, default_y
 from attncore.store.runs import Run
 from pages.shared import data, text, url
 from pages.shared.charts import chart
@@ -29,9 +31,9 @@ def example_topics(examples: list[Run]) -> list[Topic]:
     return [(run, run.devices[0], workload) for workload, run in chosen.items()]
 
 
-def card(run: Run, device: str, workload: str) -> None:
+def card(run: Run, device: str, workload: str, height: int) -> None:
     view = data.view_of((run,), device, workload)
-    brief = headline(view, height=190)
+    brief = headline(view, height)
     place = {"run": run.id, "workload": workload} | ({"device": device} if run.devices[1:] else {})
     about = [findings.WORKLOAD_NAMES.get(workload, workload)]
     about += [run.suite] * (run.origin == "example") + [device] * ("device" in place)
@@ -50,6 +52,13 @@ def card(run: Run, device: str, workload: str) -> None:
         text.small(brief.caption)
     else:
         text.small(f"{findings.verdict(view.rows)} {brief.caption}")
+
+
+def where_each_wins(run: Run, device: str, workload: str) -> None:
+    part = default_slice(data.view_of((run,), device, workload), default_y)
+    text.say("Which wins where", "eyebrow")
+    chart(winners.winner_figure(part), "winners")
+    text.small(part.caption, winners.CAPTION)
 
 
 saved = data.saved_runs()
@@ -76,12 +85,21 @@ with heading:
         about = "Shipped examples: real runs that come with attncore, not measured on this machine."
     text.title(f"Which attention kernel is fastest on {devices}?", about)
 if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at:
-    st.page_link("overview.py", label="There is a newer run", query_params={"run": newest})
+    st.page_link(
+        "overview.py",
+        label="Open the newest run",
+        icon=":material/update:",
+        query_params={"run": newest},
+    )
 warnings = (warning for run in runs for warning in findings.warnings(data.frame_of((run,))))
 text.notice(" ".join(dict.fromkeys(warnings)), "warn")
 for first in range(0, len(topics), 2):
     pair = topics[first : first + 2]
-    for column, topic in zip(st.columns(min(len(topics), 2), border=True), pair, strict=False):
+    columns = st.columns(2, border=True)
+    if len(pair) == 1:
+        with columns[1], st.container(gap="xxsmall"):
+            where_each_wins(*pair[0])
+    for column, topic in zip(columns, pair, strict=False):
         with column, st.container(gap="xxsmall"):
-            card(*topic)
+            card(*topic, height=190 if len(topics) > 2 else 380)
 show_clicked(runs)

@@ -83,7 +83,7 @@ def warnings(rows: pd.DataFrame) -> list[str]:
     said = [f"{note}." for note in rows["baseline_note"].dropna().unique()]
     if (rows["device_type"] == "cpu").any():
         said.append("These are CPU times. They say nothing about a GPU.")
-    if shared := int((rows["other_processes"] > 0).sum()):
+    if shared := int(((rows["other_processes"] > 0) & rows["call_us"].notna()).sum()):
         said.append(f"Another process used the card during {count(shared, 'result')}.")
     if (rows["status"] == "unchecked").any():
         said.append("Unchecked results are drawn hollow, and enter no speedup or ranking.")
@@ -97,9 +97,9 @@ def host_bound(view: View) -> str:
         return ""
     worst = (bound["call_us"] / bound["device_us"]).max()
     return (
-        f"Host-bound: in a Python loop, {len(bound):,} of {count(len(rows), 'result')} take over "
-        f"{HOST_BOUND_RATIO}× their device time, and up to {units.times(worst)}. Without CUDA "
-        "graphs, go by the call clock."
+        f"Host-bound: in a Python loop, {len(bound):,} of {count(len(rows), 'result')} cost over "
+        f"{HOST_BOUND_RATIO}× their device time (up to {units.times(worst)}). Without CUDA graphs, "
+        "go by the call clock."
     )
 
 

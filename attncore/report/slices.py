@@ -32,6 +32,15 @@ class Slice:
             words.append(f"{fields.name(field)} changes across the chart ({values})")
         return " · ".join(words)
 
+    def companions(self, axis: str) -> dict[str, dict[str, str]]:
+        """The fields that change in step with an axis, and their label at each of its own."""
+        found = {}
+        for field in (field for field in self.view.swept if field not in self.axes):
+            pairs = self.view.cases[[column(axis), column(field)]].drop_duplicates()
+            if pairs[column(axis)].is_unique:
+                found[field] = dict(pairs.to_numpy())
+        return found
+
 
 def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best: best) -> Slice:
     """Holds every swept field that is not on an axis, unless it is tied to one."""
@@ -40,7 +49,8 @@ def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best
         distinct = cases[[*places, column(field)]].drop_duplicates()
         if distinct.duplicated(places).any() or not _tied(distinct, places, column(field)):
             filled = distinct[column(field)].value_counts(sort=False)
-            best = str(filled[::-1].idxmax())  # the largest of those that fill the most places
+            # Of the values that fill the most places, the largest; of phases, the first.
+            best = str((filled if field == "phase" else filled[::-1]).idxmax())
             value = pick(field, fields.values_of(cases, field), best)
             cases = cases[cases[column(field)] == value]
     return Slice(view.only(cases["case_id"]), tuple(axes))
@@ -58,8 +68,13 @@ def default_facet(view: View, x: str) -> str | None:
 
 
 def default_y(view: View, x: str) -> str | None:
+    """The field that fills the most cells of a map, and leaves the fewest empty."""
     counts = _independent(view.cases, view.swept, x)
-    return max(counts, key=counts.__getitem__, default=None)
+
+    def merit(field: str) -> float:
+        return len(view.cases[[column(x), column(field)]].drop_duplicates()) ** 2 / counts[field]
+
+    return max(counts, key=merit, default=None)
 
 
 def default_slice(view: View, second: Callable[[View, str], str | None] = default_facet) -> Slice:

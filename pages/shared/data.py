@@ -47,14 +47,15 @@ def saved_runs() -> list[Run]:
 def run_names(runs: Sequence[Run]) -> dict[str, str]:
     """By id. They differ from each other, since a widget tells its options apart by name."""
     names: dict[str, str] = {}
-    taken = set()
+    taken: set[str] = set()
     for run in runs:
         when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
         name = " · ".join(
             filter(None, (run.suite, run.label, when, "unfinished" * (not run.finished)))
         )
-        names[run.id] = f"{name} · {run.id}" if name in taken else name
-        taken.add(name)
+        spellings = (name, f"{name} · {run.id[-4:]}", f"{name} · {run.id}")
+        names[run.id] = next((text for text in spellings if text not in taken), run.id)
+        taken.add(names[run.id])
     return names
 
 

@@ -28,8 +28,8 @@ _SMALLEST = 1e-3  # of the bound; an exact result has no place on a log axis
 
 def failures_first(view: View) -> list[str]:
     """Case ids."""
-    failed = view.rows.loc[view.rows["status"].isin(FAILURES), "case_id"]
-    return list(pd.concat([failed, view.cases["case_id"]]).unique())
+    failed = (view.rows.loc[view.rows["status"] == status, "case_id"] for status in FAILURES)
+    return list(pd.concat([*failed, view.cases["case_id"]]).unique())
 
 
 def verdict_figure(view: View, case_ids: list[str]) -> Figure:

@@ -13,7 +13,8 @@ import pandas as pd
 
 from attncore.backends.table import BACKENDS
 from attncore.report import units
-from attncore.report.fields import case_name
+from attncore.report.fields import case_name, name, values_of
+from attncore.report.slices import Slice
 from attncore.store.schema import CASE_COLUMNS
 
 Figure = dict[str, Any]
@@ -107,6 +108,18 @@ def labelled_axis(title: str, labels: Sequence[str], **more: Any) -> Part:
     return axis(title, range=ends, showgrid=False, fixedrange=True, **ticks) | more
 
 
+def with_companions(spec: Part, part: Slice, field: str, gap: str = "<br>") -> Part:
+    """Writes under each tick the fields that change along with it, such as batch with length."""
+    companions = dict(list(part.companions(field).items())[:2])
+    extra = {
+        inert(label): "".join(gap + inert(values[label]) for values in companions.values())
+        for label in values_of(part.view.cases, field)
+    }
+    title = spec["title"]["text"] + "".join(f" / {name(other)}" for other in companions)
+    ticks = [text + extra[text] for text in spec["ticktext"]]
+    return spec | {"ticktext": ticks, "title": spec["title"] | {"text": title}}
+
+
 def downwards(labels: Sequence[str], title: str = "") -> Part:
     return labelled_axis(title, labels, range=[len(labels) - 0.5, -0.5])
 
@@ -136,10 +149,10 @@ def rule(along: str, value: float, ref: str = "", shade: str = GREY) -> Part:
     }  # fmt: skip
 
 
-def key_entry(name: str, **marker: Any) -> Part:
+def key_entry(label: str, **marker: Any) -> Part:
     """A line in the legend that explains a mark."""
     marker = {"color": GREY, "size": 10} | marker
-    return {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "name": name,
+    return {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "name": label,
             "marker": marker}  # fmt: skip
 
 

@@ -42,20 +42,29 @@ def trend_figure(
         named.add(series)
     if as_lines:
         data += _rings(slim[slim["host_bound"]])
+    elif slim["host_bound"].any():
+        data.append(style.key_entry("host-bound", symbol="circle-open"))
 
     across = style.labelled_axis(fields.TITLES[x], labels)
     if as_lines:
         across = _size_axis(fields.TITLES[x], places, 14 if len(titles) == 1 else 7)
+    across = style.with_companions(across, part, x)
     up = style.axis(measured.title, rangemode="tozero", tickformat=",~g")
     spread = rows["y"].min() > 0 and rows["y"].max() > 12 * rows["y"].min()
     if as_lines and spread and metric in ("time_us", "peak_bytes", "speedup"):
         up = style.log_axis(measured.title, [*rows["y"], *rows["high"]])
     rules = [style.rule("y", 1, style.panel_ref(n)) for n in range(len(titles))]
-    titles = [fields.setting(facet[0], title) for title in titles] if facet else titles
+    titles = [_panel_title(part, title) for title in titles] if facet else titles
     return style.panels(
         data, titles, across, up, height, shapes=rules if metric == "speedup" else [],
         barmode="group", showlegend=True,
     )  # fmt: skip
+
+
+def _panel_title(part: Slice, label: str) -> str:
+    facet = part.axes[1]
+    settings = {facet: label} | {f: values[label] for f, values in part.companions(facet).items()}
+    return ", ".join(fields.setting(*pair) for pair in list(settings.items())[:2])
 
 
 def _common(rows: pd.DataFrame, shade: str) -> Part:
@@ -91,6 +100,9 @@ def _bars(rows: pd.DataFrame, look: Look) -> Part:
     marker = {"color": fills, "line": {"color": look.colour, "width": 1.5}}
     return _common(rows, style.GREY) | {
         "type": "bar",
+        "text": ["○" * bound for bound in rows["host_bound"]],
+        "textposition": "outside",
+        "cliponaxis": False,
         "offsetgroup": f"{look.colour}{look.dash}",
         "marker": marker | {"pattern": {"shape": look.pattern}},
     }

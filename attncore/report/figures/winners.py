@@ -16,6 +16,7 @@ CAPTION = (
 )
 _TIE = Kind("tie within noise", "#C9CED6", "/")
 _EMPTY = Kind("no result", style.faded(style.GREY, 0.1), in_legend=False)
+_BLANDNESS = {"not timed": -1, "unsupported": 1, "unavailable": 2}  # a cell has room for one word
 
 Row = dict[str, Any]
 
@@ -39,13 +40,15 @@ def winner_figure(part: Slice) -> Figure:
             kind, text = _won(contest, looks, roomy)
             cells.append(Cell(i, j, kind, text, hover, contest["measurement_id"]))
         else:
-            why = "/".join(dict.fromkeys(_why(row) for row in rows)) or "not run"
+            why = min(map(_why, rows), key=lambda word: _BLANDNESS.get(word, 0), default="not run")
             first = rows[0]["measurement_id"] if rows else ""
             cells.append(Cell(i, j, _EMPTY, style.inert(why), hover, first))
+    left_axis = style.downwards(down, fields.TITLES[y[0]] if y else "")
     return style.figure(
-        cell_traces(cells), 100 + len(down) * (min(300 // len(down), 80) + 12 if roomy else 26),
-        barmode="overlay", showlegend=True, xaxis=style.labelled_axis(fields.TITLES[x], across),
-        yaxis=style.downwards(down, fields.TITLES[y[0]] if y else ""),
+        cell_traces(cells), 100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
+        barmode="overlay", showlegend=True,
+        xaxis=style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x),
+        yaxis=style.with_companions(left_axis, part, y[0], " / ") if y else left_axis,
     )  # fmt: skip
 
 
