@@ -1,4 +1,5 @@
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,11 @@ def has_gpu():
     import torch
 
     return torch.cuda.is_available()
+
+
+def pytest_configure():
+    if not has_gpu():  # Triton reads this when it is first imported
+        os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from attncore.backends.table import BACKENDS, Backend
 from attncore.errors import InputError, unknown
+from attncore.paths import PACKAGE
 
 _SHARED_SOURCES = ("base", "masks", "flash_family")
 
@@ -85,4 +86,5 @@ def _parse_options(backend: Backend, text: str) -> dict[str, object]:
 @cache
 def _hash_sources(module: str) -> str:
     files = [Path(__file__).with_name(f"{name}.py") for name in (module, *_SHARED_SOURCES)]
+    files += sorted(PACKAGE.glob("kernels/*.py")) if module == "own" else []
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

@@ -111,6 +111,13 @@ def _build(
         graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
     except cudnn.cudnnGraphNotSupportedError as error:
         raise Unsupported(f"cuDNN refuses: {str(error).strip().splitlines()[0]}") from None
+    except RuntimeError as error:
+        refuse_if(
+            "CUDNN_ATTR_OPERATION_RESHAPE_MODE" in str(error),
+            f"the backward graph of frontend {cudnn.__version__} needs a newer cuDNN than "
+            f"{cudnn.backend_version_string()}",
+        )
+        raise
     workspace = torch.empty(max(graph.get_workspace_size(), 1), dtype=torch.uint8, device=device)
     uids = [port.get_uid() for port in (*ports.values(), *results)]
 

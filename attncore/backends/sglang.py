@@ -55,4 +55,4 @@ def _visible_slots(case: Case, t: Tensors) -> tuple[Tensor, Tensor]:
     slots = t.page_table[:, position // case.page_size] * case.page_size + position % case.page_size
     behind = t.kv_lens[:, None] - position
     seen = (behind > 0) & (behind <= (case.window or case.kv_len))
-    return seen.sum(1).int(), slots[seen]
+    return seen.sum(1).int(), slots[seen].long()

@@ -61,7 +61,7 @@ _ALL = (
     _sdpa("flash", "#56B4E9", "its copy of FlashAttention 2", cpu=True),
     _sdpa("efficient", "#CCBB44", "the memory-efficient kernel"),
     _sdpa("cudnn", "#009E73", "cuDNN", fp32=False),
-    Backend("torch-varlen", "torch_varlen", "#8E7CE0", "PyTorch's varlen_attn", "", _PREFILL),
+    Backend("torch-varlen", "torch_varlen", "#B8A1E3", "PyTorch's varlen_attn", "", _PREFILL),
     Backend(
         "flex", "flex", "#AA4499", "compiled FlexAttention", "", _PREFILL,
         cpu=True, fp32=True, sparse_video=True,
@@ -98,6 +98,10 @@ _ALL = (
     Backend(
         "fastvideo", "fastvideo", "#999933", "FastVideo's ThunderKittens sliding tile kernel",
         "pip install --no-deps fastvideo-kernel", ("video",), backward=False, sparse_video=True,
+    ),
+    Backend(
+        "attncore", "own", "#6A3DE8", "attncore's own Triton kernels", "", ("decode", "video"),
+        backward=False, sparse_video=True,
     ),
 )  # fmt: skip
 BACKENDS = {backend.name: backend for backend in _ALL}

@@ -16,7 +16,7 @@ _FLUSH_BYTES = 256 * 2**20
 _CYCLES_PER_US = 2000
 _HEAD_START_US = 150  # the GPU is kept busy while the host queues the call
 _MAX_KERNELS = 40
-_REST_FROM_US, _MAX_REST_US = 500, 100_000
+_REST_FROM_US, _MAX_REST_US = 500, 30_000
 
 
 class DeviceClock:
@@ -62,6 +62,10 @@ class DeviceClock:
     def cost_s(self, c: Contender) -> float:
         """Of one more sample."""
         return (self._last_us[c] + _rest_us(self._last_us[c]) + self._host_us[c] + 400) / 1e6
+
+    def close(self) -> None:
+        self._graphs.clear()
+        trace.detach()
 
     def _capture_all(self, contenders: list[Contender]) -> bool:
         for c in each(contenders):

@@ -1,6 +1,8 @@
 """A prepared backend as the one callable that is both checked and timed."""
 
 from collections.abc import Callable
+from functools import partial
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from attncore.measure.placement import Placement
 from attncore.measure.turns import Wrong
 from attncore.measure.values import Results
 
-_GATE_CYCLES = 2_000_000  # about a millisecond
+_GATE_CYCLES, _LONG_GATE_CYCLES = 3_000_000, 50_000_000  # about 1.5 and 25 ms
 
 
 class Runner:
@@ -21,6 +23,8 @@ class Runner:
         self._leaves = (t.q, t.k, t.v) if t.qkv is None else (t.qkv,)
         self._do = place.output_gradient(layout) if self.case.backward else None
         self._out: Tensor | None = None  # the forward pass that `bwd` goes back through
+        self._gate_cycles = _GATE_CYCLES
+        self.last_call_s = 0.0  # of the last check that was not gated
 
     def arm(self) -> Callable[[], Any]:
         """The call to time, with nothing around it. For `bwd` this runs the forward pass."""
@@ -39,16 +43,14 @@ class Runner:
         """One checked call. Gated, the inputs are right only once the current stream gets there,
         and the results are copied at once, so work on another stream comes out wrong."""
         self.disarm()
-        self._spoil_free_memory()
-        self._gate(self._t.q, gated)
-        out = self.prepared.call()
-        results = self._take({"out": out}, gated)
+        self.last_call_s = 0.0
+        out = self._checked_call(self.prepared.call, self._t.q, gated)
+        results = self._take({"out": out})
         if self._do is not None and not forward_only:
             refuse_if(not out.requires_grad, "its output has no backward pass")
-            self._spoil_free_memory()
-            self._gate(self._do, gated)
-            gradients = self.named(self._backward(out, retain=self.case.phase == "bwd"))
-            results |= self._take(gradients, gated)
+            backward = partial(self._backward, out, retain=self.case.phase == "bwd")
+            gradients = self.named(self._checked_call(backward, self._do, gated))
+            results |= self._take(gradients)
             self.spoil(gradients)
         self.spoil({"out": out})
         if not self.place.unchanged():
@@ -72,20 +74,30 @@ class Runner:
     def _backward(self, out: Tensor, retain: bool) -> tuple[Tensor, ...]:
         return torch.autograd.grad(out, self._leaves, self._do, retain, allow_unused=True)
 
-    def _take(self, named: dict[str, Any], gated: bool) -> Results:
-        if not gated and self.place.device.type == "cuda":
-            torch.cuda.synchronize()
+    def _take(self, named: dict[str, Any]) -> Results:
         likes = {"out": self._t.q, "dq": self._t.q, "dk": self._t.k, "dv": self._t.v}
         for name, x in named.items():
             _check_form("its output" if name == "out" else f"d{name[1].upper()}", x, likes[name])
         return {n: self.place.take(x, self.layout, n in ("dk", "dv")) for n, x in named.items()}
 
-    def _gate(self, x: Tensor, gated: bool) -> None:
-        if gated and x.is_cuda:
-            x.data.neg_()
+    def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
+        self._spoil_free_memory()
+        if gated and gated_input.is_cuda:
+            gated_input.data.neg_()
             torch.cuda.synchronize()
-            torch.cuda._sleep(_GATE_CYCLES)
-            x.data.neg_()
+            torch.cuda._sleep(self._gate_cycles)
+            gated_input.data.neg_()
+            opened = torch.cuda.current_stream().record_event()
+            returned = call()
+            if opened.query():  # the host was too slow for a race to show
+                self._gate_cycles = _LONG_GATE_CYCLES
+            return returned
+        began = perf_counter()
+        returned = call()
+        if gated_input.is_cuda:
+            torch.cuda.synchronize()
+        self.last_call_s += perf_counter() - began
+        return returned
 
     def _spoil_free_memory(self) -> None:
         """`torch.empty` would otherwise hand out the block that held the last right answer."""

@@ -122,10 +122,9 @@ def _set_up(case: Case, c: Contender, place: Placement, restore: Callable[[], No
     before = memory.in_use(place.device)
     with c.turn():
         c.timed, prepare_s = c.prepare(case, place)
-        began = perf_counter()
         with c.timed.prepared.context():
             c.timed.results(gated=False)  # a first call may compile
-        setup_ms = 1e3 * (prepare_s + perf_counter() - began)
+        setup_ms = 1e3 * (prepare_s + c.timed.last_call_s)
         c.held_bytes = max(memory.in_use(place.device) - before, 0)
         c.exact = c.prepare(replace(case, dropout=0.0), place)[0] if case.dropout else c.timed
         note = c.timed.prepared.note or None

@@ -18,7 +18,7 @@ from attncore.store.schema import Row
 _BUDGET_S = {"cuda": 0.08, "cpu": 0.25}  # for one result's samples, beyond the fewest
 _MAX_SAMPLES = 150
 _LOOP_S = {"cuda": 0.005, "cpu": 0.001}
-_LOOPS = 5
+_LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
 
 Samples = dict[Contender, list[float]]
 Take = Callable[[list[Contender]], list[float | None] | None]
@@ -47,7 +47,9 @@ def time_together(contenders: list[Contender], device: torch.device, graphs: boo
     else:
         method, device_us = _on_device(contenders, graphs)
         call_us = defaultdict(list)
-        schedule = _rounds(dict.fromkeys(each(contenders), _LOOPS))
+        schedule = _rounds(
+            {c: _LOOPS if device_us[c][0] < _LONG_US else _LONG_LOOPS for c in each(contenders)}
+        )
         for c, time_us in zip(schedule, loops(schedule), strict=True):
             call_us[c] += [] if time_us is None else [time_us]
     for c in each(contenders):
@@ -64,6 +66,7 @@ def _on_device(contenders: list[Contender], graphs: bool) -> tuple[str, Samples]
         clock.method = "events"
     for c in each(contenders):
         c.row |= clock.watches[c].columns()
+    clock.close()
     return clock.method, samples
 
 

@@ -1,11 +1,13 @@
 """What the GPU really ran, from CUPTI, cut into one piece for each call."""
 
+import ctypes
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
+import psutil
 import torch
 from torch.autograd import DeviceType
 
@@ -53,6 +55,13 @@ def traced() -> Iterator[list[list[Activity]]]:
             piece.append(Activity(event.name(), start_us, end_us, event.correlation_id()))
 
 
+def detach() -> None:
+    """CUPTI stays attached after a trace, and makes every later launch slower on the host."""
+    torch.cuda.synchronize()
+    if cupti := _cupti():
+        cupti.cuptiFinalize()
+
+
 def in_last_launch(piece: list[Activity]) -> list[Activity]:
     """Before a replay, PyTorch refreshes its random seeds with kernels of its own."""
     return [activity for activity in piece if activity.launch == piece[-1].launch]
@@ -74,6 +83,13 @@ def busy_us(piece: list[Activity]) -> float:
 def kernel_names(piece: list[Activity]) -> list[str]:
     """Graphs carry out copies and fills in ways of their own, so those are left out."""
     return sorted(a.name for a in piece if not a.name.lower().startswith(("memcpy", "memset")))
+
+
+@cache
+def _cupti() -> ctypes.CDLL | None:
+    """The copy that PyTorch has loaded."""
+    paths = (mapping.path for mapping in psutil.Process().memory_maps())
+    return next((ctypes.CDLL(path) for path in paths if "libcupti.so" in path), None)
 
 
 @cache

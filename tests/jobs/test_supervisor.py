@@ -1,0 +1,68 @@
+"""With a real worker: whatever a kernel does costs one row."""
+
+from pathlib import Path
+
+import pytest
+
+from attncore.backends.choice import choose_backend, choose_kernel
+from attncore.cases.build import make_case
+from attncore.jobs.supervisor import Supervisor
+
+FAULTY = Path(__file__).with_name("faulty.py")
+FIRST, SECOND = (make_case({"seq_len": n, "heads": 2, "head_dim": 64}) for n in (32, 64))
+
+
+def sweep(device, *functions, timeout_s=300):
+    choices = [choose_backend("naive"), *(choose_kernel(f"{FAULTY}:{f}") for f in functions)]
+    with Supervisor(device, timeout_s) as supervisor:
+        rows = [supervisor.measure(case, choices) for case in (FIRST, SECOND)]
+        assert [row["status"] for row in rows[1].values()] == ["ok"] * len(choices)
+        assert rows[0].pop("naive")["status"] == "ok"
+        return {name.partition(".")[2]: row for name, row in rows[0].items()}, supervisor.output()
+
+
+def statuses(rows):
+    return {name: row["status"] for name, row in rows.items()}
+
+
+def test_exceptions_and_output_stay_with_their_kernel():
+    rows, printed = sweep("cpu", "raises", "exits", "takes_all_memory", "writes_to_stdout")
+    assert statuses(rows) == {
+        "raises": "crashed", "exits": "crashed", "takes_all_memory": "oom", "writes_to_stdout": "ok",
+    }  # fmt: skip
+    assert rows["raises"]["reason"] == "ValueError: no good"
+    assert "in _raise" in rows["raises"]["detail"] and "second line" in rows["raises"]["detail"]
+    assert "about to fail" in printed
+
+
+def test_a_dead_worker_is_replaced_and_the_others_are_measured_again():
+    rows, _ = sweep("cpu", "segfaults", "is_killed_once", "fine")
+    assert statuses(rows) == {"segfaults": "crashed", "is_killed_once": "ok", "fine": "ok"}
+    assert "SIGSEGV" in rows["segfaults"]["reason"]
+    assert "faulty.py" in rows["segfaults"]["detail"]
+
+
+def test_a_hang_is_a_timeout():
+    rows, _ = sweep("cpu", "hangs", timeout_s=8)
+    assert (rows["hangs"]["status"], rows["hangs"]["reason"]) == (
+        "timeout", "it had not finished after 8 s",
+    )  # fmt: skip
+
+
+def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
+    (tmp_path / "broken.py").write_text("raise RuntimeError('nvcc failed\\nkernel.cu(7): error')")
+    with Supervisor("cpu") as supervisor:
+        (row,) = supervisor.measure(FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
+    assert row["status"] == "crashed"
+    assert "kernel.cu(7): error" in row["detail"]
+
+
+@pytest.mark.gpu
+def test_a_poisoned_cuda_context_costs_one_row():
+    rows, _ = sweep("cuda:0", "illegal_address", "takes_all_memory", "device_assert", "fine")
+    assert statuses(rows) == {
+        "illegal_address": "crashed", "takes_all_memory": "oom", "device_assert": "crashed",
+        "fine": "ok",
+    }  # fmt: skip
+    assert "illegal memory access" in rows["illegal_address"]["reason"]
+    assert "device-side assert" in rows["device_assert"]["reason"]
