@@ -28,7 +28,10 @@ _ALIASES = {
 SHAPE_COLUMNS = {
     plain(heading): name for name, others in _ALIASES.items() for heading in (name, *others.split())
 } | {plain(name): name for name in PARSERS if name != "heads"}
-_REMARKS = {"name", "label", "model", "note", "notes", "comment", "comments", "description", "id"}
+_REMARKS = {
+    "name", "label", "model", "note", "notes", "remark", "remarks", "comment", "comments",
+    "description", "id",
+}  # fmt: skip
 
 
 def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
