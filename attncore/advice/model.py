@@ -32,12 +32,14 @@ class Model:
     def causal(self) -> bool:
         return self.kind == "decoder"
 
+    @property
+    def tensor_parallel_degrees(self) -> list[int]:
+        queries, keys = self.heads
+        return [n for n in range(1, queries + 1) if queries % n == 0 and 0 in (keys % n, n % keys)]
+
     def heads_per_gpu(self, tensor_parallel: int) -> tuple[int, int]:
         """KV heads are replicated when there are more GPUs than KV heads."""
-        queries, keys = self.heads
-        degrees = [
-            n for n in range(1, queries + 1) if queries % n == 0 and 0 in (keys % n, n % keys)
-        ]
+        (queries, keys), degrees = self.heads, self.tensor_parallel_degrees
         if tensor_parallel not in degrees:
             raise InputError(
                 f"tensor parallel: {queries} query heads and {keys} KV heads do not split over "

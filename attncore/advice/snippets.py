@@ -6,11 +6,10 @@ Each `_backend` function returns its imports, its tensor layout and its call.
 from collections.abc import Callable
 
 from attncore.advice.snippets_cudnn import cudnn_graph
-from attncore.advice.steps import is_kernel
-from attncore.backends.choice import Choice
-from attncore.backends.table import BACKENDS
+from attncore.backends.choice import Choice, choose_backend
 from attncore.cases.case import Case
 from attncore.cases.describe import cross
+from attncore.errors import InputError
 
 Parts = tuple[str, str, str]
 
@@ -23,13 +22,14 @@ _STARTS = "starts = torch.arange(batch + 1, dtype=torch.int32, device=device) * 
 
 
 def snippet(backend: str, case: Case, device_type: str = "cuda", note: str = "") -> str | None:
-    """None for a user's own kernel. `note` is the measured row's."""
-    choice = Choice(backend)
-    if is_kernel(backend) or backend.partition(":")[0] not in BACKENDS:
+    """None for a name that is no backend's, such as a user's kernel. `note` is the row's."""
+    try:
+        choice = choose_backend(backend)
+    except InputError:
         return None
     imports, layout, call = _WRITERS[choice.backend.module](case, choice, note)
     device = "cpu" if device_type == "cpu" else "cuda"
-    if case.backward and backend != "cudnn-graph":
+    if case.backward and choice.name != "cudnn-graph":
         call += "\nout.backward(torch.randn_like(out))"
     imports = f"import torch\n{imports}".strip()
     return f"{imports}\n\n{_inputs(case, layout, device)}\n\n{call}\n"

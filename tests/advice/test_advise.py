@@ -1,0 +1,135 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from attncore.advice import text
+from attncore.advice.advise import advise
+from attncore.advice.export import to_data
+from attncore.advice.model import Model
+from attncore.advice.steps import Usage, derive_steps
+from attncore.errors import InputError
+from tests.made_up_runs import save, sitting
+
+MODEL = Model("tiny", 10, (8, 2), 64)
+USAGE = Usage(contexts=(128, 1024), decode_batches=(4,), stages=("decode",))
+SHORT, LONG = (case for step in derive_steps(MODEL, USAGE) for case in step.layers)
+
+
+def own_runs(store):
+    return [run for run in store.list().runs if run.origin != "example"]
+
+
+def ask(store, clock="device", model=MODEL, **options):
+    advice = advise(model, USAGE, own_runs(store), **options)
+    data = json.loads(json.dumps(to_data(advice, clock), allow_nan=False))
+    return advice, data
+
+
+def winners(data):
+    return [choice["backend"] for choice in data["choices"]]
+
+
+@pytest.fixture
+def measured(store):
+    planned = {"plan_us": 70, "call_us": 25}
+    save(
+        store,
+        sitting(SHORT, {
+            "sdpa": 40, "flash4": {"device_us": 10, "call_us": 100},
+            "flashinfer": {"device_us": 12} | planned,
+            "sglang": {"status": "wrong", "device_us": 1}, "cudnn-graph": "unsupported",
+        }),
+        sitting(LONG, {
+            "sdpa": 400, "flash4": {"device_us": 22, "call_us": 100},
+            "flashinfer": {"device_us": 20} | planned, "sglang": 21, "cudnn-graph": 20.2,
+        }),
+    )  # fmt: skip
+    return store
+
+
+def test_the_fastest_correct_backend_for_each_case(measured):
+    advice, data = ask(measured)
+    short, long = data["choices"]
+    assert winners(data) == ["flash4", "flashinfer"]
+    assert (short["speedup_over_sdpa"], short["step_us"], short["token_us"]) == (4, 100, 25)
+    assert (short["plan_us_per_step"], long["plan_us_per_step"], long["step_us"]) == (None, 70, 200)
+    assert (short["tied_with"], long["tied_with"]) == ([], ["cudnn-graph"])
+    assert "flash_attn_varlen_func(" in short["snippet"]
+    assert "sglang is wrong (1)" in " ".join(text.cautions(advice, data))
+    assert winners(ask(measured, "call")[1]) == ["flashinfer", "cudnn-graph"]
+
+
+def test_one_backend_for_the_mix_must_be_correct_on_all_of_it(measured):
+    graphs, eager = ask(measured)[1]["recommendations"]
+    assert graphs["worst_loss_by_backend"] == pytest.approx(
+        {"flash4": 0.1, "flashinfer": 0.2, "sdpa": 19}
+    )
+    assert (graphs["backend"], graphs["worst_at"]["context"]) == ("flash4", 1024)
+    assert (eager["backend"], eager["most_plan_us_per_step"]) == ("flashinfer", 70)
+    assert "plans for up to 70.0 µs a step" in text.recommendation(eager)
+
+
+def test_only_allowed_backends_win_and_the_margin_stays(measured):
+    data = ask(measured, allowed=["FlashInfer", "sglang"])[1]
+    assert winners(data) == ["flashinfer"] * 2
+    assert data["choices"][1]["speedup_over_sdpa"] == 20
+    assert data["recommendations"][0]["worst_loss"] == 0
+    advice, data = ask(measured, allowed=["flash2"])
+    assert (winners(data), advice.unmeasured) == ([None, None], [SHORT, LONG])
+
+
+def test_no_backend_is_recommended_if_none_runs_every_step(store):
+    save(store, sitting(SHORT, {"sdpa": 5, "flash4": "oom"}), sitting(LONG, {"flash4": 5}))
+    data = ask(store)[1]
+    assert data["recommendations"][0]["backend"] is None
+    assert data["choices"][1]["speedup_over_sdpa"] is None
+    assert "sdpa" in data["choices"][1]["not_tried"]
+
+
+def test_what_is_not_measured_gets_no_figure(store):
+    near = replace(LONG, kv_len=1023)
+    save(store, sitting(SHORT, {"sdpa": 5}), sitting(near, {"sdpa": 9}))
+    save(store, sitting(LONG, {"sdpa": {"status": "ok"}}))  # only checked
+    save(store, sitting(LONG, {"sdpa": {"status": "unchecked", "device_us": 3}}))
+    advice, data = ask(store)
+    assert text.cells(data["choices"][1])[1] == "not measured"
+    assert data["choices"][1]["step_us"] is None
+    assert "1 of 2 cases" in text.gap(advice)
+    assert text.recommendation(data["recommendations"][0]).startswith("From only 1 of 2 steps")
+
+
+def test_backends_are_ranked_within_one_sitting(store):
+    save(store, sitting(SHORT, {"sdpa": 40, "flash4": 10, "sglang": 20}))
+    save(store, sitting(SHORT, {"flashinfer": 1}))
+    choice = ask(store)[1]["choices"][0]
+    assert choice["backend"] == "flash4" and "flashinfer" in choice["not_tried"]
+    save(store, sitting(SHORT, {"sdpa": 40, "flash4": 30, "sglang": 25}))
+    assert winners(ask(store)[1])[0] == "sglang"
+    save(store, sitting(SHORT, {"sglang": "wrong"}))
+    assert winners(ask(store)[1])[0] == "flash4"
+
+
+def test_cards_are_never_mixed(store):
+    save(store, sitting(SHORT, {"sdpa": 5}, device="Card A1"))
+    save(store, sitting(LONG, {"sdpa": 9}, device="Card B1"))
+    advice, data = ask(store)
+    assert (advice.cards, winners(data)) == (["Card B1", "Card A1"], [None, "sdpa"])
+    assert winners(ask(store, card="a1")[1]) == ["sdpa", None]
+    with pytest.raises(InputError, match="could be Card"):
+        ask(store, card="card")
+
+
+def test_an_example_is_called_one_and_gives_way_to_the_users_runs(measured):
+    examples = [replace(run, origin="example") for run in own_runs(measured)]
+    assert "not from this machine" in text.source(advise(MODEL, USAGE, examples), "device")
+    mine = save(measured, sitting(SHORT, {"sdpa": 5}, device="My GPU"))
+    assert advise(MODEL, USAGE, [mine, *examples]).card == "My GPU"
+
+
+def test_a_step_adds_its_sliding_and_full_layers(measured):
+    save(measured, sitting(replace(LONG, window=256), {"flashinfer": 9, "flash4": 5}))
+    data = ask(measured, model=replace(MODEL, window=256, window_layers=7))[1]
+    assert [choice["step_us"] for choice in data["choices"]] == [100, 3 * 20 + 7 * 5, 95]
+    loss = data["recommendations"][0]["worst_loss"]
+    assert loss == pytest.approx((3 * 22 + 7 * 5) / 95 - 1)

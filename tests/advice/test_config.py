@@ -1,0 +1,141 @@
+import json
+
+import pytest
+
+from attncore.advice.config import parse_config
+from attncore.advice.presets import PRESETS, load_model
+from attncore.errors import InputError
+
+LLAMA = {
+    "model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32,
+    "num_key_value_heads": 8, "num_hidden_layers": 32, "max_position_embeddings": 8192,
+}  # fmt: skip
+
+
+def read(config=LLAMA, without=(), **changes):
+    kept = {key: value for key, value in (config | changes).items() if key not in without}
+    return parse_config(json.dumps(kept).encode(), "config.json", "llama-3-8b")
+
+
+def shape(model):
+    return model.layers, model.heads, model.head_dim, model.window, model.window_layers
+
+
+def test_a_config_gives_its_preset():
+    assert read() == PRESETS["llama-3-8b"]
+
+
+def test_head_size_and_kv_heads():
+    assert read(head_dim=256).head_dim == 256
+    assert read(head_dim=None).head_dim == 128
+    assert read(without=["num_key_value_heads"]).heads == (32, 32)
+    assert read(num_key_value_heads=None).heads == (32, 32)
+    assert read(multi_query=True).heads == (32, 1)
+    assert read(multi_query=True, new_decoder_architecture=True).heads == (32, 8)
+    assert read(without=["num_key_value_heads"], attn_config={"kv_n_heads": 4}).heads == (32, 4)
+
+
+def test_other_families_names():
+    gpt2 = read({"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_layer": 12, "n_ctx": 1024})
+    assert (shape(gpt2), gpt2.max_context) == ((12, (12, 12), 64, None, 0), 1024)
+    assert gpt2.causal
+    distilled = read({"model_type": "distilbert", "dim": 768, "n_heads": 12, "n_layers": 6})
+    assert (distilled.kind, distilled.head_dim) == ("encoder", 64)
+    video = read({
+        "_class_name": "HunyuanVideoTransformer3DModel", "num_attention_heads": 24,
+        "attention_head_dim": 128, "num_layers": 20, "num_single_layers": 40,
+    })  # fmt: skip
+    assert (video.kind, shape(video)) == ("video", shape(PRESETS["hunyuanvideo"]))
+
+
+def test_a_nested_config_that_leaves_its_sizes_to_the_defaults():
+    text = {"model_type": "gemma3_text", "hidden_size": 2560, "num_hidden_layers": 34}
+    vision = {"hidden_size": 1152, "num_attention_heads": 16, "num_hidden_layers": 27}
+    model = read({"text_config": text | {"sliding_window": 1024}, "vision_config": vision})
+    assert shape(model) == shape(PRESETS["gemma-3-4b"]) == (34, (8, 4), 256, 1024, 29)
+    assert "head_dim = 256" in model.notes[-1] and "vision tower" in model.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "layers"),
+    [
+        ({"sliding_window": None}, 0),
+        ({}, 32),
+        ({"use_sliding_window": False}, 0),
+        ({"use_sliding_window": "False"}, 0),
+        ({"use_sliding_window": True, "max_window_layers": 28}, 4),
+        ({"model_type": "gemma2"}, 16),
+        ({"sliding_window_pattern": 6}, 27),
+        ({"sliding_window_pattern": "LLLG"}, 24),
+        ({"layer_types": ["sliding_attention"] * 3 + ["full_attention"] * 29}, 3),
+    ],
+)
+def test_sliding_layers(changes, layers):
+    model = read(LLAMA | {"sliding_window": 1024} | changes)
+    assert (model.window, model.window_layers) == (1024 if layers else None, layers)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"attn_logit_softcapping": 50.0}, "softcap"),
+        ({"kv_lora_rank": 512}, "MLA"),
+        ({"model_type": "gpt_oss"}, "sinks"),
+        ({"attn_config": {"alibi": True}}, "ALiBi"),
+        ({"attention_chunk_size": 8192}, "chunked"),
+        ({"is_encoder_decoder": True}, "only the encoder"),
+        ({"full_attention_interval": 4}, "24 layers of the type 'linear_attention'"),
+    ],
+)
+def test_what_is_not_modelled_is_named(changes, named):
+    assert named in " ".join(read(**changes).notes)
+
+
+def test_latent_and_linear_attention_change_the_shape():
+    latent = read(kv_lora_rank=512, qk_nope_head_dim=128, qk_rope_head_dim=64, head_dim=64)
+    assert (latent.heads, latent.head_dim, latent.latent_cache) == ((32, 32), 192, True)
+    assert read(full_attention_interval=4).layers == 8
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_as_people_save_it(encoding):
+    typed = {key.upper(): str(value) for key, value in LLAMA.items()}
+    typed |= {"HIDDEN_SIZE": "4,096", "MAX_POSITION_EMBEDDINGS": "8k", "Auteur": "é"}
+    text = json.dumps(typed, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    assert parse_config(text.encode(encoding), "config.json", "llama-3-8b") == read()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "line 1, column 1"),
+        (b'{\n"n_head": 12,\n]', "line 3, column 1"),
+        (b"[1]", "one JSON object"),
+        (b"<!doctype html>", "web page"),
+        (b'{"vocab_size": 5}', "there is no num_attention_heads"),
+        (b'{"n_head": 12, "N_HEAD": 8}', "N_HEAD: given twice"),
+        (b"[" * 200_000, "nested too deeply"),
+        (b" " * 6_000_000, "limit of 5 MB"),
+        (json.dumps(LLAMA | {"num_key_value_heads": 5}).encode(), "do not divide among 5"),
+        (json.dumps(LLAMA | {"num_key_value_heads": [8, 4]}).encode(), "one value is needed"),
+        (json.dumps(LLAMA | {"num_hidden_layers": 10**9}).encode(), "outside the range"),
+        (json.dumps(LLAMA | {"num_attention_heads": True}).encode(), "not a whole number"),
+        (json.dumps(LLAMA | {"hidden_size": 4100}).encode(), "add head_dim"),
+        (json.dumps(LLAMA | {"layer_types": ["local"]}).encode(), "each of the 32 layers"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_configs_name_the_cause(content, message):
+    with pytest.raises(InputError, match=f"^config.json: .*{message}"):
+        parse_config(content, "config.json")
+
+
+def test_sources(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "config.json").write_text(json.dumps(LLAMA))
+    assert load_model(tmp_path / "mine").name == "mine"
+    assert load_model("Llama-3-8B") is PRESETS["llama-3-8b"]
+    with pytest.raises(InputError, match="did you mean 'qwen3-8b'"):
+        load_model("qwen-3-8b")
+    with pytest.raises(InputError, match="for a hub model, give its config"):
+        load_model("Qwen/Qwen3-8B")
