@@ -69,7 +69,7 @@ def prepare(case: Case, t: Tensors) -> Prepared:
             q, k, v, o, lse = ctx.saved_tensors
             return tuple(backward(q, k, v, o, grads[0].contiguous(), lse, *fixed.values()))
 
-    return Prepared(lambda: Attention.apply(t.q, t.k, t.v))
+    return Prepared(lambda: Attention.apply(t.q, t.k, t.v))  # type: ignore[no-untyped-call]
 
 
 def _masking(case: Case, t: Tensors) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -2,9 +2,9 @@
 
 from functools import partial
 from importlib import metadata
+from typing import Any
 
 import torch
-from torch import Tensor
 
 from attncore.backends import flash_family
 from attncore.backends.base import Layout, Prepared, Tensors, need_capability
@@ -35,7 +35,7 @@ def prepare(case: Case, t: Tensors) -> Prepared:
         attend = partial(library.flash_attn_func)
     masking = flash_family.masking(case)
 
-    def call() -> Tensor:
+    def call() -> Any:
         result = attend(t.q, t.k, t.v, **masking)
         return result[0] if isinstance(result, tuple) else result  # older releases add the LSE
 

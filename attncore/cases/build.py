@@ -75,7 +75,7 @@ def _video(given: Given) -> None:
     canvas, tile = given["canvas"], given["tile"]
     if any(size % step for size, step in zip(canvas, tile, strict=True)):
         raise InputError(f"tile: {list(tile)} does not divide the canvas {list(canvas)}")
-    slots = given.setdefault("text_slots", given.get("text_len", 0))
+    slots: Any = given.setdefault("text_slots", given.get("text_len", 0))
     if given.setdefault("text_len", slots) > slots:
         raise InputError(f"text_len: {given['text_len']} is more than the {slots} text_slots")
     tokens = math.prod(canvas) + slots

@@ -38,7 +38,7 @@ _POLL_S = 0.25
 @dataclass(frozen=True)
 class Job:
     folder: Path
-    state: str  # one of ACTIVE or ENDED
+    state: str = "interrupted"  # one of ACTIVE or ENDED
     suite: str = ""
     label: str = ""
     run_id: str | None = None
@@ -99,7 +99,7 @@ def list_jobs(store: Store) -> list[Job]:
 
 def read_job(folder: Path) -> Job:
     def read() -> Job:
-        return Job(folder, **{"state": "interrupted"} | read_json(folder / "state.json"))
+        return Job(folder, **read_json(folder / "state.json"))
 
     job = read()
     if not job.active or _alive(job):

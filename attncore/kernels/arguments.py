@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import torch
 import triton
@@ -22,7 +23,7 @@ class Gpu:
 def gpu_of(device: torch.device) -> Gpu:
     if device.type != "cuda":  # Triton's interpreter
         return Gpu(major=8, multiprocessors=8, shared_bytes=99 * 1024)
-    found = torch.cuda.get_device_properties(device)
+    found: Any = torch.cuda.get_device_properties(device)
     return Gpu(found.major, found.multi_processor_count, found.shared_memory_per_block_optin)
 
 

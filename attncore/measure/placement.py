@@ -85,8 +85,11 @@ class Placement:
             return torch.tensor(numbers, dtype=torch.int32, device=self.device)
 
         case, fused = self.case, self._qkv if layout.fused else None
+        q, k, v = (leaf(_in_order(x, layout)) for x in (self._q, self._k, self._v))
         return Tensors(
-            *(leaf(_in_order(x, layout)) for x in (self._q, self._k, self._v)),
+            q,
+            k,
+            v,
             qkv=None if fused is None else leaf(fused.unflatten(-2, (3, case.heads_q))),
             kv_lens=int32(case.kv_lengths),
             cu_seqlens_q=int32([0, *itertools.accumulate(case.q_lengths)]),
@@ -120,7 +123,9 @@ class Placement:
         self._buffers.append(buffer)
         if self._order == "bhsd" and not (strided and (case.row_pad or case.packed_qkv)):
             return buffer[:size].view(tokens[0], heads, tokens[1], dim).transpose(1, 2)
-        return buffer[:size].view(*tokens, width)[..., : heads * dim].unflatten(-1, (heads, dim))
+        return torch.unflatten(
+            buffer[:size].view(*tokens, -1)[..., : heads * dim], -1, (heads, dim)
+        )
 
     def _lay_out_pages(self) -> list[int]:
         case, size = self.case, self.case.page_size

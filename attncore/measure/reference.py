@@ -33,7 +33,7 @@ class Expected:
     value: Tensor  # float64 [vectors, dim]
     naive_error: Tensor
     noise: Tensor
-    slope: Tensor | None  # how the output moves with the logarithm of the softmax scale
+    slope: Tensor | None = None  # how the output moves with the logarithm of the softmax scale
 
 
 def unit_error(case: Case, dtype: torch.dtype, device: torch.device) -> float:
@@ -98,7 +98,7 @@ def _joined(chunks: list[dict[str, list[Tensor]]], lengths: tuple[int, ...]) -> 
         request, slot = parts[:2]
         valid = (slot >= 0) & (slot < torch.tensor(lengths, device=slot.device)[request])
         request, slot, head, value, naive_error, noise, *slope = (x[valid] for x in parts)
-        joined[name] = Expected(request, slot, head, value, naive_error, noise, *(slope or [None]))
+        joined[name] = Expected(request, slot, head, value, naive_error, noise, *slope)
     return joined
 
 

@@ -9,7 +9,7 @@ from functools import cache
 
 import psutil
 import torch
-from torch.autograd import DeviceType
+from torch._C._autograd import DeviceType
 
 _MARKER = "nextafter"  # a kernel that no attention uses
 

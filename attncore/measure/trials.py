@@ -130,5 +130,5 @@ class Trials:
         case = self.case
         chosen = torch.zeros(len(sample.groups), case.seq_len + 1, dtype=torch.bool)
         chosen[torch.arange(len(sample.groups))[:, None], torch.from_numpy(sample.rows)] = True
-        by_head = chosen.to(self.device)[:, :-1].unflatten(0, (case.batch, case.heads_kv))
+        by_head = chosen.to(self.device).view(case.batch, case.heads_kv, -1)[..., :-1]
         return by_head.repeat_interleave(case.group, dim=1).transpose(1, 2)

@@ -82,8 +82,9 @@ class Store:
 
     def list(self) -> Listing:
         folders: dict[Path, Origin] = {self.root: "measured", self.root / "imported": "imported"}
+        folders[EXAMPLES] = "example"
         runs, skipped = [], []
-        for folder, origin in (folders | {EXAMPLES: "example"}).items():
+        for folder, origin in folders.items():
             for path in _run_paths(folder):
                 try:
                     runs.append(self._labelled(open_run(path, origin)))

@@ -100,7 +100,7 @@ def case_of(row: Mapping[Any, Any]) -> Case:
     """The case of a stored row, which may be a DataFrame's: NaN for nothing, 4.0 for 4."""
     given: dict[str, Any] = {"heads": (int(row["heads_q"]), int(row["heads_kv"]))}
     for name in (field.name for field in fields(Case) if field.name != "heads"):
-        value = row.get(name)
+        value: Any = row.get(name)
         if name == "lengths":
             given[name] = tuple(map(int, value)) if hasattr(value, "__len__") else None
         elif str(value) in ("None", "nan", "<NA>"):
