@@ -19,7 +19,9 @@ from attncore.store.runs import Run, Store, file_stem, open_run
 from attncore.store.schema import Row, to_table
 
 _FREE_TEXT = ("reason", "note", "detail", "baseline_note")
-_FOLDERS = re.compile(r"(?<![\w.>)\]/])/(?:[^\s/\"':,()]+/)+|(?<=\")/[^\"\n]*/(?=[^\"/\n]*\")")
+_FOLDERS = re.compile(  # in quotes, where they may hold spaces, or bare
+    r"""(?<=["'])/[^"'\n]*/(?=[^"'/\n]*["'])|(?<![\w.>)\]/])/(?:[^\s/"':,()]+/)+"""
+)
 
 
 class RunWriter:
