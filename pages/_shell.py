@@ -15,6 +15,8 @@ PAGES = [
     st.Page("explore.py", title="Explore"),
     st.Page("correctness.py", title="Correctness"),
     st.Page("video.py", title="Video"),
+    st.Page("advisor.py", title="Advisor"),
+    st.Page("compare.py", title="Compare"),
     st.Page("results.py", title="Results"),
     st.Page("backends.py", title="Backends"),
 ]

@@ -21,8 +21,7 @@ from pages.shared import access, shapes, text, url
 from pages.shared.jobs import jobs_panel
 
 
-def form() -> None:
-    access.writable_store()
+def local_device() -> tuple[str, Machine]:
     with st.spinner("Finding out what this machine can run…"):
         machine = probe_machine()
     device = "auto"
@@ -34,22 +33,31 @@ def form() -> None:
         text.notice(
             "No NVIDIA GPU was found. Runs use the CPU, and say nothing about a GPU.", "warn"
         )
+    return device, machine
+
+
+def form() -> None:
+    access.writable_store()
+    ray = st.query_params.get("ray", "").strip() or None
+    # What a cluster can run is found out by the job, so that the page never waits for one.
+    device, machine = ("auto", None) if ray else local_device()
     sources = {name: name.capitalize() for name in shapes.SOURCES}
     source = url.switch("Shapes", "shapes", sources, label_visibility="collapsed", width="stretch")
-    if suite := shapes.SOURCES[source](machine.device_type == "cpu"):
+    if suite := shapes.SOURCES[source](machine is not None and machine.device_type == "cpu"):
         suite, kernels = with_backends(suite, machine)
         with st.container(horizontal=True, vertical_alignment="bottom"):
             baseline = url.select("Baseline", "baseline", suite.backends, suite.baseline)
             label = url.entry("Label", "label", placeholder="such as v2")
             force = url.toggle("Ignore cache", "force")
         suite = replace(suite, baseline=baseline)
-        launch(Request(suite, kernels=kernels, label=label, device=device, force=force))
-    unavailable(machine)
+        launch(Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray))
+    if machine:
+        unavailable(machine)
 
 
-def with_backends(suite: Suite, machine: Machine) -> tuple[Suite, tuple[str, ...]]:
-    workloads = {case.workload for case in suite.cases(machine.device_type)}
-    ready = [name for name, state in machine.backends.items() if state.ready]
+def with_backends(suite: Suite, machine: Machine | None) -> tuple[Suite, tuple[str, ...]]:
+    workloads = {case.workload for case in suite.cases(machine.device_type if machine else "cuda")}
+    ready = [name for name in BACKENDS if not machine or machine.backends[name].ready]
     fitting = [name for name in ready if workloads & set(BACKENDS[name].workloads)]
     named = [name for name in suite.backends if name.partition(":")[0] in ready]
     own = {kernel.name: str(kernel.kernel) for kernel in folder_kernels()}
@@ -63,14 +71,21 @@ def with_backends(suite: Suite, machine: Machine) -> tuple[Suite, tuple[str, ...
     return replace(suite, backends=backends), tuple(own[name] for name in chosen if name in own)
 
 
-def launch(request: Request) -> None:
+def forecast(request: Request) -> str:
+    if request.ray:
+        return f"{count(len(request.suite.cases('cuda')), 'case')}, on Ray at {request.ray}"
     with Supervisor(request.device) as supervisor:
         plan = make_plan(request, access.writable_store(), supervisor)
     wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
     counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
+    return f"{counts}, {plan.cached_results:,} cached: {wait}"
+
+
+def launch(request: Request) -> None:
+    expected = forecast(request)
     with st.container(horizontal=True, vertical_alignment="center"):
         started = st.button("Start", type="primary", icon=":material/play_arrow:")
-        text.say(f"{counts}, {plan.cached_results:,} cached: {wait}")
+        text.say(expected)
         st.download_button(
             "Suite file", request.suite.to_toml(), f"{file_stem(request.suite.name)}.toml",
             on_click="ignore", icon=":material/download:", help="For `attncore run FILE.toml`.",
@@ -96,3 +111,6 @@ with left, st.container(gap="xsmall"):
         form()
     except InputError as error:
         text.notice(str(error), "info" if access.read_only() else "bad")
+    if not access.read_only():
+        hint = "Spreads the cases over a cluster's GPUs. `local` uses all of this machine's."
+        url.entry("Ray address", "ray", placeholder="none, local or ray://HOST:10001", help=hint)

@@ -1,13 +1,13 @@
-"""Runs with chosen numbers, saved through the real writer."""
+"""Whole sittings of made-up results, saved in order through the real writer."""
 
 import uuid
 from datetime import UTC, datetime
 
-from attncore.cases.build import make_case
-from attncore.store.schema import case_columns
+from attncore.cases.build import given_fields, make_case
 from attncore.store.writer import RunWriter
+from tests.synthetic import result
 
-CARD = {"device": "Made-up GPU", "device_type": "cuda", "torch": "2.11", "driver": "580"}
+CARD = {"device": "Made-up GPU", "torch": "2.11", "driver": "580"}
 
 
 def dense(seq_len=1024):
@@ -16,19 +16,13 @@ def dense(seq_len=1024):
 
 def sitting(case, results, **columns):
     """`results` maps a backend to its device time, its status, or a dict of its columns."""
-    shared = case_columns(case) | CARD | {"sitting_id": uuid.uuid4().hex}
-    shared |= {"measured_at": datetime.now(UTC)} | columns
+    shared = CARD | {"sitting_id": uuid.uuid4().hex, "measured_at": datetime.now(UTC)} | columns
     rows = []
-    for backend, result in results.items():
-        if not isinstance(result, dict):
-            result = {"status": result} if isinstance(result, str) else {"device_us": result}
-        row = {"backend": backend, "status": "ok", "measurement_id": uuid.uuid4().hex}
-        if time_us := result.get("device_us"):
-            row |= {"timing_method": "graph", "converged": True}
-            for clock, us in (("device", time_us), ("call", result.get("call_us", time_us))):
-                row |= {f"{clock}_us": us, f"{clock}_low_us": us * 0.995}
-                row[f"{clock}_high_us"] = us * 1.005
-        rows.append(row | shared | result)
+    for backend, own in results.items():
+        if not isinstance(own, dict):
+            own = {"status": own} if isinstance(own, str) else {"device_us": own}
+        time_us, status = own.get("device_us"), own.get("status", "ok")
+        rows.append(result(backend, time_us, status, shared | own, **given_fields(case)))
     return rows
 
 

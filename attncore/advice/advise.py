@@ -17,6 +17,7 @@ _MIXES = (
     ("eager serving", _SERVING, "call"),
     ("training", ("training",), "device"),
 )
+_ON_CPU = (("serving", _SERVING, "device"), _MIXES[2])  # which has one clock, and no graphs
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Advice:
     @property
     def cases(self) -> list[Case]:
         return list(dict.fromkeys(case for step in self.steps for case in step.layers))
+
+    @property
+    def on_cpu(self) -> bool:
+        return any(sitting["device_type"] == "cpu" for sitting in self.sittings.values())
 
     @property
     def unmeasured(self) -> list[Case]:
@@ -93,7 +98,7 @@ class Advice:
 
     def picks(self) -> list[Pick]:
         picks = []
-        for purpose, stages, clock in _MIXES:
+        for purpose, stages, clock in _ON_CPU if self.on_cpu else _MIXES:
             if not (mix := [step for step in self.steps if step.stage in stages]):
                 continue
             best = [(step, us) for step in mix if (us := self.step_us(step, clock))]

@@ -21,6 +21,13 @@ _NAMES = {
     "sliding_window": "sliding_window_size attention_window_size",
     "torch_dtype": "dtype",
 }
+_SPELLINGS = {plain(key) for name, others in _NAMES.items() for key in (name, *others.split())}
+_STRAYS = {
+    "<": "this is a web page; download the raw file",
+    "```": "remove the ``` lines around it",
+    "'": "keys and text need double quotes",
+    **dict.fromkeys(("//", "/*", "#"), "JSON has no comments"),
+}
 
 
 @dataclass
@@ -68,13 +75,13 @@ class Keys:
 
 def read_keys(content: bytes) -> Keys:
     text = decode_text(content).strip("\ufeff\x1a\0")
-    if text.lstrip().startswith("<"):
-        raise InputError("this is a web page, not JSON; download the raw file")
+    if not text.strip():
+        raise InputError("the file is empty")
     try:
         values = json.loads(text, object_pairs_hook=_plain_keys)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"not valid JSON at {where}: {error.msg}") from None
+        raise InputError(f"not valid JSON at {where}: {_cause(error)}") from None
     except InputError:
         raise
     except (RecursionError, ValueError):
@@ -84,6 +91,13 @@ def read_keys(content: bytes) -> Keys:
     return Keys(values)
 
 
+def _cause(error: json.JSONDecodeError) -> str:
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("}", "]")):
+        return "remove the comma before the closing bracket"
+    return next((cause for start, cause in _STRAYS.items() if rest.startswith(start)), error.msg)
+
+
 def _plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
@@ -91,6 +105,3 @@ def _plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if values.setdefault(plain(key), value) != value and plain(key) in _SPELLINGS:
             raise InputError(f"{key}: given twice, with different values")
     return values
-
-
-_SPELLINGS = {plain(key) for name, others in _NAMES.items() for key in (name, *others.split())}

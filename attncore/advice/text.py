@@ -41,8 +41,7 @@ def source(advice: Advice, clock: str) -> str:
     if examples < len(sittings):
         whose = f"your runs, and {examples} cases of a shipped example" if examples else "your runs"
     newest = max(sitting["measured_at"] for sitting in sittings)
-    on_cpu = any(sitting["device_type"] == "cpu" for sitting in sittings)
-    timed = "wall time" if on_cpu else _CLOCKS[clock]
+    timed = "CPU times, which say nothing about a GPU" if advice.on_cpu else _CLOCKS[clock]
     return f"Measured on {advice.card} ({whose}; {newest:%Y-%m-%d}), in {timed}."
 
 
@@ -97,9 +96,7 @@ def cautions(advice: Advice, data: Data) -> list[str]:
     untried = _tally(name for choice in choices for name in choice["not_tried"])
     absent = ", ".join(dict.fromkeys(n for choice in choices for n in choice["not_installed"]))
     serving = any(pick["clock"] == "call" and pick["backend"] for pick in data["recommendations"])
-    on_gpu = any(row["device_type"] != "cpu" for row in rows)
     said = {
-        "These are CPU times, and say nothing about a GPU.": rows and not on_gpu,
         f"Left out, with the number of cases: {failed}.": failed,
         f"Not measured beside the others, with the number of cases: {untried}.": untried,
         f"Not installed where this was measured: {absent}.": absent,
@@ -107,7 +104,7 @@ def cautions(advice: Advice, data: Data) -> list[str]:
             c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices
         ),
         "Eager times of small kernels are mostly the host's, and vary widely between runs.":
-            serving and on_gpu,
+            serving,
         "In some cases a backend could not be captured, so none was timed in a CUDA graph.":
             serving and any(
                 row["timing_method"] in ("profiler", "events")

@@ -108,8 +108,9 @@ def test_as_people_save_it(encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "line 1, column 1"),
-        (b'{\n"n_head": 12,\n]', "line 3, column 1"),
+        (b"", "empty"),
+        (b"// mine\n{}", "no comments"),
+        (b'{\n"n_head": 12,\n]', "line [23], column .*comma"),
         (b"[1]", "one JSON object"),
         (b"<!doctype html>", "web page"),
         (b'{"vocab_size": 5}', "there is no num_attention_heads"),

@@ -1,0 +1,111 @@
+"""The Advisor and Compare pages, and Ray from the Run page."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from attncore.jobs.background import list_jobs
+from tests.made_up_runs import dense, save, sitting
+from tests.pages.test_browser import POINTS, button, settled
+from tests.pages.test_pages import said
+from tests.synthetic import HOSTILE
+
+
+def enter(page, label, value):
+    settled(page)
+    page.get_by_role("textbox", name=label, exact=True).fill(value)
+    page.keyboard.press("Enter")
+
+
+def download(page, name):
+    settled(page)
+    with page.expect_download() as started:
+        button(page, name).click()
+    return started.value.path().read_text()
+
+
+def assert_inert(page):
+    settled(page)
+    assert page.evaluate("window.ran") is None
+    expect(page.locator('img[src="x"], a[href*="x.invalid"]')).to_have_count(0)
+
+
+def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
+    config = {
+        "n_embd": 64,
+        "n_head": 4,
+        "n_layer": 3,
+        "layer_types": [HOSTILE[4:], "local", "local"],
+    }
+    server = serve(store.root, CUDA_VISIBLE_DEVICES="")
+    page.goto(f"{server.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive")
+    button(page, "config").click()
+    for content, words in ((b"{", "not valid JSON"), (json.dumps(config).encode(), "2 layers")):
+        file = {"name": "config.json", "mimeType": "application/json", "buffer": content}
+        page.locator("input[type=file]").set_input_files(file)
+        expect(page.get_by_text(words).first).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_text("<img src=x")).to_contain_text("not modelled")
+    enter(page, "Decode batches", "2")
+    expect(page.get_by_text("Not measured: 1 of 1 cases")).to_be_visible()
+    settled(page)
+    button(page, "Measure here").click()
+    expect(page.get_by_text("CPU times, which say nothing about a GPU")).to_be_visible()
+    expect(page.get_by_test_id("stCode")).to_contain_text("torch.einsum")
+    [choice] = json.loads(download(page, "JSON"))["choices"]
+    assert (choice["backend"], choice["batch"], choice["layers"]) == ("naive", 2, 2)
+    assert choice["layer_us"] in store.find().frame()["device_us"].tolist()
+    assert_inert(page)
+
+
+def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
+    for label, time_us, driver in (("v1", 100, "580"), ("v2", 101, "580"), (HOSTILE, 120, "590")):
+        slowed = sitting(dense(), {"sdpa": 200, f"{HOSTILE}.f": time_us}, driver=driver)
+        newest = save(store, sitting(dense(64), {"sdpa": 9}), slowed, label=label)
+    page.goto(f"{serve(store.root).url}/compare")
+    expect(page.get_by_text("1 regression: 1 slower; 2 the same")).to_be_visible()
+    expect(page).to_have_url(re.compile(f"new={newest.id}"))
+    expect(page.get_by_role("row").filter(has_text="+18.8%").first).to_contain_text(HOSTILE)
+    expect(page.get_by_role("row").filter(has_text="driver")).to_contain_text("590")
+    changes, history = (page.locator(".js-plotly-plot").nth(n) for n in (0, 1))
+    expect(changes.locator(POINTS)).to_have_count(3)
+    expect(history.locator(POINTS)).to_have_count(6)
+    assert download(page, "Markdown").startswith("## attncore: 1 regression")
+    enter(page, "Threshold (%)", "25")
+    expect(page.get_by_text("No regression in 3 timed results")).to_be_visible()
+    assert_inert(page)
+
+
+def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):
+    pytest.importorskip("ray")
+    server = serve(store.root, HOME=str(tmp_path), CUDA_VISIBLE_DEVICES="")
+    form = "shapes=sweep&dense.seq_len=16..32&dense.heads=2&dtype=fp32&backend=naive"
+    page.goto(f"{server.url}/run?{form}&ray=nowhere")
+    expect(page.get_by_text("ray: must be local")).to_be_visible()
+    enter(page, "Ray address", "local")
+    expect(page.get_by_text("2 cases, on Ray at local")).to_be_visible()
+    try:
+        button(page, "Start").click()
+        expect(page.get_by_text("dense · finished")).to_be_visible()
+    finally:
+        for job in list_jobs(store):
+            job.cancel()
+    assert json.loads((job.folder / "request.json").read_text())["ray"] == "local"
+    assert dict(store.find().statuses) == {"ok": 2}
+
+
+def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
+    assert "Measure here" in [b.label for b in open_page("advisor", context="77").button]
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
+    app = open_page("advisor", context="77")
+    assert not app.button and "Not measured" in said(app)
+
+
+def test_bad_input_is_a_message(store, open_page):
+    assert "'lots' is not a whole number" in said(open_page("advisor", context="lots"))
+    first, second = (save(store, sitting(dense(n), {"sdpa": 5})) for n in (1, 2))
+    assert "no case in common" in said(open_page("compare", old=first.id, new=second.id))
+    assert "is not a percentage" in said(open_page("compare", threshold="much"))
+    assert "The run gone is not here" in said(open_page("compare", old="gone"))
