@@ -23,7 +23,7 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.build import make_case
 from attncore.paths import child_environment
 from attncore.store.runs import Store
-from attncore.store.schema import case_columns, to_table
+from attncore.store.schema import Row, case_columns, to_table
 
 REPEATS = 5
 # Resolves to the milliseconds from the next click to the frame after the chart's data changed.
@@ -42,7 +42,8 @@ WATCH = """() => {
 
 def made_up_run(store: Store) -> str:
     """100,000 rows of random times: 10,000 cases on 10 backends."""
-    rows, draw = [], random.Random(0).uniform
+    rows: list[Row] = []
+    draw = random.Random(0).uniform
     axes = {
         "seq_len": [256 * n for n in range(1, 26)], "batch": list(range(1, 11)),
         "heads": list(range(4, 44, 4)), "phase": ["fwd", "bwd"], "head_dim": [64, 128],

@@ -7,7 +7,6 @@ from attncore.report import findings
 from attncore.report.fields import listed
 from attncore.report.figures import winners
 from attncore.report.frames import workloads_of
-from attncore.report.headline import headline
 from attncore.report.slices import default_slice, default_y
 from attncore.store.runs import Run
 from pages.shared import data, text, url
@@ -33,7 +32,7 @@ def example_topics(examples: list[Run]) -> list[Topic]:
 
 def card(run: Run, device: str, workload: str, height: int) -> None:
     view = data.view_of((run,), device, workload)
-    brief = headline(view, height)
+    brief = data.headline_of(run, device, workload, height)
     place = {"run": run.id, "workload": workload} | ({"device": device} if run.devices[1:] else {})
     about = [findings.WORKLOAD_NAMES.get(workload, workload)]
     about += [run.suite] * (run.origin == "example") + [device] * ("device" in place)

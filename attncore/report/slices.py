@@ -46,6 +46,8 @@ def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best
     """Holds every swept field that is not on an axis, unless it is tied to one."""
     cases, places = view.cases, [column(field) for field in axes]
     for field in (field for field in (*view.swept, "case_id") if field not in axes):
+        if cases[column(field)].nunique() == 1:
+            continue
         distinct = cases[[*places, column(field)]].drop_duplicates()
         if distinct.duplicated(places).any() or not _tied(distinct, places, column(field)):
             filled = distinct[column(field)].value_counts(sort=False)
@@ -83,9 +85,7 @@ def default_slice(view: View, second: Callable[[View, str], str | None] = defaul
 
 
 def _tied(distinct: pd.DataFrame, places: list[str], name: str) -> bool:
-    """Whether holding this column would gain nothing, or leave an axis with a single value."""
-    if distinct[name].nunique() == 1:
-        return True
+    """Whether holding this column would leave an axis with a single value."""
     left = distinct.groupby(name, observed=True)[places].nunique().max()
     return bool(((left == 1) & (distinct[places].nunique() > 1)).any())
 

@@ -41,7 +41,8 @@ def foreign_results(table: Table, filename: str, backend: str = "", device: str 
         raise InputError(f"{filename}: found no column of times, such as time(ms) or fwd_ms")
     numbers = [c.get(name) for _, c in table.rows for name in (*_PHASE_OF, "peak_mem_mb", "tflops")]
     commas = any(re.fullmatch(r"\d+,(\d\d?|\d{4,})|0,\d+", str(cell)) for cell in numbers)
-    rows, seen = [], {}
+    rows = []
+    seen: dict[tuple[str, ...], int] = {}
     for number, cells in table.rows:
         shared = {"backend": str(cells.get("backend") or backend or "imported")}
         shared["device"] = str(cells.get("device") or device or "unknown device")

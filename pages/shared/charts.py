@@ -1,28 +1,33 @@
 """Showing a figure, and the small print that goes with it."""
 
-from typing import Any
+import json
+from pathlib import Path
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from attncore.report import findings
 from attncore.report.figures.style import MAX_POINTS, Figure
 from attncore.report.frames import View
+from attncore.store.runs import file_stem
 from pages.shared import text
+from pages.shared.server import PLOTLY_SCRIPT
 
-_CONFIG = {"displayModeBar": False}
+_SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
 
 
 def chart(figure: Figure, key: str, clickable: bool = True) -> None:
     """A click on a result puts its id in the URL, where `detail.show_clicked` finds it."""
-    options: dict[str, Any] = {}
-    if clickable:
-        # A new key after each click clears Plotly's selection, so a point can be clicked again.
-        key = f"{key}_{st.session_state.get('clicks', 0)}"
-        options = {"on_select": lambda: _clicked(key), "selection_mode": "points"}
-    # The tests validate every figure; doing it here would take longer than building it.
-    drawn = go.Figure(figure, _validate=False)
-    st.plotly_chart(drawn, key=key, config=_CONFIG, height=figure["layout"]["height"], **options)
+    key = f"chart_{file_stem(key).replace('_', '-')}"
+
+    def clicked() -> None:
+        if measurement_id := st.session_state[key].get("point"):
+            st.query_params["point"] = measurement_id
+
+    draw = st.components.v2.component(
+        "attncore_chart", html='<div class="chart"></div>', js=_SCRIPT, isolate_styles=False
+    )
+    given = {"figure": json.dumps(figure), "clickable": clickable, "plotly": PLOTLY_SCRIPT}
+    draw(key=key, data=given, height=figure["layout"]["height"], on_point_change=clicked)
 
 
 def small_print(view: View, metric: str = "time_us") -> None:
@@ -36,11 +41,3 @@ def small_print(view: View, metric: str = "time_us") -> None:
 def sampling_note(view: View) -> str:
     many = (view.rows["status"] == "ok").sum() > MAX_POINTS
     return f"The dots are a random sample of about {MAX_POINTS:,} results." if many else ""
-
-
-def _clicked(key: str) -> None:
-    for point in st.session_state[key]["selection"]["points"]:
-        found = point.get("customdata") or [""]
-        if measurement_id := found["0"] if isinstance(found, dict) else found[0]:
-            st.query_params["point"] = measurement_id
-    st.session_state["clicks"] = st.session_state.get("clicks", 0) + 1

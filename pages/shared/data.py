@@ -8,6 +8,7 @@ import pandas as pd
 import streamlit as st
 
 from attncore.report.frames import View, load_frame
+from attncore.report.headline import Headline, headline
 from attncore.store.runs import Run, Store
 from pages.shared import access, text, url
 
@@ -31,6 +32,11 @@ def view_of(
     runs: Runs, device: str, workload: str | None, baseline: str = "", clock: str = ""
 ) -> View:
     return View.of(rows_of(runs, device, workload), baseline, clock)
+
+
+@lru_cache(maxsize=16)
+def headline_of(run: Run, device: str, workload: str, height: int) -> Headline:
+    return headline(view_of((run,), device, workload), height)
 
 
 def saved_runs() -> list[Run]:

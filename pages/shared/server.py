@@ -4,13 +4,17 @@ import importlib
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
 
 from starlette.middleware import Middleware
-from starlette.responses import PlainTextResponse
+from starlette.responses import FileResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 from streamlit import net_util
 
 from pages.shared.access import REFUSAL, read_only
+
+PLOTLY_SCRIPT = f"plotly-{version('plotly')}.js"
 
 
 @asynccontextmanager
@@ -34,4 +38,16 @@ def _refusing_uploads(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-MIDDLEWARE = [Middleware(_refusing_uploads)]
+def _serving_plotly(app: ASGIApp) -> ASGIApp:
+    """The installed package's copy, under whatever base path the pages have."""
+    script = str(files("plotly") / "package_data" / "plotly.min.js")
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        asked = scope["type"] == "http" and scope["path"].endswith(f"/{PLOTLY_SCRIPT}")
+        keep = {"Cache-Control": "max-age=31536000, immutable"}
+        await (FileResponse(script, headers=keep) if asked else app)(scope, receive, send)
+
+    return serve
+
+
+MIDDLEWARE = [Middleware(_refusing_uploads), Middleware(_serving_plotly)]

@@ -14,7 +14,7 @@ from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, EXAMPLES, child_environment
 from attncore.store.importing import import_results
 from pages.shared import access
-from tests.synthetic import result, save, sweep
+from tests.synthetic import HOSTILE, result, save, sweep
 
 VIEWS = [
     ("overview", ""),
@@ -37,7 +37,7 @@ def said(app):
 
 
 def traces(app):
-    return json.loads(app.get("plotly_chart")[0].proto.spec)["data"]
+    return json.loads(json.loads(app.get("bidi_component")[0].proto.json)["figure"])["data"]
 
 
 def press(app, label):
@@ -54,8 +54,19 @@ def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
         blank = {"status": status, "device_us": None, "call_us": None}
         save(store, [row | blank for row in sweep()])
     for page, view in VIEWS:
-        assert "Traceback" not in said(open_page(page, view=view))
+        assert said(open_page(page, view=view)).strip()
     assert "so there is no ranking" in said(open_page("overview"))
+
+
+def test_every_chart_view_draws_overlaid_runs_and_keeps_their_text_inert(store, open_page):
+    for name in "ab":
+        rows = [*sweep(), result(HOSTILE, 7, "wrong", {"reason": HOSTILE})]
+        save(store, rows, name, label=HOSTILE + name, suite=HOSTILE, device=HOSTILE)
+    for page, view in VIEWS:
+        app = open_page(page, view=view, run=["a", "b"])
+        assert app.dataframe or traces(app)
+        assert not app.markdown
+        assert not any("<img" in element.proto.body for element in app.get("html"))
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.parquet")), ids=lambda path: path.stem)
@@ -70,7 +81,7 @@ def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_p
     examples.mkdir()
     save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
     assert "Shipped examples" in said(open_page("overview"))
-    assert len(open_page("overview").get("plotly_chart")) == 4
+    assert len(open_page("overview").get("bidi_component")) == 4
     save(store, [result("naive", 30), result("flex", 10)], "mine")
     assert "flex is fastest in 1 of 1 case" in said(open_page("overview"))
     assert "The run gone is not here" in said(open_page("overview", run="gone"))

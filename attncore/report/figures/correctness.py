@@ -61,13 +61,17 @@ def bounds_figure(view: View) -> Figure | None:
         return None
     series = sorted(rows.loc[_worst_share(rows).notna(), "series"].unique())
     looks, data = style.looks(rows), []
-    names: dict[str, str] = {}
     for panel, share in enumerate(shares.values()):
-        for name, some in share.groupby(rows["series"], observed=True):
-            worst = some.nlargest(style.MAX_POINTS // len(shares) // len(series))
-            spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(worst))
-            trace = _dots(rows.loc[worst.index], looks[str(name)], names) | style.in_panel(panel)
-            places = {"x": style.numbers(worst), "y": (series.index(name) + spread).tolist()}
+        by_series = share.sort_values().groupby(rows["series"], observed=True)
+        worst = by_series.tail(style.MAX_POINTS // len(series))
+        dotted = style.points(rows.loc[worst.index]).assign(share=worst)
+        for name, some in dotted.groupby("series", observed=True):
+            spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(some))
+            trace = _dots(some, looks[str(name)]) | style.in_panel(panel)
+            places = {
+                "x": style.numbers(some["share"]),
+                "y": (series.index(name) + spread).tolist(),
+            }
             data.append(trace | places | {"showlegend": False})
     ends = [2, 0.1, *(end for share in shares.values() for end in (share.min(), share.max()))]
     across = style.log_axis(
@@ -87,11 +91,10 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
     if rows.empty:
         return None
     wrong = rows["status"] == "wrong"
-    rows = pd.concat([style.thinned(rows[~wrong]), style.thinned(rows[wrong])])
+    rows = style.points(pd.concat([style.thinned(rows[~wrong]), style.thinned(rows[wrong])]))
     looks = style.looks(rows)
-    names: dict[str, str] = {}
     data = [
-        _dots(some, looks[str(series)], names)
+        _dots(some, looks[str(series)])
         | {"x": style.numbers(some["tflops"]), "y": style.numbers(some["share"])}
         | {"name": style.inert(series)}
         for series, some in rows.groupby("series", observed=True)
@@ -126,7 +129,7 @@ def _worst_share(rows: pd.DataFrame) -> "pd.Series[float]":
     return pd.concat([_share(rows, tensor) for tensor in TENSOR_NAMES], axis=1).max(axis=1)
 
 
-def _dots(rows: pd.DataFrame, look: style.Look, names: dict[str, str]) -> Part:
+def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
     wrong = (rows["status"] == "wrong").tolist()
     marker = {
         "color": look.colour,
@@ -135,7 +138,7 @@ def _dots(rows: pd.DataFrame, look: style.Look, names: dict[str, str]) -> Part:
         "symbol": ["x" if is_wrong else look.symbol for is_wrong in wrong],
         "size": [13 if is_wrong else 7 for is_wrong in wrong],
     }
-    return {"type": "scatter", "mode": "markers", "marker": marker, **style.points(rows, names)}
+    return {"type": "scatter", "mode": "markers", "marker": marker, **style.hovers(rows)}
 
 
 def _wrong_key(rows: pd.DataFrame) -> list[Part]:

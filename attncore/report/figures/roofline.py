@@ -35,15 +35,14 @@ def roofline_figure(view: View, height: int = 440) -> Figure | None:
              "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"}}
         )  # fmt: skip
     looks = style.looks(rows)
-    names: dict[str, str] = {}
-    for series, some in style.thinned(rows).groupby("series", observed=True):
+    for series, some in style.points(style.thinned(rows)).groupby("series", observed=True):
         look = looks[str(series)]
         symbols = [look.symbol + "-open" * (status == "unchecked") for status in some["status"]]
         data.append(
             {"type": "scatter", "mode": "markers", "name": style.inert(series),
              "x": style.numbers(some["intensity"]), "y": style.numbers(some["tflops"]),
              "marker": {"color": look.colour, "symbol": symbols, "size": 8, "opacity": 0.8},
-             **style.points(some, names)}
+             **style.hovers(some)}
         )  # fmt: skip
     heights = [rows["tflops"].min(), rows["tflops"].max(), peaks.max() * 1.2]
     return style.figure(

@@ -13,11 +13,10 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
     if not result.means:
         return None
     looks, data = style.looks(view.rows), []
-    names: dict[str, str] = {}
+    dotted = style.points(style.thinned(result.rows))
     for place, (series, mean) in enumerate(result.means.items()):
         look = looks[series]
-        rows = result.rows[result.rows["series"] == series]
-        rows = style.thinned(rows, style.MAX_POINTS // len(result.means))
+        rows = dotted[dotted["series"] == series]
         fill = {"color": style.faded(look.colour, 0.45), "pattern": {"shape": look.pattern}}
         data.append(
             {"type": "bar", "orientation": "h", "x": [mean], "y": [place], "width": 0.72,
@@ -27,7 +26,7 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
         dots = {"color": look.colour, "size": 7 if len(rows) < 30 else 5, "opacity": 0.85}
         data.append(
             {"type": "scatter", "mode": "markers", "x": style.numbers(rows["speedup"]),
-             "y": (place + spread).tolist(), "marker": dots, **style.points(rows, names)}
+             "y": (place + spread).tolist(), "marker": dots, **style.hovers(rows)}
         )  # fmt: skip
     up = style.downwards(list(result.means))
     wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()

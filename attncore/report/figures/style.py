@@ -23,6 +23,7 @@ Part = dict[str, Any]
 GREY, GRID, CLEAR = "#868E99", "rgba(134,142,153,0.2)", "rgba(0,0,0,0)"
 GOOD, BAD = "#3A8FC7", "#E4572E"
 MAX_POINTS = 2000  # on one chart; a browser slows down beyond that
+_INK = "#010203"  # markup.css turns it into the colour of the page's text
 _FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
@@ -70,17 +71,23 @@ def inert(text: object, most: int = 70) -> str:
 
 
 def lines(*texts: object) -> str:
-    parts = (textwrap.wrap(str(t)[:400], 70) for t in texts if units.known(t) and t)
+    said = (str(text)[:400] for text in texts if units.known(text) and text)
+    parts = (textwrap.wrap(text, 70) if len(text) > 70 else [text] for text in said)
     return "<br>".join(inert(line) for part in parts for line in part)
 
 
-def points(rows: pd.DataFrame, names: dict[str, str]) -> Part:
-    """The hover text of each row, and the id that a click reports. `names` is filled as it goes."""
-    fresh = rows[[name not in names for name in rows["case_id"].tolist()]]
-    names |= {row["case_id"]: case_name(row) for row in records(fresh, "case_id", *CASE_COLUMNS)}
+def points(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows, with the `hovertext` of each, and as `customdata` the id that a click reports."""
+    cases = records(rows.drop_duplicates("case_id"), "case_id", *CASE_COLUMNS)
+    names = {row["case_id"]: case_name(row) for row in cases}
     texts = [_hover(row, names) for row in records(rows, *_HOVERED, "host_bound", "call_us")]
     ids = [[name] for name in rows["measurement_id"].tolist()]
-    return {"hovertext": texts, "hoverinfo": "text", "customdata": ids}
+    return rows.assign(hovertext=texts, customdata=pd.Series(ids, rows.index, dtype=object))
+
+
+def hovers(rows: pd.DataFrame) -> Part:
+    """A trace's share of `points`."""
+    return {"hoverinfo": "text"} | {key: rows[key].tolist() for key in ("hovertext", "customdata")}
 
 
 def records(rows: pd.DataFrame, *names: str) -> list[dict[str, Any]]:
@@ -97,15 +104,16 @@ def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
 
 
 def axis(title: str = "", **more: Any) -> Part:
-    base = {"gridcolor": GRID, "zeroline": False, "automargin": True, "tickfont": {"size": 13}}
-    return base | {"title": {"text": inert(title), "font": {"size": 13}, "standoff": 12}} | more
+    base = {"gridcolor": GRID, "zeroline": False, "automargin": True, "fixedrange": True}
+    words = {"text": inert(title), "font": {"size": 13}, "standoff": 8}
+    return base | {"ticks": "", "ticklabelstandoff": 4, "title": words} | more
 
 
 def labelled_axis(title: str, labels: Sequence[str], **more: Any) -> Part:
     """Places 0, 1, 2 and so on, with a label at each."""
     ticks = {"tickvals": list(range(len(labels))), "ticktext": [inert(x) for x in labels]}
     ends = [-0.5, len(labels) - 0.5]
-    return axis(title, range=ends, showgrid=False, fixedrange=True, **ticks) | more
+    return axis(title, range=ends, showgrid=False, **ticks) | more
 
 
 def with_companions(spec: Part, part: Slice, field: str, gap: str = "<br>") -> Part:
@@ -162,9 +170,11 @@ def figure(data: list[Part], height: int, **layout: Any) -> Figure:
         "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
+        "font": {"color": _INK, "size": 13},
+        "dragmode": False,
         "hovermode": "closest",
         "hoverlabel": {"align": "left"},
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 13}},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     }
     return {"data": data, "layout": base | layout}
 

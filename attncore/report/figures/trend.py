@@ -11,6 +11,8 @@ from attncore.report.figures.style import Figure, Look, Part
 from attncore.report.metrics import measure
 from attncore.report.slices import Slice
 
+_DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "customdata")
+
 
 def trend_figure(
     part: Slice, metric: str, height: int = 420, order: list[str] | None = None
@@ -27,13 +29,12 @@ def trend_figure(
     as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
     sizes = view.rows.groupby(fields.column(x), observed=True)[x].first() if as_lines else None
     places = {label: n for n, label in enumerate(labels)} if sizes is None else sizes.to_dict()
-    hovers = pd.DataFrame(style.points(rows, {}), index=rows.index)
-    slim = rows[["series", "status", "host_bound", "y", "low", "high"]].assign(
+    slim = style.points(rows)[list(_DRAWN)].assign(
         x=rows[fields.column(x)].astype(str).map(places),
         panel=rows[fields.column(facet[0])].astype(str).map(titles.index) if facet else 0,
     )
     looks, data, named = style.looks(rows), [], set()
-    for (series, panel), some in slim.join(hovers).groupby(["series", "panel"], observed=True):
+    for (series, panel), some in slim.groupby(["series", "panel"], observed=True):
         look, some = looks[str(series)], some.sort_values("x")
         trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
         legend = {"name": style.inert(series), "legendgroup": style.inert(series)}
@@ -76,8 +77,7 @@ def _common(rows: pd.DataFrame, shade: str) -> Part:
         "x": rows["x"].tolist(),
         "y": style.numbers(rows["y"]),
         "error_y": interval | {"type": "data", "color": shade, "thickness": 1.2, "width": 3},
-        "hoverinfo": "text",
-        **{name: rows[name].tolist() for name in ("hovertext", "customdata")},
+        **style.hovers(rows),
     }
 
 

@@ -31,7 +31,7 @@ def check_drawable(case: Case) -> None:
         raise InputError(f"{tiles:,} tiles are too many to draw with this window; use larger tiles")
 
 
-def mask_figure(case: Case, height: int = 400) -> Figure:
+def mask_figure(case: Case, height: int = 440) -> Figure:
     """Queries by keys. Each block is shaded by the share of its pairs that are attended."""
     tile = case.tiling.tile_tokens
     block = tile * math.ceil(case.seq_len / tile / _BLOCKS)
