@@ -18,8 +18,10 @@ from attncore.store.schema import Row
 class Card:
     def __init__(self, device: str, timeout_s: float, parcel: Parcel) -> None:
         self._stack = ExitStack()
-        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
-        self._moved = parcel.unpack(Path(folder))
+        self._moved: dict[str, str] = {}
+        if parcel.folders:
+            folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
+            self._moved = parcel.unpack(Path(folder))
         self._supervisor = self._stack.enter_context(Supervisor(device, timeout_s))
 
     def probe(self, names: list[str]) -> Machine:

@@ -57,7 +57,7 @@ class Cluster:
         parcel = Parcel() if request.ray == "local" else pack(request)
         self._stack.enter_context(connected(str(request.ray)))
         self._parcel, self._actor_class = ray.put(parcel), ray.remote(Card)
-        self._gpus = request.device != "cpu" and bool(ray.cluster_resources().get("GPU"))
+        self._gpus = request.device != "cpu" and any(has.get("GPU") for has in _nodes().values())
         if request.device == "cuda" and not self._gpus:
             raise InputError(f"ray: the cluster at {request.ray} has no GPU")
         deadline = float("inf")
@@ -111,9 +111,8 @@ class Cluster:
     def _enlist(self) -> None:
         """A GPU is a seat; without GPUs, a whole node is one. Ray queues those that are in use."""
         device = "cuda:0" if self._gpus else "cpu"
-        for node in ray.nodes():  # type: ignore[no-untyped-call]
-            name, has = node["NodeID"], node["Resources"]
-            if not node["Alive"] or name in self.left_out:
+        for name, has in _nodes().items():
+            if name in self.left_out:
                 continue
             cpus = int(has.get("CPU", 0))
             room = int(has.get("GPU", 0)) if self._gpus else min(cpus, 1)
@@ -126,6 +125,12 @@ class Cluster:
         if not self.seats:
             causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"
             raise InputError(f"ray: no node can measure: {causes}")
+
+
+def _nodes() -> dict[str, dict[str, float]]:
+    """The resources of each living node."""
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: node["Resources"] for node in nodes if node["Alive"]}
 
 
 def _cause(error: RayError) -> str:

@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+
+from attncore.cases.suite import load_suite
+from attncore.errors import InputError
+from attncore.jobs.ray_files import pack
+from attncore.jobs.request import Request
+
+NEEDED = {
+    "mine.py": "import torch, helper\nfrom ops import tiles\n", "helper.py": "import deeper\n",
+    "deeper.py": "", "ops/__init__.py": "", "ops/tiles.py": "", "fast.cu": "", "csrc/util.h": "",
+}  # fmt: skip
+
+
+def request_for(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return Request(load_suite("quick"), kernels=(f"{folder}/mine.py:attention",))
+
+
+def test_a_kernel_travels_with_what_it_needs_and_nothing_else(tmp_path):
+    request = request_for(tmp_path / "home", NEEDED | {"private.py": "", "notes.txt": ""})
+    moved = pack(request).unpack(tmp_path / "node")
+    there = Path(moved[str(tmp_path / "home" / "mine.py")]).parent
+    files = (path for path in there.rglob("*") if path.is_file())
+    assert {path.relative_to(there).as_posix(): path.read_text() for path in files} == NEEDED
+
+
+def test_a_kernel_with_a_syntax_error_travels_too(tmp_path):
+    parcel = pack(request_for(tmp_path, {"mine.py": "def ("}))
+    assert parcel.folders == {str(tmp_path): {"mine.py": b"def ("}}
+
+
+def test_too_much_is_refused(tmp_path):
+    request = request_for(tmp_path, NEEDED)
+    with (tmp_path / "huge.so").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(InputError, match="over the limit of 1 GiB"):
+        pack(request)
