@@ -103,7 +103,9 @@ def unavailable(machine: Machine) -> None:
             st.page_link("backends.py", label="How to install them")
 
 
-left, right = st.columns([9, 10], gap="medium")
+left, right = st.columns(
+    [5, 2] if st.query_params.get("shapes") == "table" else [9, 10], gap="medium"
+)
 with right:
     jobs_panel()
 with left, st.container(gap="xsmall"):

@@ -5,7 +5,7 @@ import pandas as pd
 from attncore.report import units
 from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
-from attncore.report.ranking import contests, standing
+from attncore.report.ranking import standing, wins
 from attncore.store.runs import Run
 from attncore.store.schema import FAILURES
 
@@ -36,20 +36,21 @@ def finding(view: View) -> str:
             f"{units.times(best['speedup'])} the speed of {view.against}, on a mask with "
             f"{units.times(best['theoretical_speedup'])} less work."
         )
-    results = contests(view)
-    fought = results[results["margin"].notna()]
-    if fought.empty:
-        names = listed(list(results["series"].unique()))
+    won, fought = wins(view)
+    if not fought:
+        names = listed(list(rows.loc[rows["status"] == "ok", "series"].unique()))
         return f"No case has two correct results to compare: only {names} ran."
-    wins = fought.loc[~fought["tie"], "series"].value_counts()
-    if not wins.any():
-        return f"The fastest backends are tied within noise in {count(len(fought), 'case')}."
-    leaders = [str(name) for name in wins.index[wins == wins.max()]]
-    ties = f" ({count(int(fought['tie'].sum()), 'tie')})" if fought["tie"].any() else ""
-    share = f"{wins.max():,} of {count(len(fought), 'case')}{ties}"
+    won = won.assign(both=won["alone"] + won["tied"]).sort_values(["both", "alone"])
+    alone, tied, both = won.iloc[-1]
+    leaders = [str(name) for name in won.index[(won["both"] == both) & (won["alone"] == alone)]]
+    cases = count(fought, "case")
+    if not alone:
+        verb = "are" if len(leaders) > 1 else "is"
+        return f"{listed(leaders)} {verb} tied for fastest, within noise, in {tied:,} of {cases}."
+    share = f"fastest in {alone:,} of {cases}" + f" (tied in {tied:,} more)" * bool(tied)
     if len(leaders) > 1:
-        return f"{listed(leaders)} are each fastest in {share}."
-    return f"{leaders[0]} is fastest in {share}{_lead(view, leaders[0])}."
+        return f"{listed(leaders)} are each {share}."
+    return f"{leaders[0]} is {share}{_lead(view, leaders[0])}."
 
 
 def verdict(rows: pd.DataFrame) -> str:

@@ -11,19 +11,33 @@ TIE_RATIO = 1.02
 
 
 def contests(view: View) -> pd.DataFrame:
-    """For each case: the winner's row, `runner_up`, `margin` (a ratio of times) and `tie`.
+    """For each case: the winner's row, `runner_up`, `margin` (a ratio of times) and `tie`."""
+    ranked = _ranked(view)
+    first = ranked[ranked["place"] == 0].set_index("case_id")
+    second = ranked[ranked["place"] == 1].set_index("case_id").reindex(first.index)
+    return first.assign(runner_up=second["series"], margin=second["ratio"])
 
-    It is a tie when the two 95% intervals overlap, or the times are within 2%.
-    """
-    names = ["case_id", "series", "backend", "measurement_id", "time_us", "time_low_us"]
+
+def wins(view: View) -> tuple[pd.DataFrame, int]:
+    """For each series, the cases that it wins `alone` and `tied`; and how many had a contest."""
+    ranked = _ranked(view)
+    fought = ranked[ranked.duplicated("case_id", keep=False)]
+    top = fought[fought["at_top"]]
+    counts = top.assign(alone=~top["tie"], tied=top["tie"]).groupby("series", observed=True)
+    return counts[["alone", "tied"]].sum(), fought["case_id"].nunique()
+
+
+def _ranked(view: View) -> pd.DataFrame:
+    """A row ties with the fastest when their 95% intervals overlap, or it is within 2%."""
+    names = ["case_id", "series", "measurement_id", "time_us", "time_low_us", "time_high_us"]
     able = (view.rows["status"] == "ok") & (view.rows["time_us"] > 0)
-    ranked = view.rows.loc[able, [*names, "time_high_us"]].sort_values("time_us", kind="stable")
-    place = ranked.groupby("case_id", sort=False).cumcount()
-    first = ranked[place == 0].set_index("case_id")
-    second = ranked[place == 1].set_index("case_id").reindex(first.index)
-    margin = second["time_us"] / first["time_us"]
-    tie = (margin < TIE_RATIO) | (second["time_low_us"] <= first["time_high_us"])
-    return first.assign(runner_up=second["series"], margin=margin, tie=tie)
+    rows = view.rows.loc[able, names].sort_values("time_us", kind="stable")
+    by_case = rows.groupby("case_id", sort=False)
+    ratio = rows["time_us"] / by_case["time_us"].transform("first")
+    overlap = rows["time_low_us"] <= by_case["time_high_us"].transform("first")
+    at_top = (ratio < TIE_RATIO) | overlap
+    tie = at_top.groupby(rows["case_id"]).transform("sum") > 1
+    return rows.assign(place=by_case.cumcount(), ratio=ratio, at_top=at_top, tie=tie)
 
 
 @dataclass(frozen=True)

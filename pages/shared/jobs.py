@@ -1,18 +1,30 @@
 """The jobs in the results folder: progress, a chart that fills in, and what can be done to each."""
 
+import time
+from typing import NamedTuple
+
 import streamlit as st
 
 from attncore.errors import InputError
 from attncore.jobs.background import Job, list_jobs
 from attncore.report import findings, units
+from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.frames import View, load_frame
 from attncore.report.slices import default_slice
-from attncore.store.runs import Run, Store
+from attncore.store.runs import Store
 from pages.shared import access, text
 from pages.shared.charts import chart
 
 _ENDED_SHOWN = 3
+_SHARE_OF_TIME = 0.1
+
+
+class Picture(NamedTuple):
+    verdict: str
+    failed: bool
+    figure: Figure | None
+    caption: str
 
 
 def jobs_panel() -> None:
@@ -39,11 +51,10 @@ def _jobs(polling: bool) -> None:
 
 
 def _job(job: Job, with_chart: bool) -> None:
-    run = _run_of(job)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(" · ".join(filter(None, (job.suite, job.label, job.state))), "finding")
-        if run:
-            st.page_link("explore.py", label="Explore", query_params={"run": run.id})
+        if job.run_id and job.done:
+            st.page_link("explore.py", label="Explore", query_params={"run": job.run_id})
         if not access.read_only():
             _buttons(job)
     counts = f"{job.done:,} of {job.total:,} results, {job.cached:,} cached" if job.total else ""
@@ -52,8 +63,8 @@ def _job(job: Job, with_chart: bool) -> None:
         st.progress(job.done / job.total if job.total else 0.0)
     text.small(" · ".join(filter(None, (counts, *((left, job.activity) if job.active else ())))))
     text.notice(job.error or "", "bad")
-    if run and with_chart:
-        _latest(run)
+    if job.run_id and with_chart:
+        _latest(job)
 
 
 def _buttons(job: Job) -> None:
@@ -71,22 +82,31 @@ def _buttons(job: Job) -> None:
         st.rerun()
 
 
-def _run_of(job: Job) -> Run | None:
-    try:
-        return Store().find(job.run_id) if job.run_id else None
-    except InputError:  # it has no rows yet, or was deleted
-        return None
+def _latest(job: Job) -> None:
+    """Reading a growing run takes the job's CPU too, so it gets a tenth of the time at most."""
+    key, now = f"progress_{job.id}", time.monotonic()
+    due, state, picture = st.session_state.get(key, (0, None, None))
+    if state != (job.active, job.done) and (now > due or not job.active):
+        picture = _picture(job)
+        due = now + (time.monotonic() - now) / _SHARE_OF_TIME
+        st.session_state[key] = (due, picture and (job.active, job.done), picture)
+    if picture:
+        text.notice(picture.verdict, "bad" if picture.failed else "info")
+        if picture.figure:
+            chart(picture.figure, "live", clickable=False)
+            text.small(picture.caption)
 
 
-def _latest(run: Run) -> None:
+def _picture(job: Job) -> Picture | None:
     """The workload that was measured last, and in it the slice with the most results."""
     try:
-        frame = load_frame([run])
-    except InputError:  # it was replaced while we read it
-        return
-    text.notice(findings.verdict(frame), "bad" if findings.has_failures(frame) else "good")
-    workload = frame["workload"].iloc[-1]
-    part = default_slice(View.of(frame[frame["workload"] == workload]))
-    if figure := trend_figure(part, "time_us", height=320):
-        chart(figure, "live", clickable=False)
-        text.small(f"{workload} · {part.caption}")
+        frame = load_frame([Store().find(job.run_id)])
+    except InputError:  # it has no rows yet, or was deleted
+        return None
+    last = frame.iloc[-1]
+    same = (frame["workload"] == last["workload"]) & (frame["device"] == last["device"])
+    part = default_slice(View.of(frame[same]))
+    return Picture(
+        findings.verdict(frame), findings.has_failures(frame), trend_figure(part, "time_us", 340),
+        f"{last['workload']} · {part.caption}",
+    )  # fmt: skip

@@ -77,7 +77,13 @@ def table(on_cpu: bool) -> Suite:
          "workload": "dense", "kv_len": ""}
         for size in sizes
     ]  # fmt: skip
-    edited = st.data_editor(pd.DataFrame(rows), num_rows="dynamic", hide_index=True, key="shapes")
+    edited = st.data_editor(
+        pd.DataFrame(rows),
+        num_rows="dynamic",
+        hide_index=True,
+        key="shapes",
+        column_config={name: {"width": 40 + 6 * len(name)} for name in rows[0]},
+    )
     text.small("A row is one case. Rows can be pasted from a spreadsheet.")
     return parse_suite(edited.to_csv(index=False).encode(), "shapes.csv")
 

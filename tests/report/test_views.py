@@ -34,6 +34,14 @@ def test_ties_are_close_times_or_overlapping_intervals(store, time_us, columns, 
     assert ("tied" in findings.finding(view)) == tie
 
 
+def test_two_that_tie_at_the_top_lead_over_one_that_seldom_wins(store):
+    rows = [result(name, 50, batch=b) for name in ("sdpa", "sdpa-cudnn") for b in (1, 2, 3)]
+    rows += [result("naive", time_us, batch=b) for b, time_us in ((1, 10), (2, 90), (3, 90))]
+    assert findings.finding(view_of(store, rows)) == (
+        "sdpa and sdpa-cudnn are tied for fastest, within noise, in 2 of 3 cases."
+    )
+
+
 def test_means_use_shared_cases_only(store):
     rows = [result("naive", 100, batch=b) for b in (1, 2, 3, 4)]
     rows += [result("flash2", t, batch=b) for b, t in ((1, 50), (2, 12.5), (3, 25), (4, 0.01))]
