@@ -153,7 +153,7 @@ def _verdicts(
 
 def _remarks(pairs: pd.DataFrame, timed: "pd.Series[bool]") -> "pd.Series[str]":
     def both(column: str) -> tuple["pd.Series[str]", "pd.Series[bool]"]:
-        old, new = (pairs[f"{column}_{side}"].fillna("none") for side in ("old", "new"))
+        old, new = (pairs[f"{column}_{side}"].fillna("absent") for side in ("old", "new"))
         return old + " → " + new, old != new
 
     statuses, methods = both("status"), both("timing_method")
