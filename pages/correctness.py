@@ -46,7 +46,11 @@ def bounds(view: View) -> None:
 def against_speed(view: View) -> None:
     if figure := correctness.speed_figure(view):
         chart(figure, "speed")
-        text.small("A dot is one case; lower and further right is better.", sampling_note(view))
+        text.small(
+            "A dot is one case; lower and further right is better.",
+            correctness.SCALE_NOTE,
+            sampling_note(view),
+        )
     else:
         text.empty("No result here has both a measured error and a time.")
 

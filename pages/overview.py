@@ -39,6 +39,7 @@ def card(run: Run, device: str, workload: str, height: int) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(" · ".join(about), "eyebrow")
         page = "video.py" if workload == "video" else "explore.py"
+        page = page if view.rows["time_us"].notna().any() else "correctness.py"
         arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
         st.page_link(page, label="Explore", query_params=place, **arrow)  # type: ignore[arg-type]
     text.say(brief.sentence, "finding")

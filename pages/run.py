@@ -104,7 +104,7 @@ def unavailable(machine: Machine) -> None:
 
 
 left, right = st.columns(
-    [5, 2] if st.query_params.get("shapes") == "table" else [9, 10], gap="medium"
+    [3, 1] if st.query_params.get("shapes") == "table" else [9, 10], gap="medium"
 )
 with right:
     jobs_panel()

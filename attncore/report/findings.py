@@ -15,6 +15,7 @@ WORKLOAD_NAMES = {
     "decode": "Paged decode",
     "video": "Sliding-tile video",
 }
+_NO_VERDICT = ("crashed", "timeout", "oom", "unchecked")
 
 
 def count(number: int, noun: str) -> str:
@@ -57,15 +58,14 @@ def verdict(rows: pd.DataFrame) -> str:
     counts = rows["status"].value_counts()
     right, wrong = int(counts.get("ok", 0)), int(counts.get("wrong", 0))
     if wrong:
-        who = listed(list(rows.loc[rows["status"] == "wrong", "backend"].unique()))
-        text = f"{wrong:,} of {count(right + wrong, 'checked result')} wrong: {who}."
+        text = (
+            f"{wrong:,} of {count(right + wrong, 'checked result')} wrong: {_who(rows, 'wrong')}."
+        )
     elif right:
         text = f"{right:,} of {count(right, 'checked result')} correct."
     else:
         text = "No result was checked."
-    others = [
-        f"{counts[s]:,} {s}" for s in ("crashed", "timeout", "oom", "unchecked") if s in counts
-    ]
+    others = [f"{counts[s]:,} {s} ({_who(rows, s)})" for s in _NO_VERDICT if s in counts]
     return f"{text} Also {', '.join(others)}." if others else text
 
 
@@ -137,6 +137,10 @@ def absences(view: View, metric: str = "time_us") -> list[str]:
         cases = count(rows.loc[unrated, "case_id"].nunique(), "case")
         said.insert(0, f"No speedup in {cases}, where {view.against} has no correct result.")
     return said
+
+
+def _who(rows: pd.DataFrame, status: str) -> str:
+    return listed(list(rows.loc[rows["status"] == status, "backend"].unique()), most=4)
 
 
 def _lead(view: View, leader: str) -> str:

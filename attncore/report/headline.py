@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from attncore.report import fields
+from attncore.report.figures.correctness import BOUNDS_CAPTION, bounds_figure
 from attncore.report.figures.standing import standing_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
@@ -35,4 +36,7 @@ def headline(view: View, height: int) -> Headline:
         caption = standing_caption(view, result) + f" They differ in {swept}." * bool(swept)
         return Headline(finding(view), figure, caption)
     part = default_slice(view)
-    return Headline(finding(view), trend_figure(part, "time_us", height + 40), part.caption)
+    if figure := trend_figure(part, "time_us", height + 40):
+        return Headline(finding(view), figure, part.caption)
+    figure = bounds_figure(view, height)
+    return Headline(finding(view), figure, BOUNDS_CAPTION if figure else "")

@@ -97,7 +97,8 @@ def _typed(table: Table, filename: str, read: Callable[[Any, Any], Any]) -> pa.T
                 values.append(read(cells.get(name), kind))
             except (ValueError, RecursionError):
                 where = f"{filename}, row {number}, column {name!r}"
-                raise InputError(f"{where}: {str(cells[name])[:60]!r} is no {kind}") from None
+                shown = str(cells[name])[:60]
+                raise InputError(f"{where}: {shown!r} cannot be read as {kind}") from None
         try:
             arrays[name] = pa.array(values, kind)
         except (pa.ArrowException, OverflowError, UnicodeError) as error:

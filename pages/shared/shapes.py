@@ -82,7 +82,7 @@ def table(on_cpu: bool) -> Suite:
         num_rows="dynamic",
         hide_index=True,
         key="shapes",
-        column_config={name: {"width": 40 + 6 * len(name)} for name in rows[0]},
+        column_config={name: {"width": 38 + 7 * len(name)} for name in rows[0]},
     )
     text.small("A row is one case. Rows can be pasted from a spreadsheet.")
     return parse_suite(edited.to_csv(index=False).encode(), "shapes.csv")

@@ -75,5 +75,6 @@ def _bound(key: str, value: object) -> dict[str, Any]:
         chosen = st.session_state[widget]
         st.query_params[key] = (chosen or "") if isinstance(chosen, list) else str(chosen)
 
-    st.session_state[widget] = value
+    if st.session_state.get(widget) != value:  # each assignment costs the browser a redraw
+        st.session_state[widget] = value
     return {"key": widget, "on_change": write}

@@ -45,8 +45,14 @@ def test_figures_are_valid_keep_their_colours_and_keep_text_inert(store):
 @pytest.mark.parametrize("row", [result("naive", None), result("flash2", None, "crashed")])
 def test_runs_without_times_draw_what_they_can(store, row):
     drawn = [figure for figure in figures_of(save(store, [row])) if figure]
-    words = [figure["data"][0]["text"][0] for figure in drawn]
+    words = [trace["text"][0] for figure in drawn for trace in figure["data"] if "text" in trace]
     assert words == (["not timed", "✓"] if row["status"] == "ok" else ["crashed", "crashed"])
+
+
+def test_a_result_of_nans_is_drawn_beyond_its_bound(store):
+    view = view_of(store, [result("flex", 5, "wrong", {"out_rel_error": np.nan})])
+    assert correctness.bounds_figure(view)["data"][0]["x"] == [1e4]
+    assert correctness.tally(view)[1] == [["flex", "1", "NaN or Inf"]]
 
 
 def test_a_line_breaks_at_a_wrong_result_and_an_unchecked_one_is_hollow(store):

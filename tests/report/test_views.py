@@ -21,7 +21,10 @@ def test_a_wrong_or_unchecked_result_never_wins(store):
     [contest] = contests(view).to_dict("records")
     assert (contest["series"], contest["margin"], contest["tie"]) == ("flash2", 2, False)
     assert standing(view).means == pytest.approx({"flash2": 2, "naive": 1})
-    assert findings.verdict(view.rows) == "1 of 3 checked results wrong: flash4. Also 1 unchecked."
+    assert (
+        findings.verdict(view.rows)
+        == "1 of 3 checked results wrong: flash4. Also 1 unchecked (flex)."
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 import csv
 import io
 import math
+import subprocess
+import sys
 
 import openpyxl
 import pyarrow as pa
 import pytest
 
+from attncore.paths import child_environment
 from attncore.store.export import export_runs
 from attncore.store.importing import import_results
 from attncore.store.runs import Store
@@ -59,3 +62,17 @@ def test_the_commands(store, attncore, tmp_path):
     assert "Imported run-1: 26 ok" in attncore("import", "r.JSON", "--results", "other").stdout
     refused = attncore("export", "--out", "r.xls")
     assert (refused.returncode, "did you mean 'xlsx'" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("kind", "complaint"), [("csv", ""), ("html", "pip install plotly")])
+def test_a_headless_server_exports_rows_without_the_dashboards_libraries(
+    store, tmp_path, kind, complaint
+):
+    save(store, sweep())
+    script = "import sys; sys.modules.update(streamlit=None, plotly=None, openpyxl=None)\n"
+    command = [sys.executable, "-c", f"{script}from attncore.cli import main; main()", "export"]
+    done = subprocess.run(
+        [*command, "--results", store.root, "--out", tmp_path / f"out.{kind}"],
+        env=child_environment(), capture_output=True, text=True,
+    )  # fmt: skip
+    assert (done.returncode, complaint in done.stderr) == (2 if complaint else 0, True)

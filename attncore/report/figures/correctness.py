@@ -11,9 +11,11 @@ from attncore.report.figures.style import Figure, Part
 from attncore.report.frames import View
 from attncore.store.schema import CASE_COLUMNS, FAILURES
 
+SCALE_NOTE = "Exact results are drawn at 0.001 and NaN at 10,000, as is anything beyond those."
 BOUNDS_CAPTION = (
     "Relative L2 error against a high-precision reference, as a multiple of the bound for that "
-    "case. A result left of the line can still be wrong in single rows, or on a probe of its mask."
+    "case. A result left of the line can still be wrong in single rows, or on a probe of its "
+    f"mask. {SCALE_NOTE}"
 )
 _FILLS = {
     "ok": "#A9D3EE",
@@ -23,7 +25,7 @@ _FILLS = {
     "oom": "#F0E0A0",
     "unchecked": "#C9CED6",
 }
-_SMALLEST = 1e-3  # of the bound; an exact result has no place on a log axis
+_ENDS = (1e-3, 1e4)  # of the bound; a log axis has no place for 0 or infinity
 
 
 def failures_first(view: View) -> list[str]:
@@ -52,10 +54,10 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
     )  # fmt: skip
 
 
-def bounds_figure(view: View) -> Figure | None:
+def bounds_figure(view: View, height: int = 420) -> Figure | None:
     """A panel for the output and for each gradient."""
     rows = view.rows
-    shares = {tensor: _share(rows, tensor).dropna() for tensor in TENSOR_NAMES}
+    shares = {tensor: _share(rows, tensor).dropna().clip(*_ENDS) for tensor in TENSOR_NAMES}
     shares = {tensor: share for tensor, share in shares.items() if len(share)}
     if not shares:
         return None
@@ -79,14 +81,14 @@ def bounds_figure(view: View) -> Figure | None:
     )
     return style.panels(
         data + _wrong_key(rows), [TENSOR_NAMES[tensor] for tensor in shares], across,
-        style.downwards(series), max(120 + 50 * len(series), 360), showlegend=True,
+        style.downwards(series), max(110 + 24 * len(series), height), showlegend=True,
         shapes=[style.rule("x", 1, style.panel_ref(n), style.BAD) for n in range(len(shares))],
     )  # fmt: skip
 
 
 def speed_figure(view: View, height: int = 420) -> Figure | None:
     """Wrong results are on it too, so its axis is a rate and not a speedup."""
-    rows = view.rows.assign(share=_worst_share(view.rows))
+    rows = view.rows.assign(share=_worst_share(view.rows).clip(*_ENDS))
     rows = rows[rows["share"].notna() & (rows["tflops"] > 0)]
     if rows.empty:
         return None
@@ -114,15 +116,20 @@ def tally(view: View) -> tuple[list[str], list[list[str]]]:
     counts = counts[sorted(counts, key=lambda status: [*_FILLS, status].index(status))]
     worst = _worst_share(rows).groupby(rows["series"], observed=True).max()
     lines = [
-        [str(series), *(f"{n:,}" if n else "–" for n in line), units.times(worst[series])]
+        [str(series), *(f"{n:,}" if n else "–" for n in line), _largest(worst[series])]
         for series, *line in counts.itertuples()
     ]
     return ["backend", *counts.columns, "largest error ÷ allowed"], lines
 
 
+def _largest(share: float) -> str:
+    return "NaN or Inf" if share == np.inf else units.times(share)
+
+
 def _share(rows: pd.DataFrame, tensor: str) -> "pd.Series[float]":
-    share = rows[f"{tensor}_rel_error"] / rows[f"{tensor}_rel_bound"]
-    return share.where(share < np.inf).clip(lower=_SMALLEST)
+    """The error over its bound; infinite for a wrong result whose error is NaN."""
+    error, bound = rows[f"{tensor}_rel_error"], rows[f"{tensor}_rel_bound"]
+    return (error / bound).mask(error.isna() & bound.notna() & (rows["status"] == "wrong"), np.inf)
 
 
 def _worst_share(rows: pd.DataFrame) -> "pd.Series[float]":
@@ -136,7 +143,7 @@ def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
         "opacity": 0.8,
         "line": {"width": 0},
         "symbol": ["x" if is_wrong else look.symbol for is_wrong in wrong],
-        "size": [13 if is_wrong else 7 for is_wrong in wrong],
+        "size": [13 if is_wrong else 8 for is_wrong in wrong],
     }
     return {"type": "scatter", "mode": "markers", "marker": marker, **style.hovers(rows)}
 
