@@ -52,7 +52,10 @@ def trend(view: View) -> None:
         part = slices.cut(view, [x, *facet], hold)
     if figure := trend_figure(part, metric):
         chart(figure, "trend")
-        text.small(f"{part.caption} · {view.clock_name}; whiskers are 95% intervals")
+        text.small(
+            f"{part.caption} · {view.clock_name}",
+            "Whiskers are 95% intervals, drawn where they are wider than 1%.",
+        )
     else:
         text.empty(NOTHING)
     small_print(part.view, metric)

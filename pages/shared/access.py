@@ -2,11 +2,14 @@
 
 import ipaddress
 import os
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
 from attncore.errors import InputError
-from attncore.store.runs import Store
+
+if TYPE_CHECKING:
+    from attncore.store.runs import Store
 
 REFUSAL = "This dashboard is read-only: it does not run, upload, label or delete anything."
 
@@ -17,8 +20,10 @@ def read_only() -> bool:
     return told != "0" if told else not _is_local(st.get_option("server.address"))
 
 
-def writable_store() -> Store:
+def writable_store() -> "Store":
     """The store, for a page that is about to change it or to start a process."""
+    from attncore.store.runs import Store  # the server starts sooner without pyarrow
+
     if read_only():
         raise InputError(REFUSAL)
     return Store()

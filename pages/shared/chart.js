@@ -20,6 +20,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const draw = async () => {
     await loadPlotly(data.plotly);
+    if (!holder.drawn) await new Promise((go) => setTimeout(go)); // each shows once it is drawn
     const width = holder.clientWidth;
     const state = `${width} ${holder.wanted}`;
     if (!width || state === holder.drawn) return;

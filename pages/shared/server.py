@@ -1,6 +1,7 @@
 """The web server around the pages."""
 
 import importlib
+import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,9 +24,16 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     # connects, and has no setting against it.
     for lookup in ("get_external_ip", "get_internal_ip"):
         setattr(net_util, lookup, lambda: None)
-    # pandas loads while the browser fetches the front end.
-    threading.Thread(target=importlib.import_module, args=["pages.shared.data"]).start()
+    threading.Thread(target=_warm_up).start()
     yield
+
+
+def _warm_up() -> None:
+    """Loads pandas and lists the runs while the browser fetches the front end, and yields to it."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(usual / 25)
+    importlib.import_module("pages.shared.data").Store().list()
+    sys.setswitchinterval(usual)
 
 
 def _refusing_uploads(app: ASGIApp) -> ASGIApp:

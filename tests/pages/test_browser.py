@@ -75,7 +75,7 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     page.goto(server.url)
     page.get_by_test_id("stPageLink").first.click()
     expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=dense"))
-    expect(page.get_by_text("whiskers are 95% intervals")).to_be_visible()
+    expect(page.get_by_text("Whiskers are 95% intervals")).to_be_visible()
     click_on(page, page.locator(POINTS).first, opens="attncore run case.toml")
     page.reload()
     for words in ("Samples", "Kernels launched", "Test GPU", HOSTILE):

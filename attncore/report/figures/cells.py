@@ -27,7 +27,7 @@ class Cell:
     measurement_id: str = ""
 
 
-def cell_traces(cells: Iterable[Cell]) -> list[Part]:
+def cell_traces(cells: Iterable[Cell], shrink_text: bool = True) -> list[Part]:
     kinds = defaultdict(list)
     for cell in cells:
         kinds[cell.kind].append(cell)
@@ -45,7 +45,8 @@ def cell_traces(cells: Iterable[Cell]) -> list[Part]:
             "textposition": "inside",
             "insidetextanchor": "middle",
             "textangle": 0,
-            "textfont": {"size": 13} | _ink(kind.fill),
+            "constraintext": "inside" if shrink_text else "none",
+            "textfont": {"size": 13 if shrink_text else 12} | _ink(kind.fill),
             "hovertext": [cell.hover for cell in some],
             "hoverinfo": "text",
             "customdata": [[cell.measurement_id] for cell in some],

@@ -48,7 +48,8 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         word = "✓" if status == "ok" else style.inert(status, 12)
         cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
     return style.figure(
-        cell_traces(cells), 50 + 24 * len(case_ids), barmode="overlay", showlegend=False,
+        cell_traces(cells, shrink_text=len(series) > 9),
+        50 + 24 * len(case_ids), barmode="overlay", showlegend=False,
         xaxis=style.labelled_axis("", series, side="top"),
         yaxis=style.downwards([names[case_id] for case_id in case_ids]),
     )  # fmt: skip

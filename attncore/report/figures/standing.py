@@ -13,7 +13,8 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
     if not result.means:
         return None
     looks, data = style.looks(view.rows), []
-    dotted = style.points(style.thinned(result.rows))
+    is_one = (result.rows["backend"] == view.baseline) & (result.rows["speedup"] == 1)
+    dotted = style.points(style.thinned(result.rows[~is_one]))
     for place, (series, mean) in enumerate(result.means.items()):
         look = looks[series]
         rows = dotted[dotted["series"] == series]

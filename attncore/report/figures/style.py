@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import textwrap
 import zlib
 from collections import Counter
@@ -139,10 +140,11 @@ def log_axis(title: str, values: Iterable[Any], sparse: bool = False, **more: An
     low, high = min(logs) - room, max(logs) + room
     span = high - low
     steps = (
-        (1,) if span > 3 or sparse else (1, 2, 5) if span > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+        (1,) if span > 3 or sparse else (1, 2, 5) if span > 0.8 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
     )
     powers = range(math.floor(low), math.ceil(high) + 1, 1 + int(span // 8))
     ticks = [step * 10.0**power for power in powers for step in steps]
+    ticks = [tick for tick in ticks if low <= math.log10(tick) <= high]
     texts = [f"{t:,.10g}" if t >= 1e-3 else f"{t:.1e}".replace(".0e", "e") for t in ticks]
     return axis(title, type="log", range=[low, high], tickvals=ticks, ticktext=texts) | more
 
@@ -167,7 +169,7 @@ def key_entry(label: str, **marker: Any) -> Part:
 def figure(data: list[Part], height: int, **layout: Any) -> Figure:
     base = {
         "height": height,
-        "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
+        "margin": _margins(data, layout),
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
         "font": {"color": _INK, "size": 13},
@@ -211,6 +213,18 @@ def panel_ref(n: int) -> str:
 
 def in_panel(n: int) -> Part:
     return {"xaxis": f"x{panel_ref(n)}", "yaxis": f"y{panel_ref(n)}"}
+
+
+def _margins(data: list[Part], layout: Part) -> Part:
+    """Plotly widens a margin that is too small, but draws the whole figure again to do so."""
+    x, y = layout["xaxis"], layout["yaxis"]
+    longest = max((len(re.sub("<.*?>", "", tick)) for tick in y.get("ticktext", ())), default=5)
+    deep = 1 + max((tick.count("<br>") for tick in x.get("ticktext", ())), default=0)
+    ticks = 12 + 17 * deep + 24 * bool(x["title"]["text"])
+    legend = 32 if layout.get("showlegend", len(data) > 1) else 6
+    top, bottom = (ticks, 6) if x.get("side") == "top" else (legend, ticks)
+    left = 12 + min(round(6.6 * longest), 420) + 26 * bool(y["title"]["text"])
+    return {"l": left, "r": 16, "t": top, "b": bottom}
 
 
 def _hover(row: Mapping[str, Any], names: Mapping[str, str]) -> str:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from attncore.report import fields
@@ -24,6 +25,7 @@ def trend_figure(
     rows = rows[rows["status"].isin(["ok", "unchecked"]) & rows["y"].notna()]
     if rows.empty:
         return None
+    rows = rows.assign(host_bound=rows["host_bound"] & (metric != "peak_bytes"))
     labels = order or fields.values_of(view.cases, x)
     titles = fields.values_of(view.cases, facet[0]) if facet else [""]
     as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
@@ -69,16 +71,14 @@ def _panel_title(part: Slice, label: str) -> str:
 
 
 def _common(rows: pd.DataFrame, shade: str) -> Part:
-    interval = {
-        "array": style.numbers(rows["high"] - rows["y"]),
-        "arrayminus": style.numbers(rows["y"] - rows["low"]),
-    }
-    return {
-        "x": rows["x"].tolist(),
-        "y": style.numbers(rows["y"]),
-        "error_y": interval | {"type": "data", "color": shade, "thickness": 1.2, "width": 3},
-        **style.hovers(rows),
-    }
+    """An interval within 1% would be hidden by its own marker, so it is not drawn."""
+    y, low, high = (rows[name].to_numpy(float) for name in ("y", "low", "high"))
+    trace = {"x": rows["x"].tolist(), "y": style.numbers(y), **style.hovers(rows)}
+    if (wide := np.maximum(high - y, y - low) > 0.01 * y).any():
+        above, below = (style.numbers(np.where(wide, d, np.nan)) for d in (high - y, y - low))
+        whiskers = {"type": "data", "color": shade, "thickness": 1.2, "width": 3}
+        trace["error_y"] = whiskers | {"array": above, "arrayminus": below}
+    return trace
 
 
 def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:

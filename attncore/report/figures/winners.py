@@ -45,7 +45,8 @@ def winner_figure(part: Slice) -> Figure:
             cells.append(Cell(i, j, _EMPTY, style.inert(why), hover, first))
     left_axis = style.downwards(down, fields.TITLES[y[0]] if y else "")
     return style.figure(
-        cell_traces(cells), 100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
+        cell_traces(cells, shrink_text=roomy or len(across) > 12),
+        100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
         barmode="overlay", showlegend=True,
         xaxis=style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x),
         yaxis=style.with_companions(left_axis, part, y[0], " / ") if y else left_axis,
