@@ -46,7 +46,9 @@ def prepare(case: Case, t: Tensors, splits: int | None = None) -> Prepared:
         )  # fmt: skip
         return out[:, None]
 
-    return Prepared(call, f"up to {int(per_request.max())} KV splits")
+    return Prepared(
+        call, f"up to {int(per_request.max())} KV splits; int64 slots, as its server has"
+    )
 
 
 def _visible_slots(case: Case, t: Tensors) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """`paged_decode`: its arguments, and launches that cost the host little."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,12 +7,12 @@ import triton
 from torch import Tensor
 
 from attncore.kernels.arguments import LOG2_E, check_qkv, gpu_of, refuse_gradients, require
-from attncore.kernels.decode_shape import Shape, choose_shape
+from attncore.kernels.decode_shape import choose_shape
 from attncore.kernels.decode_triton import attend_split, join_splits
 
 _MAX_PLANS = 4096
 _JOIN_FLOATS = 256  # that one warp joins
-_plans: dict[tuple[Any, ...], "Plan"] = {}
+_plans: dict[tuple[Any, ...], "_Plan"] = {}
 
 
 def paged_decode(
@@ -37,73 +36,88 @@ def paged_decode(
     """
     refuse_gradients(q, k_cache, v_cache)
     tensors = (q, k_cache, v_cache, page_table, kv_lens)
+    addresses = [x.data_ptr() for x in tensors]
     # Everything that the checks, and Triton's choice of a binary, depend on.
-    key = (window, *[(x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15) for x in tensors])
+    key = (
+        window,
+        *[(x.shape, x.stride(), x.dtype, x.get_device()) for x in tensors],
+        *[address & 15 for address in addresses],
+    )
     if (plan := _plans.get(key)) is None:
         _check(*tensors, window)
         if len(_plans) >= _MAX_PLANS:
             _plans.clear()
-        plan = _plans[key] = Plan(q, k_cache, v_cache, page_table, window)
-    scale_log2 = LOG2_E * (q.shape[2] ** -0.5 if scale is None else scale)
-    if q.is_cuda and q.get_device() != torch.cuda.current_device():
-        with torch.cuda.device(q.device):
-            return plan.run(tensors, scale_log2)
-    return plan.run(tensors, scale_log2)
+        plan = _plans[key] = _Plan(q, k_cache, v_cache, page_table, window)
+    scale_log2 = LOG2_E * (plan.default_scale if scale is None else scale)
+    if plan.compiled and torch._C._cuda_getDevice() == plan.device_index:
+        return plan.repeat(q, addresses, scale_log2)
+    with torch.cuda.device(plan.device_index):
+        return plan.launch(tensors, scale_log2)
 
 
-class Plan:
-    def __init__(
-        self, q: Tensor, k: Tensor, v: Tensor, table: Tensor, window: int | None,
-        shape: Shape | None = None,
-    ) -> None:  # fmt: skip
+class _Plan:
+    def __init__(self, q: Tensor, k: Tensor, v: Tensor, table: Tensor, window: int | None) -> None:
         (batch, heads_q, dim), (_, page, heads_kv, _) = q.shape, k.shape
         group, capacity, gpu = heads_q // heads_kv, table.shape[1] * page, gpu_of(q.device)
         longest = min(capacity, window or capacity)
-        shape = shape or choose_shape(batch * heads_kv, group, longest, dim, gpu)
-        splits = shape.splits
+        shape = choose_shape(batch * heads_kv, group, longest, dim, gpu)
+        splits, one_block = shape.splits, shape.splits * shape.keys >= longest
         chained = splits > 1 and gpu.major >= 9  # the join is launched while the splits run
-        self._attend = _Launch(
+        self._attend = _Kernel(
             attend_split, (batch * heads_kv, splits, triton.cdiv(group, shape.rows)),
             (*q.stride()[:2], *k.stride()[:3], *v.stride()[:3], table.stride(0), capacity,
              heads_kv, group, window or 0, splits,
-             dim, page, shape.rows, shape.keys, splits * shape.keys >= longest, bool(window),
-             splits > 1, chained),
+             dim, page, shape.rows, shape.keys, one_block, bool(window), splits > 1, chained),
             num_warps=shape.warps, num_stages=shape.stages,
         )  # fmt: skip
-        self._part_floats = batch * heads_q * splits * (dim + 1) if splits > 1 else 0
         padded = triton.next_power_of_2(splits)
         channels = min(dim, max(_JOIN_FLOATS // padded, 16))
-        self._join = _Launch(
+        self._join = _Kernel(
             join_splits, (batch * heads_q, dim // channels, 1),
             (splits, dim, padded, channels, chained), num_warps=1, launch_pdl=chained,
         )  # fmt: skip
+        self._part_floats = batch * heads_q * splits * (dim + 1) if splits > 1 else 0
+        self.default_scale, self.device_index, self.compiled = dim**-0.5, q.get_device(), False
 
-    def run(self, tensors: tuple[Tensor, ...], scale_log2: float) -> Tensor:
-        q = tensors[0]
-        out = torch.empty_like(q, memory_format=torch.contiguous_format)
-        if not self._part_floats:
-            self._attend(*tensors, out, scale_log2)
-            return out
-        parts = q.new_empty(self._part_floats, dtype=torch.float32)
-        self._attend(*tensors, parts, scale_log2)
-        self._join(parts, out)
+    def launch(self, tensors: tuple[Tensor, ...], scale_log2: float) -> Tensor:
+        out, parts = self._allocate(tensors[0])
+        self._attend.launch(*tensors, parts, scale_log2)
+        if self._part_floats:
+            self._join.launch(parts, out)
+        self.compiled = self._attend.binary is not None
         return out
 
+    def repeat(self, q: Tensor, addresses: list[int], scale_log2: float) -> Tensor:
+        out, parts = self._allocate(q)
+        stream, parts_at = torch._C._cuda_getCurrentRawStream(self.device_index), parts.data_ptr()
+        self._attend.repeat(stream, *addresses, parts_at, scale_log2)
+        if self._part_floats:
+            self._join.repeat(stream, parts_at, out.data_ptr())
+        return out
 
-class _Launch:
-    """After the first call it goes straight to the binary, skipping Triton's dispatch."""
+    def _allocate(self, q: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and where the splits write: the output itself if there is only one."""
+        out = torch.empty_like(q, memory_format=torch.contiguous_format)
+        return out, q.new_empty(
+            self._part_floats, dtype=torch.float32
+        ) if self._part_floats else out
 
+
+class _Kernel:
     def __init__(
-        self, kernel: Any, grid: tuple[int, int, int], fixed: tuple[object, ...], **options: object
+        self, source: Any, grid: tuple[int, int, int], fixed: tuple[object, ...], **options: object
     ) -> None:
-        self._kernel, self._grid, self._fixed, self._options = kernel, grid, fixed, options
-        self._binary: Callable[..., None] | None = None
+        self._source, self._grid, self._fixed, self._options = source, grid, fixed, options
+        self.binary: Any = None  # stays so in Triton's interpreter
 
-    def __call__(self, *leading: object) -> None:
-        if self._binary:
-            self._binary(*leading, *self._fixed)
-        elif compiled := self._kernel[self._grid](*leading, *self._fixed, **self._options):
-            self._binary = compiled[self._grid]
+    def launch(self, *leading: object) -> None:
+        self.binary = self._source[self._grid](*leading, *self._fixed, **self._options)
+
+    def repeat(self, stream: int, *leading: object) -> None:
+        """Past Triton's dispatch, which takes longer than a small decode does."""
+        binary = self.binary
+        handles = (binary.function, binary.packed_metadata, None, None, None)  # no launch hooks
+        binary.run(*self._grid, stream, *handles, *leading, *self._fixed)
 
 
 def _check(q: Tensor, k: Tensor, v: Tensor, table: Tensor, lens: Tensor, window: object) -> None:

@@ -22,6 +22,8 @@ class Graph:
 
 def capture(runner: Runner) -> Graph | None:
     """None if the call cannot be captured, or if its replay gives another result."""
+    if runner.case.phase == "bwd" and runner.case.dropout:
+        return None  # an eager forward pass keeps its seed where a captured backward cannot read
     try:
         wanted = {name: x.detach().clone() for name, x in runner.named(runner.arm()()).items()}
         torch.cuda.synchronize()

@@ -1,5 +1,6 @@
 """What a worker can be asked to do. Arguments and answers are plain JSON."""
 
+import importlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ class Tasks:
         on_gpu = self._device.type == "cuda"
         if on_gpu and not self._warm:
             self._warm_up()
+        if spec.backward:  # autograd imports it on first use, for seconds, in some backend's setup
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
         shared = {} if settings.check_only else ceilings(spec.dtype, self._device)
         rows = measure_case(spec, [Choice(**choice) for choice in choices], self._turns, settings)
         if on_gpu:

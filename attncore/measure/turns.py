@@ -52,8 +52,11 @@ class Turns:
             row |= failure(error)
             try:
                 torch.ones(1, device=self.device).item()
-            except RuntimeError:
-                raise BrokenDevice(row | {"status": "crashed"}) from None
+            except RuntimeError as cause:  # which a library's own error may have hidden
+                reason = dict.fromkeys((row["reason"], failure(cause)["reason"]))
+                raise BrokenDevice(
+                    row | {"status": "crashed", "reason": "; ".join(reason)}
+                ) from None
         finally:
             self._tf32[name] = matmul.fp32_precision == "tf32"
             matmul.allow_tf32 = False
