@@ -75,6 +75,6 @@ def _bound(key: str, value: object) -> dict[str, Any]:
         chosen = st.session_state[widget]
         st.query_params[key] = (chosen or "") if isinstance(chosen, list) else str(chosen)
 
-    if st.session_state.get(widget) != value:  # each assignment costs the browser a redraw
-        st.session_state[widget] = value
+    # On every run: a widget that was off the page, or whose labels changed, has lost its value.
+    st.session_state[widget] = value
     return {"key": widget, "on_change": write}
