@@ -14,6 +14,7 @@ from attncore.errors import InputError
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 MAX_FILE_BYTES = 200 * 2**20
 _HEADER_SEARCH_ROWS = 30
+_SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "summe", "average", "mean")
 
 Grid = list[list[object]]
 
@@ -92,6 +93,9 @@ def _below_header(grid: Grid, header: int, filename: str, names: Mapping[str, st
                 f"{filename}, row {number}: {len(cells)} cells under {len(headings)} headings; "
                 "a value that holds the separator needs quotes"
             )
+        first = next(cell for cell in cells if cell is not None)
+        if plain(first) in _SUMMARIES:
+            raise InputError(f"{filename}, row {number}: {first!r} sums up other rows; remove it")
         known = {n: cell for n, cell in zip(ours, cells, strict=False) if n and cell is not None}
         table.rows.append((number, known))
     if not table.rows:
