@@ -78,7 +78,8 @@ VIEWS = {
     "where": ("Where it is wrong", where),
 }
 
-saved = data.heaviest_first(data.saved_runs())
+# Of the examples, one with failures comes first: it has the most to show here.
+saved = sorted(data.saved_runs(), key=lambda r: r.origin == "example" and 2 - data.has_failures(r))
 with st.container(horizontal=True, vertical_alignment="bottom"):
     runs = data.pick_runs(saved, width=320)
     device = data.pick_device(runs)

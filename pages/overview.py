@@ -35,7 +35,9 @@ def card(run: Run, device: str, workload: str, height: int) -> None:
     brief = data.headline_of(run, device, workload, height)
     place = {"run": run.id, "workload": workload} | ({"device": device} if run.devices[1:] else {})
     about = [findings.WORKLOAD_NAMES.get(workload, workload)]
-    about += [run.suite] * (run.origin == "example") + [device] * ("device" in place)
+    about += [run.suite] * (run.origin == "example" and run.suite != workload) + [device] * (
+        "device" in place
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(" · ".join(about), "eyebrow")
         page = "video.py" if workload == "video" else "explore.py"
@@ -102,4 +104,9 @@ for first in range(0, len(topics), 2):
     for column, topic in zip(columns, pair, strict=False):
         with column, st.container(gap="xxsmall"):
             card(*topic, height=190 if len(topics) > 2 else 380)
+for other in (run for run in shipped if shown == EXAMPLES and run not in runs):
+    if data.has_failures(other):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.notice(f"In {other.suite}, {findings.verdict(data.frame_of((other,)))}", "bad")
+            st.page_link("correctness.py", label="See where", query_params={"run": other.id})
 show_clicked(runs)

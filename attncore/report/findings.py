@@ -29,21 +29,14 @@ def finding(view: View) -> str:
         return "Nothing was timed, so there is no ranking."
     if not (rows["status"] == "ok").any():
         return "No result has passed a check, so there is no ranking."
-    sparse = rows[(rows["theoretical_speedup"] > 1) & rows["speedup"].notna()]
-    if len(sparse):
-        best = sparse.sort_values("speedup").iloc[-1]
-        return (
-            f"At best, {best['series']} with window {best['tile_window']} runs at "
-            f"{units.times(best['speedup'])} the speed of {view.against}, on a mask with "
-            f"{units.times(best['theoretical_speedup'])} less work."
-        )
+    if ((rows["theoretical_speedup"] > 1) & rows["speedup"].notna()).any():
+        return _best_window(view)
     won, fought = wins(view)
     if not fought:
         names = listed(list(rows.loc[rows["status"] == "ok", "series"].unique()))
         return f"No case has two correct results to compare: only {names} ran."
-    won = won.assign(both=won["alone"] + won["tied"]).sort_values(["both", "alone"])
-    alone, tied, both = won.iloc[-1]
-    leaders = [str(name) for name in won.index[(won["both"] == both) & (won["alone"] == alone)]]
+    leaders = _leaders(won)
+    alone, tied = won.loc[leaders].iloc[0]
     cases = count(fought, "case")
     if not alone:
         verb = "are" if len(leaders) > 1 else "is"
@@ -52,6 +45,16 @@ def finding(view: View) -> str:
     if len(leaders) > 1:
         return f"{listed(leaders)} are each {share}."
     return f"{leaders[0]} is {share}{_lead(view, leaders[0])}."
+
+
+def other_clock(view: View) -> str:
+    """A second sentence, for when a Python loop would crown another backend."""
+    if view.clock != "device" or not view.rows["host_bound"].any():
+        return ""
+    (here, _), (there, fought) = wins(view), wins(View.of(view.rows, view.baseline, "call"))
+    if not fought or set(_leaders(there)) & set(_leaders(here)):
+        return ""
+    return f"By call time, {listed(_leaders(there))} leads."
 
 
 def verdict(rows: pd.DataFrame) -> str:
@@ -137,6 +140,32 @@ def absences(view: View, metric: str = "time_us") -> list[str]:
         cases = count(rows.loc[unrated, "case_id"].nunique(), "case")
         said.insert(0, f"No speedup in {cases}, where {view.against} has no correct result.")
     return said
+
+
+def _leaders(won: pd.DataFrame) -> list[str]:
+    """Those most often at the top; among them, those most often there alone."""
+    often = won[won.sum(axis=1) == won.sum(axis=1).max()]
+    return [str(name) for name in often.index[often["alone"] == often["alone"].max()]]
+
+
+def _best_window(view: View) -> str:
+    """With the runner-up and the best dense kernel, since the baseline may be far from either."""
+    rows = view.rows.dropna(subset="speedup").sort_values("speedup", ascending=False)
+    best = rows[rows["theoretical_speedup"] > 1].iloc[0]
+    rivals = {
+        "": rows[rows["case_id"] == best["case_id"]].iloc[1:2],
+        "best dense, ": rows[rows["theoretical_speedup"] == 1].head(1),
+    }
+    others = [
+        f"{role}{row['series']}: {units.times(row['speedup'])}"
+        for role, found in rivals.items()
+        for row in found.to_dict("records")
+    ]
+    return (
+        f"At best, on window {best['tile_window']} with {units.times(best['theoretical_speedup'])} "
+        f"less work, {best['series']} has {units.times(best['speedup'])} the speed of "
+        f"{view.against} ({'; '.join(others)})."
+    )
 
 
 def _who(rows: pd.DataFrame, status: str) -> str:

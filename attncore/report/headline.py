@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from attncore.report import fields
 from attncore.report.figures.correctness import BOUNDS_CAPTION, bounds_figure
 from attncore.report.figures.standing import standing_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.figures.video import windows_figure
-from attncore.report.findings import count, finding
+from attncore.report.findings import count, finding, other_clock
 from attncore.report.frames import View
 from attncore.report.ranking import standing, standing_caption
 from attncore.report.slices import cut, default_slice
@@ -32,11 +31,10 @@ def headline(view: View, height: int) -> Headline:
     result = standing(view)
     if len(result.means) > 1:
         figure = standing_figure(view, result, max(height, 56 + 21 * len(result.means)))
-        swept = fields.listed([fields.name(field) for field in view.swept], most=8)
-        caption = standing_caption(view, result) + f" They differ in {swept}." * bool(swept)
+        caption = standing_caption(view, result)
         if bound := int(view.rows["host_bound"].sum()):
             caption += f" Host-bound in a Python loop: {count(bound, 'result')}."
-        return Headline(finding(view), figure, caption)
+        return Headline(f"{finding(view)} {other_clock(view)}".strip(), figure, caption)
     part = default_slice(view)
     if figure := trend_figure(part, "time_us", height + 40):
         return Headline(finding(view), figure, part.caption)

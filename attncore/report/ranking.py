@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from attncore.report import fields
 from attncore.report.frames import View
 
 TIE_RATIO = 1.02
@@ -73,7 +74,13 @@ def standing(view: View) -> Standing:
 def standing_caption(view: View, result: Standing) -> str:
     from_all = f" of {len(view.cases):,}" if result.cases < len(view.cases) else ""
     cases = f"{result.cases:,}{from_all} case{'s' * (len(view.cases) != 1)}"
-    text = f"Bars: geometric mean over the {cases} that all of these ran correctly. Dots: cases."
+    varied = fields.swept(result.rows)
+    lost = [f for f in view.swept if result.rows[fields.column(f)].nunique() == 1]
+    only = ", ".join(fields.setting(f, fields.values_of(result.rows, f)[0]) for f in lost)
+    text = f"Bars: geometric mean over the {cases} that all of these ran correctly"
+    text += f" (only {only})." if only else "."
+    if varied:
+        text += f" Dots: cases, which differ in {fields.listed(list(map(fields.name, varied)), 8)}."
     if result.left_out:
         few = ", ".join(f"{series} ({count:,})" for series, count in result.left_out.items())
         text += f" Too few cases in common: {few}."

@@ -10,6 +10,7 @@ import streamlit as st
 from attncore.report.frames import View, load_frame
 from attncore.report.headline import Headline, headline
 from attncore.store.runs import Run, Store
+from attncore.store.schema import FAILURES
 from pages.shared import access, text, url
 
 Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
@@ -98,6 +99,10 @@ def pick_device(runs: Runs, workload: str | None = None) -> str:
     column = frame.loc[frame["workload"] == workload, "device"] if workload else frame["device"]
     devices = list(column.unique())
     return url.select("Device", "device", devices) if len(devices) > 1 else str(devices[0])
+
+
+def has_failures(run: Run) -> bool:
+    return any(status in FAILURES for status, _ in run.statuses)
 
 
 def heaviest_first(runs: Sequence[Run], workload: str | None = None) -> list[Run]:

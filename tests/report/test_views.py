@@ -56,6 +56,14 @@ def test_means_use_shared_cases_only(store):
     assert "3 of 4 cases" in standing_caption(view, found)
 
 
+def test_a_mean_that_loses_a_whole_phase_says_so(store):
+    rows = [result("naive", 100, phase=phase) for phase in ("fwd", "bwd")]
+    view = view_of(store, [*rows, result("flashinfer", 50)])
+    assert "1 of 2 cases that all of these ran correctly (only forward)" in standing_caption(
+        view, standing(view)
+    )
+
+
 def test_the_finding_counts_wins_and_names_its_rival(store):
     rows = [row for row in sweep() if row["workload"] == "dense"]
     assert findings.finding(view_of(store, rows)) == (
@@ -83,6 +91,7 @@ def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
     rows = [result("naive", 29), result("flash4", 22, columns=slow_launch)]
     assert findings.finding(view_of(store, rows)).startswith("flash4 is fastest")
     assert findings.finding(view_of(store, rows, clock="call")).startswith("naive is fastest")
+    assert findings.other_clock(view_of(store, rows)) == "By call time, naive leads."
     assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
 
 

@@ -47,10 +47,13 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         place = series.index(row["series"]), case_ids.index(row["case_id"])
         word = "✓" if status == "ok" else style.inert(status, 12)
         cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
+    across = style.labelled_axis("", series, side="top")
+    if len(series) > 8:
+        across["ticktext"] = [name.replace("-", "-<br>", 1) for name in across["ticktext"]]
     return style.figure(
         cell_traces(cells, shrink_text=len(series) > 9),
         50 + 24 * len(case_ids), barmode="overlay", showlegend=False,
-        xaxis=style.labelled_axis("", series, side="top"),
+        xaxis=across,
         yaxis=style.downwards([names[case_id] for case_id in case_ids]),
     )  # fmt: skip
 
