@@ -30,48 +30,56 @@ from pages.shared import access, text, url
 from pages.shared.jobs import jobs_panel
 
 
-def pick_model() -> Model:
+def pick_model() -> tuple[Model, InputError | None]:
+    """For a config that cannot be read: the preset, to draw the other settings, and the error."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         choice = st.container()
         with st.popover("config.json", icon=":material/upload:"):
             file = st.file_uploader("A Hugging Face config, in place of the preset", ["json"])
     with choice:
-        preset = url.select("Model", "model", list(PRESETS), disabled=bool(file))
-    return parse_config(file.getvalue(), file.name) if file else PRESETS[preset]
+        preset = PRESETS[url.select("Model", "model", list(PRESETS), disabled=bool(file))]
+    try:
+        return (parse_config(file.getvalue(), file.name) if file else preset), None
+    except InputError as error:
+        return preset, error
 
 
-def pick_usage(model: Model) -> Usage:
-    def several_sizes(label: str, key: str, field: str, usual: tuple[int, ...]) -> tuple[int, ...]:
-        return sizes(field, [url.entry(label, key, placeholder=", ".join(map(size, usual)))])
-
+def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
+    """Every setting is drawn before any is parsed, so that a mistake hides none of them."""
+    model, problem = pick_model()
     degrees, stages = [str(n) for n in model.tensor_parallel_degrees], stages_of(model)
     left, right = st.columns(2, gap="xsmall")
     with left:
         degree = int(url.select("Tensor parallel", "tp", degrees))
-        contexts = several_sizes("Contexts", "context", "context", default_contexts(model))
-        batches = several_sizes("Batches", "batch", "batch", (1,))
+        contexts = url.entry("Contexts", "context", placeholder=listed(default_contexts(model)))
+        batches = url.entry("Batches", "batch", placeholder="1")
     with right:
         dtype = url.select("Dtype", "dtype", ("bf16", "fp16", "fp32"), model.dtype)
-        page_size, decode = "", None
-        if "decode" in stages:
-            page_size = url.entry("Page size", "page_size", placeholder=str(Usage.page_size))
-            decode = several_sizes("Decode batches", "decode", "batch", batches or DECODE_BATCHES)
-    return Usage(
-        degree, dtype, parse_field("page_size", page_size or Usage.page_size), contexts, batches,
-        decode or (), tuple(url.several("Stages", "stage", stages, placeholder="all")),
-    )  # fmt: skip
-
-
-def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
-    model = pick_model()
-    usage = pick_usage(model)
+        off = "decode" not in stages
+        page = url.entry("Page size", "page_size", placeholder=str(Usage.page_size), disabled=off)
+        usual = "as batches" if batches else listed(DECODE_BATCHES)
+        decode = url.entry("Decode batches", "decode", placeholder=usual, disabled=off)
+    chosen = url.several("Stages", "stage", stages, placeholder="all")
     kernels = sorted({name for run in runs for name in run.backends if is_kernel(name)})
     allowed = url.several("Allowed backends", "backend", [*BACKENDS, *kernels], placeholder="any")
+    clocks = {"device": "Device time", "call": "Eager call time"}
+    clock = url.switch("Rank each case by", "clock", clocks)
+    if problem:
+        raise problem
+    page, decode = ("", "") if off else (page, decode)
+    usage = Usage(
+        degree, dtype, parse_field("page_size", page or Usage.page_size),
+        sizes("context", [contexts]), sizes("batch", [batches]), sizes("batch", [decode]),
+        tuple(chosen),
+    )  # fmt: skip
     advice = advise(model, usage, runs, allowed)
     if len(advice.cards) > 1 and (card := url.select("Card", "card", advice.cards)) != advice.card:
         advice = advise(model, usage, runs, allowed, card)
-    clocks = {"device": "Device time", "call": "Eager call time"}
-    return advice, url.switch("Rank each case by", "clock", clocks)
+    return advice, clock
+
+
+def listed(counts: tuple[int, ...]) -> str:
+    return ", ".join(map(size, counts))
 
 
 def actions(advice: Advice, data: Data) -> None:

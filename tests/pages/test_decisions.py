@@ -41,11 +41,18 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
     }
     server = serve(store.root, CUDA_VISIBLE_DEVICES="")
     page.goto(f"{server.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive")
+    expect(page.get_by_text("Not measured: 2 of 2 cases")).to_be_visible()
+    settled(page)
     button(page, "config").click()
-    for content, words in ((b"{", "not valid JSON"), (json.dumps(config).encode(), "2 layers")):
+    for content, words in (
+        (b"{", "not valid JSON"),
+        (json.dumps(config).encode(), "model: 2 layers"),
+    ):
         file = {"name": "config.json", "mimeType": "application/json", "buffer": content}
         page.locator("input[type=file]").set_input_files(file)
         expect(page.get_by_text(words).first).to_be_visible()
+        settled(page)
+        expect(page.get_by_role("textbox", name="Contexts")).to_have_value("32")
     page.keyboard.press("Escape")
     expect(page.get_by_text("<img src=x")).to_contain_text("not modelled")
     enter(page, "Decode batches", "2")
