@@ -23,5 +23,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install --no-compile -e '.[dev]'
 	touch $@ .venv/installed

@@ -88,8 +88,8 @@ _ALL = (
     ),
     Backend(
         "sglang", "sglang", "#E69F00", "SGLang's Triton decode kernel",
-        "pip install --no-deps sglang && pip install msgspec pybase64 pyzmq", ("decode",),
-        backward=False, options={"splits": partial(integer, high=256)},
+        "pip install aiohttp meteorjson msgspec pybase64 pyzmq tqdm && pip install --no-deps sglang",
+        ("decode",), backward=False, options={"splits": partial(integer, high=256)},
     ),
     Backend(
         "cudnn-graph", "cudnn_graph", "#44AA99", "cuDNN through its own graph API",
