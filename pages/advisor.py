@@ -114,7 +114,7 @@ def recommendations(data: Data) -> None:
     for pick, column in zip(picks, st.columns(len(picks), gap="xsmall"), strict=True):
         with column.container(border=True, gap=None, height="stretch"):
             text.say(pick["purpose"], "eyebrow")
-            text.say(pick["backend"] or "No single backend", "finding")
+            text.say(pick["backend"] or "No recommendation", "finding")
             text.small(words.recommendation(pick))
 
 

@@ -49,7 +49,7 @@ def recommendation(pick: Data) -> str:
     """What follows the purpose and the backend's name."""
     measured, steps = pick["measured_steps"], pick["steps"]
     if not measured:
-        return "No allowed backend has a correct, timed result."
+        return "Not measured: none of its steps has a correct, timed result for an allowed backend."
     if not pick["backend"]:
         return "No allowed backend has a correct result for every step; choose one for each stage."
     said = "The fastest on every step." if measured == steps else "The fastest on each."

@@ -105,7 +105,7 @@ def _print(advice: "Advice", data: "Data", every_snippet: bool) -> None:
     if advice.sittings:
         say(text.KEY, "dim")
         for pick in data["recommendations"]:
-            say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'none'}", "bold")
+            say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'unknown'}", "bold")
             say(f"  {text.recommendation(pick)}")
     output.print()
     for sentence in text.cautions(advice, data):
