@@ -88,7 +88,8 @@ _ALL = (
     ),
     Backend(
         "sglang", "sglang", "#E69F00", "SGLang's Triton decode kernel",
-        "pip install aiohttp meteorjson msgspec pybase64 pyzmq tqdm && pip install --no-deps sglang",
+        "pip install aiohttp meteorjson msgspec pybase64 pyzmq tqdm"
+        " && pip install --no-deps sglang",
         ("decode",), backward=False, options={"splits": partial(integer, high=256)},
     ),
     Backend(

@@ -13,11 +13,12 @@ from attncore.backends.base import Unsupported
 from attncore.backends.choice import choose_backend
 from attncore.backends.load import load_adapter
 from attncore.backends.table import BACKENDS
+from attncore.cases.build import given_fields
 from attncore.cases.describe import describe
 
-DECODER = Model("decoder", 2, (8, 2), 64, window=128, window_layers=1)
-ENCODER = Model("encoder", 1, (4, 4), 64, kind="encoder")
-USAGE = Usage(contexts=(300,), batches=(2,), page_size=256)
+DECODER = Model("decoder", 2, (4, 2), 128, window=128, window_layers=1)
+ENCODER = Model("encoder", 1, (4, 4), 128, kind="encoder")
+USAGE = Usage(contexts=(300,), batches=(2,), page_size=256, dtype="fp16")
 CASES = [c for m in (DECODER, ENCODER) for step in derive_steps(m, USAGE) for c in step.layers]
 NAMES = [*BACKENDS, "sglang:splits=4"]
 
@@ -50,7 +51,10 @@ def check(code, case):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_snippet_computes_its_case(name, device):
+def test_a_snippet_computes_its_case(name, device, measure):
+    def refuses(case):
+        return measure(name, **given_fields(case))[0]["status"] == "unsupported"
+
     choice, cases = choose_backend(name), able(name, CASES)
     if device.type == "cpu" and (not choice.backend.cpu or name == "flex"):  # flex compiles long
         pytest.skip("not on a CPU")
@@ -60,7 +64,8 @@ def test_a_snippet_computes_its_case(name, device):
         pytest.skip(str(error))
     note = "expands the KV heads on every call" * (name in ("sdpa-efficient", "sdpa-math"))
     for case in cases:
-        if not (name == "sdpa-flash" and device.type == "cuda" and case.window):  # takes no mask
+        takes_no_mask = name == "sdpa-flash" and device.type == "cuda" and case.window
+        if not (takes_no_mask or (name == "cudnn-graph" and refuses(case))):
             check(snippet(name, case, device.type, note), case)
 
 

@@ -62,7 +62,8 @@ def test_a_video_sweep_adds_its_full_window_once():
         ('workload = "decode"\nheads = 4\nkv_len = 8\nphase = "bwd"', "phase: decode has no"),
         ('workload = "varlen"\nheads = 4\nseq_len = 8\nlengths = [9]', "lengths: 9 is more"),
         (
-            'workload = "video"\nheads = 1\ncanvas = [2, 4, 8]\ntile = [1, 3, 2]\ntile_window = "1x1x1"',
+            'workload = "video"\nheads = 1\ncanvas = [2, 4, 8]\ntile = [1, 3, 2]\n'
+            "tile_window = [1, 1, 1]",
             r"tile: \[1, 3, 2\] does not divide the canvas",
         ),
         ("heads = ", "not valid TOML"),

@@ -28,7 +28,8 @@ def statuses(rows):
 def test_exceptions_and_output_stay_with_their_kernel():
     rows, printed = sweep("cpu", "raises", "exits", "takes_all_memory", "writes_to_stdout")
     assert statuses(rows) == {
-        "raises": "crashed", "exits": "crashed", "takes_all_memory": "oom", "writes_to_stdout": "ok",
+        "raises": "crashed", "exits": "crashed", "takes_all_memory": "oom",
+        "writes_to_stdout": "ok",
     }  # fmt: skip
     assert rows["raises"]["reason"] == "ValueError: no good"
     assert "in _raise" in rows["raises"]["detail"] and "second line" in rows["raises"]["detail"]
