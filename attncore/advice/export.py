@@ -7,7 +7,7 @@ from attncore.advice.advise import Advice, Pick
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import BASELINE, Step
 from attncore.cases.case import Case
-from attncore.report.compare import DRIFT_FLOOR_US, DRIFT_PERCENT
+from attncore.report.ranking import TIE_RATIO
 from attncore.store.schema import FAILURES
 
 Data = dict[str, Any]
@@ -84,8 +84,7 @@ def _where(step: Step) -> Data:
 
 
 def _tied(winner: Data, other: Data, clock: str) -> bool:
-    """Their 95% intervals overlap, or they are closer than a time moves between runs."""
+    """As in the winner map."""
     time, low, high = (f"{clock}{part}_us" for part in ("", "_low", "_high"))
     overlap = (other[low] or other[time]) <= (winner[high] or winner[time])
-    drift_us = max(winner[time] * DRIFT_PERCENT / 100, DRIFT_FLOOR_US)
-    return bool(overlap or other[time] - winner[time] <= drift_us)
+    return bool(overlap or other[time] < TIE_RATIO * winner[time])

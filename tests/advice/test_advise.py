@@ -42,7 +42,7 @@ def measured(store):
         }),
         sitting(LONG, {
             "sdpa": 400, "flash4": {"device_us": 22, "call_us": 100},
-            "flashinfer": {"device_us": 20} | planned, "sglang": 21, "cudnn-graph": 20.2,
+            "flashinfer": {"device_us": 20} | planned, "sglang": 20.6, "cudnn-graph": 20.2,
         }),
     )  # fmt: skip
     return store
