@@ -15,8 +15,11 @@ from attncore.paths import child_environment
 
 Event = dict[str, Any]
 
-# Threads that spin while they wait make CPU times many times too long beside a busy browser.
-_DEFAULTS = {"OMP_WAIT_POLICY": "PASSIVE", "KINETO_LOG_LEVEL": "5"}
+_DEFAULTS = {
+    # Threads that spin while they wait make CPU times many times too long beside a busy browser.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "KINETO_LOG_LEVEL": "6",  # or the profiler logs each of its starts and stops
+}
 
 
 class WorkerProcess:
