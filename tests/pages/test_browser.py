@@ -73,6 +73,8 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     server, fetched = serve(store.root), []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(server.url)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+    settled(page)
     page.get_by_test_id("stPageLink").first.click()
     expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=dense"))
     expect(page.get_by_text("Whiskers are 95% intervals")).to_be_visible()
