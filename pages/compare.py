@@ -20,6 +20,10 @@ from pages.shared import data, text, url
 from pages.shared.charts import chart
 
 _ROWS, _CASES = 200, 2000  # the most in a table, and in the list of cases
+_RUN_TWICE = (
+    "No suite has been run twice yet.\n"
+    "Run one again with “Ignore cache” (--force), or add a teammate's run on the Results page."
+)
 
 
 def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
@@ -96,13 +100,8 @@ def history_of(runs: tuple[Run, ...], case_id: str) -> pd.DataFrame:
 
 
 runs = data.saved_runs()
-suites = [run.suite for run in runs]
-if len(runs) < 2 or (len(set(suites)) == len(suites) and "new" not in st.query_params):
-    text.notice(
-        "No suite has been run twice yet. Run one again with “Ignore cache” (--force), or add a "
-        "teammate's run on the Results page."
-    )
 if len(runs) < 2:
+    text.empty(_RUN_TWICE)
     st.stop()
 with st.container(horizontal=True, vertical_alignment="bottom"):
     old, new = pick_pair(runs)
@@ -112,7 +111,9 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
 try:
     comparison = comparison_of(old, new, threshold, drift)
 except InputError as error:
-    text.empty(str(error))
+    no_pair = len({run.suite for run in runs}) == len(runs)
+    text.empty(_RUN_TWICE if no_pair else str(error))
+    text.small(str(error) if no_pair else "")
     st.stop()
 download.download_button(
     "Markdown", compare_text.to_markdown(comparison), "comparison.md", "text/markdown",

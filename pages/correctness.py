@@ -31,6 +31,8 @@ def verdicts(view: View) -> None:
                 int(url.select("Cases", "from", pages, label_visibility="collapsed", width=170)) - 1
             )
     chart(correctness.verdict_figure(view, case_ids[first : first + CASES_ON_A_PAGE]), "verdicts")
+    if len(view.rows) < len(case_ids) * view.rows["series"].nunique():
+        text.small("A blank cell means that the suite did not ask for that backend on that case.")
     text.table(lines, head, swatch=True)
 
 

@@ -100,9 +100,10 @@ class ClockWatch:
 def other_processes() -> int | None:
     """On this card. Counted, not matched by id, since a container renumbers processes."""
     try:
-        return max(len(pynvml.nvmlDeviceGetComputeRunningProcesses(_card())) - 1, 0)
+        listed = len(pynvml.nvmlDeviceGetComputeRunningProcesses(_card()))
     except pynvml.NVMLError:
         return None
+    return listed - 1 if listed else None  # a list that lacks even this process says nothing
 
 
 @cache

@@ -135,6 +135,22 @@ def test_the_disk_fills_up(start, store):
     assert_complete(store, kept)
 
 
+@pytest.mark.parametrize("obstacle", ["no permission", "a file in its place"])
+def test_an_unwritable_folder_is_reported_before_any_measuring(
+    attncore, store, suite, tmp_path, obstacle
+):
+    if obstacle == "a file in its place":
+        store.root.touch()
+    elif os.geteuid() == 0:
+        pytest.skip("root writes anywhere")
+    else:
+        store.root.mkdir(mode=0o555)
+    (tmp_path / "mine.py").write_text("open('imported', 'w')\ndef attention(q, k, v): return q")
+    result = attncore("run", suite, "--kernel", "mine.py:attention")
+    assert result.returncode == 2 and f"cannot save results in {store.root}" in result.stderr
+    assert not (tmp_path / "imported").exists()
+
+
 def test_two_jobs_take_turns_on_a_device_and_lose_nothing(start, store):
     both = [start("--force", "--only", "seq_len=101", "--only", "seq_len=102") for _ in range(2)]
     assert [process.wait(180) for process in both] == [0, 0]

@@ -197,6 +197,14 @@ def test_local_is_private_and_leaves_nothing_behind(spawn, store, tmp_path):
     assert [p.cmdline() for p in left if p.status() != psutil.STATUS_ZOMBIE] == []
 
 
+@pytest.mark.gpu
+def test_local_measures_on_this_machines_cards(spawn, store):
+    driver = spawn("driver", "-m", "attncore", "run", "six.toml", "--ray", "local")
+    assert driver.wait(PATIENCE_S) == 0
+    rows = store.find().frame()
+    assert list(rows["status"]) == ["ok"] * 6 and set(rows["device_type"]) == {"cuda"}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,5 +1,7 @@
 """With a real worker: whatever a kernel does costs one row."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,17 @@ def test_a_poisoned_cuda_context_costs_one_row():
     }  # fmt: skip
     assert "illegal memory access" in rows["illegal_address"]["reason"]
     assert "device-side assert" in rows["device_assert"]["reason"]
+
+
+@pytest.mark.gpu
+def test_another_process_on_the_card_is_noted():
+    hold = "import torch; torch.ones(1, device='cuda:0'); print('ready', flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        Supervisor("cuda:0") as supervisor,
+        subprocess.Popen([sys.executable, "-c", hold], **pipes) as other,
+    ):
+        assert other.stdout.readline() == "ready\n"
+        row = supervisor.measure(FIRST, [choose_backend("naive")])["naive"]
+        other.communicate("\n")
+    assert row["status"] == "ok" and row["other_processes"] >= 1
