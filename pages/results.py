@@ -5,7 +5,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.jobs.background import list_jobs
-from attncore.report import findings
+from attncore.report import findings, units
 from attncore.store.importing import import_results
 from attncore.store.runs import Run, Store
 from pages.shared import access, data, text
@@ -65,7 +65,7 @@ def confirm_delete(run: Run) -> None:
     if any(job.active and job.run_id == run.id for job in list_jobs(Store())):
         text.notice("It is still being measured. Cancel it on the Run page first.", "warn")
         return
-    text.say(f"{run.id} and its {findings.count(run.rows, 'result')} cannot be brought back.")
+    text.say(f"{run.id} and its {units.count(run.rows, 'result')} cannot be brought back.")
     with st.container(horizontal=True):
         if st.button("Delete for good", type="primary"):
             access.writable_store().delete(run)

@@ -14,8 +14,7 @@ from attncore.jobs.plan import make_plan
 from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.report.findings import count
-from attncore.report.units import roughly
+from attncore.report.units import count, roughly
 from attncore.store.runs import file_stem
 from pages.shared import access, shapes, text, url
 from pages.shared.jobs import jobs_panel

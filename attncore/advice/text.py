@@ -39,7 +39,8 @@ def source(advice: Advice, clock: str) -> str:
     examples = sum(sitting.example for sitting in sittings)
     whose = "a shipped example, not from this machine"
     if examples < len(sittings):
-        whose = f"your runs, and {examples} cases of a shipped example" if examples else "your runs"
+        shipped = f", and {units.count(examples, 'case')} of a shipped example"
+        whose = "your runs" + shipped * bool(examples)
     newest = max(sitting["measured_at"] for sitting in sittings)
     timed = "CPU times, which say nothing about a GPU" if advice.on_cpu else _CLOCKS[clock]
     return f"Measured on {advice.card} ({whose}; {newest:%Y-%m-%d}), in {timed}."

@@ -13,7 +13,7 @@ from rich.table import Column
 
 from attncore.cli.common import DeviceOption, RayOption, ResultsOption, errors, output, printable
 from attncore.errors import InputError
-from attncore.report.units import roughly
+from attncore.report.units import count, roughly
 
 if TYPE_CHECKING:
     from attncore.jobs.plan import Plan
@@ -111,7 +111,8 @@ def _introduce(plan: "Plan") -> None:
     cards = Counter(machine.environment["device"] for machine in plan.machines)
     where = ", ".join(f"{n} × {card}" if plan.request.ray else card for card, n in cards.items())
     wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
-    counts = f"{len(plan.tasks):,} cases, {plan.results:,} results, {plan.cached_results:,} cached"
+    counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
+    counts += f", {plan.cached_results:,} cached"
     output.print(printable(f"{plan.request.suite.name} on {where}: {counts}{wait}"), soft_wrap=True)
     if plan.machine.device_type == "cpu" and plan.request.device == "auto":
         output.print("No NVIDIA GPU was found. These are CPU times, and say nothing about a GPU.")

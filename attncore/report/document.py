@@ -75,7 +75,7 @@ def _workload(view: View) -> Iterator[str]:
     yield paragraph("\n".join(filter(None, remarks)), "small")
     wide = wide_table(view)
     cut_short = f", the first {_MAX_TABLE_ROWS:,}" * (len(wide) > _MAX_TABLE_ROWS)
-    yield f"<details><summary>Table of {findings.count(len(wide), 'shape')}{cut_short}</summary>"
+    yield f"<details><summary>Table of {units.count(len(wide), 'shape')}{cut_short}</summary>"
     yield table(_cells(wide.head(_MAX_TABLE_ROWS)), list(wide.columns)) + "</details>"
 
 

@@ -6,6 +6,7 @@ from attncore.report import units
 from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
 from attncore.report.ranking import standing, wins
+from attncore.report.units import count
 from attncore.store.runs import Run
 from attncore.store.schema import FAILURES
 
@@ -16,10 +17,6 @@ WORKLOAD_NAMES = {
     "video": "Sliding-tile video",
 }
 _NO_VERDICT = ("crashed", "timeout", "oom", "unchecked")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def finding(view: View) -> str:

@@ -7,10 +7,11 @@ from attncore.report.figures.standing import standing_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.figures.video import windows_figure
-from attncore.report.findings import count, finding, other_clock
+from attncore.report.findings import finding, other_clock
 from attncore.report.frames import View
 from attncore.report.ranking import standing, standing_caption
 from attncore.report.slices import cut, default_slice
+from attncore.report.units import count
 
 
 @dataclass(frozen=True)
