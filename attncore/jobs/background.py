@@ -30,7 +30,6 @@ from attncore.paths import child_environment
 from attncore.store.runs import Store
 
 ACTIVE = ("starting", "queued", "running")
-ENDED = ("finished", "cancelled", "failed", "interrupted")
 _START_LIMIT_S = 60
 _POLL_S = 0.25
 
@@ -38,7 +37,7 @@ _POLL_S = 0.25
 @dataclass(frozen=True)
 class Job:
     folder: Path
-    state: str = "interrupted"  # one of ACTIVE or ENDED
+    state: str = "interrupted"  # or finished, cancelled, failed, or one of ACTIVE
     suite: str = ""
     label: str = ""
     run_id: str | None = None

@@ -9,8 +9,6 @@ from attncore.cases.build import full_window
 from attncore.cases.work import theoretical_speedup
 from attncore.store.schema import CASE_COLUMNS, case_of
 
-CLOCKS = ("device", "call")
-
 
 def with_speedups(
     frame: pd.DataFrame, baseline: str | None = None, clock: str = "device"

@@ -11,7 +11,6 @@ from attncore.cases.describe import cross
 from attncore.cases.work import bytes_moved, flops
 
 FORMAT_VERSION = 1
-STATUSES = ("ok", "wrong", "unsupported", "unavailable", "oom", "timeout", "crashed", "unchecked")
 FAILURES = ("wrong", "crashed", "timeout")
 TENSORS = ("out", "dq", "dk", "dv")
 

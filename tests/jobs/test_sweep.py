@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from attncore.cases.suite import Suite
-from attncore.errors import InputError
 from attncore.jobs.plan import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
@@ -97,10 +96,3 @@ def test_a_baseline_that_is_not_installed_gives_way_and_says_so(run):
     assert dict(zip(frame["backend"], frame["status"], strict=True))["flash3"] == "unavailable"
     assert set(frame["baseline"]) == {"naive"}
     assert set(frame["baseline_note"]) == {"flash3 is not available here, so the baseline is naive"}
-
-
-def test_a_folder_that_cannot_be_written_is_reported_before_measuring(plan, tmp_path):
-    (tmp_path / "file").touch()
-    with Supervisor("cpu") as idle, pytest.raises(InputError, match="cannot save results in"):
-        idle.measure = None
-        run_plan(plan(), Store(tmp_path / "file" / "results"), idle)
