@@ -102,7 +102,7 @@ class Supervisor:
                 raise Fault(backend, stage, row, event.get("killed", False))
             backend, stage = event["turn"], event["stage"]
             if backend:
-                printed = self._logged()
+                printed = event["logged"]
                 self.on_turn(backend, stage)
 
     def _logged(self) -> int:

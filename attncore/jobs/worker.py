@@ -32,6 +32,10 @@ def main(device: str, supervisor: int) -> None:
         while line:
             line = line[events.write(line) :]
 
+    def announce(name: str | None, stage: str) -> None:
+        """With the log's length now: by the time this is read, the turn may have printed."""
+        emit(turn=name, stage=stage, logged=os.fstat(2).st_size)
+
     def give_up(**event: object) -> NoReturn:
         emit(**event)
         os._exit(1)  # a broken CUDA context can hang an orderly exit
@@ -46,7 +50,7 @@ def main(device: str, supervisor: int) -> None:
     for line in requests:
         request = json.loads(line)
         try:
-            tasks = tasks or Tasks(device, lambda name, stage: emit(turn=name, stage=stage))
+            tasks = tasks or Tasks(device, announce)
             emit(answer=getattr(tasks, request["task"])(**request["arguments"]))
         except InputError as error:
             emit(bad_input=str(error))

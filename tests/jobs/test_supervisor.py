@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from attncore.backends.choice import choose_backend, choose_kernel
 from attncore.cases.build import make_case
+from attncore.jobs.process import WorkerProcess
 from attncore.jobs.supervisor import Supervisor
 
 FAULTY = Path(__file__).with_name("faulty.py")
@@ -43,6 +45,20 @@ def test_a_dead_worker_is_replaced_and_the_others_are_measured_again():
     assert statuses(rows) == {"segfaults": "crashed", "is_killed_once": "ok", "fine": "ok"}
     assert "SIGSEGV" in rows["segfaults"]["reason"]
     assert "faulty.py" in rows["segfaults"]["detail"]
+
+
+def test_a_slow_supervisor_still_gets_all_that_a_dying_kernel_printed(monkeypatch):
+    receive = WorkerProcess.receive
+
+    def late(worker, timeout_s):
+        event = receive(worker, timeout_s)
+        time.sleep(0.3)
+        return event
+
+    monkeypatch.setattr(WorkerProcess, "receive", late)
+    with Supervisor("cpu") as supervisor:
+        (row,) = supervisor.measure(FIRST, [choose_kernel(f"{FAULTY}:segfaults")]).values()
+    assert row["detail"].startswith("Fatal Python error") and "faulty.py" in row["detail"]
 
 
 def test_a_hang_is_a_timeout():
