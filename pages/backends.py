@@ -8,8 +8,6 @@ from attncore.errors import InputError
 from attncore.jobs.probe import Machine, probe_machine
 from pages.shared import access, text
 
-VERSIONS = ("python", "torch", "cuda", "cudnn", "triton", "driver")
-
 
 def look_at_machine() -> Machine | None:
     """Probing starts a process on the GPU, so a read-only dashboard never does."""
@@ -26,10 +24,8 @@ def look_at_machine() -> Machine | None:
             text.title("Backends")
             text.notice(f"Results can be browsed here, but not measured. {error}", "warn")
             return None
-        found = machine.environment
-        about = ["no NVIDIA GPU in use"] * (machine.device_type == "cpu")
-        about += [f"{name} {found[name]}" for name in VERSIONS if found[name]]
-        text.title(f"Backends on {found['device']}", " · ".join(about))
+        about = ["no NVIDIA GPU in use"] * (machine.device_type == "cpu") + machine.versions
+        text.title(f"Backends on {machine.environment['device']}", " · ".join(about))
     return machine
 
 

@@ -6,6 +6,7 @@ from attncore.report import findings
 from attncore.report.fields import case_name
 from attncore.report.figures import correctness, style
 from attncore.report.frames import View, workloads_of
+from attncore.store.runs import Run
 from attncore.store.schema import CASE_COLUMNS, FAILURES
 from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note
@@ -73,6 +74,12 @@ def where(view: View) -> None:
         where_wrong(row, "error_map")
 
 
+def rank(run: Run) -> tuple[bool, bool]:
+    """The user's runs as they are; then the examples with failures, which have most to show."""
+    example = run.origin == "example"
+    return example, example and not data.has_failures(run)
+
+
 VIEWS = {
     "verdicts": ("Verdicts", verdicts),
     "bounds": ("Error and bound", bounds),
@@ -80,8 +87,7 @@ VIEWS = {
     "where": ("Where it is wrong", where),
 }
 
-# Of the examples, one with failures comes first: it has the most to show here.
-saved = sorted(data.saved_runs(), key=lambda r: r.origin == "example" and 2 - data.has_failures(r))
+saved = sorted(data.saved_runs(), key=rank)
 with st.container(horizontal=True, vertical_alignment="bottom"):
     runs = data.pick_runs(saved, width=320)
     device = data.pick_device(runs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from attncore.cases.fields import boolean, integer
-from attncore.cases.tables import decode_text, plain
+from attncore.cases.tables import decode_text, plain, spellings
 from attncore.errors import InputError
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _NAMES = {
     "sliding_window": "sliding_window_size attention_window_size",
     "torch_dtype": "dtype",
 }
-_SPELLINGS = {plain(key) for name, others in _NAMES.items() for key in (name, *others.split())}
+_SPELLINGS = spellings(_NAMES)
 _STRAYS = {
     "<": "this is a web page; download the raw file",
     "```": "remove the ``` lines around it",
@@ -39,8 +39,8 @@ class Keys:
     assumed: dict[str, Any] = field(default_factory=dict)  # the defaults that were used
 
     def raw(self, name: str) -> Any:
-        spellings = [plain(key) for key in (name, *_NAMES.get(name, "").split())]
-        given = [self.values[key] for key in spellings if key in self.values]
+        spelt = [plain(key) for key in (name, *_NAMES.get(name, "").split())]
+        given = [self.values[key] for key in spelt if key in self.values]
         if not given and name in self.defaults:
             return self.assumed.setdefault(name, self.defaults[name])
         return next((value for value in given if value not in (None, "")), None)

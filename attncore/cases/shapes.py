@@ -6,7 +6,7 @@ from typing import Any
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
 from attncore.cases.fields import PARSERS, integer, parse_field
-from attncore.cases.tables import Table, plain, read_table
+from attncore.cases.tables import Table, plain, read_table, spellings
 from attncore.errors import InputError
 
 _ALIASES = {
@@ -25,9 +25,7 @@ _ALIASES = {
     "phase": "mode pass direction",
     "page_size": "block_size",
 }
-SHAPE_COLUMNS = {
-    plain(heading): name for name, others in _ALIASES.items() for heading in (name, *others.split())
-} | {plain(name): name for name in PARSERS if name != "heads"}
+SHAPE_COLUMNS = spellings(_ALIASES) | {plain(name): name for name in PARSERS if name != "heads"}
 _REMARKS = {
     "name", "label", "model", "note", "notes", "remark", "remarks", "comment", "comments",
     "description", "id",

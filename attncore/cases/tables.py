@@ -54,6 +54,11 @@ def plain(heading: object) -> str:
     return re.sub(r"[\W_]", "", str(heading).lower())
 
 
+def spellings(aliases: Mapping[str, str]) -> dict[str, str]:
+    """Our name for each `plain` spelling, from our names and their space-separated others."""
+    return {plain(one): name for name, others in aliases.items() for one in (name, *others.split())}
+
+
 def read_table(content: bytes, filename: str, names: Mapping[str, str]) -> Table:
     """`names` maps each `plain` heading that may occur to our name for that column."""
     grids = _sheets(content, filename) if content[:2] == b"PK" else _splits(content, filename)

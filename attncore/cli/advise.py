@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attncore.cli.common import DeviceOption, RayOption, ResultsOption, output
+from attncore.cli.common import DeviceOption, RayOption, ResultsOption, output, write_out
 from attncore.cli.run import carry_out, repeatable
 from attncore.errors import InputError
-from attncore.files import write_atomically
 
 if TYPE_CHECKING:
     from attncore.advice.advise import Advice
@@ -82,10 +81,7 @@ def advise(
     data = to_data(advice, "call" if eager else "device")
     _print(advice, data, snippets)
     if out:
-        try:
-            write_atomically(out, json.dumps(data, indent=2).encode() + b"\n")
-        except OSError as error:
-            raise InputError(f"cannot write {out}: {error.strerror}") from None
+        write_out(out, json.dumps(data, indent=2).encode() + b"\n")
         output.print(f"\nSaved {out}", soft_wrap=True)
 
 

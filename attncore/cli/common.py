@@ -8,6 +8,9 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from attncore.errors import InputError
+from attncore.files import write_atomically
+
 ResultsOption = Annotated[
     Path | None,
     typer.Option(
@@ -40,3 +43,10 @@ errors = Console(stderr=True, **_PLAIN)  # type: ignore[arg-type]
 def printable(text: object) -> str:
     """Without the control characters that a terminal would obey."""
     return re.sub(r"\x1b\[[\d;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", str(text))
+
+
+def write_out(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -13,8 +13,6 @@ from attncore.cli.common import DeviceOption, ResultsOption, output, printable
 from attncore.errors import InputError
 from attncore.paths import APP_ROOT, child_environment, results_dir
 
-_VERSIONS = ("python", "torch", "cuda", "cudnn", "triton", "driver")
-
 
 def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None:
     """Show the device, versions, and each backend: ready, or why not and how to install it."""
@@ -26,10 +24,9 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
 
     check_device(device)
     machine = probe_machine(device, afresh=True)
-    found = machine.environment
     remark = " (no NVIDIA GPU in use)" if machine.device_type == "cpu" else ""
-    versions = ", ".join(f"{name} {found[name]}" for name in _VERSIONS if found[name])
-    output.print(f"Device: {found['device']}{remark}", style="bold")
+    versions = ", ".join(machine.versions)
+    output.print(f"Device: {machine.environment['device']}{remark}", style="bold")
     output.print(f"attncore {__version__}, {versions}\nResults: {results_dir(results)}\n")
     table = new_table("backend", "state", "version, or what is missing", left=3)
     commands = []

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, errors, output, printable
-from attncore.errors import InputError
+from attncore.cli.common import ResultsOption, errors, output, printable, write_out
 
 RunArgument = Annotated[
     str | None, typer.Argument(help="A run's id, the start of it, or a parquet file.")
@@ -42,16 +41,11 @@ def export(
     results: ResultsOption = None,
 ) -> None:
     """Write a run to a file; with no RUN, the newest one."""
-    from attncore.files import write_atomically
     from attncore.store.export import export_runs
     from attncore.store.runs import Store
 
     found = Store(results).find(run)
-    content = export_runs([found], out.suffix.lower().removeprefix("."))
-    try:
-        write_atomically(out, content)
-    except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from None
+    write_out(out, export_runs([found], out.suffix.lower().removeprefix(".")))
     output.print(printable(f"Wrote {found.id} to {out}"), soft_wrap=True)
 
 

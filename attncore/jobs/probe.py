@@ -21,6 +21,7 @@ from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.paths import PACKAGE, cache_dir
 from attncore.store.schema import Row
 
+_VERSIONS = ("python", "torch", "cuda", "cudnn", "triton", "driver")
 _METADATA = (".dist-info", ".egg-info", ".egg-link", ".egg", ".pth")
 _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "OMP_NUM_THREADS")
 
@@ -45,6 +46,11 @@ class Machine:
     @property
     def device_type(self) -> str:
         return str(self.environment["device_type"])
+
+    @property
+    def versions(self) -> list[str]:
+        """Such as `torch 2.11.0`, for those that it has."""
+        return [f"{name} {self.environment[name]}" for name in _VERSIONS if self.environment[name]]
 
 
 def probe_machine(

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from attncore.cases.case import ITEM_BYTES, Case
 from attncore.cases.shapes import SHAPE_COLUMNS, case_of_row, refuse_unknown_columns
-from attncore.cases.tables import Table, plain
+from attncore.cases.tables import Table, spellings
 from attncore.errors import InputError
 from attncore.store.schema import Row, case_columns, to_table
 
@@ -28,9 +28,7 @@ _ALIASES = {
     "backend": "provider impl implementation kernel",
     "device": "gpu",
 }
-FOREIGN_COLUMNS = SHAPE_COLUMNS | {
-    plain(heading): name for name, others in _ALIASES.items() for heading in (name, *others.split())
-}
+FOREIGN_COLUMNS = SHAPE_COLUMNS | spellings(_ALIASES)
 _PHASE_OF = {"time_ms": None, "fwd_ms": "fwd", "bwd_ms": "bwd", "total_ms": "fwd_bwd"}
 _NOTHING = ("nan", "n/a", "na", "none", "null", "-", "–")
 
