@@ -59,12 +59,15 @@ def against_speed(view: View) -> None:
 
 
 def where(view: View) -> None:
-    failed = view.rows[view.rows["status"].isin(FAILURES)].head(MAX_FAILURES_LISTED)
+    failed = view.rows[view.rows["status"].isin(FAILURES)]
     if failed.empty:
         text.empty(
             "Nothing here is wrong. For a wrong result, this maps the error by head and row."
         )
         return
+    if len(failed) > MAX_FAILURES_LISTED:
+        text.small(f"The first {MAX_FAILURES_LISTED} of {len(failed):,} failures are listed.")
+        failed = failed.head(MAX_FAILURES_LISTED)
     rows = style.records(failed, "measurement_id", "series", "case_id", *CASE_COLUMNS)
     names = {
         row["measurement_id"]: f"{n}. {row['series']}: {case_name(row)}"

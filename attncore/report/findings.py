@@ -1,5 +1,7 @@
 """What a set of results says, in sentences that are computed from it."""
 
+from collections import Counter
+
 import pandas as pd
 
 from attncore.report import units
@@ -17,6 +19,7 @@ WORKLOAD_NAMES = {
     "video": "Sliding-tile video",
 }
 _NO_VERDICT = ("crashed", "timeout", "oom", "unchecked")
+_NOTES_FOR_A_BACKEND = 2
 
 
 def finding(view: View) -> str:
@@ -114,8 +117,9 @@ def remarks(view: View) -> list[str]:
         )
     if (rows["timing_method"] == "events").any():
         said.append("Some cases were timed with CUDA events, which include launch gaps.")
-    noted = rows[["backend", "note"]].dropna().drop_duplicates()
-    return said + [f"{backend}: {note}." for backend, note in noted.head(8).to_numpy()]
+    for backend, notes in rows.groupby("backend", observed=True)["note"]:
+        said += [f"{backend}: {note}." for note in _notes(notes)]
+    return said
 
 
 def absences(view: View, metric: str = "time_us") -> list[str]:
@@ -136,6 +140,17 @@ def absences(view: View, metric: str = "time_us") -> list[str]:
     if metric == "speedup" and unrated.any():
         cases = count(rows.loc[unrated, "case_id"].nunique(), "case")
         said.insert(0, f"No speedup in {cases}, where {view.against} has no correct result.")
+    return said
+
+
+def _notes(notes: "pd.Series[str]") -> list[str]:
+    """One backend's commonest notes. One that does not hold for every result says so."""
+    counts = Counter(notes.dropna())
+    shown = counts.most_common(_NOTES_FOR_A_BACKEND)
+    results = count(len(notes), "result")
+    said = [note if n == len(notes) else f"{note} ({n:,} of {results})" for note, n in shown]
+    if rest := counts.total() - sum(n for _, n in shown):
+        said.append(f"other notes on {rest:,} of {results}")
     return said
 
 

@@ -168,3 +168,8 @@ assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
     assert (
         subprocess.run(command, cwd=APP_ROOT, env=child_environment() | variables).returncode == 0
     )
+
+
+def test_a_list_of_failures_that_is_cut_says_so(store, open_page):
+    save(store, [result("flash2", 10, "wrong", batch=batch) for batch in range(1, 502)])
+    assert "The first 500 of 501 failures" in said(open_page("correctness", view="where"))

@@ -95,6 +95,29 @@ def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
     assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
 
 
+def test_a_note_says_how_many_results_it_holds_for(store):
+    notes = {
+        "flash2": ["packed"] * 9,
+        "flashinfer": ["on CUDA cores"] * 2 + ["on tensor cores"] * 7,
+        "naive": [None] * 8 + ["chunked"],
+        "sglang": [f"{n} splits" for n in (1, 2, 3, 4, 7, 7, 8, 8, 8)],
+    }
+    rows = [
+        result(backend, 10, columns={"note": note}, batch=batch)
+        for backend, said in notes.items()
+        for batch, note in enumerate(said, 1)
+    ]
+    assert findings.remarks(view_of(store, rows)) == [
+        "flash2: packed.",
+        "flashinfer: on tensor cores (7 of 9 results).",
+        "flashinfer: on CUDA cores (2 of 9 results).",
+        "naive: chunked (1 of 9 results).",
+        "sglang: 8 splits (3 of 9 results).",
+        "sglang: 7 splits (2 of 9 results).",
+        "sglang: other notes on 4 of 9 results.",
+    ]
+
+
 def test_a_reused_row_counts_once_and_is_still_a_baseline(store):
     shared = [result("naive", 100), result("flash2", 50)]
     runs = [save(store, shared, "a"), save(store, [*shared, result("flex", 25)], "b")]

@@ -149,7 +149,8 @@ def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
         "symbol": ["x" if is_wrong else look.symbol for is_wrong in wrong],
         "size": [13 if is_wrong else 8 for is_wrong in wrong],
     }
-    return {"type": "scatter", "mode": "markers", "marker": marker, **style.hovers(rows)}
+    dots = {"type": "scatter", "mode": "markers", "marker": marker, "cliponaxis": False}
+    return dots | style.hovers(rows)
 
 
 def _wrong_key(rows: pd.DataFrame) -> list[Part]:
