@@ -52,9 +52,9 @@ def other_clock(view: View) -> str:
     if view.clock != "device" or not view.rows["host_bound"].any():
         return ""
     (here, _), (there, fought) = wins(view), wins(View.of(view.rows, view.baseline, "call"))
-    if not fought or set(_leaders(there)) & set(_leaders(here)):
+    if not fought or set(leaders := _leaders(there)) & set(_leaders(here)):
         return ""
-    return f"By call time, {listed(_leaders(there))} leads."
+    return f"By call time, {listed(leaders)} {'lead' if len(leaders) > 1 else 'leads'}."
 
 
 def verdict(rows: pd.DataFrame) -> str:

@@ -33,7 +33,7 @@ def headline(view: View, height: int) -> Headline:
     if len(result.means) > 1:
         figure = standing_figure(view, result, max(height, 56 + 21 * len(result.means)))
         caption = standing_caption(view, result)
-        if bound := int(view.rows["host_bound"].sum()):
+        if bound := int((view.rows["host_bound"] & (view.rows["status"] == "ok")).sum()):
             caption += f" Host-bound in a Python loop: {count(bound, 'result')}."
         return Headline(f"{finding(view)} {other_clock(view)}".strip(), figure, caption)
     part = default_slice(view)

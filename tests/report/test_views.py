@@ -7,6 +7,7 @@ import pytest
 from attncore.cases.suite import load_suite
 from attncore.report import fields, findings
 from attncore.report.frames import View, load_frame
+from attncore.report.headline import headline
 from attncore.report.ranking import contests, standing, standing_caption
 from attncore.report.reproduce import reproduce_command
 from attncore.report.slices import cut, default_slice
@@ -93,6 +94,9 @@ def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
     assert findings.finding(view_of(store, rows, clock="call")).startswith("naive is fastest")
     assert findings.other_clock(view_of(store, rows)) == "By call time, naive leads."
     assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
+    more = view_of(store, [*rows, result("sdpa", 29), result("flex", 9, "wrong", slow_launch)])
+    assert findings.other_clock(more) == "By call time, naive and sdpa lead."
+    assert headline(more, 200).caption.endswith("Host-bound in a Python loop: 1 result.")
 
 
 def test_a_note_says_how_many_results_it_holds_for(store):
