@@ -39,7 +39,7 @@ class Keys:
     assumed: dict[str, Any] = field(default_factory=dict)  # the defaults that were used
 
     def raw(self, name: str) -> Any:
-        spelt = [plain(key) for key in (name, *_NAMES.get(name, "").split())]
+        spelt = spellings({name: _NAMES.get(name, "")})
         given = [self.values[key] for key in spelt if key in self.values]
         if not given and name in self.defaults:
             return self.assumed.setdefault(name, self.defaults[name])

@@ -94,14 +94,19 @@ def warnings(rows: pd.DataFrame) -> list[str]:
     return said
 
 
+def host_bound_rows(view: View) -> pd.DataFrame:
+    """Of the correct results."""
+    return view.rows[view.rows["host_bound"] & (view.rows["status"] == "ok")]
+
+
 def host_bound(view: View) -> str:
-    rows = view.rows[view.rows["status"] == "ok"]
-    bound = rows[rows["host_bound"]]
+    bound = host_bound_rows(view)
     if bound.empty:
         return ""
+    results = count(int((view.rows["status"] == "ok").sum()), "result")
     worst = (bound["call_us"] / bound["device_us"]).max()
     return (
-        f"Host-bound: in a Python loop, {len(bound):,} of {count(len(rows), 'result')} cost over "
+        f"Host-bound: in a Python loop, {len(bound):,} of {results} cost over "
         f"{HOST_BOUND_RATIO}× their device time (up to {units.times(worst)}). Without CUDA graphs, "
         "go by the call clock."
     )

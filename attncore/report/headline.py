@@ -7,7 +7,7 @@ from attncore.report.figures.standing import standing_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.figures.video import windows_figure
-from attncore.report.findings import finding, other_clock
+from attncore.report.findings import finding, host_bound_rows, other_clock
 from attncore.report.frames import View
 from attncore.report.ranking import standing, standing_caption
 from attncore.report.slices import cut, default_slice
@@ -33,7 +33,7 @@ def headline(view: View, height: int) -> Headline:
     if len(result.means) > 1:
         figure = standing_figure(view, result, max(height, 56 + 21 * len(result.means)))
         caption = standing_caption(view, result)
-        if bound := int((view.rows["host_bound"] & (view.rows["status"] == "ok")).sum()):
+        if bound := len(host_bound_rows(view)):
             caption += f" Host-bound in a Python loop: {count(bound, 'result')}."
         return Headline(f"{finding(view)} {other_clock(view)}".strip(), figure, caption)
     part = default_slice(view)
