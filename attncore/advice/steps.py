@@ -1,7 +1,6 @@
 """From a model and how it is used to the attention cases that one GPU runs."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
 from attncore.cases.fields import MAX_BATCH, MAX_TOKENS, integer
+from attncore.cases.ranges import split_list
 from attncore.cases.suite import Suite
 from attncore.errors import InputError, unknown
 
@@ -52,17 +52,7 @@ class Step:
 
 
 def sizes(field: str, texts: Iterable[str]) -> tuple[int, ...]:
-    """From `1k, 4k`, `1024 4096` or `1,8,32`; but `4,096` and `8,192` are one size each."""
-    words = re.sub(r";|,\s", " ", " ".join(texts)).split()
-    parts: list[str] = []
-    for word in words:
-        if not re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", word):
-            parts += filter(None, word.split(","))
-        elif ",0" in word or int(word.replace(",", "")).bit_count() == 1:
-            parts.append(word)
-        else:
-            whole, apart = word.replace(",", ""), word.replace(",", ", ")
-            raise InputError(f"{word!r} is ambiguous: write {whole}, or '{apart}' for several")
+    parts = split_list(field, " ".join(texts))
     most = MAX_BATCH if field == "batch" else MAX_TOKENS
     try:
         return tuple(dict.fromkeys(integer(part, high=most) for part in parts))

@@ -11,18 +11,27 @@ _MAX_VALUES = 1000
 
 def parse_values(field: str, text: str) -> list[Any]:
     """Commas, semicolons or spaces part the values; `lengths` are parted by semicolons only."""
-    if field == "lengths":
-        items = text.split(";")
-    else:
-        if ambiguous := re.search(r"(?<![\d.])\d{1,3},\d{3}(?!\d)", text):
-            raise InputError(
-                f"{field}: {ambiguous[0]!r} may be one number or two; "
-                "drop the comma, or put a space after it"
-            )
-        items = re.split(r"[\s,;]+", re.sub(r"\s*(\.\.|[+/x×])\s*", r"\1", text))
+    items = text.split(";") if field == "lengths" else split_list(field, text)
     values = [v for item in items if item.strip() for v in _expand(field, item)]
     parsed = dict.fromkeys(parse_field(field, value) for value in values)
     return [list(value) if isinstance(value, tuple) else value for value in parsed]
+
+
+def split_list(field: str, text: str) -> list[str]:
+    """`1,8,32` is three items, but `4,096` and `8,192` are one each."""
+
+    def settle(match: re.Match[str]) -> str:
+        whole, apart = match[0].replace(",", ""), match[0].replace(",", ", ")
+        like_one = ",0" in match[0] or int(whole).bit_count() == 1
+        in_a_list = text.endswith(",", 0, match.start()) or re.match(r",\S", text[match.end() :])
+        if like_one == bool(in_a_list):
+            raise InputError(
+                f"{field}: {match[0]!r} may be one number or several: write {whole}, or '{apart}'"
+            )
+        return whole if like_one else apart
+
+    plain = re.sub(r"(?<!\d)(?<!\d\.)\d{1,3}(?:,\d{3}){1,6}(?!\d)", settle, text)
+    return re.findall(r"[^\s,;]+", re.sub(r"\s*(\.\.|[+/x×])\s*", r"\1", plain))
 
 
 def _expand(field: str, item: str) -> list[Any]:

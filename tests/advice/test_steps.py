@@ -71,5 +71,7 @@ def test_sizes_as_people_type_them():
     )  # fmt: skip
     with pytest.raises(InputError, match="write 64128, or '64, 128'"):
         sizes("context", ["64,128"])
+    with pytest.raises(InputError, match="context: '4,096' may be one number or several"):
+        sizes("context", ["1k,4,096"])
     with pytest.raises(InputError, match="batch: 'many' is not a whole number"):
         sizes("batch", ["many"])
