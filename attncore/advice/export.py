@@ -7,7 +7,7 @@ from attncore.advice.advise import Advice, Pick
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import BASELINE, Step
 from attncore.cases.case import Case
-from attncore.report.ranking import TIE_RATIO
+from attncore.report.ranking import ties
 from attncore.store.schema import FAILURES
 
 Data = dict[str, Any]
@@ -84,7 +84,6 @@ def _where(step: Step) -> Data:
 
 
 def _tied(winner: Data, other: Data, clock: str) -> bool:
-    """As in the winner map."""
     time, low, high = (f"{clock}{part}_us" for part in ("", "_low", "_high"))
-    overlap = (other[low] or other[time]) <= (winner[high] or winner[time])
-    return bool(overlap or other[time] < TIE_RATIO * winner[time])
+    best = (winner[time], winner[high] or winner[time])
+    return bool(ties(other[time], other[low] or other[time], *best))

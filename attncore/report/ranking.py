@@ -1,6 +1,7 @@
 """Who wins a case, and who is ahead over many. Only `ok` rows take part."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,12 @@ import pandas as pd
 from attncore.report import fields
 from attncore.report.frames import View
 
-TIE_RATIO = 1.02
+_TIE_RATIO = 1.02
+
+
+def ties(time: Any, low: Any, best_time: Any, best_high: Any) -> Any:
+    """With the fastest: within 2%, or their 95% intervals overlap. Takes numbers or columns."""
+    return (time < _TIE_RATIO * best_time) | (low <= best_high)
 
 
 def contests(view: View) -> pd.DataFrame:
@@ -29,14 +35,13 @@ def wins(view: View) -> tuple[pd.DataFrame, int]:
 
 
 def _ranked(view: View) -> pd.DataFrame:
-    """A row ties with the fastest when their 95% intervals overlap, or it is within 2%."""
     names = ["case_id", "series", "measurement_id", "time_us", "time_low_us", "time_high_us"]
     able = (view.rows["status"] == "ok") & (view.rows["time_us"] > 0)
     rows = view.rows.loc[able, names].sort_values("time_us", kind="stable")
     by_case = rows.groupby("case_id", sort=False)
-    ratio = rows["time_us"] / by_case["time_us"].transform("first")
-    overlap = rows["time_low_us"] <= by_case["time_high_us"].transform("first")
-    at_top = (ratio < TIE_RATIO) | overlap
+    best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
+    ratio = rows["time_us"] / best_us
+    at_top = ties(rows["time_us"], rows["time_low_us"], best_us, best_high_us)
     tie = at_top.groupby(rows["case_id"]).transform("sum") > 1
     return rows.assign(place=by_case.cumcount(), ratio=ratio, at_top=at_top, tie=tie)
 
