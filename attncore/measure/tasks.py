@@ -56,9 +56,10 @@ class Tasks:
         if spec.backward:  # autograd imports it on first use, for seconds, in some backend's setup
             importlib.import_module("torch.fx.experimental.symbolic_shapes")
         shared = {} if settings.check_only else ceilings(spec.dtype, self._device)
+        others = other_processes() if on_gpu else None
         rows = measure_case(spec, [Choice(**choice) for choice in choices], self._turns, settings)
-        if on_gpu:
-            shared = shared | {"other_processes": other_processes()}
+        if others is not None:  # one that left during the case slowed it too
+            shared = shared | {"other_processes": max(others, other_processes() or 0)}
         return {name: row | shared for name, row in rows.items()}
 
     def _warm_up(self) -> None:

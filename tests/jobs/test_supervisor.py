@@ -1,5 +1,6 @@
 """With a real worker: whatever a kernel does costs one row."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -14,6 +15,14 @@ from attncore.jobs.supervisor import Supervisor
 
 FAULTY = Path(__file__).with_name("faulty.py")
 FIRST, SECOND = (make_case({"seq_len": n, "heads": 2, "head_dim": 64}) for n in (32, 64))
+ENDS_A_PROCESS = """
+import os, signal, time
+
+def attention(q, k, v):
+    os.kill({pid}, signal.SIGKILL)
+    time.sleep(2)
+    raise NotImplementedError("it only ends a process")
+"""
 
 
 def sweep(device, *functions, timeout_s=300):
@@ -88,14 +97,20 @@ def test_a_poisoned_cuda_context_costs_one_row():
 
 
 @pytest.mark.gpu
-def test_another_process_on_the_card_is_noted():
+def test_another_process_on_the_card_is_noted(tmp_path):
     hold = "import torch; torch.ones(1, device='cuda:0'); print('ready', flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with (
-        Supervisor("cuda:0") as supervisor,
-        subprocess.Popen([sys.executable, "-c", hold], **pipes) as other,
-    ):
-        assert other.stdout.readline() == "ready\n"
-        row = supervisor.measure(FIRST, [choose_backend("naive")])["naive"]
-        other.communicate("\n")
-    assert row["status"] == "ok" and row["other_processes"] >= 1
+    naive = choose_backend("naive")
+    with Supervisor("cuda:0") as supervisor:
+
+        def others(*kernels):
+            return supervisor.measure(FIRST, [naive, *kernels])["naive"]["other_processes"]
+
+        before = others()  # this process may be one
+        with subprocess.Popen([sys.executable, "-c", hold], **pipes) as other:
+            assert other.stdout.readline() == "ready\n"
+            assert others() == before + 1
+            (tmp_path / "ends.py").write_text(ENDS_A_PROCESS.format(pid=other.pid))
+            assert others(choose_kernel(f"{tmp_path}/ends.py:attention")) == before + 1
+            assert other.poll() == -signal.SIGKILL
+        assert others() == before
