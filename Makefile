@@ -4,13 +4,17 @@ BIN := .venv/bin
 # The tests start many processes, each of which would otherwise compile torch's Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint
+.PHONY: run test test-gpu lint
 
 run: .venv/installed
 	$(BIN)/streamlit run app.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 -m 'not gpu'
+
+# One at a time, since they time kernels and count the card's processes.
+test-gpu: .venv/installed-dev
+	$(BIN)/pytest -m gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -18,13 +18,20 @@ from attncore.cases.describe import describe
 
 DECODER = Model("decoder", 2, (4, 2), 128, window=128, window_layers=1)
 ENCODER = Model("encoder", 1, (4, 4), 128, kind="encoder")
-USAGE = Usage(contexts=(300,), batches=(2,), page_size=256, dtype="fp16")
-CASES = [c for m in (DECODER, ENCODER) for step in derive_steps(m, USAGE) for c in step.layers]
+SMALL = Usage(contexts=(300,), batches=(2,), page_size=256, dtype="fp16")
+USES = (
+    (DECODER, SMALL),
+    (ENCODER, SMALL),
+    (replace(DECODER, heads=(8, 2)), replace(SMALL, page_size=16, stages=("decode",))),
+    (PRESETS["hunyuanvideo"], Usage(tensor_parallel=24)),
+)
+CASES = [case for use in USES for step in derive_steps(*use) for case in step.layers]
 NAMES = [*BACKENDS, "sglang:splits=4"]
+QUADRATIC = ("naive", "sdpa-math")
 
 
-def able(name, cases):
-    return [case for case in cases if not choose_backend(name).backend.refusal(case)]
+def able(name):
+    return [case for case in CASES if not choose_backend(name).backend.refusal(case)]
 
 
 def as_bhsd(x, case, heads):
@@ -40,33 +47,36 @@ def check(code, case):
     if case.workload == "decode":
         k, v = (x[made["page_table"]].flatten(1, 2)[:, : case.kv_len] for x in (k, v))
     k, v = (as_bhsd(x, case, case.heads_kv).repeat_interleave(case.group, 1) for x in (k, v))
-    scores = as_bhsd(q, case, case.heads_q) @ k.mT * case.scale
     at = torch.arange(case.kv_len, device=q.device)
-    behind = at[-case.seq_len :, None] - at
+    rows = at[: case.seq_len : 1 + case.seq_len // 500]
+    scores = as_bhsd(q, case, case.heads_q)[:, :, rows] @ k.mT * case.scale
+    behind = (rows + case.kv_len - case.seq_len)[:, None] - at
     hidden = ((behind < 0) & case.causal) | (behind >= (case.window or case.kv_len))
     expected = scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v
-    error = (as_bhsd(made["out"], case, case.heads_q) - expected).norm() / expected.norm()
+    out = as_bhsd(made["out"], case, case.heads_q)[:, :, rows]
+    error = (out - expected).norm() / expected.norm()
     assert error < 0.02, describe(case)
     assert all((made[name].grad is not None) == case.backward for name in "qkv")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_snippet_computes_its_case(name, device, measure):
-    def refuses(case):
-        return measure(name, **given_fields(case))[0]["status"] == "unsupported"
-
-    choice, cases = choose_backend(name), able(name, CASES)
-    if device.type == "cpu" and (not choice.backend.cpu or name == "flex"):  # flex compiles long
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [pytest.param(n, case, id=f"{n} {describe(case)}") for n in NAMES for case in able(n)],
+)
+def test_a_snippet_computes_what_its_backend_was_measured_on(name, case, device, measure):
+    choice, on_cpu = choose_backend(name), device.type == "cpu"
+    if on_cpu and (not choice.backend.cpu or name == "flex"):  # flex compiles long
         pytest.skip("not on a CPU")
+    if case.workload == "video" and (on_cpu or name in QUADRATIC):
+        pytest.skip("too large")
     try:
         load_adapter(choice, device).version(device)
     except (Unsupported, ImportError) as error:
         pytest.skip(str(error))
-    note = "expands the KV heads on every call" * (name in ("sdpa-efficient", "sdpa-math"))
-    for case in cases:
-        takes_no_mask = name == "sdpa-flash" and device.type == "cuda" and case.window
-        if not (takes_no_mask or (name == "cudnn-graph" and refuses(case))):
-            check(snippet(name, case, device.type, note), case)
+    (row,) = measure(name, **given_fields(case))
+    if row["status"] == "unsupported":
+        pytest.skip(row["reason"])
+    check(snippet(name, case, device.type, row["note"] or ""), case)
 
 
 def test_the_check_sees_a_window_that_is_off_by_one():
@@ -77,10 +87,7 @@ def test_the_check_sees_a_window_that_is_off_by_one():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_backend_has_a_snippet_for_all_that_it_runs(name):
-    video = [
-        case for step in derive_steps(PRESETS["hunyuanvideo"], Usage()) for case in step.layers
-    ]
-    cases = able(name, CASES + video)
+    cases = able(name)
     assert cases
     for case in cases:
         assert "out" in compile(snippet(name, case), name, "exec").co_names
@@ -88,4 +95,4 @@ def test_every_backend_has_a_snippet_for_all_that_it_runs(name):
 
 def test_a_name_from_a_results_file_never_becomes_code():
     for name in ("mine.attention", "import os", "sglang:splits=1;import os", "flash2:x"):
-        assert snippet(name, CASES[-1]) is None
+        assert snippet(name, CASES[0]) is None
