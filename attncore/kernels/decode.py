@@ -63,11 +63,13 @@ class _Plan:
         shape = choose_shape(batch * heads_kv, group, longest, dim, gpu)
         splits, one_block = shape.splits, shape.splits * shape.keys >= longest
         chained = splits > 1 and gpu.major >= 9  # the join is launched while the splits run
+        flat = len(k) * page < 2**31 and all(x.stride(0) == page * x.stride(1) for x in (k, v))
         self._attend = _Kernel(
             attend_split, (batch * heads_kv, splits, triton.cdiv(group, shape.rows)),
             (*q.stride()[:2], *k.stride()[:3], *v.stride()[:3], table.stride(0), capacity,
              heads_kv, group, window or 0, splits,
-             dim, page, shape.rows, shape.keys, one_block, bool(window), splits > 1, chained),
+             dim, page, shape.rows, shape.keys, one_block, bool(window), splits > 1, chained,
+             flat),
             num_warps=shape.warps, num_stages=shape.stages,
         )  # fmt: skip
         padded = triton.next_power_of_2(splits)

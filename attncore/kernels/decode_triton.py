@@ -17,6 +17,7 @@ def attend_split(
     window: tl.tensor, splits: tl.tensor,
     DIM: tl.constexpr, PAGE: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
     ONE_BLOCK: tl.constexpr, WINDOWED: tl.constexpr, SPLIT: tl.constexpr, CHAINED: tl.constexpr,
+    FLAT: tl.constexpr,
 ) -> None:  # fmt: skip
     """Split s takes blocks s, s + splits, ... of KEYS keys, which is even at any length."""
     if CHAINED:
@@ -41,13 +42,13 @@ def attend_split(
     if ONE_BLOCK:  # with no loop, reading the table need not wait for the length
         top, total, out = _attend_block(
             q, k_ptr, v_ptr, table_ptr, first, length, capacity, top, total, out, scale_log2,
-            k_page, k_slot, v_page, v_slot, DIM, PAGE, KEYS,
+            k_page, k_slot, v_page, v_slot, DIM, PAGE, KEYS, FLAT,
         )  # fmt: skip
     else:
         for at in range(first, length, splits * KEYS):
             top, total, out = _attend_block(
                 q, k_ptr, v_ptr, table_ptr, at, length, capacity, top, total, out, scale_log2,
-                k_page, k_slot, v_page, v_slot, DIM, PAGE, KEYS,
+                k_page, k_slot, v_page, v_slot, DIM, PAGE, KEYS, FLAT,
             )  # fmt: skip
     total = tl.maximum(tl.sum(total, 1), 1e-30)
     out *= (1 / total)[:, None]
@@ -65,12 +66,19 @@ def _attend_block(
     length: tl.tensor, capacity: tl.tensor, top: tl.tensor, total: tl.tensor, out: tl.tensor,
     scale_log2: tl.tensor, k_page: tl.tensor, k_slot: tl.tensor, v_page: tl.tensor,
     v_slot: tl.tensor, DIM: tl.constexpr, PAGE: tl.constexpr, KEYS: tl.constexpr,
+    FLAT: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     key, channel = at + tl.arange(0, KEYS), tl.arange(0, DIM)
-    page = tl.load(table_ptr + key // PAGE, mask=key < capacity, other=0).to(tl.int64)
-    slot, valid = (key % PAGE).to(tl.int64), key < length
-    k = tl.load(k_ptr + (page * k_page + slot * k_slot)[:, None] + channel, valid[:, None], 0.0)
-    v = tl.load(v_ptr + (page * v_page + slot * v_slot)[:, None] + channel, valid[:, None], 0.0)
+    page = tl.load(table_ptr + key // PAGE, mask=key < capacity, other=0)
+    slot, valid = key.to(tl.uint32) % PAGE, key < length
+    if FLAT:  # pages follow each other, so one product finds a key
+        token = (page * PAGE + slot.to(tl.int32)).to(tl.int64)
+        k_at, v_at = token * k_slot, token * v_slot
+    else:
+        page, slot = page.to(tl.int64), slot.to(tl.int64)
+        k_at, v_at = page * k_page + slot * k_slot, page * v_page + slot * v_slot
+    k = tl.load(k_ptr + k_at[:, None] + channel, valid[:, None], 0.0)
+    v = tl.load(v_ptr + v_at[:, None] + channel, valid[:, None], 0.0)
     scores = tl.where(valid[None, :], tl.dot(q, tl.trans(k)) * scale_log2, -float("inf"))
     new_top = tl.maximum(top, tl.max(scores, 1))
     weights, shrink = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)[:, None]
