@@ -161,11 +161,12 @@ def _flashinfer(case: Case, choice: Choice, note: str) -> Parts:
     options = "q_data_type=dtype" + (f", window_left={case.window - 1}" if case.window else "")
     call = "workspace = torch.zeros(128 * 2**20, dtype=torch.uint8, device=device)\n"
     once = "# Plan once for each step, and run once for each layer.\n"
+    starts = _STARTS.replace("device=device", 'device="cpu"')
     if case.workload != "decode":
         call += (
             "wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(\n"
             '    workspace, kv_layout="NHD"\n)\n'
-            f"{_STARTS}{once}"
+            f"{starts}{once}"
             f"wrapper.plan(starts, starts, heads, kv_heads, dim, causal={case.causal}, {options})\n"
             "out = wrapper.run(q, k, v)"
         )
@@ -173,8 +174,8 @@ def _flashinfer(case: Case, choice: Choice, note: str) -> Parts:
     call += (
         "wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(\n"
         f'    workspace, kv_layout="NHD", use_tensor_cores={"on CUDA cores" not in note}\n)\n'
-        f"{_STARTS.replace('length', 'pages')}"
-        f"last_page_lens = kv_lens - (pages - 1) * page_size\n{once}"
+        f"{starts.replace('length', 'pages')}"
+        f"last_page_lens = kv_lens.cpu() - (pages - 1) * page_size\n{once}"
         "wrapper.plan(\n"
         "    starts, page_table.flatten(), last_page_lens, heads, kv_heads, dim, page_size,\n"
         f"    {options},\n)\n"

@@ -1,4 +1,4 @@
-"""FlashInfer: plan once, then run."""
+"""FlashInfer: plan once, then run. It plans on the host, so that is where it is given lengths."""
 
 from functools import partial
 
@@ -40,7 +40,7 @@ def prepare(case: Case, t: Tensors, tensor_cores: bool | None = None) -> Prepare
     common = {"q_data_type": t.q.dtype, "window_left": case.window - 1 if case.window else -1}
     if case.workload != "decode":
         prefill = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(workspace, kv_layout="NHD")
-        starts = (t.cu_seqlens_q, t.cu_seqlens_k)
+        starts = (t.cu_seqlens_q.cpu(), t.cu_seqlens_k.cpu())
         plan = partial(prefill.plan, *starts, *shapes, causal=case.causal, **common)
         plan()
         return Prepared(partial(prefill.run, t.q, t.k, t.v), replan=plan)
@@ -61,4 +61,5 @@ def _page_lists(case: Case, t: Tensors) -> tuple[Tensor, Tensor, Tensor]:
     pages = (t.kv_lens + case.page_size - 1) // case.page_size
     in_use = torch.arange(t.page_table.shape[1], device=pages.device) < pages[:, None]
     starts = torch.nn.functional.pad(pages.cumsum(0), (1, 0)).int()
-    return starts, t.page_table[in_use], t.kv_lens - (pages - 1).clamp(min=0) * case.page_size
+    last_page_lens = t.kv_lens - (pages - 1).clamp(min=0) * case.page_size
+    return starts.cpu(), t.page_table[in_use], last_page_lens.cpu()

@@ -19,6 +19,7 @@ _BUDGET_S = {"cuda": 0.08, "cpu": 0.25}  # for one result's samples, beyond the 
 _MAX_SAMPLES = 150
 _LOOP_S = {"cuda": 0.005, "cpu": 0.001}
 _LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
+_PLANS = 20  # in a loop; the first few after other work take several times as long
 
 Samples = dict[Contender, list[float]]
 Take = Callable[[list[Contender]], list[float | None] | None]
@@ -34,7 +35,7 @@ def time_together(contenders: list[Contender], device: torch.device, graphs: boo
             first_s = _loop_us(c, call, 1) / 1e6
             repeats[c] = math.ceil(_LOOP_S[device.type] / first_s)
             if replan := c.timed.prepared.replan:
-                c.row["plan_us"] = statistics.median(_loop_us(c, replan, 1) for _ in range(_LOOPS))
+                c.row["plan_us"] = _plan_us(c, replan)
             del call
             c.timed.disarm()
 
@@ -98,6 +99,10 @@ def _rounds(counts: dict[Contender, int]) -> list[Contender]:
     """Every other round runs backwards, so that nobody always follows the same neighbour."""
     rounds = ([c for c in counts if counts[c] > n] for n in range(max(counts.values(), default=0)))
     return [c for n, turn in enumerate(rounds) for c in (turn[::-1] if n % 2 else turn)]
+
+
+def _plan_us(c: Contender, replan: Callable[[], object]) -> float:
+    return statistics.median(_loop_us(c, replan, _PLANS) for _ in range(_LOOPS))
 
 
 def _eager_loop_us(c: Contender, repeats: int) -> float | None:

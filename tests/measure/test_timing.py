@@ -1,8 +1,12 @@
+import itertools
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
+from attncore.backends import naive
+from attncore.measure import timing
 from attncore.measure.intervals import converged, median_interval
 
 on_gpu = pytest.mark.parametrize(
@@ -34,12 +38,25 @@ def test_a_timed_row_keeps_its_samples_and_says_how_it_was_timed(measure, device
         assert bool(row.get("kernels")) == (device.type == "cuda")
 
 
+def test_planning_is_timed_warm(measure, monkeypatch):
+    now_s, costs_s = [0.0], itertools.chain([1e-3] * 10, itertools.repeat(1e-4))
+    ticks, prepare = itertools.count(step=1e-3), naive.prepare
+
+    def replan():
+        now_s[0] += next(costs_s)
+
+    monkeypatch.setattr(timing, "perf_counter", lambda: now_s[0] + next(ticks))
+    monkeypatch.setattr(naive, "prepare", lambda *given: replace(prepare(*given), replan=replan))
+    (row,) = measure("naive", timed=True, seq_len=16)
+    assert row["plan_us"] == pytest.approx(100 + 1000 / timing._PLANS)  # and one tick of the clock
+
+
 def test_peak_memory_counts_the_scores_that_naive_stores(measure):
-    naive, flash = measure("naive", "sdpa-flash", timed=True, seq_len=1024, dtype="bf16")
+    plain, flash = measure("naive", "sdpa-flash", timed=True, seq_len=1024, dtype="bf16")
     scores, output = 2 * 1024 * 1024 * 2, 2 * 1024 * 64 * 2
-    assert naive["peak_bytes"] >= 2 * scores
+    assert plain["peak_bytes"] >= 2 * scores
     assert output <= flash["peak_bytes"] < scores
-    assert naive["input_bytes"] == flash["input_bytes"] == 3 * output
+    assert plain["input_bytes"] == flash["input_bytes"] == 3 * output
 
 
 def test_a_case_too_large_for_the_machine_is_not_tried(measure):
