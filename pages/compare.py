@@ -114,9 +114,7 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
 try:
     comparison = comparison_of(old, new, threshold, drift)
 except InputError as error:
-    no_pair = len({run.suite for run in runs}) == len(runs)
-    text.empty(_RUN_TWICE if no_pair else str(error))
-    text.small(str(error) if no_pair else "")
+    text.empty(str(error))
     st.stop()
 download.download_button(
     "Markdown", compare_text.to_markdown(comparison), "comparison.md", "text/markdown",

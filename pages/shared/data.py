@@ -1,5 +1,6 @@
 """Choosing runs, and keeping their rows in memory between one click and the next."""
 
+from collections import Counter
 from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any
@@ -55,10 +56,12 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
     """By id. They differ from each other, since a widget tells its options apart by name."""
     names: dict[str, str] = {}
     taken: set[str] = set()
+    cards = Counter(suite for suite, _ in {(run.suite, run.devices) for run in runs})
     for run in runs:
+        card = ", ".join(run.devices).replace("NVIDIA ", "") * (cards[run.suite] > 1)
         when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
         name = " · ".join(
-            filter(None, (run.suite, run.label, when, "unfinished" * (not run.finished)))
+            filter(None, (run.suite, run.label, card, when, "unfinished" * (not run.finished)))
         )
         spellings = (name, f"{name} · {run.id[-4:]}", f"{name} · {run.id}")
         names[run.id] = next((text for text in spellings if text not in taken), run.id)
