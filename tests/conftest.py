@@ -30,6 +30,8 @@ def has_gpu():
 
 
 def pytest_configure():
+    # Before torch is imported: with more, parallel tests wait for each other's spinning threads.
+    os.environ["OMP_NUM_THREADS"] = "1"
     if not has_gpu():  # Triton reads this when it is first imported
         os.environ["TRITON_INTERPRET"] = "1"
 
@@ -47,7 +49,6 @@ def private_folders(tmp_path_factory):
         patch.setenv("ATTNCORE_RESULTS", str(root / "results"))
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
         patch.setenv("TMPDIR", str(root))
-        patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("ATTNCORE_KERNELS", raising=False)
         patch.setattr("tempfile.tempdir", None)
         yield
