@@ -68,10 +68,7 @@ def results_table(comparison: Comparison) -> None:
 
 
 def case_history(comparison: Comparison, runs: list[Run]) -> None:
-    cases = comparison.results.drop_duplicates("case_id")
-    if len(cases) > _CASES:
-        text.small(f"The first {_CASES:,} of {len(cases):,} cases are listed.")
-        cases = cases.head(_CASES)
+    cases = text.cut_list(comparison.results.drop_duplicates("case_id"), _CASES, "cases")
     names = dict(zip(cases["case_id"], cases["case"], strict=True))
     with st.container(horizontal=True):
         points = history_of(tuple(runs), url.select("History of one case", "case", names))

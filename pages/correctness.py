@@ -65,9 +65,7 @@ def where(view: View) -> None:
             "Nothing here is wrong. For a wrong result, this maps the error by head and row."
         )
         return
-    if len(failed) > MAX_FAILURES_LISTED:
-        text.small(f"The first {MAX_FAILURES_LISTED} of {len(failed):,} failures are listed.")
-        failed = failed.head(MAX_FAILURES_LISTED)
+    failed = text.cut_list(failed, MAX_FAILURES_LISTED, "failures")
     rows = style.records(failed, "measurement_id", "series", "case_id", *CASE_COLUMNS)
     names = {
         row["measurement_id"]: f"{n}. {row['series']}: {case_name(row)}"

@@ -4,6 +4,7 @@ from a results file, an upload or an error goes through here, where it stays tex
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+import pandas as pd
 import streamlit as st
 
 from attncore.report import markup
@@ -23,6 +24,13 @@ def title(text: str, about: str = "") -> None:
 def small(*lines: str) -> None:
     if any(lines):
         say("\n".join(filter(None, lines)), "small")
+
+
+def cut_list(rows: pd.DataFrame, most: int, plural: str) -> pd.DataFrame:
+    """The first rows; the page says so when there are more."""
+    if len(rows) > most:
+        small(f"The first {most:,} of {len(rows):,} {plural} are listed.")
+    return rows.head(most)
 
 
 def notice(text: str, tone: Tone = "info") -> None:
