@@ -20,12 +20,26 @@ def to_data(advice: Advice, clock: str = "device") -> Data:
         "tensor_parallel": advice.usage.tensor_parallel,
         "card": advice.card,
         "clock": clock,
-        "notes": list(advice.model.notes),
+        "notes": [*advice.model.notes, *_decode_notes(advice)],
         "recommendations": [_recommendation(advice, pick) for pick in advice.picks()],
         "choices": [
             _choice(advice, step, case, clock) for step in advice.steps for case in step.layers
         ],
     }
+
+
+def _decode_notes(advice: Advice) -> list[str]:
+    """What a ranking of decode kernels on equal lengths leaves out."""
+    cases = [case for step in advice.steps if step.stage == "decode" for case in step.layers]
+    ranked = {name for case in cases for name in advice.ranking(case)}
+    if not ranked or advice.on_cpu:
+        return []
+    notes = ["these decode batches have equal lengths, and skewed ones can have another winner"]
+    if "attncore" in ranked:
+        notes.append("on skewed lengths, attncore's kernel is several times slower than the best")
+    if "flash3" not in ranked:
+        notes.append("FlashAttention 3, the default of vLLM and SGLang, is not in this ranking")
+    return notes
 
 
 def _recommendation(advice: Advice, pick: Pick) -> Data:

@@ -133,3 +133,12 @@ def test_a_step_adds_its_sliding_and_full_layers(measured):
     assert [choice["step_us"] for choice in data["choices"]] == [100, 3 * 20 + 7 * 5, 95]
     loss = data["recommendations"][0]["worst_loss"]
     assert loss == pytest.approx((3 * 22 + 7 * 5) / 95 - 1)
+
+
+def test_a_decode_ranking_says_what_it_leaves_out(store):
+    save(store, sitting(SHORT, {"sdpa": 40, "attncore": 10}))
+    notes = "; ".join(ask(store)[1]["notes"])
+    assert "equal lengths" in notes
+    assert "attncore's kernel is several times slower" in notes
+    assert "FlashAttention 3" in notes
+    assert "attncore's kernel" not in "; ".join(ask(store, allowed=["sdpa"])[1]["notes"])
