@@ -33,7 +33,10 @@ def examples(tmp_path, monkeypatch):
 
 
 def said(app):
-    return html.unescape(re.sub("<[^>]*>", " ", " ".join(e.proto.body for e in app.get("html"))))
+    """The page's own text, without its style sheets."""
+    bodies = (element.proto.body for element in app.get("html"))
+    markup = " ".join(body for body in bodies if not body.startswith("<style"))
+    return html.unescape(re.sub("<[^>]*>", " ", markup))
 
 
 def traces(app):
@@ -45,6 +48,12 @@ def press(app, label):
     assert not button.click().run().exception
 
 
+def test_an_empty_page_says_nothing(open_page, monkeypatch):
+    monkeypatch.setattr(st.Page, "run", lambda page: None)
+    app = open_page("overview")
+    assert app.get("html") and not said(app).strip()
+
+
 @pytest.mark.parametrize("kind", ["untimed", "failed", "imported"])
 def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
     if kind == "imported":
@@ -54,7 +63,7 @@ def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
         blank = {"status": status, "device_us": None, "call_us": None}
         save(store, [row | blank for row in sweep()])
     for page, view in VIEWS:
-        assert said(open_page(page, view=view)).strip()
+        assert len(said(open_page(page, view=view)).split()) > 5, (page, view)
     assert "so there is no ranking" in said(open_page("overview"))
 
 
@@ -160,7 +169,8 @@ import app
 for page in pathlib.Path("pages").glob("[a-z]*.py"):
     test = AppTest.from_file({str(APP_ROOT / "pages/_shell.py")!r}, default_timeout=300)
     test.switch_page(page.name).run()
-    assert not test.exception and len(test.get("html")) > 2, page
+    paragraphs = [e for e in test.get("html") if not e.proto.body.startswith("<style")]
+    assert paragraphs and not test.exception, page
 assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
 """
     variables = {"ATTNCORE_RESULTS": str(store.root), "ATTNCORE_READ_ONLY": "0"}
