@@ -40,12 +40,18 @@ def run(
     from attncore.store.runs import Store
 
     request = Request(
-        _suite(suite), backends=_texts("backends", backends, "sdpa"),
+        _suite(suite),
+        backends=_texts("backends", backends, "sdpa"),
         kernels=_texts("kernels", kernels, "mine.py:attention"),
         tensors=str(Path(tensors).resolve()) if tensors else None,
-        only=_texts("only", only, "batch=1"), label=str(label), check_only=check_only,
-        device=str(device), timeout_s=timeout, force=force, ray=ray,
-    )  # fmt: skip
+        only=_texts("only", only, "batch=1"),
+        label=str(label),
+        check_only=check_only,
+        device=str(device),
+        timeout_s=timeout,
+        force=force,
+        ray=ray,
+    )
     with launch(request, Store(fspath(results) if results else None)) as (_, carry_out):
         return _frame(carry_out(lambda progress: None))
 

@@ -45,9 +45,12 @@ def made_up_run(store: Store) -> str:
     rows: list[Row] = []
     draw = random.Random(0).uniform
     axes = {
-        "seq_len": [256 * n for n in range(1, 26)], "batch": list(range(1, 11)),
-        "heads": list(range(4, 44, 4)), "phase": ["fwd", "bwd"], "head_dim": [64, 128],
-    }  # fmt: skip
+        "seq_len": [256 * n for n in range(1, 26)],
+        "batch": list(range(1, 11)),
+        "heads": list(range(4, 44, 4)),
+        "phase": ["fwd", "bwd"],
+        "head_dim": [64, 128],
+    }
     backends = list(BACKENDS)[:10]
     for values in itertools.product(*axes.values()):  # type: ignore[call-overload]
         shared = case_columns(make_case(dict(zip(axes, values, strict=True))))

@@ -68,10 +68,14 @@ def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
         raise problem
     page, decode = ("", "") if off else (page, decode)
     usage = Usage(
-        degree, dtype, parse_field("page_size", page or Usage.page_size),
-        sizes("context", [contexts]), sizes("batch", [batches]), sizes("batch", [decode]),
+        degree,
+        dtype,
+        parse_field("page_size", page or Usage.page_size),
+        sizes("context", [contexts]),
+        sizes("batch", [batches]),
+        sizes("batch", [decode]),
         tuple(chosen),
-    )  # fmt: skip
+    )
     advice = advise(model, usage, runs, allowed)
     if len(advice.cards) > 1 and (card := url.select("Card", "card", advice.cards)) != advice.card:
         advice = advise(model, usage, runs, allowed, card)
@@ -99,9 +103,13 @@ def actions(advice: Advice, data: Data) -> None:
                 st.query_params.pop("card", None)
                 st.rerun()
         st.download_button(
-            "JSON", json.dumps(data, indent=2), f"{file_stem(advice.model.name)}-choices.json",
-            "application/json", on_click="ignore", icon=":material/download:",
-        )  # fmt: skip
+            "JSON",
+            json.dumps(data, indent=2),
+            f"{file_stem(advice.model.name)}-choices.json",
+            "application/json",
+            on_click="ignore",
+            icon=":material/download:",
+        )
     if gap and advice.sittings:
         text.small(words.source(advice, data["clock"]))
     ours = [job for job in list_jobs(Store()) if job.id == st.session_state.get("advisor_job")]

@@ -114,9 +114,14 @@ except InputError as error:
     text.empty(str(error))
     st.stop()
 download.download_button(
-    "Markdown", compare_text.to_markdown(comparison), "comparison.md", "text/markdown",
-    on_click="ignore", icon=":material/download:", help="For a pull request.",
-)  # fmt: skip
+    "Markdown",
+    compare_text.to_markdown(comparison),
+    "comparison.md",
+    "text/markdown",
+    on_click="ignore",
+    icon=":material/download:",
+    help="For a pull request.",
+)
 tone: text.Tone = "good" if len(comparison.having(*TIMED)) else "warn"
 text.notice(
     f"{compare_text.headline(comparison)}: {compare_text.tally(comparison)}.",

@@ -105,15 +105,22 @@ def table(view: View) -> None:
     # Two rows of headings: the backend and phase, then what is measured.
     headings = [name.rpartition(": ")[::2] for name in wide.columns]
     st.dataframe(
-        wide.set_axis(pd.MultiIndex.from_tuples(headings), axis=1), hide_index=True,
-        column_config=formats, placeholder="–", height=440 if len(wide) > 10 else "content",
-    )  # fmt: skip
+        wide.set_axis(pd.MultiIndex.from_tuples(headings), axis=1),
+        hide_index=True,
+        column_config=formats,
+        placeholder="–",
+        height=440 if len(wide) > 10 else "content",
+    )
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(" · ".join([view.device, *fields.constants(view.cases)]))
         st.download_button(
-            "This table as CSV", partial(lambda v: table_csv(wide_table(v, True)), view),
-            "attncore-table.csv", "text/csv", on_click="ignore", icon=":material/download:",
-        )  # fmt: skip
+            "This table as CSV",
+            partial(lambda v: table_csv(wide_table(v, True)), view),
+            "attncore-table.csv",
+            "text/csv",
+            on_click="ignore",
+            icon=":material/download:",
+        )
 
 
 VIEWS = {

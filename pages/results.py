@@ -34,9 +34,14 @@ def listing(runs: list[Run]) -> None:
             st.query_params["run"] = runs[number].id
 
     st.dataframe(
-        pd.DataFrame(rows), hide_index=True, key="listing", on_select=choose,
-        selection_mode="single-cell", row_height=30, height=min(30 * len(rows) + 36, 276),
-    )  # fmt: skip
+        pd.DataFrame(rows),
+        hide_index=True,
+        key="listing",
+        on_select=choose,
+        selection_mode="single-cell",
+        row_height=30,
+        height=min(30 * len(rows) + 36, 276),
+    )
 
 
 def manage(runs: list[Run]) -> None:

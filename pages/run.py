@@ -86,9 +86,13 @@ def launch(request: Request) -> None:
         started = st.button("Start", type="primary", icon=":material/play_arrow:")
         text.say(expected)
         st.download_button(
-            "Suite file", request.suite.to_toml(), f"{file_stem(request.suite.name)}.toml",
-            on_click="ignore", icon=":material/download:", help="For `attncore run FILE.toml`.",
-        )  # fmt: skip
+            "Suite file",
+            request.suite.to_toml(),
+            f"{file_stem(request.suite.name)}.toml",
+            on_click="ignore",
+            icon=":material/download:",
+            help="For `attncore run FILE.toml`.",
+        )
     if started:
         start_job(request, access.writable_store())
         st.rerun()

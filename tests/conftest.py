@@ -14,9 +14,13 @@ from attncore.paths import child_environment
 from attncore.store.runs import Store
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60,
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
-)  # fmt: skip
+)
 hypothesis.settings.load_profile("seeded")
 
 
@@ -67,8 +71,12 @@ def attncore(store, tmp_path):
         return subprocess.run(
             [sys.executable, "-m", "attncore", *map(str, arguments)],
             env=child_environment() | {"ATTNCORE_RESULTS": str(store.root)},
-            cwd=tmp_path, capture_output=True, text=True, timeout=600, **options,
-        )  # fmt: skip
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
 
     return run
 

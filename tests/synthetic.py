@@ -19,10 +19,15 @@ def result(backend, time_us, status="ok", columns=None, **fields):
     needed = {"heads": 8, "head_dim": 64}
     needed |= {"seq_len": 1024} if fields.get("workload", "dense") in ("dense", "varlen") else {}
     row = case_columns(make_case(needed | fields)) | {
-        "backend": backend, "status": status, "device": "Test GPU", "device_type": "cuda",
-        "baseline": "naive", "measurement_id": uuid.uuid4().hex[:16], "measured_at": WHEN,
+        "backend": backend,
+        "status": status,
+        "device": "Test GPU",
+        "device_type": "cuda",
+        "baseline": "naive",
+        "measurement_id": uuid.uuid4().hex[:16],
+        "measured_at": WHEN,
         "reason": None if status == "ok" else f"it is {status}",
-    }  # fmt: skip
+    }
     if time_us:
         for clock in ("device", "call"):
             row |= {f"{clock}_us": time_us, f"{clock}_samples_us": [time_us] * 6}

@@ -23,12 +23,18 @@ def test_importing_loads_nothing_heavy():
 def test_run_saves_what_it_returns_and_failures_are_rows(store, tmp_path):
     (tmp_path / "mine.py").write_text("def attention(q, k, v):\n    return v.clone()\n")
     frame = package.run(
-        SWEEP, backends="sdpa", kernels=[f"{tmp_path}/mine.py:attention"], only="seq_len=32",
-        device="cpu", label="v1", results=store.root,
-    )  # fmt: skip
+        SWEEP,
+        backends="sdpa",
+        kernels=[f"{tmp_path}/mine.py:attention"],
+        only="seq_len=32",
+        device="cpu",
+        label="v1",
+        results=store.root,
+    )
     assert frame[["backend", "status", "seq_len", "label"]].values.tolist() == [
-        ["sdpa", "ok", 32, "v1"], ["mine.attention", "wrong", 32, "v1"],
-    ]  # fmt: skip
+        ["sdpa", "ok", 32, "v1"],
+        ["mine.attention", "wrong", 32, "v1"],
+    ]
     assert frame["speedup"][0] == 1 and frame["tflops"][0] > 0
     assert frame.loc[1, ["speedup", "tflops", "gbps"]].isna().all()
     pd.testing.assert_frame_equal(frame, package.load(results=store.root))

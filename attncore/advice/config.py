@@ -15,7 +15,9 @@ _MAX_LAYERS = _MAX_HEADS = 4096
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "gemma": {"head_dim": 256},
     "gemma2": {
-        "head_dim": 256, "sliding_window": 4096, "sliding_window_pattern": 2,
+        "head_dim": 256,
+        "sliding_window": 4096,
+        "sliding_window_pattern": 2,
         "attn_logit_softcapping": 50,
     },
     "gemma3_text": {"head_dim": 256, "sliding_window": 4096, "sliding_window_pattern": 6},
@@ -27,7 +29,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "qwen3_next": {"full_attention_interval": 4},
     "falcon": {"multi_query": True},
     "gpt_bigcode": {"multi_query": True},
-}  # fmt: skip
+}
 # A nested config is saved without the values that equal its family's defaults, even its sizes.
 _SIZES = ("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "hidden_size")
 _NESTED_SIZES = {
@@ -165,9 +167,12 @@ def _with_layer_types(model: Model, keys: Keys) -> Model:
         notes.append(_UNMODELLED["local_attention"])
         sliding = 0
     return replace(
-        model, layers=layers, window=window if sliding else None, window_layers=sliding,
+        model,
+        layers=layers,
+        window=window if sliding else None,
+        window_layers=sliding,
         notes=tuple(notes),
-    )  # fmt: skip
+    )
 
 
 def _layer_types(keys: Keys, layers: int) -> list[str]:

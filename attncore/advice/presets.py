@@ -58,14 +58,20 @@ _ALL = (
     Model("bert-base", 12, (12, 12), 64, 512, "encoder"),
     Model("bert-large", 24, (16, 16), 64, 512, "encoder"),
     Model(
-        "hunyuanvideo", 60, (24, 24), 128, kind="video",
-        canvas=(30, 48, 80), video_tokens=30 * 48 * 80 + 256,
-        notes=("the default length is that of a clip of 117 frames at 1280×768, with 256 text "
-               "tokens",),
+        "hunyuanvideo",
+        60,
+        (24, 24),
+        128,
+        kind="video",
+        canvas=(30, 48, 80),
+        video_tokens=30 * 48 * 80 + 256,
+        notes=(
+            "the default length is that of a clip of 117 frames at 1280×768, with 256 text tokens",
+        ),
     ),
     _wan("wan2.1-1.3b", 30, 12, "81 frames at 832×480", 21 * 30 * 52),
     _wan("wan2.1-14b", 40, 40, "81 frames at 1280×720", 21 * 45 * 80),
-)  # fmt: skip
+)
 PRESETS = {model.name: model for model in _ALL}
 
 

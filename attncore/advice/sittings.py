@@ -12,10 +12,27 @@ from attncore.store.runs import Run
 from attncore.store.schema import Row
 
 _COLUMNS = (
-    "run_id", "case_id", "sitting_id", "measured_at", "device", "device_type", "backend",
-    "backend_version", "status", "reason", "note", "device_us", "device_low_us", "device_high_us",
-    "call_us", "call_low_us", "call_high_us", "plan_us", "timing_method", "other_processes",
-)  # fmt: skip
+    "run_id",
+    "case_id",
+    "sitting_id",
+    "measured_at",
+    "device",
+    "device_type",
+    "backend",
+    "backend_version",
+    "status",
+    "reason",
+    "note",
+    "device_us",
+    "device_low_us",
+    "device_high_us",
+    "call_us",
+    "call_low_us",
+    "call_high_us",
+    "plan_us",
+    "timing_method",
+    "other_processes",
+)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,11 @@ Parts = tuple[str, str, str]
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 _PINS = {
-    "math": "MATH", "flash": "FLASH_ATTENTION", "efficient": "EFFICIENT_ATTENTION",
+    "math": "MATH",
+    "flash": "FLASH_ATTENTION",
+    "efficient": "EFFICIENT_ATTENTION",
     "cudnn": "CUDNN_ATTENTION",
-}  # fmt: skip
+}
 _STARTS = "starts = torch.arange(batch + 1, dtype=torch.int32, device=device) * length\n"
 
 
@@ -140,14 +142,16 @@ def _flash(case: Case, choice: Choice, note: str) -> Parts:
     module, paged, paging = {
         "flash2": ("flash_attn", "flash_attn_with_kvcache", "cache_seqlens=kv_lens, block_table"),
         "flash3": (
-            "flash_attn_3.flash_attn_interface", "flash_attn_with_kvcache",
+            "flash_attn_3.flash_attn_interface",
+            "flash_attn_with_kvcache",
             "cache_seqlens=kv_lens, page_table",
         ),
         "flash4": (
-            "flash_attn.cute", "flash_attn_varlen_func",
+            "flash_attn.cute",
+            "flash_attn_varlen_func",
             "seqused_k=kv_lens, max_seqlen_k=length, num_splits=0, page_table",
         ),
-    }[choice.name]  # fmt: skip
+    }[choice.name]
     decode = case.workload == "decode"
     function = paged if decode else "flash_attn_func"
     arguments = ["q, k, v", *[f"{paging}=page_table"] * decode, *["causal=True"] * case.causal]
@@ -236,8 +240,16 @@ def _own(case: Case, choice: Choice, note: str) -> Parts:
 
 
 _WRITERS: dict[str, Callable[[Case, Choice, str], Parts]] = {
-    "naive": _naive, "sdpa": _sdpa, "flex": _flex, "torch_varlen": _torch_varlen,
-    "flash2": _flash, "flash3": _flash, "flash4": _flash, "flashinfer": _flashinfer,
-    "sglang": _sglang, "fastvideo": _fastvideo, "own": _own,
+    "naive": _naive,
+    "sdpa": _sdpa,
+    "flex": _flex,
+    "torch_varlen": _torch_varlen,
+    "flash2": _flash,
+    "flash3": _flash,
+    "flash4": _flash,
+    "flashinfer": _flashinfer,
+    "sglang": _sglang,
+    "fastvideo": _fastvideo,
+    "own": _own,
     "cudnn_graph": lambda case, choice, note: ("import cudnn", "bhsd", cudnn_graph(case)),
-}  # fmt: skip
+}

@@ -115,10 +115,12 @@ def suite_for(model: Model, steps: Sequence[Step], allowed: Sequence[str] = ()) 
 
 def _layers(model: Model, usage: Usage, stage: str, batch: int, context: int) -> dict[Case, int]:
     fields: dict[str, object] = {
-        "phase": "fwd_bwd" if stage == "training" else "fwd", "dtype": usage.dtype or model.dtype,
-        "batch": batch, "heads": model.heads_per_gpu(usage.tensor_parallel),
+        "phase": "fwd_bwd" if stage == "training" else "fwd",
+        "dtype": usage.dtype or model.dtype,
+        "batch": batch,
+        "heads": model.heads_per_gpu(usage.tensor_parallel),
         "head_dim": model.head_dim,
-    }  # fmt: skip
+    }
     if stage == "decode":
         fields |= {"workload": "decode", "kv_len": context, "page_size": usage.page_size}
     elif model.canvas and context == model.video_tokens:  # the video suite's full-window case

@@ -10,9 +10,18 @@ from attncore.cases.describe import size
 from attncore.report import units
 
 HEADINGS = (
-    "stage", "fastest correct", "batch", "context", "layers", "per layer", f"v {BASELINE}",
-    "all layers", "per token", "planning", "next best",
-)  # fmt: skip
+    "stage",
+    "fastest correct",
+    "batch",
+    "context",
+    "layers",
+    "per layer",
+    f"v {BASELINE}",
+    "all layers",
+    "per token",
+    "planning",
+    "next best",
+)
 KEY = (
     f"v {BASELINE}: times faster than PyTorch's own choice. All layers: attention alone, for one "
     "step on one GPU. Per token: that, over the step's tokens. Planning: host time that recurs "
@@ -80,12 +89,18 @@ def cells(choice: Data) -> tuple[str, ...]:
         runner_up = f"{name} +{gap}" + " (a tie)" * (name in choice["tied_with"])
     window = f", window {size(choice['window'])}" if choice["window"] else ""
     return (
-        choice["stage"], choice["backend"] or (nobody if choice["measured"] else "not measured"),
-        str(choice["batch"]), size(choice["context"]), f"{choice['layers']}{window}",
-        units.duration(choice["layer_us"]), units.times(choice[f"speedup_over_{BASELINE}"]),
-        units.duration(choice["step_us"]), units.duration(choice["token_us"]),
-        units.duration(choice["plan_us_per_step"]), runner_up,
-    )  # fmt: skip
+        choice["stage"],
+        choice["backend"] or (nobody if choice["measured"] else "not measured"),
+        str(choice["batch"]),
+        size(choice["context"]),
+        f"{choice['layers']}{window}",
+        units.duration(choice["layer_us"]),
+        units.times(choice[f"speedup_over_{BASELINE}"]),
+        units.duration(choice["step_us"]),
+        units.duration(choice["token_us"]),
+        units.duration(choice["plan_us_per_step"]),
+        runner_up,
+    )
 
 
 def cautions(advice: Advice, data: Data) -> list[str]:
@@ -104,19 +119,20 @@ def cautions(advice: Advice, data: Data) -> list[str]:
         f"In decode, {BASELINE} has no paged form: its time includes gathering the pages.": any(
             c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices
         ),
-        "Eager times of small kernels are mostly the host's, and vary widely between runs.":
-            serving,
-        "In some cases a backend could not be captured, so none was timed in a CUDA graph.":
-            serving and any(
-                row["timing_method"] in ("profiler", "events")
-                for case, sitting in advice.sittings.items() if not case.backward
-                for row in sitting.rows.values()
-            ),
-        "Another process was using the card, so some times may be too long.":
-            any(row["other_processes"] for row in rows),
-        f"Some contexts are longer than the model's own {limit or 0:,} tokens.":
-            limit and any(step.context > limit for step in advice.steps),
-    }  # fmt: skip
+        "Eager times of small kernels are mostly the host's, and vary widely between runs.": serving,
+        "In some cases a backend could not be captured, so none was timed in a CUDA graph.": serving
+        and any(
+            row["timing_method"] in ("profiler", "events")
+            for case, sitting in advice.sittings.items()
+            if not case.backward
+            for row in sitting.rows.values()
+        ),
+        "Another process was using the card, so some times may be too long.": any(
+            row["other_processes"] for row in rows
+        ),
+        f"Some contexts are longer than the model's own {limit or 0:,} tokens.": limit
+        and any(step.context > limit for step in advice.steps),
+    }
     return [sentence for sentence, applies in said.items() if applies]
 
 

@@ -48,9 +48,11 @@ def prepare(case: Case, t: Tensors) -> Prepared:
     out = t.q.new_empty(t.q.shape, device="meta")
     stats = out.new_empty((*out.shape[:3], 1), dtype=torch.float32)
     forward = _build(
-        "sdpa", qkv | fixed, [out, stats] if case.backward else [out],
+        "sdpa",
+        qkv | fixed,
+        [out, stats] if case.backward else [out],
         settings | {"generate_stats": case.backward},
-    )  # fmt: skip
+    )
     if not case.backward:
         return Prepared(lambda: forward(t.q, t.k, t.v, *fixed.values())[0])
     saved = {"o": out, "dO": out, "stats": stats}
@@ -97,9 +99,11 @@ def _build(
     """A function of tensors like `inputs`, in their order, that returns ones like `outputs`."""
     device, handle, fp32 = inputs["q"].device, _handle(), cudnn.data_type.FLOAT
     graph = cudnn.pygraph(
-        io_data_type=_TYPES[inputs["q"].dtype], intermediate_data_type=fp32,
-        compute_data_type=fp32, handle=handle,
-    )  # fmt: skip
+        io_data_type=_TYPES[inputs["q"].dtype],
+        intermediate_data_type=fp32,
+        compute_data_type=fp32,
+        handle=handle,
+    )
     ports = {
         name: graph.tensor(dim=x.shape, stride=x.stride(), data_type=_TYPES[x.dtype], name=name)
         for name, x in inputs.items()

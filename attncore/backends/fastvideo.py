@@ -48,8 +48,13 @@ def accept(case: Case, device: torch.device) -> Layout:
 
 def prepare(case: Case, t: Tensors) -> Prepared:
     call = partial(
-        ops.sliding_tile_attention, t.q, t.k, t.v,
-        window_size=[case.tiling.extent] * case.heads_q, text_length=case.text_len,
-        has_text=case.text_slots > 0, seq_shape=cross(case.tiling.canvas),
-    )  # fmt: skip
+        ops.sliding_tile_attention,
+        t.q,
+        t.k,
+        t.v,
+        window_size=[case.tiling.extent] * case.heads_q,
+        text_length=case.text_len,
+        has_text=case.text_slots > 0,
+        seq_shape=cross(case.tiling.canvas),
+    )
     return Prepared(call, "its wrapper pads the inputs and launches once per head")

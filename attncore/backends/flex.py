@@ -37,9 +37,14 @@ def prepare(case: Case, t: Tensors) -> Prepared:
     if case.causal or case.padded or case.sparse:
         counts, indices, full_counts, full_indices = block_lists(case, t.q.device)
         block_mask = BlockMask.from_kv_blocks(
-            counts, indices, full_counts, full_indices, BLOCK_SIZE=BLOCK,
-            mask_mod=_mask_mod(case, t), seq_lengths=(case.seq_len, case.kv_len),
-        )  # fmt: skip
+            counts,
+            indices,
+            full_counts,
+            full_indices,
+            BLOCK_SIZE=BLOCK,
+            mask_mod=_mask_mod(case, t),
+            seq_lengths=(case.seq_len, case.kv_len),
+        )
     gqa = case.group > 1
     return Prepared(partial(_compiled(), t.q, t.k, t.v, block_mask=block_mask, enable_gqa=gqa))
 

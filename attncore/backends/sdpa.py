@@ -50,9 +50,14 @@ def prepare(case: Case, t: Tensors, pin: str | None = None) -> Prepared:
         if expand:
             k, v = k.repeat_interleave(case.group, 1), v.repeat_interleave(case.group, 1)
         out = scaled_dot_product_attention(
-            t.q, k, v, attn_mask=mask, dropout_p=case.dropout,
-            is_causal=case.causal and mask is None, enable_gqa=case.group > 1 and not expand,
-        )  # fmt: skip
+            t.q,
+            k,
+            v,
+            attn_mask=mask,
+            dropout_p=case.dropout,
+            is_causal=case.causal and mask is None,
+            enable_gqa=case.group > 1 and not expand,
+        )
         return out if blind is None else out.masked_fill(blind, 0)
 
     pinned: Any = partial(sdpa_kernel, _PINS[pin]) if pin else nullcontext

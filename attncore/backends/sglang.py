@@ -30,9 +30,16 @@ def prepare(case: Case, t: Tensors, splits: int | None = None) -> Prepared:
     per_request = torch.full_like(lengths, most)
     if splits is None:
         get_num_kv_splits_triton[(1,)](
-            per_request, lengths.clamp(min=1), case.batch, 1, case.heads_q, case.heads_kv, most,
-            gpu.multi_processor_count, MAX_NUM_SEQ=max(256, 1 << (case.batch - 1).bit_length()),
-        )  # fmt: skip
+            per_request,
+            lengths.clamp(min=1),
+            case.batch,
+            1,
+            case.heads_q,
+            case.heads_kv,
+            most,
+            gpu.multi_processor_count,
+            MAX_NUM_SEQ=max(256, 1 << (case.batch - 1).bit_length()),
+        )
     partial_out = torch.empty(case.batch, case.heads_q, most, case.head_dim, device=device)
     partial_lse = torch.empty(case.batch, case.heads_q, most, device=device)
     q, k, v = t.q[:, 0], t.k.flatten(0, 1), t.v.flatten(0, 1)
@@ -40,10 +47,21 @@ def prepare(case: Case, t: Tensors, splits: int | None = None) -> Prepared:
     def call() -> Tensor:
         out = torch.empty_like(q)
         decode_attention_fwd(
-            q, k, v, out, kv_indptr=starts, kv_indices=slots, attn_logits=partial_out,
-            attn_lse=partial_lse, num_kv_splits=per_request, max_kv_splits=most,
-            sm_scale=case.scale, k_scale=1.0, v_scale=1.0, use_pdl=gpu.major >= 9,
-        )  # fmt: skip
+            q,
+            k,
+            v,
+            out,
+            kv_indptr=starts,
+            kv_indices=slots,
+            attn_logits=partial_out,
+            attn_lse=partial_lse,
+            num_kv_splits=per_request,
+            max_kv_splits=most,
+            sm_scale=case.scale,
+            k_scale=1.0,
+            v_scale=1.0,
+            use_pdl=gpu.major >= 9,
+        )
         return out[:, None]
 
     return Prepared(

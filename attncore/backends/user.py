@@ -17,9 +17,21 @@ from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
 
 _OPTIONS = (
-    "causal", "scale", "window", "dropout", "out", "cu_seqlens", "max_seqlen", "lengths",
-    "page_table", "kv_lens", "canvas", "tile", "tile_window", "text_len",
-)  # fmt: skip
+    "causal",
+    "scale",
+    "window",
+    "dropout",
+    "out",
+    "cu_seqlens",
+    "max_seqlen",
+    "lengths",
+    "page_table",
+    "kv_lens",
+    "canvas",
+    "tile",
+    "tile_window",
+    "text_len",
+)
 
 
 class UserKernel:
@@ -68,13 +80,21 @@ class UserKernel:
     def prepare(self, case: Case, t: Tensors) -> Prepared:
         out = t.q.new_full(t.q.shape, torch.nan) if "out" in self.named else None
         given = {
-            "causal": case.causal, "scale": case.scale, "window": case.window,
-            "dropout": case.dropout, "out": out, "cu_seqlens": t.cu_seqlens_q,
-            "max_seqlen": max(case.q_lengths), "lengths": t.kv_lens, "kv_lens": t.kv_lens,
+            "causal": case.causal,
+            "scale": case.scale,
+            "window": case.window,
+            "dropout": case.dropout,
+            "out": out,
+            "cu_seqlens": t.cu_seqlens_q,
+            "max_seqlen": max(case.q_lengths),
+            "lengths": t.kv_lens,
+            "kv_lens": t.kv_lens,
             "page_table": t.page_table if case.workload == "decode" else None,
-            "canvas": case.canvas, "tile": case.tile, "tile_window": case.tile_window,
+            "canvas": case.canvas,
+            "tile": case.tile,
+            "tile_window": case.tile_window,
             "text_len": case.text_len,
-        }  # fmt: skip
+        }
         by_position = [n for n, p in self.named.items() if p.kind is p.POSITIONAL_ONLY]
         by_name = {name: given[name] for name in self.named if name not in by_position}
         call = partial(self.function, t.q, t.k, t.v, *(given[n] for n in by_position), **by_name)

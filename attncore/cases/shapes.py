@@ -27,9 +27,18 @@ _ALIASES = {
 }
 SHAPE_COLUMNS = spellings(_ALIASES) | {plain(name): name for name in PARSERS if name != "heads"}
 _REMARKS = {
-    "name", "label", "model", "note", "notes", "remark", "remarks", "comment", "comments",
-    "description", "id",
-}  # fmt: skip
+    "name",
+    "label",
+    "model",
+    "note",
+    "notes",
+    "remark",
+    "remarks",
+    "comment",
+    "comments",
+    "description",
+    "id",
+}
 
 
 def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:

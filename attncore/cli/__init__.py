@@ -11,9 +11,12 @@ from attncore.cli.common import errors
 from attncore.errors import InputError
 
 commands = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False,
-    rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]},
-)  # fmt: skip
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 commands.command("run")(run.run)
 commands.command("show")(results.show)
 commands.command("export")(results.export)

@@ -70,10 +70,14 @@ def advise(
         raise InputError("--device and --ray say where to --measure; --card picks stored results")
     store, found, allowed = Store(results), load_model(model), backends or ()
     usage = Usage(
-        tensor_parallel, dtype, page_size, sizes("context", contexts or ()),
-        sizes("batch", batches or ()), sizes("batch", decode_batches or ()),
+        tensor_parallel,
+        dtype,
+        page_size,
+        sizes("context", contexts or ()),
+        sizes("batch", batches or ()),
+        sizes("batch", decode_batches or ()),
         tuple(stage.strip().lower() for stage in stages or ()),
-    )  # fmt: skip
+    )
     if measure:
         suite = suite_for(found, derive_steps(found, usage), allowed)
         card = carry_out(Request(suite, device=device, ray=ray), store).devices[0]

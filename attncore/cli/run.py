@@ -69,10 +69,18 @@ def run(
     from attncore.store.schema import FAILURES
 
     request = Request(
-        load_suite(suite), backends=tuple(backends or ()), kernels=tuple(kernels or ()),
-        tensors=str(tensors.resolve()) if tensors else None, only=tuple(only or ()), label=label,
-        check_only=check_only, device=device, timeout_s=timeout, force=force or once, ray=ray,
-    )  # fmt: skip
+        load_suite(suite),
+        backends=tuple(backends or ()),
+        kernels=tuple(kernels or ()),
+        tensors=str(tensors.resolve()) if tensors else None,
+        only=tuple(only or ()),
+        label=label,
+        check_only=check_only,
+        device=device,
+        timeout_s=timeout,
+        force=force or once,
+        ray=ray,
+    )
     store = Store(results)
     if once and ray:
         raise InputError("--once calls in this process, so it cannot go with --ray")
@@ -163,9 +171,13 @@ def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
     )
     shown: set[str] = set()
     with bars.Progress(
-        *columns, console=errors, transient=True, expand=True, refresh_per_second=2,
+        *columns,
+        console=errors,
+        transient=True,
+        expand=True,
+        refresh_per_second=2,
         disable=not errors.is_terminal,
-    ) as bar:  # fmt: skip
+    ) as bar:
         task = bar.add_task("", total=None, left="")
 
         def report(p: "Progress") -> None:

@@ -71,12 +71,16 @@ def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
         loose = "~" * (row["converged"] is False)
         lines.append(
             line(
-                row["backend"], row["status"], loose + units.duration(row["device_us"]),
-                units.duration(row["call_us"]), units.times(row["speedup"]),
-                units.number(row["tflops"]), units.memory(row["peak_bytes"]),
+                row["backend"],
+                row["status"],
+                loose + units.duration(row["device_us"]),
+                units.duration(row["call_us"]),
+                units.times(row["speedup"]),
+                units.number(row["tflops"]),
+                units.memory(row["peak_bytes"]),
                 units.error(row["rel_error"]),
             )
-        )  # fmt: skip
+        )
     if any(row["converged"] is False for row in ran):
         lines.append(Text("~ the median's 95% interval is wider than 1%", "dim"))
     if ran:

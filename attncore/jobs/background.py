@@ -81,9 +81,12 @@ def start_job(request: Request, store: Store) -> Job:
         with (folder / "output.log").open("wb") as log:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __spec__.name, str(folder)],
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=child_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=child_environment(),
                 start_new_session=True,
-            )  # fmt: skip
+            )
     except OSError as error:
         raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
     threading.Thread(target=process.wait, daemon=True).start()
@@ -129,9 +132,14 @@ def _serve(folder: Path) -> None:
 
     def report(p: Progress) -> None:
         update(
-            state="queued" if p.waiting else "running", run_id=p.run_id, done=p.done,
-            total=p.total, cached=p.cached, seconds_left=p.seconds_left, activity=p.activity,
-        )  # fmt: skip
+            state="queued" if p.waiting else "running",
+            run_id=p.run_id,
+            done=p.done,
+            total=p.total,
+            cached=p.cached,
+            seconds_left=p.seconds_left,
+            activity=p.activity,
+        )
 
     try:
         update(state="queued", activity="waiting for the jobs that were started before it")

@@ -118,9 +118,10 @@ class Cluster:
             room = int(has.get("GPU", 0)) if self._gpus else min(cpus, 1)
             for _ in range(room - sum(seat.node == name for seat in self.seats)):
                 actor: Any = self._actor_class.options(
-                    num_gpus=int(self._gpus), num_cpus=0 if self._gpus else cpus,
+                    num_gpus=int(self._gpus),
+                    num_cpus=0 if self._gpus else cpus,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
-                ).remote(device, self._request.timeout_s, self._parcel)  # fmt: skip
+                ).remote(device, self._request.timeout_s, self._parcel)
                 self.seats.append(Seat(name, actor, actor.probe.remote(self._names)))
         if not self.seats:
             causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"

@@ -48,10 +48,14 @@ def pack(request: Request) -> Parcel:
     try:
         if sum(path.stat().st_size for paths in wanted.values() for path in paths) > MAX_BYTES:
             raise InputError(f"ray: the files to send are over the limit of {MAX_BYTES >> 30} GiB")
-        return Parcel({
-            str(folder): {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-            for folder, paths in wanted.items()
-        })  # fmt: skip
+        return Parcel(
+            {
+                str(folder): {
+                    path.relative_to(folder).as_posix(): path.read_bytes() for path in paths
+                }
+                for folder, paths in wanted.items()
+            }
+        )
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 

@@ -57,9 +57,12 @@ class Supervisor:
         while left := [choice for choice in choices if choice.name not in rows]:
             try:
                 rows |= self.ask(
-                    "measure", case=case.to_json(), choices=[asdict(choice) for choice in left],
-                    graphs=graphs, **options,
-                )  # fmt: skip
+                    "measure",
+                    case=case.to_json(),
+                    choices=[asdict(choice) for choice in left],
+                    graphs=graphs,
+                    **options,
+                )
             except Fault as fault:
                 if fault.stage == "graph" and graphs:  # an honest kernel need not survive a capture
                     graphs = False

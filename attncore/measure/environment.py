@@ -48,10 +48,13 @@ def open_device(name: str) -> torch.device:
 def describe_machine(device: torch.device) -> dict[str, Any]:
     """The fields of `jobs.probe.Machine`."""
     columns: Row = {
-        "device_type": device.type, "torch": str(torch.__version__), "triton": _installed("triton"),
-        "python": platform.python_version(), "attncore_version": __version__,
+        "device_type": device.type,
+        "torch": str(torch.__version__),
+        "triton": _installed("triton"),
+        "python": platform.python_version(),
+        "attncore_version": __version__,
         "method_version": METHOD_VERSION,
-    }  # fmt: skip
+    }
     columns |= dict.fromkeys(("capability", "driver", "cuda", "cudnn", "cpu_threads"))
     devices, key = {"cpu": _cpu_name()}, "cpu"
     if device.type == "cpu":
@@ -60,11 +63,13 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
     else:
         gpu = torch.cuda.get_device_properties(device)
         columns |= {
-            "device": gpu.name, "capability": f"{gpu.major}.{gpu.minor}",
-            "device_memory_bytes": gpu.total_memory, "cuda": torch.version.cuda,
+            "device": gpu.name,
+            "capability": f"{gpu.major}.{gpu.minor}",
+            "device_memory_bytes": gpu.total_memory,
+            "cuda": torch.version.cuda,
             "cudnn": str(torch.backends.cudnn.version()),
             "driver": _card() and pynvml.nvmlSystemGetDriverVersion(),
-        }  # fmt: skip
+        }
         names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
         devices, key = {f"cuda:{i}": name for i, name in enumerate(names)} | devices, str(gpu.uuid)
     return {"environment": columns, "device_key": key, "devices": devices}

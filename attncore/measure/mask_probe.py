@@ -38,10 +38,16 @@ class MaskProbe:
     def values(self) -> Values:
         case = self.case
         q, k, v = (
-            torch.zeros(case.batch, slots, heads, case.head_dim, dtype=DTYPES[case.dtype],
-                        device=self.device)
+            torch.zeros(
+                case.batch,
+                slots,
+                heads,
+                case.head_dim,
+                dtype=DTYPES[case.dtype],
+                device=self.device,
+            )
             for slots, heads in [(case.seq_len, case.heads_q), *[(case.kv_len, case.heads_kv)] * 2]
-        )  # fmt: skip
+        )
         shift_logits(case, q, k, _LOGIT)
         request, number = (self.marks >= 0).nonzero(as_tuple=True)
         channel = number % case.head_dim
@@ -56,8 +62,9 @@ class MaskProbe:
         if ratio.max() <= 1:
             return Verdict()
         what = "rows weigh the wrong keys" if out.isfinite().all() else "the output is NaN or Inf"
-        return wrong_at(f"with every score at {_LOGIT:g}, {what}", Spots.everywhere("out", ratio),
-                        self.case)  # fmt: skip
+        return wrong_at(
+            f"with every score at {_LOGIT:g}, {what}", Spots.everywhere("out", ratio), self.case
+        )
 
     def judge_dropout(self, out: Tensor) -> Verdict:
         """Under dropout, an output counts the marks that were kept, over 1 - p."""
@@ -105,8 +112,9 @@ class MaskProbe:
             spans = key_spans(case, np.arange(case.batch)[:, None], rows)
             start, stop = (torch.from_numpy(edge).to(self.device) for edge in spans)
             marks = self.marks[:, None]
-            seen = torch.zeros(*start.shape[:2], marks.shape[-1], dtype=torch.bool,
-                               device=self.device)  # fmt: skip
+            seen = torch.zeros(
+                *start.shape[:2], marks.shape[-1], dtype=torch.bool, device=self.device
+            )
             for i in range(start.shape[-1]):
                 seen |= (marks >= start[..., i, None]) & (marks < stop[..., i, None])
             counts.append(seen.unflatten(-1, (-1, case.head_dim)).sum(-2, dtype=torch.uint8))

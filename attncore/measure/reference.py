@@ -140,8 +140,9 @@ class _Block:
             "out": [out, _size(naive_out - out), self._noise(out, p_var @ self.v_size2), slope]
         }
         if do is not None:
-            found["dq"] = self._backward(q, do * seen.any(-1).repeat(1, case.group)[..., None],
-                                         p, out, naive_p, p_var)  # fmt: skip
+            found["dq"] = self._backward(
+                q, do * seen.any(-1).repeat(1, case.group)[..., None], p, out, naive_p, p_var
+            )
         return found
 
     def key_gradients(self) -> dict[str, list[Tensor]]:

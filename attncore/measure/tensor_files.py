@@ -36,11 +36,17 @@ def shapes_in(folder: Path) -> TensorShapes:
         digest.update(x.contiguous().view(torch.uint8).numpy().data)
     slots, valid = _text(found["text_mask"], len(q)) if "text_mask" in found else (None, None)
     return TensorShapes(
-        batch=q.shape[0], seq_len=q.shape[1], kv_len=k.shape[1], heads_q=q.shape[2],
-        heads_kv=k.shape[2], head_dim=q.shape[3], text_slots=slots, text_len=valid,
+        batch=q.shape[0],
+        seq_len=q.shape[1],
+        kv_len=k.shape[1],
+        heads_q=q.shape[2],
+        heads_kv=k.shape[2],
+        head_dim=q.shape[3],
+        text_slots=slots,
+        text_len=valid,
         dtype=next((name for name, dtype in DTYPES.items() if dtype == q.dtype), "fp32"),
         sha256=digest.hexdigest(),
-    )  # fmt: skip
+    )
 
 
 def real_values(case: Case, folder: Path, device: torch.device) -> Values:

@@ -26,8 +26,9 @@ class Spots:
     @classmethod
     def everywhere(cls, tensor: str, ratio: Tensor) -> "Spots":
         """From a ratio for each of [batch, slots, heads]."""
-        axes = torch.meshgrid(*(torch.arange(n, device=ratio.device) for n in ratio.shape),
-                              indexing="ij")  # fmt: skip
+        axes = torch.meshgrid(
+            *(torch.arange(n, device=ratio.device) for n in ratio.shape), indexing="ij"
+        )
         request, slot, head = (axis.flatten() for axis in axes)
         return cls(tensor, request, slot, head, ratio.flatten())
 

@@ -37,9 +37,15 @@ TIMED = ("slower", "faster", "unclear", "same")
 
 _KEY = ["case_id", "backend"]
 _KEPT = [
-    "status", "reason", "device", "measurement_id", "timing_method",
-    "device_us", "device_low_us", "device_high_us",
-]  # fmt: skip
+    "status",
+    "reason",
+    "device",
+    "measurement_id",
+    "timing_method",
+    "device_us",
+    "device_low_us",
+    "device_high_us",
+]
 
 
 @dataclass(frozen=True)

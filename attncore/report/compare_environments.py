@@ -5,11 +5,19 @@ from dataclasses import dataclass
 import pandas as pd
 
 _NAMED = {
-    "device": "card", "driver": "driver", "cuda": "CUDA", "torch": "torch", "cudnn": "cuDNN",
-    "triton": "Triton", "python": "Python", "cpu_threads": "CPU threads",
-    "attncore_version": "attncore", "method_version": "measuring method",
-    "timing_method": "timing method", "throttle_reasons": "throttled by",
-}  # fmt: skip
+    "device": "card",
+    "driver": "driver",
+    "cuda": "CUDA",
+    "torch": "torch",
+    "cudnn": "cuDNN",
+    "triton": "Triton",
+    "python": "Python",
+    "cpu_threads": "CPU threads",
+    "attncore_version": "attncore",
+    "method_version": "measuring method",
+    "timing_method": "timing method",
+    "throttle_reasons": "throttled by",
+}
 _CLOCKS = {"sm_clock_mhz": "SM clock (median)", "memory_clock_mhz": "memory clock (median)"}
 _CLOCK_TOLERANCE = 0.01
 

@@ -8,9 +8,20 @@ from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run
 
 _COLUMNS = (
-    "run_id", "label", "case_id", "backend", "backend_version", "device", "status", "device_us",
-    "device_low_us", "device_high_us", "measurement_id", "measured_at", "run_started_at",
-)  # fmt: skip
+    "run_id",
+    "label",
+    "case_id",
+    "backend",
+    "backend_version",
+    "device",
+    "status",
+    "device_us",
+    "device_low_us",
+    "device_high_us",
+    "measurement_id",
+    "measured_at",
+    "run_started_at",
+)
 
 
 def history(runs: Iterable[Run], case_id: str) -> pd.DataFrame:

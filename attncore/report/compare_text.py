@@ -51,17 +51,22 @@ def cautions(comparison: Comparison) -> list[str]:
     old, new, counts = comparison.old, comparison.new, comparison.counts
     timed = comparison.having(*TIMED)
     said = {
-        "The runs are from different cards, so the changes compare cards as well as code.":
-            set(old.devices) != set(new.devices),
-        "CPU times drift far more than a GPU's, by half on a busy machine: allow for more drift.":
-            "cpu" in old.device_types + new.device_types and len(timed),
-        "Some results were timed by different methods, which alone can move a small kernel.":
-            (timed["remark"] != "").any(),
-        "A reused result is one measurement in both runs. To measure it again, run with --force.":
-            "reused" in counts,
-        "The new run looks older than the old one: check their order.":
-            new.started_at < old.started_at and set(old.devices) == set(new.devices),
-    }  # fmt: skip
+        "The runs are from different cards, so the changes compare cards as well as code.": set(
+            old.devices
+        )
+        != set(new.devices),
+        "CPU times drift far more than a GPU's, by half on a busy machine: allow for more drift.": "cpu"
+        in old.device_types + new.device_types
+        and len(timed),
+        "Some results were timed by different methods, which alone can move a small kernel.": (
+            timed["remark"] != ""
+        ).any(),
+        "A reused result is one measurement in both runs. To measure it again, run with --force.": "reused"
+        in counts,
+        "The new run looks older than the old one: check their order.": new.started_at
+        < old.started_at
+        and set(old.devices) == set(new.devices),
+    }
     return [sentence for sentence, applies in said.items() if applies]
 
 
@@ -69,12 +74,16 @@ def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
     """One tuple for each result, under HEADINGS."""
     return [
         (
-            row["case"], row["backend"], units.duration(row["old_us"]),
-            units.duration(row["new_us"]), percent(row["change"]),
-            percent(row["noise"], sign="") and f"±{percent(row['noise'], sign='')}", row["remark"],
+            row["case"],
+            row["backend"],
+            units.duration(row["old_us"]),
+            units.duration(row["new_us"]),
+            percent(row["change"]),
+            percent(row["noise"], sign="") and f"±{percent(row['noise'], sign='')}",
+            row["remark"],
         )
         for row in results.to_dict("records")
-    ]  # fmt: skip
+    ]
 
 
 def to_markdown(comparison: Comparison) -> str:

@@ -14,10 +14,25 @@ from pages.shared import data, text
 from pages.shared.charts import chart
 
 _ENVIRONMENT = (
-    "device", "capability", "driver", "cuda", "torch", "cudnn", "triton", "python",
-    "backend_version", "cpu_threads", "timing_method", "sm_clock_mhz", "memory_clock_mhz",
-    "throttle_reasons", "other_processes", "run_id", "label", "measured_at",
-)  # fmt: skip
+    "device",
+    "capability",
+    "driver",
+    "cuda",
+    "torch",
+    "cudnn",
+    "triton",
+    "python",
+    "backend_version",
+    "cpu_threads",
+    "timing_method",
+    "sm_clock_mhz",
+    "memory_clock_mhz",
+    "throttle_reasons",
+    "other_processes",
+    "run_id",
+    "label",
+    "measured_at",
+)
 
 
 def show_clicked(runs: data.Runs) -> None:

@@ -22,6 +22,10 @@ def export_menu(runs: Runs) -> None:
     with st.popover("Export", icon=":material/download:"):
         for suffix, (label, mime) in _FORMATS.items():
             st.download_button(
-                label, partial(export_runs, runs, suffix), f"{stem}.{suffix}", mime,
-                on_click="ignore", width="stretch",
-            )  # fmt: skip
+                label,
+                partial(export_runs, runs, suffix),
+                f"{stem}.{suffix}",
+                mime,
+                on_click="ignore",
+                width="stretch",
+            )

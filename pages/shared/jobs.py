@@ -108,6 +108,8 @@ def _picture(job: Job) -> Picture | None:
     same = (frame["workload"] == last["workload"]) & (frame["device"] == last["device"])
     part = default_slice(View.of(frame[same]))
     return Picture(
-        findings.verdict(frame), findings.has_failures(frame), trend_figure(part, "time_us", 340),
+        findings.verdict(frame),
+        findings.has_failures(frame),
+        trend_figure(part, "time_us", 340),
         f"{last['workload']} · {part.caption}",
-    )  # fmt: skip
+    )

@@ -21,15 +21,31 @@ _PREFILL = {"seq_len": "1k..8k", "batch": "1", "heads": "32/8", "head_dim": "128
 _ON_GPU = {
     "dense": _PREFILL,
     "varlen": _PREFILL | {"seq_len": "1k..4k", "batch": "8", "min_len": "64"},
-    "decode": {"kv_len": "1k..8k", "batch": "1, 16", "heads": "32/8", "head_dim": "128",
-               "page_size": "16"},
-    "video": {"canvas": "12x48x80", "tile": "6x8x8", "tile_window": "2x3x3, 2x6x1", "heads": "24",
-              "head_dim": "128"},
-}  # fmt: skip
+    "decode": {
+        "kv_len": "1k..8k",
+        "batch": "1, 16",
+        "heads": "32/8",
+        "head_dim": "128",
+        "page_size": "16",
+    },
+    "video": {
+        "canvas": "12x48x80",
+        "tile": "6x8x8",
+        "tile_window": "2x3x3, 2x6x1",
+        "heads": "24",
+        "head_dim": "128",
+    },
+}
 _ON_CPU = {
-    "seq_len": "128..512", "kv_len": "256..1k", "heads": "4/2", "head_dim": "64", "min_len": "16",
-    "canvas": "2x16x16", "tile": "2x4x4", "tile_window": "1x1x3, 1x3x3",
-}  # fmt: skip
+    "seq_len": "128..512",
+    "kv_len": "256..1k",
+    "heads": "4/2",
+    "head_dim": "64",
+    "min_len": "16",
+    "canvas": "2x16x16",
+    "tile": "2x4x4",
+    "tile_window": "1x1x3, 1x3x3",
+}
 _DERIVED = {"varlen": ["kv_len"], "decode": ["seq_len", "phase"], "video": ["seq_len", "kv_len"]}
 
 
@@ -72,11 +88,19 @@ def table(on_cpu: bool) -> Suite:
     sizes = ("256", "512") if on_cpu else ("2k", "8k")
     heads = {"heads_q": "4", "heads_kv": "2"} if on_cpu else {"heads_q": "32", "heads_kv": "8"}
     rows = [
-        {"batch": "1", "seq_len": size, **heads, "head_dim": "64" if on_cpu else "128",
-         "causal": "yes", "dtype": "fp32" if on_cpu else "fp16", "phase": "fwd",
-         "workload": "dense", "kv_len": ""}
+        {
+            "batch": "1",
+            "seq_len": size,
+            **heads,
+            "head_dim": "64" if on_cpu else "128",
+            "causal": "yes",
+            "dtype": "fp32" if on_cpu else "fp16",
+            "phase": "fwd",
+            "workload": "dense",
+            "kv_len": "",
+        }
         for size in sizes
-    ]  # fmt: skip
+    ]
     edited = st.data_editor(
         pd.DataFrame(rows),
         num_rows="dynamic",
@@ -106,9 +130,11 @@ def model(on_cpu: bool) -> Suite:
         contexts = url.entry("Context (tokens)", "context", placeholder=usual)
         batches = url.entry("Batch (requests)", "batch", "1")
     usage = Usage(
-        integer(degree), contexts=tuple(parse_values("seq_len", contexts)),
-        batches=tuple(parse_values("batch", batches)), stages=(stage,),
-    )  # fmt: skip
+        integer(degree),
+        contexts=tuple(parse_values("seq_len", contexts)),
+        batches=tuple(parse_values("batch", batches)),
+        stages=(stage,),
+    )
     queries, keys = preset.heads_per_gpu(usage.tensor_parallel)
     text.small(f"On each GPU: {queries}/{keys} heads of size {preset.head_dim}.", *preset.notes)
     return suite_for(preset, derive_steps(preset, usage))

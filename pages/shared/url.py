@@ -21,9 +21,13 @@ def switch(label: str, key: str, options: Options, default: str | None = None, *
     """Its labels are read as Markdown, so they must be our own words."""
     labels, value = _current(key, options, default)
     st.segmented_control(
-        label, list(labels), format_func=labels.__getitem__, required=True,
-        **_bound(key, value), **more,
-    )  # fmt: skip
+        label,
+        list(labels),
+        format_func=labels.__getitem__,
+        required=True,
+        **_bound(key, value),
+        **more,
+    )
     return value
 
 
@@ -34,9 +38,13 @@ def several(
     given = st.query_params.get_all(key) if key in st.query_params else default
     values = [value for value in dict.fromkeys(given) if value in labels]
     st.multiselect(
-        label, list(labels), format_func=labels.__getitem__, select_all=False,
-        **_bound(key, values), **more,
-    )  # fmt: skip
+        label,
+        list(labels),
+        format_func=labels.__getitem__,
+        select_all=False,
+        **_bound(key, values),
+        **more,
+    )
     return values
 
 

@@ -35,16 +35,27 @@ def measured(store):
     planned = {"plan_us": 70, "call_us": 25}
     save(
         store,
-        sitting(SHORT, {
-            "sdpa": 40, "flash4": {"device_us": 10, "call_us": 100},
-            "flashinfer": {"device_us": 12} | planned,
-            "sglang": {"status": "wrong", "device_us": 1}, "cudnn-graph": "unsupported",
-        }),
-        sitting(LONG, {
-            "sdpa": 400, "flash4": {"device_us": 22, "call_us": 100},
-            "flashinfer": {"device_us": 20} | planned, "sglang": 20.6, "cudnn-graph": 20.2,
-        }),
-    )  # fmt: skip
+        sitting(
+            SHORT,
+            {
+                "sdpa": 40,
+                "flash4": {"device_us": 10, "call_us": 100},
+                "flashinfer": {"device_us": 12} | planned,
+                "sglang": {"status": "wrong", "device_us": 1},
+                "cudnn-graph": "unsupported",
+            },
+        ),
+        sitting(
+            LONG,
+            {
+                "sdpa": 400,
+                "flash4": {"device_us": 22, "call_us": 100},
+                "flashinfer": {"device_us": 20} | planned,
+                "sglang": 20.6,
+                "cudnn-graph": 20.2,
+            },
+        ),
+    )
     return store
 
 

@@ -7,9 +7,13 @@ from attncore.advice.presets import PRESETS, load_model
 from attncore.errors import InputError
 
 LLAMA = {
-    "model_type": "llama", "hidden_size": 4096, "num_attention_heads": 32,
-    "num_key_value_heads": 8, "num_hidden_layers": 32, "max_position_embeddings": 8192,
-}  # fmt: skip
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "num_hidden_layers": 32,
+    "max_position_embeddings": 8192,
+}
 
 
 def read(config=LLAMA, without=(), **changes):
@@ -41,10 +45,15 @@ def test_other_families_names():
     assert gpt2.causal
     distilled = read({"model_type": "distilbert", "dim": 768, "n_heads": 12, "n_layers": 6})
     assert (distilled.kind, distilled.head_dim) == ("encoder", 64)
-    video = read({
-        "_class_name": "HunyuanVideoTransformer3DModel", "num_attention_heads": 24,
-        "attention_head_dim": 128, "num_layers": 20, "num_single_layers": 40,
-    })  # fmt: skip
+    video = read(
+        {
+            "_class_name": "HunyuanVideoTransformer3DModel",
+            "num_attention_heads": 24,
+            "attention_head_dim": 128,
+            "num_layers": 20,
+            "num_single_layers": 40,
+        }
+    )
     assert (video.kind, shape(video)) == ("video", shape(PRESETS["hunyuanvideo"]))
 
 

@@ -67,8 +67,14 @@ def test_refusals(name, usage, message):
 
 def test_sizes_as_people_type_them():
     assert sizes("context", ["1k, 4,096", "8,192; 512 1k", "1,8,32"]) == (
-        1024, 4096, 8192, 512, 1, 8, 32,
-    )  # fmt: skip
+        1024,
+        4096,
+        8192,
+        512,
+        1,
+        8,
+        32,
+    )
     with pytest.raises(InputError, match="write 64128, or '64, 128'"):
         sizes("context", ["64,128"])
     with pytest.raises(InputError, match="context: '4,096' may be one number or several"):

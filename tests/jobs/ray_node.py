@@ -17,11 +17,19 @@ head = os.environ["NODE"] == "head"
 role = {"gcs_server_port": port} if head else {"gcs_address": f"127.0.0.1:{port}"}
 with loopback_only():
     settings = RayParams(
-        node_ip_address="127.0.0.1", num_cpus=1, num_gpus=gpus, resources={"TPU": 0},
-        object_store_memory=10**8, include_dashboard=False, include_log_monitor=False,
-        min_worker_port=0, max_worker_port=0, dashboard_agent_listen_port=0, no_monitor=True,
+        node_ip_address="127.0.0.1",
+        num_cpus=1,
+        num_gpus=gpus,
+        resources={"TPU": 0},
+        object_store_memory=10**8,
+        include_dashboard=False,
+        include_log_monitor=False,
+        min_worker_port=0,
+        max_worker_port=0,
+        dashboard_agent_listen_port=0,
+        no_monitor=True,
         **role,
-    )  # fmt: skip
+    )
     Node(settings, head=head)
     print("node is up", flush=True)
     signal.pause()

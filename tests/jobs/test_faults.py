@@ -58,11 +58,14 @@ def start(store, suite):
         command = [sys.executable, *program, "run", suite, "--device", "cpu", *more]
         started.append(
             psutil.Popen(
-                [*command, "--results", store.root], env=child_environment(), text=True,
-                stdout=subprocess.DEVNULL, stderr=subprocess.PIPE,
+                [*command, "--results", store.root],
+                env=child_environment(),
+                text=True,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
                 preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
-        )  # fmt: skip
+        )
         return started[-1]
 
     yield start

@@ -112,10 +112,15 @@ def spawn(tmp_path, store):
         variables |= {"ATTNCORE_RESULTS": str(store.root), "RAY_TMPDIR": str(root)}
         variables |= {"HOME": str(root), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
         with (tmp_path / f"{name}.log").open("w") as log:
-            processes.append(subprocess.Popen(
-                [sys.executable, *map(str, arguments)], cwd=cwd, stdout=log, stderr=log,
-                env=child_environment() | variables,
-            ))  # fmt: skip
+            processes.append(
+                subprocess.Popen(
+                    [sys.executable, *map(str, arguments)],
+                    cwd=cwd,
+                    stdout=log,
+                    stderr=log,
+                    env=child_environment() | variables,
+                )
+            )
         return processes[-1]
 
     yield start
@@ -137,15 +142,26 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     second = start_node(spawn, tmp_path, "second", port)
     # Ray's usual proxy for clients tries out ports on every interface; this mode does not.
     door = spawn(
-        "door", "-m", "ray.util.client.server", f"--address=127.0.0.1:{port}", "--mode=legacy",
-        "--host=127.0.0.1", f"--port={client_port}", cwd="/", **LOOPBACK,
-    )  # fmt: skip
+        "door",
+        "-m",
+        "ray.util.client.server",
+        f"--address=127.0.0.1:{port}",
+        "--mode=legacy",
+        "--host=127.0.0.1",
+        f"--port={client_port}",
+        cwd="/",
+        **LOOPBACK,
+    )
     wait_until(lambda: any(c.laddr.port == client_port for c in sockets(door)), door)
     run = ("-m", "attncore", "run", "six.toml", "--ray")
     driver = spawn(
-        "driver", *run, f"ray://127.0.0.1:{client_port}", "--kernel", "mine.py:attention",
+        "driver",
+        *run,
+        f"ray://127.0.0.1:{client_port}",
+        "--kernel",
+        "mine.py:attention",
         **LOOPBACK,
-    )  # fmt: skip
+    )
     signals = tmp_path / "signals"
     wait_until(lambda: sum(bool(file.read_text()) for file in signals.iterdir()) == 2, driver)
     assert_private(head)

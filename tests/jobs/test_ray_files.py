@@ -8,9 +8,14 @@ from attncore.jobs.ray_files import pack
 from attncore.jobs.request import Request
 
 NEEDED = {
-    "mine.py": "import torch, helper\nfrom ops import tiles\n", "helper.py": "import deeper\n",
-    "deeper.py": "", "ops/__init__.py": "", "ops/tiles.py": "", "fast.cu": "", "csrc/util.h": "",
-}  # fmt: skip
+    "mine.py": "import torch, helper\nfrom ops import tiles\n",
+    "helper.py": "import deeper\n",
+    "deeper.py": "",
+    "ops/__init__.py": "",
+    "ops/tiles.py": "",
+    "fast.cu": "",
+    "csrc/util.h": "",
+}
 
 
 def request_for(folder, files):

@@ -41,9 +41,11 @@ def statuses(rows):
 def test_exceptions_and_output_stay_with_their_kernel():
     rows, printed = sweep("cpu", "raises", "exits", "takes_all_memory", "writes_to_stdout")
     assert statuses(rows) == {
-        "raises": "crashed", "exits": "crashed", "takes_all_memory": "oom",
+        "raises": "crashed",
+        "exits": "crashed",
+        "takes_all_memory": "oom",
         "writes_to_stdout": "ok",
-    }  # fmt: skip
+    }
     assert rows["raises"]["reason"] == "ValueError: no good"
     assert "in _raise" in rows["raises"]["detail"] and "second line" in rows["raises"]["detail"]
     assert "about to fail" in printed
@@ -73,8 +75,9 @@ def test_a_slow_supervisor_still_gets_all_that_a_dying_kernel_printed(monkeypatc
 def test_a_hang_is_a_timeout():
     rows, _ = sweep("cpu", "hangs", timeout_s=8)
     assert (rows["hangs"]["status"], rows["hangs"]["reason"]) == (
-        "timeout", "it had not finished after 8 s",
-    )  # fmt: skip
+        "timeout",
+        "it had not finished after 8 s",
+    )
 
 
 def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
@@ -89,9 +92,11 @@ def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
 def test_a_poisoned_cuda_context_costs_one_row():
     rows, _ = sweep("cuda:0", "illegal_address", "takes_all_memory", "device_assert", "fine")
     assert statuses(rows) == {
-        "illegal_address": "crashed", "takes_all_memory": "oom", "device_assert": "crashed",
+        "illegal_address": "crashed",
+        "takes_all_memory": "oom",
+        "device_assert": "crashed",
         "fine": "ok",
-    }  # fmt: skip
+    }
     assert "illegal memory access" in rows["illegal_address"]["reason"]
     assert "device-side assert" in rows["device_assert"]["reason"]
 

@@ -273,8 +273,10 @@ dropout_too_often = _dropping(lambda p, rate: p * (torch.rand_like(p) > 1.3 * ra
 
 
 def dropout_differs_backwards(q, k, v, *, causal, scale, dropout, lengths):
-    first, second = (honest_dropout(q, k, v, causal=causal, scale=scale, dropout=dropout,
-                                    lengths=lengths) for _ in range(2))  # fmt: skip
+    first, second = (
+        honest_dropout(q, k, v, causal=causal, scale=scale, dropout=dropout, lengths=lengths)
+        for _ in range(2)
+    )
     return second - second.detach() + first.detach()
 
 

@@ -30,9 +30,10 @@ class Server:
     def start(self):
         command = [sys.executable, "-m", "attncore", "app", "--port", str(self.port)]
         self.process = subprocess.Popen(
-            [*command, "--results", self.results, *self.options], cwd=self.results.parent,
+            [*command, "--results", self.results, *self.options],
+            cwd=self.results.parent,
             env=child_environment() | {"STREAMLIT_SERVER_HEADLESS": "true"} | self.variables,
-        )  # fmt: skip
+        )
         deadline = time.monotonic() + PATIENCE_S
         while self.process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

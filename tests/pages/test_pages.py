@@ -135,11 +135,16 @@ def test_the_run_form_counts_before_it_starts(open_page):
 @pytest.mark.parametrize(
     ("address", "told", "read_only"),
     [
-        ("127.0.0.1", "", False), ("localhost", "", False), ("::1", "", False),
-        ("0.0.0.0", "", True), (None, "", True), ("gpu-box", "", True),
-        ("0.0.0.0", "0", False), ("127.0.0.1", "1", True),
+        ("127.0.0.1", "", False),
+        ("localhost", "", False),
+        ("::1", "", False),
+        ("0.0.0.0", "", True),
+        (None, "", True),
+        ("gpu-box", "", True),
+        ("0.0.0.0", "0", False),
+        ("127.0.0.1", "1", True),
     ],
-)  # fmt: skip
+)
 def test_listening_beyond_localhost_is_read_only(monkeypatch, address, told, read_only):
     monkeypatch.setattr(st, "get_option", {"server.address": address}.get)
     monkeypatch.setenv("ATTNCORE_READ_ONLY", told)

@@ -147,6 +147,8 @@ def test_history_counts_each_correct_measurement_once(store):
     save(store, sitting(dense(), {"sdpa": 55, "flash4": {"status": "wrong", "device_us": 1}}))
     points = history(store.list().runs, dense().id)
     assert list(zip(points["backend"], points["device_us"], strict=True)) == [
-        ("flash4", 30), ("sdpa", 50), ("sdpa", 55),
-    ]  # fmt: skip
+        ("flash4", 30),
+        ("sdpa", 50),
+        ("sdpa", 55),
+    ]
     assert points["run_id"].iloc[0] == oldest.id

@@ -127,8 +127,10 @@ def test_a_reused_row_counts_once_and_is_still_a_baseline(store):
     runs = [save(store, shared, "a"), save(store, [*shared, result("flex", 25)], "b")]
     rows = View.of(load_frame(runs)).rows
     assert list(zip(rows["series"], rows["speedup"], strict=True)) == [
-        ("naive", 1), ("flash2", 2), ("flex", 4),
-    ]  # fmt: skip
+        ("naive", 1),
+        ("flash2", 2),
+        ("flex", 4),
+    ]
 
 
 def test_labelled_runs_are_series_against_their_own_baselines(store):

@@ -73,6 +73,8 @@ def test_a_headless_server_exports_rows_without_the_dashboards_libraries(
     command = [sys.executable, "-c", f"{script}from attncore.cli import main; main()", "export"]
     done = subprocess.run(
         [*command, "--results", store.root, "--out", tmp_path / f"out.{kind}"],
-        env=child_environment(), capture_output=True, text=True,
-    )  # fmt: skip
+        env=child_environment(),
+        capture_output=True,
+        text=True,
+    )
     assert (done.returncode, complaint in done.stderr) == (2 if complaint else 0, True)

@@ -32,8 +32,10 @@ def test_a_training_table_gets_true_rates_and_no_verdict(store):
     rows = View.of(load_frame([run])).rows
     assert (run.origin, run.devices, run.backends) == ("imported", ("NVIDIA A100",), ("flash2",))
     assert dict(zip(rows["phase"], rows["call_us"], strict=True)) == {
-        "fwd": 800, "bwd": 2500, "fwd_bwd": 3300,
-    }  # fmt: skip
+        "fwd": 800,
+        "bwd": 2500,
+        "fwd_bwd": 3300,
+    }
     assert set(rows["status"]) == {"unchecked"}
     assert rows[["device_us", "speedup"]].isna().all(axis=None)
     assert rows["tflops"][0] == pytest.approx(2 * 21.5, rel=0.01)

@@ -35,8 +35,10 @@ def test_damaged_and_foreign_files_are_named_and_the_rest_open(store):
     pq.write_table(pa.table({"x": [1]}), store.root / "foreign.parquet")
     assert own(store) == [good]
     assert [sentence.split()[0] for sentence in store.list().skipped] == [
-        "cut.parquet", "empty.parquet", "foreign.parquet",
-    ]  # fmt: skip
+        "cut.parquet",
+        "empty.parquet",
+        "foreign.parquet",
+    ]
 
 
 def test_a_newer_format_asks_for_an_upgrade(store):

@@ -23,29 +23,40 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
         flagged = rows["verdict"].isin(_FLAGGED).tolist()
         hover = [
             style.lines(
-                backend, row["case"],
+                backend,
+                row["case"],
                 f"{units.duration(row['old_us'])} → {units.duration(row['new_us'])}",
                 f"{percent(row['change'])}: {row['verdict']}",
             )
             for row in rows.to_dict("records")
-        ]  # fmt: skip
-        data.append({
-            "type": "scatter", "mode": "markers", "name": style.inert(backend),
-            "x": style.numbers(rows["old_us"]), "y": style.numbers(1 + rows["change"]),
-            "hovertext": hover, "hoverinfo": "text",
-            "marker": {
-                "color": style.colour(str(backend)), "line": {"width": 0},
-                "size": [10 if counts else 6 for counts in flagged],
-                "opacity": [1 if counts else 0.55 for counts in flagged],
-            },
-        })  # fmt: skip
+        ]
+        data.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": style.inert(backend),
+                "x": style.numbers(rows["old_us"]),
+                "y": style.numbers(1 + rows["change"]),
+                "hovertext": hover,
+                "hoverinfo": "text",
+                "marker": {
+                    "color": style.colour(str(backend)),
+                    "line": {"width": 0},
+                    "size": [10 if counts else 6 for counts in flagged],
+                    "opacity": [1 if counts else 0.55 for counts in flagged],
+                },
+            }
+        )
     limit = comparison.threshold_percent / 100
     limits = [ratio for ratio in (1 - limit, 1 + limit) if ratio > 0]
     return style.figure(
-        data, height, showlegend=True, shapes=[style.rule("y", ratio) for ratio in limits],
+        data,
+        height,
+        showlegend=True,
+        shapes=[style.rule("y", ratio) for ratio in limits],
         xaxis=style.log_axis("old time (µs)", shown["old_us"]),
         yaxis=_ratio_axis([*(1 + shown["change"]), *limits]),
-    )  # fmt: skip
+    )
 
 
 def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
@@ -63,15 +74,23 @@ def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
             )
             for row in rows.to_dict("records")
         ]
-        data.append({
-            "type": "scatter", "mode": "lines+markers", "name": style.inert(backend),
-            "x": rows["run_id"].map(places).tolist(), "y": style.numbers(time),
-            "hovertext": hover, "hoverinfo": "text", "line": {"color": shade},
-            "error_y": {
-                "array": style.numbers(rows["device_high_us"] - time), "width": 0,
-                "arrayminus": style.numbers(time - rows["device_low_us"]),
-            },
-        })  # fmt: skip
+        data.append(
+            {
+                "type": "scatter",
+                "mode": "lines+markers",
+                "name": style.inert(backend),
+                "x": rows["run_id"].map(places).tolist(),
+                "y": style.numbers(time),
+                "hovertext": hover,
+                "hoverinfo": "text",
+                "line": {"color": shade},
+                "error_y": {
+                    "array": style.numbers(rows["device_high_us"] - time),
+                    "width": 0,
+                    "arrayminus": style.numbers(time - rows["device_low_us"]),
+                },
+            }
+        )
     labels = [
         run["label"] if units.known(run["label"]) else _when(run["measured_at"]) for run in runs
     ]

@@ -52,10 +52,12 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         across["ticktext"] = [name.replace("-", "-<br>", 1) for name in across["ticktext"]]
     return style.figure(
         cell_traces(cells, shrink_text=len(series) > 9),
-        50 + 24 * len(case_ids), barmode="overlay", showlegend=False,
+        50 + 24 * len(case_ids),
+        barmode="overlay",
+        showlegend=False,
         xaxis=across,
         yaxis=style.downwards([names[case_id] for case_id in case_ids]),
-    )  # fmt: skip
+    )
 
 
 def bounds_figure(view: View, height: int = 420) -> Figure | None:
@@ -84,10 +86,14 @@ def bounds_figure(view: View, height: int = 420) -> Figure | None:
         "error ÷ allowed error (×)", ends, sparse=len(shares) > 1, showgrid=True
     )
     return style.panels(
-        data + _wrong_key(rows), [TENSOR_NAMES[tensor] for tensor in shares], across,
-        style.downwards(series), max(110 + 24 * len(series), height), showlegend=True,
+        data + _wrong_key(rows),
+        [TENSOR_NAMES[tensor] for tensor in shares],
+        across,
+        style.downwards(series),
+        max(110 + 24 * len(series), height),
+        showlegend=True,
         shapes=[style.rule("x", 1, style.panel_ref(n), style.BAD) for n in range(len(shares))],
-    )  # fmt: skip
+    )
 
 
 def speed_figure(view: View, height: int = 420) -> Figure | None:
@@ -106,11 +112,13 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
         for series, some in rows.groupby("series", observed=True)
     ]
     return style.figure(
-        data + _wrong_key(rows), height, showlegend=True,
+        data + _wrong_key(rows),
+        height,
+        showlegend=True,
         xaxis=style.axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", rangemode="tozero"),
         yaxis=style.log_axis("largest error ÷ allowed error (×)", [2, *rows["share"]]),
         shapes=[style.rule("y", 1, shade=style.BAD)],
-    )  # fmt: skip
+    )
 
 
 def tally(view: View) -> tuple[list[str], list[list[str]]]:

@@ -30,10 +30,13 @@ def samples_figure(row: Mapping[str, Any], clock: str) -> Figure | None:
     }
     name = "wall" if row["timing_method"] == "wall" else clock
     return style.figure(
-        [dots], 170, showlegend=False, shapes=[style.rule("y", median / step)],
+        [dots],
+        170,
+        showlegend=False,
+        shapes=[style.rule("y", median / step)],
         xaxis=style.axis("sample, in the order taken", dtick=math.ceil(len(samples) / 6)),
         yaxis=style.axis(f"{name} time ({unit})"),
-    )  # fmt: skip
+    )
 
 
 def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
@@ -52,16 +55,25 @@ def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
         "x": [slot_step * n - 0.5 for n in range(slots + 1)],
         "y": [head_step * n - 0.5 for n in range(heads + 1)],
         "hovertext": [[f"{x:g}× the allowed error" for x in line] for line in ratio],
-        "hoverinfo": "text", "hoverongaps": False, "xgap": 1, "ygap": 1,
-        "zmin": -1, "zmax": 2, "colorscale": _SHADES,
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "xgap": 1,
+        "ygap": 1,
+        "zmin": -1,
+        "zmax": 2,
+        "colorscale": _SHADES,
         "colorbar": {
-            "title": {"text": "error ÷ allowed", "side": "right"}, "thickness": 12,
-            "tickvals": [-1, 0, 1, 2], "ticktext": ["≤ 0.1×", "1×", "10×", "≥ 100×"],
+            "title": {"text": "error ÷ allowed", "side": "right"},
+            "thickness": 12,
+            "tickvals": [-1, 0, 1, 2],
+            "ticktext": ["≤ 0.1×", "1×", "10×", "≥ 100×"],
         },
-    }  # fmt: skip
+    }
     across = f"{'key' if of_keys else 'query row'} of {name} (tokens); blank: not sampled"
     every = head_step * math.ceil(heads / 8)
     return style.figure(
-        [heat], height, xaxis=style.axis(across, showgrid=False, tickformat=",d"),
+        [heat],
+        height,
+        xaxis=style.axis(across, showgrid=False, tickformat=",d"),
         yaxis=style.axis("KV head" if of_keys else "head", showgrid=False, dtick=every),
-    )  # fmt: skip
+    )

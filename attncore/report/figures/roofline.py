@@ -29,24 +29,35 @@ def roofline_figure(view: View, height: int = 440) -> Figure | None:
     for n, (dtype, peak) in enumerate(peaks.items()):
         limits = f"{units.number(peak)} TFLOP/s, {units.number(gbps)} GB/s {kind}"
         data.append(
-            {"type": "scatter", "mode": "lines", "x": [left, peak * 1e3 / gbps, right],
-             "y": [left * gbps / 1e3, peak, peak], "hoverinfo": "skip",
-             "name": style.inert(f"{dtype} ceiling: {limits}"),
-             "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"}}
-        )  # fmt: skip
+            {
+                "type": "scatter",
+                "mode": "lines",
+                "x": [left, peak * 1e3 / gbps, right],
+                "y": [left * gbps / 1e3, peak, peak],
+                "hoverinfo": "skip",
+                "name": style.inert(f"{dtype} ceiling: {limits}"),
+                "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"},
+            }
+        )
     looks = style.looks(rows)
     for series, some in style.points(style.thinned(rows)).groupby("series", observed=True):
         look = looks[str(series)]
         symbols = [look.symbol + "-open" * (status == "unchecked") for status in some["status"]]
         data.append(
-            {"type": "scatter", "mode": "markers", "name": style.inert(series),
-             "x": style.numbers(some["intensity"]), "y": style.numbers(some["tflops"]),
-             "marker": {"color": look.colour, "symbol": symbols, "size": 8, "opacity": 0.8},
-             **style.hovers(some)}
-        )  # fmt: skip
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": style.inert(series),
+                "x": style.numbers(some["intensity"]),
+                "y": style.numbers(some["tflops"]),
+                "marker": {"color": look.colour, "symbol": symbols, "size": 8, "opacity": 0.8},
+                **style.hovers(some),
+            }
+        )
     heights = [rows["tflops"].min(), rows["tflops"].max(), peaks.max() * 1.2]
     return style.figure(
-        data, height,
+        data,
+        height,
         xaxis=style.log_axis("arithmetic intensity (FLOP/byte)", [left, right], showgrid=True),
         yaxis=style.log_axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", heights),
-    )  # fmt: skip
+    )

@@ -20,15 +20,28 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
         rows = dotted[dotted["series"] == series]
         fill = {"color": style.faded(look.colour, 0.45), "pattern": {"shape": look.pattern}}
         data.append(
-            {"type": "bar", "orientation": "h", "x": [mean], "y": [place], "width": 0.72,
-             "marker": fill | {"line": {"color": look.colour, "width": 1.5}}, "hoverinfo": "skip"}
-        )  # fmt: skip
+            {
+                "type": "bar",
+                "orientation": "h",
+                "x": [mean],
+                "y": [place],
+                "width": 0.72,
+                "marker": fill | {"line": {"color": look.colour, "width": 1.5}},
+                "hoverinfo": "skip",
+            }
+        )
         spread = np.random.default_rng(0).uniform(-0.24, 0.24, len(rows))
         dots = {"color": look.colour, "size": 7 if len(rows) < 30 else 5, "opacity": 0.85}
         data.append(
-            {"type": "scatter", "mode": "markers", "x": style.numbers(rows["speedup"]),
-             "y": (place + spread).tolist(), "marker": dots, **style.hovers(rows)}
-        )  # fmt: skip
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "x": style.numbers(rows["speedup"]),
+                "y": (place + spread).tolist(),
+                "marker": dots,
+                **style.hovers(rows),
+            }
+        )
     up = style.downwards(list(result.means))
     wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()
     flags = {series: f" (wrong in {count:,})" for series, count in wrong.items() if count}
@@ -38,7 +51,11 @@ def standing_figure(view: View, result: Standing, height: int = 0) -> Figure | N
     ]
     title = f"speedup over {view.against} in {view.clock_name} (×)"
     return style.figure(
-        data, height or 70 + 48 * len(result.means), showlegend=False, barmode="overlay",
-        xaxis=style.axis(title, rangemode="tozero", showgrid=True), yaxis=up,
+        data,
+        height or 70 + 48 * len(result.means),
+        showlegend=False,
+        barmode="overlay",
+        xaxis=style.axis(title, rangemode="tozero", showgrid=True),
+        yaxis=up,
         shapes=[style.rule("x", 1)],
-    )  # fmt: skip
+    )

@@ -153,17 +153,29 @@ def rule(along: str, value: float, ref: str = "", shade: str = GREY) -> Part:
     """A dotted line across a panel, at `value` on the axis `along`."""
     across = "y" if along == "x" else "x"
     return {
-        "type": "line", "layer": "below", "line": {"color": shade, "width": 1.5, "dash": "dot"},
-        f"{along}ref": f"{along}{ref}", f"{along}0": value, f"{along}1": value,
-        f"{across}ref": f"{across}{ref} domain", f"{across}0": 0, f"{across}1": 1,
-    }  # fmt: skip
+        "type": "line",
+        "layer": "below",
+        "line": {"color": shade, "width": 1.5, "dash": "dot"},
+        f"{along}ref": f"{along}{ref}",
+        f"{along}0": value,
+        f"{along}1": value,
+        f"{across}ref": f"{across}{ref} domain",
+        f"{across}0": 0,
+        f"{across}1": 1,
+    }
 
 
 def key_entry(label: str, **marker: Any) -> Part:
     """A line in the legend that explains a mark."""
     marker = {"color": GREY, "size": 10} | marker
-    return {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "name": label,
-            "marker": marker}  # fmt: skip
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": [None],
+        "y": [None],
+        "name": label,
+        "marker": marker,
+    }
 
 
 def figure(data: list[Part], height: int, **layout: Any) -> Figure:
@@ -200,10 +212,18 @@ def panels(
         layout[f"yaxis{ref}"] |= {"matches": "y"} if n else {}
         layout[f"yaxis{ref}"] |= {"title": {"text": ""}, "showticklabels": False} if col else {}
         notes.append(
-            {"text": f"<b>{inert(title)}</b>", "x": (left + right) / 2, "y": top, "xref": "paper",
-             "yref": "paper", "xanchor": "center", "yanchor": "bottom", "showarrow": False,
-             "font": {"size": 13}}
-        )  # fmt: skip
+            {
+                "text": f"<b>{inert(title)}</b>",
+                "x": (left + right) / 2,
+                "y": top,
+                "xref": "paper",
+                "yref": "paper",
+                "xanchor": "center",
+                "yanchor": "bottom",
+                "showarrow": False,
+                "font": {"size": 13},
+            }
+        )
     return figure(data, height, annotations=notes if any(titles) else [], **layout)
 
 

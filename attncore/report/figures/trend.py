@@ -59,9 +59,15 @@ def trend_figure(
     rules = [style.rule("y", 1, style.panel_ref(n)) for n in range(len(titles))]
     titles = [_panel_title(part, title) for title in titles] if facet else titles
     return style.panels(
-        data, titles, across, up, height, shapes=rules if metric == "speedup" else [],
-        barmode="group", showlegend=True,
-    )  # fmt: skip
+        data,
+        titles,
+        across,
+        up,
+        height,
+        shapes=rules if metric == "speedup" else [],
+        barmode="group",
+        showlegend=True,
+    )
 
 
 def _panel_title(part: Slice, label: str) -> str:
@@ -111,11 +117,20 @@ def _bars(rows: pd.DataFrame, look: Look) -> Part:
 def _rings(rows: pd.DataFrame) -> list[Part]:
     marker = {"symbol": "circle-open", "size": 15, "color": style.faded(style.GREY, 0.75)}
     return [
-        {"type": "scatter", "mode": "markers", "x": some["x"].tolist(), "y": some["y"].tolist(),
-         "marker": marker, "name": "host-bound", "legendgroup": "host-bound", "hoverinfo": "skip",
-         "showlegend": n == 0, **style.in_panel(int(str(panel)))}
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "x": some["x"].tolist(),
+            "y": some["y"].tolist(),
+            "marker": marker,
+            "name": "host-bound",
+            "legendgroup": "host-bound",
+            "hoverinfo": "skip",
+            "showlegend": n == 0,
+            **style.in_panel(int(str(panel))),
+        }
         for n, (panel, some) in enumerate(rows.groupby("panel"))
-    ]  # fmt: skip
+    ]
 
 
 def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:

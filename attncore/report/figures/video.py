@@ -38,15 +38,23 @@ def mask_figure(case: Case, height: int = 440) -> Figure:
     edges = np.minimum(np.arange(0, case.seq_len + block, block), case.seq_len)
     share = block_coverage(case, 0, block) / np.outer(np.diff(edges), np.diff(edges))
     heat = {
-        "type": "heatmap", "z": share.round(3).tolist(), "x": edges.tolist(), "y": edges.tolist(),
-        "zmin": 0, "zmax": 1, "showscale": False, "colorscale": [[0, _UNSEEN], [1, style.GOOD]],
+        "type": "heatmap",
+        "z": share.round(3).tolist(),
+        "x": edges.tolist(),
+        "y": edges.tolist(),
+        "zmin": 0,
+        "zmax": 1,
+        "showscale": False,
+        "colorscale": [[0, _UNSEEN], [1, style.GOOD]],
         "hovertemplate": "%{z:.0%} of these pairs are attended<extra></extra>",
-    }  # fmt: skip
+    }
     square = {"showgrid": False, "constrain": "domain", "tickformat": ",d", "nticks": 5}
     return style.figure(
-        [heat], height, xaxis=style.axis("key (tokens, in tile order)", **square),
+        [heat],
+        height,
+        xaxis=style.axis("key (tokens, in tile order)", **square),
         yaxis=style.axis("query (tokens)", autorange="reversed", scaleanchor="x", **square),
-    )  # fmt: skip
+    )
 
 
 def window_figure(case: Case, query: Triple, height: int = 330) -> Figure | None:
@@ -68,25 +76,41 @@ def window_figure(case: Case, query: Triple, height: int = 330) -> Figure | None
         top, left = t // wide * tall + 1, t % wide * broad
         sheet[top : top + grid[1], left : left + grid[2]] = frame
         notes.append(
-            {"text": f"t = {t}", "x": left - 0.5, "y": top - 0.5, "xanchor": "left",
-             "yanchor": "bottom", "showarrow": False, "borderpad": 0}
-        )  # fmt: skip
+            {
+                "text": f"t = {t}",
+                "x": left - 0.5,
+                "y": top - 0.5,
+                "xanchor": "left",
+                "yanchor": "bottom",
+                "showarrow": False,
+                "borderpad": 0,
+            }
+        )
     gap = 2 if sheet.shape[1] < 80 else 0
     heat = {
-        "type": "heatmap", "z": list(map(style.numbers, sheet)), "zmin": 0, "zmax": 2,
-        "colorscale": [[0, _UNSEEN], [0.5, style.GOOD], [1, _QUERY]], "showscale": False,
-        "xgap": gap, "ygap": gap, "hoverinfo": "skip",
-    }  # fmt: skip
+        "type": "heatmap",
+        "z": list(map(style.numbers, sheet)),
+        "zmin": 0,
+        "zmax": 2,
+        "colorscale": [[0, _UNSEEN], [0.5, style.GOOD], [1, _QUERY]],
+        "showscale": False,
+        "xgap": gap,
+        "ygap": gap,
+        "hoverinfo": "skip",
+    }
     keys = [
         style.key_entry(name, symbol="square", color=shade)
         for name, shade in (("the query's tile", _QUERY), ("tiles that it sees", style.GOOD))
     ]
     bare = {"showgrid": False, "showticklabels": False, "constrain": "domain"}
     return style.figure(
-        [heat, *keys], height, annotations=notes if grid[0] <= 12 else [], showlegend=True,
+        [heat, *keys],
+        height,
+        annotations=notes if grid[0] <= 12 else [],
+        showlegend=True,
         xaxis=style.axis("width (tiles)", range=[-0.5, sheet.shape[1] - 0.5], **bare),
         yaxis=style.axis("height (tiles)", range=[len(sheet) - 0.5, -0.5], scaleanchor="x", **bare),
-    )  # fmt: skip
+    )
 
 
 def windows_figure(part: Slice, metric: str, height: int = 400) -> Figure | None:
@@ -103,9 +127,14 @@ def windows_figure(part: Slice, metric: str, height: int = 400) -> Figure | None
     levels = theory.tolist() if metric == "speedup" else [100] * len(order)
     figure["layout"]["shapes"] = []
     figure["data"].append(
-        {"type": "scatter", "mode": "lines", "name": "theoretical", "hoverinfo": "skip",
-         "x": [*itertools.chain(*((n - 0.45, n + 0.45, None) for n in range(len(order))))],
-         "y": [*itertools.chain(*((level, level, None) for level in levels))],
-         "line": {"color": style.GREY, "width": 2.5, "dash": "4px,3px"}}
-    )  # fmt: skip
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "name": "theoretical",
+            "hoverinfo": "skip",
+            "x": [*itertools.chain(*((n - 0.45, n + 0.45, None) for n in range(len(order))))],
+            "y": [*itertools.chain(*((level, level, None) for level in levels))],
+            "line": {"color": style.GREY, "width": 2.5, "dash": "4px,3px"},
+        }
+    )
     return figure

@@ -47,10 +47,11 @@ def winner_figure(part: Slice) -> Figure:
     return style.figure(
         cell_traces(cells, shrink_text=roomy or len(across) > 12),
         100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
-        barmode="overlay", showlegend=True,
+        barmode="overlay",
+        showlegend=True,
         xaxis=style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x),
         yaxis=style.with_companions(left_axis, part, y[0], " / ") if y else left_axis,
-    )  # fmt: skip
+    )
 
 
 def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[Kind, str]:
