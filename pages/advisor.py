@@ -20,8 +20,8 @@ from attncore.advice.steps import (
     suite_for,
 )
 from attncore.backends.table import BACKENDS
+from attncore.cases.case import parse_field
 from attncore.cases.describe import size
-from attncore.cases.fields import parse_field
 from attncore.errors import InputError
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.request import Request
@@ -110,7 +110,7 @@ def actions(advice: Advice, data: Data) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
-    if gap and advice.sittings:
+    if gap and advice.results:
         text.small(words.source(advice, data["clock"]))
     ours = [job for job in list_jobs(Store()) if job.id == st.session_state.get("advisor_job")]
     if ours and ours[0].state != "finished":
@@ -148,9 +148,9 @@ with results, st.container(gap="xsmall"):
     text.say(words.about(advice), "finding")
     text.notice("\n".join(f"Note: {note}." for note in data["notes"]), "warn")
     actions(advice, data)
-    if advice.sittings:
+    if advice.results:
         recommendations(data)
     text.table(map(words.cells, data["choices"]), words.HEADINGS)
-    if advice.sittings:
+    if advice.results:
         text.small(words.KEY, *words.cautions(advice, data))
         snippet(data)

@@ -24,7 +24,9 @@ def look_at_machine() -> Machine | None:
             text.title("Backends")
             text.notice(f"Results can be browsed here, but not measured. {error}", "warn")
             return None
-        about = ["no NVIDIA GPU in use"] * (machine.device_type == "cpu") + machine.versions
+        about = machine.versions
+        if machine.device_type == "cpu":
+            about.insert(0, "no NVIDIA GPU in use")
         text.title(f"Backends on {machine.environment['device']}", " · ".join(about))
     return machine
 

@@ -6,8 +6,9 @@ from attncore.report import findings
 from attncore.report.fields import case_name
 from attncore.report.figures import correctness, style
 from attncore.report.frames import View, workloads_of
+from attncore.result import FAILURES
 from attncore.store.runs import Run
-from attncore.store.schema import CASE_COLUMNS, FAILURES
+from attncore.store.schema import CASE_COLUMNS
 from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note
 from pages.shared.detail import show_clicked, where_wrong, whole_row
@@ -40,7 +41,7 @@ def verdicts(view: View) -> None:
 def bounds(view: View) -> None:
     if figure := correctness.bounds_figure(view):
         chart(figure, "bounds")
-        only_worst = "Only each backend's largest errors are drawn." * bool(sampling_note(view))
+        only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
         text.small(correctness.BOUNDS_CAPTION, only_worst)
     else:
         text.empty(NO_ERRORS)

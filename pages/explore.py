@@ -6,15 +6,15 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from attncore.exchange.export import table_csv
 from attncore.report import fields, findings, slices
 from attncore.report.figures import roofline, winners
-from attncore.report.figures.standing import standing_figure
+from attncore.report.figures.ranking import ranking_figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.frames import View, workloads_of
 from attncore.report.metrics import METRICS, default_metric
-from attncore.report.ranking import standing, standing_caption
+from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.wide import wide_table
-from attncore.store.export import table_csv
 from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note, small_print
 from pages.shared.detail import show_clicked
@@ -31,7 +31,7 @@ def choose_view(runs: data.Runs) -> View:
     view = data.view_of(runs, device, workload, pick_baseline(rows), pick_clock(rows, "stretch"))
     names = sorted(view.rows["backend"].unique())
     if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
-        return view.where(view.rows["backend"].isin(chosen))
+        return view.filtered(view.rows["backend"].isin(chosen))
     return view
 
 
@@ -74,10 +74,10 @@ def winner_map(view: View) -> None:
 
 def ranking(view: View) -> None:
     view = narrowed(view)
-    result = standing(view)
-    if figure := standing_figure(view, result):
+    result = mean_ranking(view)
+    if figure := ranking_figure(view, result):
         chart(figure, "ranking")
-        text.small(standing_caption(view, result), sampling_note(view))
+        text.small(ranking_caption(view, result), sampling_note(view))
     else:
         text.empty(NOTHING)
     small_print(view, "speedup")
@@ -140,7 +140,7 @@ with toolbar:
     shown = url.switch("View", "view", titles, label_visibility="collapsed")
 with side:
     chosen_runs = data.pick_runs(saved, many=True)
-    if shown == "winners" and len(chosen_runs) > 1:  # a margin never spans two sittings
+    if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
         chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
     chosen_view = choose_view(chosen_runs)

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from attncore.cases.case import WORKLOADS
+from attncore.cases.workloads import WORKLOADS
 from attncore.report import findings
 from attncore.report.fields import listed
 from attncore.report.figures import winners
@@ -34,13 +34,14 @@ def card(run: Run, device: str, workload: str, height: int) -> None:
     view = data.view_of((run,), device, workload)
     brief = data.headline_of(run, device, workload, height)
     place = {"run": run.id, "workload": workload} | ({"device": device} if run.devices[1:] else {})
-    about = [findings.WORKLOAD_NAMES.get(workload, workload)]
-    about += [run.suite] * (run.origin == "example" and run.suite != workload) + [device] * (
-        "device" in place
-    )
+    about = [findings.workload_title(workload)]
+    if run.origin == "example" and run.suite != workload:
+        about.append(run.suite)
+    if "device" in place:
+        about.append(device)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(" · ".join(about), "eyebrow")
-        page = "video.py" if workload == "video" else "explore.py"
+        page = "video.py" if view.is_video else "explore.py"
         page = page if view.rows["time_us"].notna().any() else "correctness.py"
         arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
         st.page_link(page, label="Explore", query_params=place, **arrow)  # type: ignore[arg-type]

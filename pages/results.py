@@ -4,9 +4,9 @@ import pandas as pd
 import streamlit as st
 
 from attncore.errors import InputError
+from attncore.exchange.importing import import_results
 from attncore.jobs.background import list_jobs
 from attncore.report import findings, units
-from attncore.store.importing import import_results
 from attncore.store.runs import Run, Store
 from pages.shared import access, data, text
 from pages.shared.downloads import export_menu
@@ -19,7 +19,7 @@ def listing(runs: list[Run]) -> None:
         {
             "suite": run.suite,
             "label": run.label,
-            "origin": run.origin + " (unfinished)" * (not run.finished),
+            "origin": run.origin if run.finished else f"{run.origin} (unfinished)",
             "started (UTC)": f"{run.started_at:%Y-%m-%d %H:%M}",
             "device": ", ".join(run.devices),
             "torch": ", ".join(run.torch),

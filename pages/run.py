@@ -15,6 +15,7 @@ from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
 from attncore.report.units import count, roughly
+from attncore.selection import default_backends
 from attncore.store.runs import file_stem
 from pages.shared import access, shapes, text, url
 from pages.shared.jobs import jobs_panel
@@ -55,13 +56,12 @@ def form() -> None:
 
 
 def with_backends(suite: Suite, machine: Machine | None) -> tuple[Suite, tuple[str, ...]]:
-    workloads = {case.workload for case in suite.cases(machine.device_type if machine else "cuda")}
+    cases = suite.cases(machine.device_type if machine else "cuda")
     ready = [name for name in BACKENDS if not machine or machine.backends[name].ready]
-    fitting = [name for name in ready if workloads & set(BACKENDS[name].workloads)]
+    fitting = [name for name in default_backends(cases) if name in ready]
     named = [name for name in suite.backends if name.partition(":")[0] in ready]
     own = {kernel.name: str(kernel.kernel) for kernel in folder_kernels()}
-    # flex compiles for seconds at every shape, so it runs only when it is asked for.
-    usual = named or [name for name in fitting if name != "flex"]
+    usual = named or [n for n in default_backends(cases, slow_to_compile=False) if n in ready]
     options = list(dict.fromkeys([*named, *fitting, *own]))
     chosen = url.several("Backends", "backend", options, usual, wrap=True)
     backends = tuple(name for name in chosen if name not in own)

@@ -49,7 +49,9 @@ def mask() -> None:
     with right:
         if figure := video.window_figure(case, (t, h, w)):
             chart(figure, "window", clickable=False)
-    acts_as = f"Here the window acts as {cross(tiling.extent)}. " * (tiling.extent != tiling.window)
+    acts_as = ""
+    if tiling.extent != tiling.window:
+        acts_as = f"Here the window acts as {cross(tiling.extent)}. "
     text.small(
         f"{acts_as}An even size acts as the next odd one, up to the canvas. A window shifts at a "
         "border and never shrinks. Text sees everything, and is seen by everything."

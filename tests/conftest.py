@@ -8,10 +8,12 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend, choose_kernel
 from attncore.cases.build import make_case
 from attncore.paths import child_environment
 from attncore.store.runs import Store
+from attncore.store.schema import result_columns
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -89,21 +91,47 @@ def device(request):
 
 
 @pytest.fixture
+def generation(device):
+    import torch
+
+    return CPU if device.type == "cpu" else torch.cuda.get_device_capability(device)[0]
+
+
+@pytest.fixture
+def installed(device):
+    """installed(backend) skips the test if the library is missing, but not if our code fails."""
+    from attncore.backends.load import load_adapter
+
+    def require(backend):
+        try:
+            load_adapter(choose_backend(backend), device)
+        except NotImplementedError as error:
+            pytest.skip(f"{backend}: {error}")
+        except ImportError as error:
+            if not error.name or error.name.startswith("attncore"):
+                raise
+            pytest.skip(f"{backend}: {error.name} is not installed")
+
+    return require
+
+
+@pytest.fixture
 def measure(device, monkeypatch):
     """Rows for backends or FILE.py:FUNCTIONs, measured in this process. The file may be left out
-    for tests/measure/kernels.py."""
-    from attncore.measure.sitting import Settings, measure_case
-    from attncore.measure.turns import Turns
+    for tests/checker/kernels.py."""
+    from attncore.measure.flow import Settings, measure_case
+    from attncore.measure.guard import Guard
 
     monkeypatch.setattr("attncore.measure.memory._limit_to_free_memory", lambda: None)
 
     def choose(name):
-        name = f"{Path(__file__).parent}/measure/kernels.py{name}" if name[0] == ":" else name
+        name = f"{Path(__file__).parent}/checker/kernels.py{name}" if name[0] == ":" else name
         return choose_kernel(name) if ".py:" in name else choose_backend(name)
 
     def run(*names, timed=False, **fields):
         choices, case = list(map(choose, names)), make_case({"heads": 2, "head_dim": 64} | fields)
         settings = Settings(baseline=choices[0].name, check_only=not timed)
-        return list(measure_case(case, choices, Turns(device, lambda *_: None), settings).values())
+        results = measure_case(case, choices, Guard(device, lambda *_: None), settings)
+        return [result_columns(result) for result in results.values()]
 
     return run

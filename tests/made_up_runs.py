@@ -1,4 +1,4 @@
-"""Whole sittings of made-up results, saved in order through the real writer."""
+"""Made-up results of whole cases, saved in order through the real writer."""
 
 import uuid
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ def dense(seq_len=1024):
     return make_case({"seq_len": seq_len, "heads": 8, "head_dim": 64})
 
 
-def sitting(case, results, **columns):
+def together(case, results, **columns):
     """`results` maps a backend to its device time, its status, or a dict of its columns."""
     shared = CARD | {"sitting_id": uuid.uuid4().hex, "measured_at": datetime.now(UTC)} | columns
     rows = []
@@ -26,7 +26,7 @@ def sitting(case, results, **columns):
     return rows
 
 
-def save(store, *sittings, label=None):
-    writer = RunWriter(store, "made-up", {"label": label, "baseline": sittings[0][0]["backend"]})
-    writer.append([row for rows in sittings for row in rows])
+def save(store, *cases, label=None):
+    writer = RunWriter(store, "made-up", {"label": label, "baseline": cases[0][0]["backend"]})
+    writer.append([row for rows in cases for row in rows])
     return writer.finish()

@@ -23,6 +23,7 @@ def result(backend, time_us, status="ok", columns=None, **fields):
         "status": status,
         "device": "Test GPU",
         "device_type": "cuda",
+        "capability": "9.0",
         "baseline": "naive",
         "measurement_id": uuid.uuid4().hex[:16],
         "measured_at": WHEN,

@@ -6,7 +6,7 @@ import pytest
 
 import attncore as package
 from attncore.paths import child_environment
-from tests.made_up_runs import dense, save, sitting
+from tests.made_up_runs import dense, save, together
 
 SWEEP = {"dtype": "fp32", "seq_len": [16, 32], "heads": 2, "head_dim": 16}
 
@@ -41,14 +41,14 @@ def test_run_saves_what_it_returns_and_failures_are_rows(store, tmp_path):
 
 
 def test_load_by_id_or_path(store):
-    first = save(store, sitting(dense(), {"sdpa": 50, "flash4": 25}))
-    save(store, sitting(dense(), {"sdpa": 1}))
+    first = save(store, together(dense(), {"sdpa": 50, "flash4": 25}))
+    save(store, together(dense(), {"sdpa": 1}))
     assert package.load(first.path)["speedup"].tolist() == [1, 2]
     assert package.load(first.id, results=store.root)["device_us"].tolist() == [50, 25]
 
 
 def test_an_example_is_not_taken_for_the_newest_run(store, tmp_path, monkeypatch):
-    example = save(store, sitting(dense(), {"sdpa": 50}))
+    example = save(store, together(dense(), {"sdpa": 50}))
     monkeypatch.setattr("attncore.store.runs.EXAMPLES", store.root)
     with pytest.raises(ValueError, match="there are no runs in"):
         package.load(results=tmp_path / "empty")

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from attncore.advice.model import Model
-from attncore.advice.sittings import Sitting, find_sittings
 from attncore.advice.steps import BASELINE, Step, Usage, candidates, derive_steps, is_kernel
+from attncore.advice.stored import CaseResults, find_results, ranked_rows
 from attncore.backends.choice import Choice, choose_backend
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
@@ -43,7 +45,7 @@ class Advice:
     allowed: tuple[str, ...]  # empty: any
     card: str | None
     cards: list[str]  # every card that has some of these cases
-    sittings: dict[Case, Sitting]  # on `card`
+    results: dict[Case, CaseResults]  # on `card`
 
     @property
     def cases(self) -> list[Case]:
@@ -51,33 +53,39 @@ class Advice:
 
     @property
     def on_cpu(self) -> bool:
-        return any(sitting["device_type"] == "cpu" for sitting in self.sittings.values())
+        return any(found["device_type"] == "cpu" for found in self.results.values())
 
     @property
     def unmeasured(self) -> list[Case]:
-        """No allowed backend has been tried on these."""
+        """The cases that no allowed backend has been tried on."""
         return [case for case in self.cases if not self.tried(case)]
 
     def tried(self, case: Case) -> list[str]:
-        rows = self.sittings[case].rows if case in self.sittings else {}
+        rows = self.results[case].rows if case in self.results else {}
         return [name for name in rows if not self.allowed or name in self.allowed]
 
     def untried(self, case: Case) -> list[str]:
-        """Backends that might run the case, and have no result in its sitting."""
-        able = [n for n in candidates([case], self.allowed) if not Choice(n).backend.refusal(case)]
-        rows = self.sittings[case].rows if case in self.sittings else {}
+        """Backends that might run the case, and were not measured with the others."""
+        able = [n for n in candidates([case], self.allowed) if not Choice(n).refusal(case)]
+        rows = self.results[case].rows if case in self.results else {}
         return [name for name in (*able, *filter(is_kernel, self.allowed)) if name not in rows]
 
     def ranking(self, case: Case, clock: str = "device") -> dict[str, float]:
         """Microseconds of each allowed backend that is correct, the fastest first."""
-        times = self.sittings[case].times(clock) if case in self.sittings else {}
-        return {name: time for name, time in times.items() if name in self.tried(case)}
+        return {row["backend"]: row["time_us"] for row in self._ranked[clock].get(case.id, ())}
+
+    def tied_with_winner(self, case: Case, clock: str) -> list[str]:
+        return [row["backend"] for row in self._ranked[clock].get(case.id, [])[1:] if row["at_top"]]
+
+    @cached_property
+    def _ranked(self) -> dict[str, dict[str, list[dict[Any, Any]]]]:
+        return {c: ranked_rows(self.results, c, self.allowed) for c in ("device", "call")}
 
     def margin(self, case: Case, clock: str = "device") -> float | None:
         """How many times faster the winner is than PyTorch's own choice."""
         if not (ranking := self.ranking(case, clock)):
             return None
-        baseline_us = self.sittings[case].times(clock).get(BASELINE)
+        baseline_us = self.results[case].time_us(BASELINE, clock)
         return baseline_us and baseline_us / min(ranking.values())
 
     def step_us(self, step: Step, clock: str, backend: str | None = None) -> float | None:
@@ -93,7 +101,7 @@ class Advice:
 
     def plan_us(self, step: Step, backend: str) -> float | None:
         """Planning recurs once a step for each kind of layer, not once a layer."""
-        rows = (self.sittings[case].rows.get(backend, {}) for case in step.layers)
+        rows = (self.results[case].rows.get(backend, {}) for case in step.layers)
         return sum(row.get("plan_us") or 0 for row in rows) or None
 
     def picks(self) -> list[Pick]:
@@ -121,11 +129,11 @@ def advise(
     allowed: Sequence[str] = (),
     card: str | None = None,
 ) -> Advice:
-    """From stored results only: a case that was never measured gets no figure."""
+    """Advises from stored results only: a case that was never measured gets no figure."""
     steps = derive_steps(model, usage)
     cases = {case for step in steps for case in step.layers}
     names = tuple(name if is_kernel(name) else choose_backend(name).name for name in allowed)
-    found = find_sittings(runs, cases, {*candidates(cases, names), *names})
+    found = find_results(runs, cases, {*candidates(cases, names), *names})
     chosen = _card(card, runs) if card else next(iter(found), None)
     return Advice(model, usage, steps, names, chosen, list(found), found.get(chosen or "", {}))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from attncore.cases.fields import boolean, integer
+from attncore.cases.parsers import boolean, integer
 from attncore.cases.tables import decode_text, plain, spellings
 from attncore.errors import InputError
 

@@ -6,9 +6,9 @@ from attncore import __version__
 from attncore.advice.advise import Advice, Pick
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import BASELINE, Step
+from attncore.backends.capabilities import generation_of
 from attncore.cases.case import Case
-from attncore.report.ranking import ties
-from attncore.store.schema import FAILURES
+from attncore.result import FAILURES
 
 Data = dict[str, Any]
 
@@ -50,7 +50,7 @@ def _recommendation(advice: Advice, pick: Pick) -> Data:
         "clock": pick.clock,
         "backend": pick.backend,
         "worst_loss": loss,
-        "worst_at": _where(step) if step and loss else None,
+        "worst_at": _place(step) if step and loss else None,
         "most_plan_us_per_step": max(filter(None, planning), default=None),
         "steps": pick.steps,
         "measured_steps": len(pick.measured),
@@ -59,12 +59,12 @@ def _recommendation(advice: Advice, pick: Pick) -> Data:
 
 
 def _choice(advice: Advice, step: Step, case: Case, clock: str) -> Data:
-    ranking, sitting = advice.ranking(case, clock), advice.sittings.get(case)
-    rows = {name: advice.sittings[case].rows[name] for name in advice.tried(case)}
+    ranking, found = advice.ranking(case, clock), advice.results.get(case)
+    rows = {name: advice.results[case].rows[name] for name in advice.tried(case)}
     winner = next(iter(ranking), None)
     row = rows[winner] if winner else {}
     step_us = advice.step_us(step, clock)
-    return _where(step) | {
+    return _place(step) | {
         "window": case.window,
         "layers": step.layers[case],
         "heads_q": case.heads_q,
@@ -79,7 +79,7 @@ def _choice(advice: Advice, step: Step, case: Case, clock: str) -> Data:
         "note": row.get("note"),
         "layer_us": ranking[winner] if winner else None,
         f"speedup_over_{BASELINE}": advice.margin(case, clock),
-        "tied_with": [n for n in list(ranking)[1:] if _tied(row, rows[n], clock)],
+        "tied_with": advice.tied_with_winner(case, clock),
         "step_us": step_us,
         "token_us": step_us and step_us / step.tokens,
         "plan_us_per_step": row.get("plan_us"),
@@ -87,17 +87,11 @@ def _choice(advice: Advice, step: Step, case: Case, clock: str) -> Data:
         "failed": {n: r["status"] for n, r in rows.items() if r["status"] in (*FAILURES, "oom")},
         "not_installed": [n for n, r in rows.items() if r["status"] == "unavailable"],
         "not_tried": advice.untried(case),
-        "run_id": sitting and sitting["run_id"],
-        "measured_at": sitting and sitting["measured_at"].isoformat(),
-        "snippet": winner and snippet(winner, case, row["device_type"], row["note"] or ""),
+        "run_id": found and found["run_id"],
+        "measured_at": found and found["measured_at"].isoformat(),
+        "snippet": winner and snippet(winner, case, generation_of(row["capability"])),
     }
 
 
-def _where(step: Step) -> Data:
+def _place(step: Step) -> Data:
     return {"stage": step.stage, "batch": step.batch, "context": step.context}
-
-
-def _tied(winner: Data, other: Data, clock: str) -> bool:
-    time, low, high = (f"{clock}{part}_us" for part in ("", "_low", "_high"))
-    best = (winner[time], winner[high] or winner[time])
-    return bool(ties(other[time], other[low] or other[time], *best))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from attncore.cases.case import Triple
+from attncore.cases.masks.tiles import Triple
 from attncore.errors import InputError
 
 Kind = Literal["decoder", "encoder", "video"]

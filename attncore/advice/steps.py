@@ -7,20 +7,19 @@ from dataclasses import dataclass
 
 from attncore.advice.model import Model
 from attncore.backends.choice import choose_backend
-from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
-from attncore.cases.fields import MAX_BATCH, MAX_TOKENS, integer
+from attncore.cases.parsers import MAX_BATCH, MAX_TOKENS, integer
 from attncore.cases.ranges import split_list
 from attncore.cases.suite import Suite
 from attncore.errors import InputError, unknown
+from attncore.selection import default_backends
 
 STAGES = ("training", "prefill", "decode")
 CONTEXTS = (512, 2048, 8192)
 DECODE_BATCHES = (1, 32)
 BASELINE = "sdpa"
 MAX_STEPS = 1000
-_ON_REQUEST = ("flex", "naive", "sdpa-math")  # slow to compile, or never the fastest
 _VIDEO_TILE = (6, 8, 8)
 
 
@@ -96,8 +95,7 @@ def derive_steps(model: Model, usage: Usage) -> list[Step]:
 
 def candidates(cases: Iterable[Case], allowed: Sequence[str] = ()) -> list[str]:
     """The backends worth measuring, the baseline first."""
-    workloads = {case.workload for case in cases}
-    usual = [n for n, b in BACKENDS.items() if n not in _ON_REQUEST and workloads & {*b.workloads}]
+    usual = default_backends(cases, slow_to_compile=False, yardsticks=False)
     named = [choose_backend(name).name for name in allowed if not is_kernel(name)]
     return list(dict.fromkeys([BASELINE, *(named if allowed else usual)]))
 

@@ -38,19 +38,20 @@ def about(advice: Advice) -> str:
         words.append(f"a window of {model.window:,} in {model.window_layers} layers")
     text = f"{model.name}: {', '.join(words)}."
     if degree > 1:
-        copied = ", replicated" * (degree > model.heads[1])
+        copied = ", replicated" if degree > model.heads[1] else ""
         text += f" Each of {degree} GPUs has {case.heads_q} query and {case.heads_kv} KV{copied}."
     return text
 
 
 def source(advice: Advice, clock: str) -> str:
-    sittings = advice.sittings.values()
-    examples = sum(sitting.example for sitting in sittings)
+    measured = advice.results.values()
+    examples = sum(found.example for found in measured)
     whose = "a shipped example, not from this machine"
-    if examples < len(sittings):
-        shipped = f", and {units.count(examples, 'case')} of a shipped example"
-        whose = "your runs" + shipped * bool(examples)
-    newest = max(sitting["measured_at"] for sitting in sittings)
+    if examples < len(measured):
+        whose = "your runs"
+        if examples:
+            whose += f", and {units.count(examples, 'case')} of a shipped example"
+    newest = max(found["measured_at"] for found in measured)
     timed = "CPU times, which say nothing about a GPU" if advice.on_cpu else _CLOCKS[clock]
     return f"Measured on {advice.card} ({whose}; {newest:%Y-%m-%d}), in {timed}."
 
@@ -80,13 +81,15 @@ def place(at: Data) -> str:
 
 
 def cells(choice: Data) -> tuple[str, ...]:
-    """Under HEADINGS."""
+    """The cells of one row of the table, in the order of HEADINGS."""
     nobody = "none is correct" if choice["failed"] else "none ran"
     others = list(choice["layer_us_by_backend"].items())[1:]
     runner_up = ""
     if others:
         name, gap = others[0][0], _loss(others[0][1] / choice["layer_us"] - 1)
-        runner_up = f"{name} +{gap}" + " (a tie)" * (name in choice["tied_with"])
+        runner_up = f"{name} +{gap}"
+        if name in choice["tied_with"]:
+            runner_up += " (a tie)"
     window = f", window {size(choice['window'])}" if choice["window"] else ""
     return (
         choice["stage"],
@@ -106,34 +109,38 @@ def cells(choice: Data) -> tuple[str, ...]:
 def cautions(advice: Advice, data: Data) -> list[str]:
     """What limits these figures, beyond the model's own notes."""
     choices = [choice for choice in data["choices"] if choice["measured"]]
-    sittings, limit = advice.sittings.values(), advice.model.max_context
-    rows = [row for sitting in sittings for row in sitting.rows.values() if row["status"] == "ok"]
+    measured, limit = advice.results.values(), advice.model.max_context
+    rows = [row for found in measured for row in found.rows.values() if row["status"] == "ok"]
     failed = _tally(f"{n} is {s}" for choice in choices for n, s in choice["failed"].items())
     untried = _tally(name for choice in choices for name in choice["not_tried"])
     absent = ", ".join(dict.fromkeys(n for choice in choices for n in choice["not_installed"]))
     serving = any(pick["clock"] == "call" and pick["backend"] for pick in data["recommendations"])
-    said = {
-        f"Left out, with the number of cases: {failed}.": failed,
-        f"Not measured beside the others, with the number of cases: {untried}.": untried,
-        f"Not installed where this was measured: {absent}.": absent,
-        f"In decode, {BASELINE} has no paged form: its time includes gathering the pages.": any(
-            c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices
-        ),
-        "Eager times of small kernels are mostly the host's, and vary widely between runs.": serving,
-        "In some cases a backend could not be captured, so none was timed in a CUDA graph.": serving
-        and any(
-            row["timing_method"] in ("profiler", "events")
-            for case, sitting in advice.sittings.items()
-            if not case.backward
-            for row in sitting.rows.values()
-        ),
-        "Another process was using the card, so some times may be too long.": any(
-            row["other_processes"] for row in rows
-        ),
-        f"Some contexts are longer than the model's own {limit or 0:,} tokens.": limit
-        and any(step.context > limit for step in advice.steps),
-    }
-    return [sentence for sentence, applies in said.items() if applies]
+    said = []
+    if failed:
+        said.append(f"Left out, with the number of cases: {failed}.")
+    if untried:
+        said.append(f"Not measured beside the others, with the number of cases: {untried}.")
+    if absent:
+        said.append(f"Not installed where this was measured: {absent}.")
+    if any(c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices):
+        said.append(
+            f"In decode, {BASELINE} has no paged form: its time includes gathering the pages."
+        )
+    if serving:
+        said.append(
+            "Eager times of small kernels are mostly the host's, and vary widely between runs."
+        )
+    forward = [found for case, found in advice.results.items() if not case.backward]
+    methods = {row["timing_method"] for found in forward for row in found.rows.values()}
+    if serving and methods & {"profiler", "events"}:
+        said.append(
+            "In some cases a backend could not be captured, so none was timed in a CUDA graph."
+        )
+    if any(row["other_processes"] for row in rows):
+        said.append("Another process was using the card, so some times may be too long.")
+    if limit and any(step.context > limit for step in advice.steps):
+        said.append(f"Some contexts are longer than the model's own {limit:,} tokens.")
+    return said
 
 
 def gap(advice: Advice) -> str | None:

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from attncore.backends.table import BACKENDS, Backend
+from attncore.backends.capabilities import Backend
+from attncore.backends.table import BACKENDS
+from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
 from attncore.paths import PACKAGE
 
-_SHARED_SOURCES = ("base", "masks", "flash_family")
+# What stands between every backend's module and its library.
+_SHARED_SOURCES = (
+    *("layout", "masks", "options", "tensors"),
+    *("libraries/dense", "libraries/flash_family", "libraries/prepared"),
+)
 
 
 @dataclass(frozen=True)
@@ -32,12 +38,18 @@ class Choice:
         return {**self.backend.fixed, **_parse_options(self.backend, self.name.partition(":")[2])}
 
     def source_hash(self) -> str:
-        """Changes whenever our side of the backend does."""
-        return "" if self.kernel else _hash_sources(self.backend.module)
+        """A hash that changes whenever our side of a built-in backend does."""
+        return (
+            "" if self.kernel or self.backend.distribution else _hash_sources(self.backend.module)
+        )
+
+    def refusal(self, case: Case, generation: int | None = None) -> str | None:
+        """Why it cannot run a case, as far as can be said without importing it."""
+        return None if self.kernel else self.backend.refusal(case, generation)
 
 
 def choose_backend(text: str) -> Choice:
-    """`sglang` or `sglang:splits=8`; equal options always give the same name."""
+    """Reads `sglang` or `sglang:splits=8`. Equal options always give the same name."""
     name, _, rest = text.strip().lower().partition(":")
     if name not in BACKENDS:
         raise unknown("backend", name, BACKENDS)
@@ -47,7 +59,7 @@ def choose_backend(text: str) -> Choice:
 
 
 def choose_kernel(text: str) -> Choice:
-    """`FILE.py:FUNCTION`."""
+    """Reads `FILE.py:FUNCTION`."""
     file, _, function = text.rpartition(":")
     if not file.endswith(".py") or not function.isidentifier():
         raise InputError(f"--kernel {text}: write it as FILE.py:FUNCTION")
@@ -85,6 +97,7 @@ def _parse_options(backend: Backend, text: str) -> dict[str, object]:
 
 @cache
 def _hash_sources(module: str) -> str:
-    files = [Path(__file__).with_name(f"{name}.py") for name in (module, *_SHARED_SOURCES)]
+    names = (f"libraries/{module}", *_SHARED_SOURCES)
+    files = [PACKAGE / "backends" / f"{name}.py" for name in names]
     files += sorted(PACKAGE.glob("kernels/*.py")) if module == "own" else []
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

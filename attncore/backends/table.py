@@ -1,111 +1,246 @@
-"""Every backend's name, colour, limits and install command."""
+"""Every backend: its name, colour and install command, and what each of its calls can run."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
-from attncore.cases.case import WORKLOADS, Case
-from attncore.cases.fields import boolean, integer
+from attncore.backends import limits
+from attncore.backends.capabilities import (
+    ANY_DEVICE,
+    ANY_GPU,
+    CPU,
+    HOPPER,
+    Backend,
+    Call,
+)
+from attncore.backends.plugins import installed_plugins
+from attncore.cases.case import ITEM_BYTES, Case
+from attncore.cases.masks.causal import Causal
+from attncore.cases.masks.full import Full
+from attncore.cases.parsers import boolean, integer
 
-_PREFILL = ("dense", "varlen", "video")
-
-
-@dataclass(frozen=True)
-class Backend:
-    name: str
-    module: str  # in this package; it follows `base.Adapter`
-    colour: str
-    about: str
-    install: str = ""  # empty: it comes with PyTorch
-    workloads: tuple[str, ...] = WORKLOADS
-    cpu: bool = False
-    fp32: bool = False
-    dropout: bool = False
-    backward: bool = True
-    sparse_video: bool = False
-    options: Mapping[str, Callable[[str], object]] = field(default_factory=dict)
-    fixed: Mapping[str, object] = field(default_factory=dict)  # options that the name implies
-    caveat: str = ""
-
-    def refusal(self, case: Case) -> str | None:
-        """Why this backend cannot run the case, as far as can be said without its library."""
-        limits = (
-            (case.workload not in self.workloads, f"does not run the {case.workload} workload"),
-            (case.sparse and not self.sparse_video, "is dense: it runs only the full window"),
-            (case.dtype == "fp32" and not self.fp32, "takes fp16 and bf16 only"),
-            (case.dropout > 0 and not self.dropout, "has no dropout"),
-            (case.backward and not self.backward, "has no backward pass"),
-        )
-        return next((f"{self.name} {why}" for applies, why in limits if applies), None)
+_UNPAGED = ("dense", "varlen", "video")
+_ANY_DTYPE = ("fp16", "bf16", "fp32")
+_MASKS = {"causal", "window"}  # as flash-attn takes them
+_ANY_MASK = _MASKS | {"tile_window"}  # for the libraries that are given the mask itself
+_GATHERS = "gathers the pages on every call"
 
 
-def _sdpa(pin: str, colour: str, about: str, cpu: bool = False, fp32: bool = True) -> Backend:
-    return Backend(
-        f"sdpa-{pin}",
-        "sdpa",
-        colour,
-        f"PyTorch's SDPA, pinned to {about}",
-        cpu=cpu,
-        fp32=fp32,
-        dropout=True,
-        sparse_video=True,
-        fixed={"pin": pin},
+def _scores(case: Case) -> int:
+    return case.batch * case.heads_q * case.seq_len * case.kv_len
+
+
+def _gathered_bytes(case: Case) -> int:
+    k, v = case.tensors["k"], case.tensors["v"]
+    return case.batch * case.kv_len * (k.token_bytes + v.token_bytes) if case.kind.paged else 0
+
+
+def _naive() -> tuple[Call, ...]:
+    def scratch_bytes(case: Case) -> int:
+        copies = 3 if case.backward else 2
+        return copies * _scores(case) * ITEM_BYTES[case.dtype] + _gathered_bytes(case)
+
+    call = Call(
+        "prepare",
+        _UNPAGED,
+        "bhsd",
+        _ANY_MASK | {"dropout"},
+        backward=True,
+        dtypes=_ANY_DTYPE,
+        generations=ANY_DEVICE,
+        scratch_bytes=scratch_bytes,
+    )
+    return call, replace(call, workloads=["decode"], note=_GATHERS)
+
+
+def _sdpa(
+    name: str,
+    pin: str | None,
+    about: str,
+    colour: str,
+    generations: Collection[int],
+    dtypes: Collection[str] = _ANY_DTYPE,
+) -> Backend:
+    def scratch_bytes(case: Case) -> int:
+        return (8 * _scores(case) if pin == "MATH" else 0) + _gathered_bytes(case)
+
+    def needs_no_mask(case: Case) -> bool:
+        square_causal = case.mask == Causal() and case.seq_len == case.kv_len
+        return (case.mask == Full() or square_causal) and (case.kind.tiled or not case.padded)
+
+    def is_bottom_right(case: Case) -> bool:
+        has_it = pin in (None, "FLASH_ATTENTION", "EFFICIENT_ATTENTION")
+        return has_it and case.mask == Causal() and not case.padded and case.seq_len < case.kv_len
+
+    masked = Call(
+        "prepare_masked",
+        _UNPAGED,
+        "bhsd",
+        _ANY_MASK | {"dropout"},
+        backward=True,
+        dtypes=dtypes,
+        generations=generations,
+        limits=(limits.SMALL_TILE_MASK,),
+        scratch_bytes=scratch_bytes,
+    )
+    calls = (
+        replace(masked, function="prepare_dense", when=needs_no_mask, trim=True),
+        replace(masked, function="prepare_bottom_right", when=is_bottom_right, generations=ANY_GPU),
+        masked,
+        replace(masked, workloads=["decode"], note=_GATHERS),
+    )
+    return Backend(name, "sdpa", about, colour, calls, fixed={"pin": pin}, yardstick=pin == "MATH")
+
+
+def _torch_varlen() -> tuple[Call, ...]:
+    return (Call("prepare", _UNPAGED, "packed", _MASKS, backward=True, limits=limits.FLASH),)
+
+
+def _flex() -> tuple[Call, ...]:
+    on_cpu = Call(
+        "prepare",
+        _UNPAGED,
+        "bhsd",
+        _ANY_MASK,
+        dtypes=_ANY_DTYPE,
+        generations=[CPU],
+        limits=limits.FLEX,
+    )
+    return on_cpu, replace(on_cpu, generations=ANY_GPU, backward=True)
+
+
+def _flash2() -> tuple[Call, ...]:
+    features = _MASKS | {"dropout"}
+    call = partial(Call, features=features, backward=True, limits=limits.FLASH, fused=True)
+    paged = (*limits.FLASH, limits.pages_multiple_of(256))
+    return (
+        call("prepare_dense", ["dense"], "bshd"),
+        call("prepare_varlen", ["varlen", "video"], "packed"),
+        Call("prepare_paged", ["decode"], "bshd", _MASKS, limits=paged),
+    )
+
+
+def _flash3() -> tuple[Call, ...]:
+    call = partial(Call, features=_MASKS, generations=(8, 9), limits=limits.FLASH)
+    return (
+        call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
+        call("prepare_varlen", ["varlen"], "packed", backward=True),
+        call("prepare_paged", ["decode"], "bshd"),
+    )
+
+
+def _flash4() -> tuple[Call, ...]:
+    call = partial(Call, features=_MASKS, limits=limits.FLASH)
+    return (
+        call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
+        call("prepare_varlen", ["varlen"], "packed", backward=True),
+        call("prepare_paged", ["decode"], "bshd", note="chooses its own KV splits"),
+        Call(
+            "prepare_tiles",
+            ["video"],
+            "bshd",
+            {"tile_window"},
+            backward=True,
+            limits=(limits.head_sizes_up_to(128), *limits.ALIGNED),
+            note="block-sparse, 128×128",
+        ),
+    )
+
+
+def _flashinfer() -> tuple[Call, ...]:
+    sizes = (limits.head_sizes(64, 128, 256), *limits.ALIGNED)
+    call = partial(Call, features=_MASKS, generations=ANY_GPU, limits=sizes)
+    return call("prepare_ragged", _UNPAGED, "packed"), call("prepare_decode", ["decode"], "packed")
+
+
+def _sglang() -> tuple[Call, ...]:
+    return (Call("prepare_decode", ["decode"], "packed", {"window"}, generations=ANY_GPU),)
+
+
+def _cudnn_graph() -> tuple[Call, ...]:
+    call = Call("prepare", _UNPAGED, "bhsd", _MASKS, backward=True, limits=limits.FLASH, trim=True)
+    paged = (*limits.FLASH, limits.PAGES_POWER_OF_TWO)
+    return call, replace(call, workloads=["decode"], limits=paged)
+
+
+def _fastvideo() -> tuple[Call, ...]:
+    call = Call(
+        "prepare",
+        ["video"],
+        "bhsd",
+        {"tile_window"},
+        dtypes=["bf16"],
+        generations=HOPPER,
+        limits=limits.FASTVIDEO,
+        note="its wrapper pads the inputs and launches once per head",
+    )
+    return (call,)
+
+
+def _own() -> tuple[Call, ...]:
+    sizes = (limits.head_sizes(64, 128, 256),)
+    return (
+        Call("prepare_decode", ["decode"], "packed", {"window"}, limits=sizes),
+        Call("prepare_tiles", ["video"], "bshd", {"tile_window"}, limits=sizes),
     )
 
 
 # Colours are from Okabe and Ito's and Paul Tol's colour-blind-safe sets; backends that usually
 # share a chart are the furthest apart.
-_ALL = (
+_BUILT_IN = (
     Backend(
         "naive",
         "naive",
-        "#8C8C8C",
         "einsum, softmax, einsum, in the case's dtype",
-        cpu=True,
-        fp32=True,
-        dropout=True,
-        sparse_video=True,
+        "#8C8C8C",
+        _naive(),
+        yardstick=True,
     ),
-    Backend(
-        "sdpa",
-        "sdpa",
-        "#EE6677",
-        "PyTorch's SDPA, left to choose for itself",
-        cpu=True,
-        fp32=True,
-        dropout=True,
-        sparse_video=True,
+    _sdpa("sdpa", None, "PyTorch's SDPA, left to choose for itself", "#EE6677", ANY_DEVICE),
+    _sdpa(
+        "sdpa-math", "MATH", "PyTorch's SDPA, pinned to its unfused fallback", "#A6761D", ANY_DEVICE
     ),
-    _sdpa("math", "#A6761D", "its unfused fallback", cpu=True),
-    _sdpa("flash", "#56B4E9", "its copy of FlashAttention 2", cpu=True),
-    _sdpa("efficient", "#CCBB44", "the memory-efficient kernel"),
-    _sdpa("cudnn", "#009E73", "cuDNN", fp32=False),
-    Backend("torch-varlen", "torch_varlen", "#B8A1E3", "PyTorch's varlen_attn", "", _PREFILL),
+    _sdpa(
+        "sdpa-flash",
+        "FLASH_ATTENTION",
+        "PyTorch's SDPA, pinned to its copy of FlashAttention 2",
+        "#56B4E9",
+        ANY_DEVICE,
+    ),
+    _sdpa(
+        "sdpa-efficient",
+        "EFFICIENT_ATTENTION",
+        "PyTorch's SDPA, pinned to the memory-efficient kernel",
+        "#CCBB44",
+        ANY_GPU,
+    ),
+    _sdpa(
+        "sdpa-cudnn",
+        "CUDNN_ATTENTION",
+        "PyTorch's SDPA, pinned to cuDNN",
+        "#009E73",
+        ANY_GPU,
+        dtypes=("fp16", "bf16"),
+    ),
+    Backend("torch-varlen", "torch_varlen", "PyTorch's varlen_attn", "#B8A1E3", _torch_varlen()),
     Backend(
-        "flex",
-        "flex",
-        "#AA4499",
-        "compiled FlexAttention",
-        "",
-        _PREFILL,
-        cpu=True,
-        fp32=True,
-        sparse_video=True,
+        "flex", "flex", "compiled FlexAttention", "#AA4499", _flex(), compiles=True, compile_s=5
     ),
     Backend(
         "flash2",
         "flash2",
-        "#0072B2",
         "flash-attn 2",
+        "#0072B2",
+        _flash2(),
         "pip install --no-build-isolation flash-attn "
         "&& pip install --force-reinstall --no-deps --pre flash-attn-4",
-        dropout=True,
     ),
     Backend(
         "flash3",
         "flash3",
-        "#994455",
         "flash-attn 3, for Hopper",
+        "#994455",
+        _flash3(),
         "pip install --no-build-isolation --no-deps "
         "'git+https://github.com/Dao-AILab/flash-attention#subdirectory=hopper'",
         caveat="written from the library's source, and not yet run against it",
@@ -113,57 +248,48 @@ _ALL = (
     Backend(
         "flash4",
         "flash4",
-        "#D55E00",
         "flash-attn 4, in the CuTe DSL",
+        "#D55E00",
+        _flash4(),
         "pip install 'flash-attn-4>=4.0.0b43'",
-        sparse_video=True,
     ),
     Backend(
         "flashinfer",
         "flashinfer",
-        "#CC79A7",
         "FlashInfer's paged decode and ragged prefill",
+        "#CC79A7",
+        _flashinfer(),
         "pip install flashinfer-python",
-        backward=False,
         options={"tensor_cores": boolean},
     ),
     Backend(
         "sglang",
         "sglang",
-        "#E69F00",
         "SGLang's Triton decode kernel",
+        "#E69F00",
+        _sglang(),
         "pip install aiohttp meteorjson msgspec pybase64 pyzmq tqdm"
         " && pip install --no-deps sglang",
-        ("decode",),
-        backward=False,
         options={"splits": partial(integer, high=256)},
+        compiles=True,
     ),
     Backend(
         "cudnn-graph",
         "cudnn_graph",
-        "#44AA99",
         "cuDNN through its own graph API",
+        "#44AA99",
+        _cudnn_graph(),
         "pip install nvidia-cudnn-frontend",
     ),
     Backend(
         "fastvideo",
         "fastvideo",
-        "#999933",
         "FastVideo's ThunderKittens sliding tile kernel",
+        "#999933",
+        _fastvideo(),
         "pip install --no-deps fastvideo-kernel",
-        ("video",),
-        backward=False,
-        sparse_video=True,
     ),
-    Backend(
-        "attncore",
-        "own",
-        "#6A3DE8",
-        "attncore's own Triton kernels",
-        "",
-        ("decode", "video"),
-        backward=False,
-        sparse_video=True,
-    ),
+    Backend("attncore", "own", "attncore's own Triton kernels", "#6A3DE8", _own(), compiles=True),
 )
-BACKENDS = {backend.name: backend for backend in _ALL}
+BACKENDS = {backend.name: backend for backend in _BUILT_IN}
+BACKENDS |= {plugin.name: plugin for plugin in installed_plugins(taken=BACKENDS)}

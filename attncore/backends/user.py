@@ -12,92 +12,79 @@ from typing import Any
 
 import torch
 
-from attncore.backends.base import Layout, Prepared, Tensors, refuse_if
-from attncore.cases.case import Case
+from attncore.backends.layout import Layout, Order
+from attncore.backends.libraries.prepared import Prepared
+from attncore.backends.tensors import Tensors
+from attncore.cases.case import FIELDS, Case
 from attncore.errors import InputError, unknown
 
-_OPTIONS = (
-    "causal",
-    "scale",
-    "window",
-    "dropout",
-    "out",
-    "cu_seqlens",
-    "max_seqlen",
-    "lengths",
-    "page_table",
-    "kv_lens",
-    "canvas",
-    "tile",
-    "tile_window",
-    "text_len",
+# The options that a function is given whenever it names them.
+_ALWAYS_GIVEN = (
+    *("causal", "scale", "window", "dropout", "out", "cu_seqlens", "max_seqlen", "lengths"),
+    *("page_table", "kv_lens", "canvas", "tile", "tile_window", "text_len"),
 )
+# Every other feature is an option of its own name. In a case that lacks the feature, such a
+# parameter keeps its default, since the function may be older than the option.
+_OPTIONS = (
+    *_ALWAYS_GIVEN,
+    *(name for name, field in FIELDS.items() if field.feature and name not in _ALWAYS_GIVEN),
+)
+_SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
 
 
 class UserKernel:
-    def __init__(self, kernel: str) -> None:
-        file, _, name = kernel.rpartition(":")
-        self.path = Path(file)
-        module = _import(self.path)
-        functions = [key for key, value in vars(module).items() if callable(value)]
-        if name not in functions:
-            raise InputError(f"{self.path.name}: {unknown('function', name, functions)}")
-        self.function: Callable[..., Any] = getattr(module, name)
-        self.order = getattr(self.function, "layout", "bshd")
+    """A function whose signature declares what it supports."""
+
+    def __init__(self, function: Callable[..., Any], name: str, version: str) -> None:
+        self.function, self.version = function, version
+        self.order: Order = getattr(function, "layout", "bshd")
         if self.order not in ("bshd", "bhsd"):
             raise InputError(f"{name}.layout must be 'bshd' or 'bhsd', not {self.order!r}")
-        self.named = _named_options(self.function, name)
+        self.named = _named_options(function, name)
 
-    def version(self, device: torch.device) -> str:
-        return hashlib.sha256(self.path.read_bytes()).hexdigest()[:8]
+    def accept(self, case: Case) -> Layout:
+        packed = "cu_seqlens" in self.named and not case.kind.paged
+        for option in self._needed(case, packed):
+            if option not in self.named:
+                either = "`lengths` or `cu_seqlens`" if option == "lengths" else f"`{option}`"
+                raise NotImplementedError(f"the function takes no {either}")
+        for option, has_it in {"page_table": case.kind.paged, "tile_window": case.tile}.items():
+            if self._requires(option) and not has_it:
+                raise NotImplementedError(f"a {case.workload} case has no `{option}` to give")
+        if not packed:
+            return Layout(self.order, trim="text_len" not in self.named)
+        if case.query_lengths != case.key_lengths:
+            raise NotImplementedError("one `cu_seqlens` cannot describe unequal lengths")
+        return Layout("packed")
 
-    def accept(self, case: Case, device: torch.device) -> Layout:
-        decode, packed = case.workload == "decode", "cu_seqlens" in self.named
-        needs = {
-            "causal": case.causal and not (case.window and "window" in self.named),
-            "window": case.window,
-            "dropout": case.dropout,
-            "page_table": decode,
-            "kv_lens": decode and (case.padded or case.kv_len % case.page_size),
-            "lengths": case.workload == "varlen" and case.padded and not packed,
-            "tile_window": case.sparse,
-        }
-        for option, needed in needs.items():
-            either = "`lengths` or `cu_seqlens`" if option == "lengths" else f"`{option}`"
-            refuse_if(needed and option not in self.named, f"the function takes no {either}")
-        for option, belongs in {"page_table": decode, "tile_window": case.tile}.items():
-            required = (
-                option in self.named and self.named[option].default is inspect.Parameter.empty
-            )
-            refuse_if(required and not belongs, f"a {case.workload} case has no `{option}` to give")
-        if packed and not decode:
-            refuse_if(
-                case.seq_len != case.kv_len, "one `cu_seqlens` cannot describe unequal lengths"
-            )
-            return Layout("packed")
-        return Layout(self.order, trim="text_len" not in self.named)  # type: ignore[arg-type]
+    def _needed(self, case: Case, packed: bool) -> list[str]:
+        """The options without which the function would compute something else than the case."""
+        needed = sorted(case.features)
+        if case.window and "causal" in needed:
+            needed.remove("causal")  # a window implies it
+        if case.kind.paged:
+            needed.append("page_table")
+            if case.padded or case.kv_len % case.page_size:
+                needed.append("kv_lens")
+        elif case.kind.packed and case.padded and not packed:
+            needed.append("lengths")
+        return needed
 
-    def prepare(self, case: Case, t: Tensors) -> Prepared:
-        out = t.q.new_full(t.q.shape, torch.nan) if "out" in self.named else None
-        given = {
-            "causal": case.causal,
-            "scale": case.scale,
-            "window": case.window,
-            "dropout": case.dropout,
-            "out": out,
-            "cu_seqlens": t.cu_seqlens_q,
-            "max_seqlen": max(case.q_lengths),
-            "lengths": t.kv_lens,
-            "kv_lens": t.kv_lens,
-            "page_table": t.page_table if case.workload == "decode" else None,
-            "canvas": case.canvas,
-            "tile": case.tile,
-            "tile_window": case.tile_window,
-            "text_len": case.text_len,
-        }
+    def _requires(self, option: str) -> bool:
+        return option in self.named and self.named[option].default is inspect.Parameter.empty
+
+    def _value(self, option: str, tensors: Tensors) -> Any:
+        if option in _ALWAYS_GIVEN or option in tensors.case.features or self._requires(option):
+            return tensors.option(_SAME_AS.get(option, option))
+        return self.named[option].default
+
+    def prepare(self, tensors: Tensors) -> Prepared:
+        qkv = (tensors.q, tensors.k, tensors.v)
+        out = tensors.q.new_full(tensors.output_shape, torch.nan) if "out" in self.named else None
+        given = {name: out if name == "out" else self._value(name, tensors) for name in self.named}
         by_position = [n for n, p in self.named.items() if p.kind is p.POSITIONAL_ONLY]
         by_name = {name: given[name] for name in self.named if name not in by_position}
-        call = partial(self.function, t.q, t.k, t.v, *(given[n] for n in by_position), **by_name)
+        call = partial(self.function, *qkv, *(given[n] for n in by_position), **by_name)
         run: Callable[[], Any] = call
 
         def attend() -> Any:
@@ -111,6 +98,18 @@ class UserKernel:
             return result if out is None else out
 
         return Prepared(attend)
+
+
+def kernel_in_file(kernel: str) -> UserKernel:
+    """Loads FILE.py:FUNCTION."""
+    file, _, name = kernel.rpartition(":")
+    path = Path(file)
+    module = _import(path)
+    functions = [key for key, value in vars(module).items() if callable(value)]
+    if name not in functions:
+        raise InputError(f"{path.name}: {unknown('function', name, functions)}")
+    version = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+    return UserKernel(getattr(module, name), name, version)
 
 
 @cache

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from attncore.cases.case import Case
-from attncore.cases.fields import MAX_TOKENS, WORKLOADS_OF, parse_field
+from attncore.cases.case import FIELDS, Case, parse_field
+from attncore.cases.parsers import MAX_TOKENS
 from attncore.errors import InputError
 
 Given = dict[str, Any]
@@ -18,9 +18,11 @@ def make_case(fields: Mapping[str, object]) -> Case:
     workload = given.setdefault("workload", "dense")
     if workload == "decode":
         given.pop("causal", None)  # the one query comes last, so it sees every key either way
-    for name, workloads in WORKLOADS_OF.items():
-        if name in given and workload not in workloads and given[name] != getattr(Case, name):
-            raise InputError(f"{name}: belongs to {' and '.join(workloads)}, not to {workload}")
+    for name, value in given.items():
+        field = FIELDS[name]
+        if workload not in field.workloads and value != field.default:
+            owners = " and ".join(field.workloads)
+            raise InputError(f"{name}: belongs to {owners}, not to {workload}")
     _require(given, "heads", "head_dim")
     {"dense": _dense, "varlen": _varlen, "decode": _decode, "video": _video}[workload](given)
     if "window" in given and workload != "decode" and not given.setdefault("causal", True):
@@ -39,9 +41,9 @@ def given_fields(case: Case) -> Given:
         derived.append("lengths")
     if case.tensors_sha256:
         derived.append("inputs")
-    if case.workload in ("decode", "video"):
+    if case.kind.one_query or case.kind.tiled:
         derived.append("seq_len")
-    if case.workload == "decode":
+    if case.kind.paged:
         given["kv_len"] = case.kv_len
     if case.text_slots:
         given["text_len"] = case.text_len
@@ -49,8 +51,8 @@ def given_fields(case: Case) -> Given:
 
 
 def full_window(case: Case) -> Case:
-    """The dense case that a sliding-tile case is compared with."""
-    return replace(case, tile_window=case.tiling.grid)
+    """The dense case that a sliding-tile case is compared with. Any other case is its own."""
+    return replace(case, tile_window=case.tiling.grid) if case.kind.tiled else case
 
 
 def _dense(given: Given) -> None:

@@ -1,142 +1,41 @@
-"""Reading one field's value, as typed in a suite, a spreadsheet cell or on the command line."""
+"""What a field's declaration holds. The declarations themselves are on `Case`."""
 
-import re
+import dataclasses
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from attncore.cases.case import PHASES, WORKLOADS
-from attncore.errors import InputError, unknown
+from attncore.cases.workloads import WORKLOADS
 
-MAX_TOKENS = 2**24
-MAX_BATCH = 2**20
+REQUIRED: Any = dataclasses.MISSING
 
-_DTYPES = {
-    **dict.fromkeys(("fp16", "float16", "half", "f16"), "fp16"),
-    **dict.fromkeys(("bf16", "bfloat16"), "bf16"),
-    **dict.fromkeys(("fp32", "float32", "float", "f32"), "fp32"),
-}
-_PHASES = {"forward": "fwd", "backward": "bwd", "both": "fwd_bwd", "fwd+bwd": "fwd_bwd"}
-_TRUE = ("true", "yes", "y", "t", "1", "1.0", "on", "wahr", "vrai", "verdadero")
-_FALSE = ("false", "no", "n", "f", "0", "0.0", "off", "falsch", "faux", "falso")
+Kind = Literal["text", "int", "real", "flag", "pair", "triple", "ints"]
 
 
-def integer(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
-    """Also reads `4k` (4,096), `1M`, `4,096` and `4096.0`."""
-    text = str(value).strip().lower()
-    if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
-        raise InputError(f"{value!r} is ambiguous: write {text[:-4]} or {text.replace('.', '')}")
-    if re.fullmatch(r"[1-9]\d{0,2}([,.'’_ \u00a0\u202f]\d{3})+", text) and isinstance(value, str):
-        text = re.sub(r"\D", "", text)
-    match = re.fullmatch(r"([+-]?\d{1,18})(?:[.,](\d{1,2}|0+))?\s*([km]?)", text)
-    size = match and float(f"{match[1]}.{match[2] or 0}") * 1024 ** " km".index(match[3] or " ")
-    if size is None or not size.is_integer():
-        raise InputError(f"{value!r} is not a whole number")
-    if not low <= size <= high:
-        raise InputError(f"{value!r} is outside the range {low:,} to {high:,}")
-    return int(size)
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """Suites, tables of shapes, the Run form, labels and the parquet schema all read this."""
+
+    default: Any  # part of every `case_id`, so it never changes
+    parse: Callable[[Any], Any] | None  # None: attncore sets it, and a user cannot
+    kind: Kind
+    title: str
+    workloads: tuple[str, ...] = tuple(WORKLOADS)
+    headings: str = ""  # other names for its column in a table, between spaces
+    # A field is a feature unless it says otherwise: when it is set, only the backends that
+    # declare it may run the case. Sizes, and the values of the inputs, are not features.
+    feature: bool = True
+    blank_elsewhere: bool = False  # its column is empty in the workloads that lack it
+
+    @property
+    def is_tuple(self) -> bool:
+        return self.kind in ("pair", "triple", "ints")
 
 
-def boolean(value: object) -> bool:
-    text = str(value).strip().lower()
-    if text not in _TRUE + _FALSE:
-        raise InputError(f"{value!r} is neither true nor false")
-    return text in _TRUE
+def declare(default: Any, *facts: Any, **more: Any) -> Any:
+    """A dataclass field that carries its `Field`. The arguments are those of `Field`."""
+    return dataclasses.field(default=default, metadata={Field: Field(default, *facts, **more)})
 
 
-def _probability(value: object) -> float:
-    text = str(value).strip().replace(",", ".")
-    try:
-        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        raise InputError(f"{value!r} is not a number") from None
-    if not 0 <= number < 1:
-        raise InputError(f"{value!r} must be at least 0 and below 1")
-    return number + 0.0  # never -0.0
-
-
-def _choice(value: object, names: tuple[str, ...], aliases: dict[str, str] | None = None) -> str:
-    text = str(value).strip().lower().removeprefix("torch.")
-    text = (aliases or {}).get(text, text)
-    if text not in names:
-        raise unknown("value", value, names)
-    return text
-
-
-def _items(value: object) -> list[object]:
-    """A list, or text such as `32/8`, `12x48x80` or `(2, 3, 3)`."""
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, str):
-        return [item for item in re.split(r"[\s,;/x×]+", value.lower().strip(" ()[]")) if item]
-    return [value]
-
-
-def _heads(value: object) -> tuple[int, int]:
-    counts = [integer(item, high=4096) for item in _items(value)]
-    if len(counts) not in (1, 2):
-        raise InputError(f"{value!r} is not [query heads, KV heads]; sweep with a list of pairs")
-    if counts[0] % counts[-1]:
-        raise InputError(f"{counts[0]} query heads do not divide among {counts[-1]} KV heads")
-    return counts[0], counts[-1]
-
-
-def _triple(value: object) -> tuple[int, ...]:
-    sizes = tuple(integer(item) for item in _items(value))
-    if len(sizes) != 3:
-        raise InputError(f"{value!r} must be three sizes: time, height, width")
-    return sizes
-
-
-def _lengths(value: object) -> tuple[int, ...]:
-    lengths = tuple(integer(item, low=0) for item in _items(value))
-    if not any(lengths):
-        raise InputError("at least one length must be above 0")
-    return lengths
-
-
-PARSERS: dict[str, Callable[[Any], Any]] = {
-    "workload": partial(_choice, names=WORKLOADS),
-    "phase": partial(_choice, names=PHASES, aliases=_PHASES),
-    "dtype": partial(_choice, names=("fp16", "bf16", "fp32"), aliases=_DTYPES),
-    "batch": partial(integer, high=MAX_BATCH),
-    "seq_len": integer,
-    "kv_len": integer,
-    "heads": _heads,
-    "head_dim": partial(integer, high=4096),
-    "causal": boolean,
-    "window": integer,
-    "dropout": _probability,
-    "row_pad": partial(integer, low=0),
-    "packed_qkv": boolean,
-    "lengths": _lengths,
-    "min_len": partial(integer, low=0),
-    "page_size": integer,
-    "page_order": partial(_choice, names=("shuffled", "sequential")),
-    "canvas": _triple,
-    "tile": _triple,
-    "tile_window": _triple,
-    "text_len": partial(integer, low=0),
-    "text_slots": partial(integer, low=0),
-    "inputs": partial(_choice, names=("normal", "outliers", "extreme")),
-    "seed": partial(integer, low=0, high=2**32 - 1),
-}
-TUPLE_FIELDS = ("heads", "lengths", "canvas", "tile", "tile_window")
-
-# Fields that only some workloads have; the rest belong to all four.
-WORKLOADS_OF = {
-    **dict.fromkeys(("dropout", "row_pad", "packed_qkv", "causal"), ("dense", "varlen")),
-    "window": ("dense", "varlen", "decode"),
-    **dict.fromkeys(("lengths", "min_len"), ("varlen", "decode")),
-    **dict.fromkeys(("page_size", "page_order"), ("decode",)),
-    **dict.fromkeys(("canvas", "tile", "tile_window", "text_len", "text_slots"), ("video",)),
-}
-
-
-def parse_field(name: str, value: object) -> Any:
-    if name not in PARSERS:
-        raise unknown("field", name, PARSERS)
-    try:
-        return PARSERS[name](value)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+def declare_size(*facts: Any, **more: Any) -> Any:
+    """The same, for a field that is not a feature."""
+    return declare(*facts, feature=False, **more)

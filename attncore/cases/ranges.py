@@ -3,15 +3,16 @@
 import re
 from typing import Any
 
-from attncore.cases.fields import integer, parse_field
+from attncore.cases.case import FIELDS, parse_field
+from attncore.cases.parsers import integer
 from attncore.errors import InputError
 
 _MAX_VALUES = 1000
 
 
 def parse_values(field: str, text: str) -> list[Any]:
-    """Commas, semicolons or spaces part the values; `lengths` are parted by semicolons only."""
-    items = text.split(";") if field == "lengths" else split_list(field, text)
+    """Commas, semicolons or spaces part the values; lists of lengths, by semicolons only."""
+    items = text.split(";") if FIELDS[field].kind == "ints" else split_list(field, text)
     values = [v for item in items if item.strip() for v in _expand(field, item)]
     parsed = dict.fromkeys(parse_field(field, value) for value in values)
     return [list(value) if isinstance(value, tuple) else value for value in parsed]

@@ -4,28 +4,21 @@ import difflib
 from typing import Any
 
 from attncore.cases.build import given_fields, make_case
-from attncore.cases.case import Case
-from attncore.cases.fields import PARSERS, integer, parse_field
+from attncore.cases.case import SUITE_FIELDS, Case, parse_field
+from attncore.cases.parsers import integer
 from attncore.cases.tables import Table, plain, read_table, spellings
 from attncore.errors import InputError
 
-_ALIASES = {
-    "batch": "b bs bsz batch_size",
-    "seq_len": "s n seq seq_length sequence_length seqlen_q q_len n_ctx total_q length",
+# A table has a column for each of the two head counts.
+_HEADINGS = {name: field.headings for name, field in SUITE_FIELDS.items() if name != "heads"} | {
     "heads_q": "h hq heads nheads num_heads nheads_q num_heads_q q_heads num_q_heads query_heads "
     "num_attention_heads num_qo_heads n_head",
     "heads_kv": "hkv hk kv_heads nheads_kv nheads_k num_heads_kv num_kv_heads num_key_value_heads "
     "n_kv_heads",
-    "head_dim": "d dim hdim head_size d_head head_dimension",
-    "causal": "is_causal",
-    "dtype": "data_type precision",
-    "kv_len": "seqlen_k seqlen_kv total_kv kv_length context_len context_length",
-    "window": "window_size sliding_window",
-    "dropout": "dropout_p",
-    "phase": "mode pass direction",
-    "page_size": "block_size",
 }
-SHAPE_COLUMNS = spellings(_ALIASES) | {plain(name): name for name in PARSERS if name != "heads"}
+_USUAL = ("batch", "seq_len", "heads_q", "heads_kv", "head_dim", "causal", "dtype", "kv_len")
+# The usual columns come first, since an error message names the first few.
+SHAPE_COLUMNS = spellings({name: _HEADINGS[name] for name in (*_USUAL, *_HEADINGS)})
 _REMARKS = {
     "name",
     "label",
@@ -68,7 +61,7 @@ def case_of_row(table: Table, number: int, cells: dict[str, object], filename: s
                 fields["heads"] = parse_field("heads", cell)
             elif name == "heads_kv":
                 integer(cell)
-            elif name in PARSERS:
+            elif name in SUITE_FIELDS:
                 fields[name] = parse_field(name, cell)
         except InputError as error:
             where = f"{filename}, row {number}, column {table.columns[name]!r}"

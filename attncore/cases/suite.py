@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from attncore.cases.build import full_window, make_case
-from attncore.cases.case import Case
-from attncore.cases.fields import PARSERS, TUPLE_FIELDS, integer, parse_field
+from attncore.cases.case import SUITE_FIELDS, Case, parse_field
+from attncore.cases.parsers import integer
 from attncore.cases.shapes import read_shapes
 from attncore.cases.tables import TABLE_SUFFIXES, decode_text, read_limited
 from attncore.errors import InputError, unknown
@@ -95,7 +95,7 @@ def parse_suite(content: bytes, filename: str) -> Suite:
 
 def suite_from_data(data: Mapping[str, Any]) -> Suite:
     for key in data:
-        if key in PARSERS:
+        if key in SUITE_FIELDS:
             raise InputError(f"{key}: belongs under a [[sweep]] line")
         if key not in _KEYS:
             raise unknown("key", key, _KEYS)
@@ -116,11 +116,14 @@ def suite_from_data(data: Mapping[str, Any]) -> Suite:
     )
 
 
-def with_full_windows(cases: list[Case]) -> list[Case]:
-    """Adds the dense case that each sliding-tile case is compared with, unless it is there."""
-    present = {full_window(c) for c in cases if c.workload == "video" and not c.sparse}
-    needed = dict.fromkeys(full_window(case) for case in cases if case.sparse)
-    return cases + [case for case in needed if case not in present]
+def with_full_windows(cases: list[Case], among: Sequence[Case] = ()) -> list[Case]:
+    """Adds the dense case that each sliding-tile case is compared with, unless it is there.
+
+    Any window that covers the canvas is a full one; the spelling in `among` is preferred.
+    """
+    spelt = {full_window(case): case for case in (*among, *cases) if not case.sparse}
+    needed = (full_window(case) for case in cases if case.sparse)
+    return list(dict.fromkeys([*cases, *(spelt.get(case, case) for case in needed)]))
 
 
 def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
@@ -147,7 +150,8 @@ def _axes(sweep: Sweep) -> dict[str, list[Any]]:
     axes = {}
     for name, value in sweep.items():
         values = _as_list(value)
-        is_one_tuple = name in TUPLE_FIELDS and values and all(map(_is_number, values))
+        takes_tuples = name in SUITE_FIELDS and SUITE_FIELDS[name].is_tuple
+        is_one_tuple = takes_tuples and values and all(map(_is_number, values))
         axes[name] = [values] if is_one_tuple else values
     return {name: values for name, values in axes.items() if name not in _SWEEP_SETTINGS}
 

@@ -4,15 +4,17 @@ from collections import Counter
 
 import numpy as np
 
-from attncore.cases.case import ITEM_BYTES, Case
-from attncore.cases.mask import key_spans, row_runs
+from attncore.cases.case import Case
+from attncore.cases.spans import key_spans, row_runs
 
-_FLOPS_PER_PAIR_AND_CHANNEL = {"fwd": 4, "bwd": 10, "fwd_bwd": 14}
+# The matrix products of a pass that run over Q's channels, and over V's. Forward has the scores
+# and the output. Backward has the scores again, dQ and dK, and then dP and dV.
+_PRODUCTS = {"fwd": (1, 1), "bwd": (3, 2), "fwd_bwd": (4, 3)}
 _TIMES_FORWARD_BYTES = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
 
 
 def pairs(case: Case) -> int:
-    """Attended (query, key) pairs of one head, summed over the batch."""
+    """The attended (query, key) pairs of one head, summed over the batch."""
     total = 0
     for request, copies in _distinct_requests(case):
         cuts = row_runs(case, request)
@@ -22,31 +24,35 @@ def pairs(case: Case) -> int:
 
 
 def flops(case: Case) -> int:
-    return _FLOPS_PER_PAIR_AND_CHANNEL[case.phase] * case.heads_q * pairs(case) * case.head_dim
+    over_q, over_v = _PRODUCTS[case.phase]
+    channels = over_q * case.tensors["q"].dim + over_v * case.tensors["v"].dim
+    return 2 * case.heads_q * pairs(case) * channels
 
 
 def bytes_moved(case: Case) -> int:
     """The least traffic: Q, O and the visible K and V once; backward adds their gradients."""
-    keys = 0
+    visible_keys = 0
     for request, copies in _distinct_requests(case):
-        first_seen = key_spans(case, request, 0)[0].min()
-        keys += copies * (case.kv_lengths[request] - int(first_seen))
-    vectors = 2 * (sum(case.q_lengths) * case.heads_q + keys * case.heads_kv)
-    return _TIMES_FORWARD_BYTES[case.phase] * vectors * case.head_dim * ITEM_BYTES[case.dtype]
+        if case.query_lengths[request]:
+            first_seen = key_spans(case, request, 0)[0].min()
+            visible_keys += copies * (case.key_lengths[request] - int(first_seen))
+    forward = tensor_bytes(case, sum(case.query_lengths), visible_keys)
+    return _TIMES_FORWARD_BYTES[case.phase] * forward
 
 
-def padded_bytes(case: Case) -> int:
-    """The size of Q, K, V and O as padded tensors."""
-    vectors = 2 * case.batch * (case.seq_len * case.heads_q + case.kv_len * case.heads_kv)
-    return vectors * case.head_dim * ITEM_BYTES[case.dtype]
+def tensor_bytes(case: Case, queries: int, keys: int) -> int:
+    """The size of Q, K, V and the output, for so many queries and keys."""
+    q, k, v, out = case.tensors.values()
+    return queries * (q.token_bytes + out.token_bytes) + keys * (k.token_bytes + v.token_bytes)
 
 
 def theoretical_speedup(case: Case) -> float:
     """How many times fewer pairs a video case has than its full window."""
-    return case.batch * case.kv_lengths[0] ** 2 / pairs(case)
+    return case.batch * case.key_lengths[0] ** 2 / pairs(case)
 
 
 def _distinct_requests(case: Case) -> list[tuple[int, int]]:
-    """One request of each length, and how many the batch has of that length."""
-    example = {length: request for request, length in enumerate(case.kv_lengths)}
-    return [(example[length], copies) for length, copies in Counter(case.kv_lengths).items()]
+    """One request of each size, and how many the batch has of that size."""
+    sizes = list(zip(case.query_lengths, case.key_lengths, strict=True))
+    example = {size: request for request, size in enumerate(sizes)}
+    return [(example[size], copies) for size, copies in Counter(sizes).items()]

@@ -96,13 +96,13 @@ def _print(advice: "Advice", data: "Data", every_snippet: bool) -> None:
     say(text.about(advice), "bold")
     for note in data["notes"]:
         say(f"Note: {note}.", "yellow")
-    if advice.sittings:
+    if advice.results:
         say(text.source(advice, data["clock"]))
     if others := [card for card in advice.cards if card != advice.card]:
         say(f"--card chooses other results: {', '.join(others)}.", "dim")
     output.print()
     print_table(text.HEADINGS, map(text.cells, data["choices"]), left=2)
-    if advice.sittings:
+    if advice.results:
         say(text.KEY, "dim")
         for pick in data["recommendations"]:
             say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'unknown'}", "bold")
@@ -112,7 +112,7 @@ def _print(advice: "Advice", data: "Data", every_snippet: bool) -> None:
         say(sentence, "yellow")
     if gap := text.gap(advice):
         say(gap, "bold yellow")
-    examples = any(sitting.example for sitting in advice.sittings.values())
+    examples = any(found.example for found in advice.results.values())
     if examples or any(choice["not_tried"] for choice in data["choices"]) or gap:
         say("To measure these cases on this machine, add --measure.")
     scripts = [choice for choice in data["choices"] if choice["snippet"]]

@@ -41,7 +41,7 @@ def export(
     results: ResultsOption = None,
 ) -> None:
     """Write a run to a file; with no RUN, the newest one."""
-    from attncore.store.export import export_runs
+    from attncore.exchange.export import export_runs
     from attncore.store.runs import Store
 
     found = Store(results).find(run)
@@ -61,7 +61,7 @@ def import_(
 ) -> None:
     """Add results that were measured elsewhere to the results folder."""
     from attncore.cases.tables import read_limited
-    from attncore.store.importing import import_results
+    from attncore.exchange.importing import import_results
     from attncore.store.runs import Store
 
     for run in import_results(Store(results), read_limited(file), file.name, backend, device):

@@ -65,8 +65,8 @@ def run(
     from attncore.cli.tables import print_run
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
+    from attncore.result import FAILURES
     from attncore.store.runs import Store
-    from attncore.store.schema import FAILURES
 
     request = Request(
         load_suite(suite),
@@ -142,7 +142,7 @@ def _list_cases(plan: "Plan") -> None:
 def _call_once(plan: "Plan") -> None:
     """Of the user's kernels if there are any, so that a profile holds nothing else."""
     from attncore.cases.describe import describe
-    from attncore.measure.once import call_once
+    from attncore.measure.single_call import call_once
 
     request, called = plan.request, False
     named = {name.strip().lower().partition(":")[0] for name in request.backends}

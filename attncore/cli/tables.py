@@ -10,13 +10,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from attncore.cases.describe import describe
+from attncore.cases.workloads import TILED
 from attncore.cli.common import output, printable
 from attncore.report import units
 from attncore.report.speedups import geometric_means, with_speedups
+from attncore.result import FAILURES
 from attncore.store.runs import Run
-from attncore.store.schema import FAILURES, case_of
+from attncore.store.schema import case_of
 
-_STYLES = {"ok": "green", "oom": "yellow", **dict.fromkeys(FAILURES, "bold red")}
+_STYLES = {"ok": "green", "oom": "yellow"} | {str(status): "bold red" for status in FAILURES}
 _NOT_RUN = ("unsupported", "unavailable")
 _MAX_REASONS = 25
 
@@ -68,7 +70,7 @@ def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
     for row, before in zip(ran, [None, *ran], strict=False):
         if not before or before["case_id"] != row["case_id"]:
             lines.append(Text(printable(cases[row["case_id"]]), "bold"))
-        loose = "~" * (row["converged"] is False)
+        loose = "~" if row["converged"] is False else ""
         lines.append(
             line(
                 row["backend"],
@@ -104,7 +106,8 @@ def _print_summary(rated: pd.DataFrame, clock: str) -> None:
     if rated["speedup"].notna().any():
         on_cpu = (rated["timing_method"] == "wall").any()
         timed = "wall time on a CPU" if on_cpu else f"{clock} time"
-        video = " Video is against its full window." * (rated["workload"] == "video").any().item()
+        has_video = rated["workload"].isin(TILED).any()
+        video = " Video is against its full window." if has_video else ""
         say(
             f"Speedup: geometric mean against {rated['baseline'].iloc[0]} in {timed}, over the "
             f"cases where both are ok.{video}",

@@ -6,21 +6,15 @@ from attncore.jobs.plan import Plan, Task
 _CALLS_PER_RESULT = 22
 _FIXED_S = 0.2
 _RATES = {"cuda": (3e14, 1e12), "cpu": (4e10, 5e9)}  # FLOP/s and bytes/s
-_COMPILE_S = {"flex": 5.0}  # compiles for every shape
 STARTUP_S = 6.0
 
 
 def task_seconds(plan: Plan, task: Task) -> float:
     flop_rate, byte_rate = _RATES[plan.machine.device_type]
     call_s = flops(task.case) / flop_rate + bytes_moved(task.case) / byte_rate
-    running = [
-        choice
-        for choice in task.choices
-        if choice.kernel
-        or (plan.availability(choice).ready and not choice.backend.refusal(task.case))
-    ]
-    each_s = _FIXED_S + _CALLS_PER_RESULT * call_s
-    return 0.01 + sum(each_s + _COMPILE_S.get(choice.name, 0) for choice in running)
+    running = [choice for choice in task.choices if not plan.foregone_result(task.case, choice)]
+    compile_s = sum(choice.backend.compile_s for choice in running if not choice.kernel)
+    return 0.01 + compile_s + len(running) * (_FIXED_S + _CALLS_PER_RESULT * call_s)
 
 
 def plan_seconds(plan: Plan) -> float:

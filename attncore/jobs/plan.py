@@ -15,6 +15,8 @@ from attncore.errors import InputError
 from attncore.jobs.probe import Availability, Machine, probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.result import Result, Status
+from attncore.selection import default_backends
 from attncore.store.cache import find_cached
 from attncore.store.runs import Store
 from attncore.store.schema import Row
@@ -58,6 +60,15 @@ class Plan:
 
     def availability(self, choice: Choice) -> Availability:
         return Availability() if choice.kernel else self.machine.backends[choice.backend.name]
+
+    def foregone_result(self, case: Case, choice: Choice) -> Result | None:
+        """The result of a backend that is known not to run a case, without asking a worker."""
+        state = self.availability(choice)
+        if state.reason:
+            return Result(Status.UNAVAILABLE, state.reason)
+        if reason := choice.refusal(case, self.machine.generation):
+            return Result(Status.UNSUPPORTED, reason)
+        return None
 
     def cache_key(self, case: Case, choice: Choice) -> str | None:
         """None for a user's kernel: a rebuilt extension leaves no trace in its Python file."""
@@ -105,12 +116,7 @@ def plan_for(
         cases = with_tensors(cases, shapes_in(request.tensors), keep_dtype)
     cases = select(cases, request.only)
 
-    workloads = {case.workload for case in cases}
-    listed = listed or [
-        Choice(name)
-        for name, state in machine.backends.items()
-        if state.ready and workloads & set(BACKENDS[name].workloads)
-    ]
+    listed = listed or [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
     choices = [*named, *listed, *kernels]
     baseline, note = _baseline(choices, machine)
     tasks = [
@@ -150,7 +156,7 @@ def tensor_shapes(folder: str, supervisor: Supervisor) -> TensorShapes:
     try:
         return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder))
     except Fault as fault:
-        raise InputError(f"--tensors {folder}: {fault.row['reason']}") from None
+        raise InputError(f"--tensors {folder}: {fault.result.reason}") from None
 
 
 def _digest(facts: object) -> str:

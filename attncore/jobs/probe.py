@@ -13,6 +13,7 @@ from typing import Any
 
 import pynvml
 
+from attncore.backends.capabilities import generation_of
 from attncore.backends.choice import Choice
 from attncore.backends.table import BACKENDS
 from attncore.errors import InputError
@@ -48,8 +49,12 @@ class Machine:
         return str(self.environment["device_type"])
 
     @property
+    def generation(self) -> int:
+        return generation_of(self.environment["capability"])
+
+    @property
     def versions(self) -> list[str]:
-        """Such as `torch 2.11.0`, for those that it has."""
+        """The versions that it has, such as `torch 2.11.0`."""
         return [f"{name} {self.environment[name]}" for name in _VERSIONS if self.environment[name]]
 
 
@@ -69,7 +74,7 @@ def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) ->
         try:
             known["machine"] = supervisor.ask("machine")
         except Fault as fault:
-            cause = "\n".join(filter(None, (fault.row["reason"], fault.row["detail"])))
+            cause = "\n".join(filter(None, (fault.result.reason, fault.result.detail)))
             raise InputError(f"PyTorch does not start here: {cause}") from None
     backends = {}
     for name in names:
@@ -77,7 +82,7 @@ def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) ->
             try:
                 known[name] = supervisor.ask("availability", choice=asdict(Choice(name)))
             except Fault as fault:  # not kept: it may have been bad luck
-                backends[name] = Availability(reason=f"on import, {fault.row['reason']}")
+                backends[name] = Availability(reason=f"on import, {fault.result.reason}")
                 continue
         backends[name] = Availability(**known[name])
     if known != stored:
@@ -90,7 +95,7 @@ def _fingerprint(device: str) -> str:
     facts: list[Any] = [device, sys.executable, platform.node(), os.cpu_count(), _gpus()]
     facts += [os.environ.get(name) for name in _VARIABLES]
     facts += [shutil.which(name) for name in ("gcc", "g++", "clang", "nvcc")]
-    files = [*PACKAGE.glob("backends/*.py"), *PACKAGE.glob("measure/*.py")]
+    files = [*PACKAGE.glob("backends/**/*.py"), *PACKAGE.glob("measure/*.py")]
     for folder in sorted({Path(entry).resolve() for entry in sys.path if entry}):
         with contextlib.suppress(OSError):
             files += [folder / name for name in os.listdir(folder) if name.endswith(_METADATA)]

@@ -9,19 +9,19 @@ from attncore.backends.choice import Choice
 from attncore.cases.real import TensorShapes
 from attncore.jobs.plan import Plan, Task, tensor_shapes
 from attncore.jobs.probe import Machine, probe
-from attncore.jobs.ray_files import Parcel
+from attncore.jobs.ray_files import FileBundle
 from attncore.jobs.supervisor import Supervisor
 from attncore.jobs.sweep import device_to_ourselves, measure_task
 from attncore.store.schema import Row
 
 
-class Card:
-    def __init__(self, device: str, timeout_s: float, parcel: Parcel) -> None:
+class CardActor:
+    def __init__(self, device: str, timeout_s: float, files: FileBundle) -> None:
         self._stack = ExitStack()
         self._moved: dict[str, str] = {}
-        if parcel.folders:
+        if files.folders:
             folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
-            self._moved = parcel.unpack(Path(folder))
+            self._moved = files.unpack(Path(folder))
         self._supervisor = self._stack.enter_context(Supervisor(device, timeout_s))
 
     def probe(self, names: list[str]) -> Machine:

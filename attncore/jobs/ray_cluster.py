@@ -15,9 +15,9 @@ from attncore.cases.real import TensorShapes
 from attncore.errors import InputError
 from attncore.jobs.plan import Task
 from attncore.jobs.probe import Machine
-from attncore.jobs.ray_card import Card
+from attncore.jobs.ray_card import CardActor
 from attncore.jobs.ray_connect import connected
-from attncore.jobs.ray_files import Parcel, pack
+from attncore.jobs.ray_files import FileBundle, pack
 from attncore.jobs.request import Request
 
 _POLL_S = 1.0
@@ -25,7 +25,9 @@ _LATECOMERS_S = 20.0  # after the first card answers; later ones still join the 
 
 
 @dataclass(eq=False)
-class Seat:
+class CardHandle:
+    """The driver's record of one card, and of the actor that has it."""
+
     node: str
     actor: Any
     call: Any  # the one that is under way, or None
@@ -37,7 +39,7 @@ class Seat:
 class Cluster:
     def __init__(self, request: Request) -> None:
         self._request, self._stack = request, contextlib.ExitStack()
-        self.seats: list[Seat] = []
+        self.cards: list[CardHandle] = []
         self.left_out: dict[str, str] = {}  # by node, why it cannot measure
 
     def __enter__(self) -> Self:
@@ -46,84 +48,84 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         with self._stack, contextlib.suppress(RayError, ConnectionError):
             # A busy actor would not answer; killing it ends its worker too.
-            if closing := [seat.actor.close.remote() for seat in self.seats if seat.call is None]:
+            if closing := [card.actor.close.remote() for card in self.cards if card.call is None]:
                 ray.wait(closing, num_returns=len(closing), timeout=5)
-            for seat in list(self.seats):
-                self.dismiss(seat)
+            for card in list(self.cards):
+                self.dismiss(card)
 
     def probe(self, names: list[str]) -> list[Machine]:
         """Connects, and waits for the cards. The commonest kind of card comes first."""
         request, self._names = self._request, names
-        parcel = Parcel() if request.ray == "local" else pack(request)
+        files = FileBundle() if request.ray == "local" else pack(request)
         self._stack.enter_context(connected(str(request.ray)))
-        self._parcel, self._actor_class = ray.put(parcel), ray.remote(Card)
+        self._files, self._actor_class = ray.put(files), ray.remote(CardActor)
         self._gpus = request.device != "cpu" and any(has.get("GPU") for has in _nodes().values())
         if request.device == "cuda" and not self._gpus:
             raise InputError(f"ray: the cluster at {request.ray} has no GPU")
         deadline = float("inf")
         while time.monotonic() < deadline:
             list(self.answers())
-            if all(seat.machine for seat in self.seats) and self.seats:
+            if all(card.machine for card in self.cards) and self.cards:
                 break
-            if any(seat.machine for seat in self.seats):
+            if any(card.machine for card in self.cards):
                 deadline = min(deadline, time.monotonic() + _LATECOMERS_S)
-        machines = [seat.machine for seat in self.seats if seat.machine]
-        cards = [machine.environment["device"] for machine in machines]
-        return sorted(machines, key=lambda m: (-cards.count(m.environment["device"]), repr(m)))
+        machines = [card.machine for card in self.cards if card.machine]
+        models = [machine.environment["device"] for machine in machines]
+        return sorted(machines, key=lambda m: (-models.count(m.environment["device"]), repr(m)))
 
     def tensor_shapes(self, folder: str) -> TensorShapes:
-        seat = next(seat for seat in self.seats if seat.machine)
+        card = next(card for card in self.cards if card.machine)
         try:
-            shapes: TensorShapes = ray.get(seat.actor.tensor_shapes.remote(folder))
+            shapes: TensorShapes = ray.get(card.actor.tensor_shapes.remote(folder))
         except RayError as error:
             raise InputError(_cause(error)) from None
         return shapes
 
-    def answers(self) -> Iterator[tuple[Seat, Any]]:
-        """Waits briefly. Yields each seat whose measuring has ended, with its result or error."""
+    def answers(self) -> Iterator[tuple[CardHandle, Any]]:
+        """Waits briefly. Yields each card whose measuring has ended, with its result or error."""
         self._enlist()
-        busy = {seat.call: seat for seat in self.seats if seat.call is not None}
+        busy = {card.call: card for card in self.cards if card.call is not None}
         for call in ray.wait(list(busy), timeout=_POLL_S)[0] if busy else ():
-            seat, seat.call = busy[call], None
+            card, card.call = busy[call], None
             try:
                 answer = ray.get(call)
             except RayError as error:
-                self.dismiss(seat)
-                if seat.tasks:
-                    yield seat, error
+                self.dismiss(card)
+                if card.tasks:
+                    yield card, error
                 else:
-                    self.left_out[seat.node] = _cause(error)
+                    self.left_out[card.node] = _cause(error)
                 continue
-            if seat.tasks:
-                yield seat, answer
-            elif seat.machine:
-                seat.claimed = True
+            if card.tasks:
+                yield card, answer
+            elif card.machine:
+                card.claimed = True
             elif (version := answer.environment["attncore_version"]) != __version__:
-                self.dismiss(seat)
-                self.left_out[seat.node] = f"it has attncore {version}, and this is {__version__}"
+                self.dismiss(card)
+                self.left_out[card.node] = f"it has attncore {version}, and this is {__version__}"
             else:
-                seat.machine = answer
+                card.machine = answer
 
-    def dismiss(self, seat: Seat) -> None:
-        self.seats.remove(seat)
-        ray.kill(seat.actor)
+    def dismiss(self, card: CardHandle) -> None:
+        self.cards.remove(card)
+        ray.kill(card.actor)
 
     def _enlist(self) -> None:
-        """A GPU is a seat; without GPUs, a whole node is one. Ray queues those that are in use."""
+        """Starts an actor for each GPU, or without GPUs for each node. Ray queues those in use."""
         device = "cuda:0" if self._gpus else "cpu"
         for name, has in _nodes().items():
             if name in self.left_out:
                 continue
             cpus = int(has.get("CPU", 0))
             room = int(has.get("GPU", 0)) if self._gpus else min(cpus, 1)
-            for _ in range(room - sum(seat.node == name for seat in self.seats)):
+            for _ in range(room - sum(card.node == name for card in self.cards)):
                 actor: Any = self._actor_class.options(
                     num_gpus=int(self._gpus),
                     num_cpus=0 if self._gpus else cpus,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
-                ).remote(device, self._request.timeout_s, self._parcel)
-                self.seats.append(Seat(name, actor, actor.probe.remote(self._names)))
-        if not self.seats:
+                ).remote(device, self._request.timeout_s, self._files)
+                self.cards.append(CardHandle(name, actor, actor.probe.remote(self._names)))
+        if not self.cards:
             causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"
             raise InputError(f"ray: no node can measure: {causes}")
 

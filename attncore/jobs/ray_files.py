@@ -1,21 +1,19 @@
 """A user's kernels and tensors, sent to nodes that share no disk with the driver."""
 
-import contextlib
 from dataclasses import dataclass, field
-from modulefinder import ModuleFinder
 from pathlib import Path
 
 from attncore.backends.choice import choose_kernel
+from attncore.backends.kernel_files import kernel_files
 from attncore.errors import InputError
 from attncore.jobs.request import Request
 
 MAX_BYTES = 2**30
-_NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin", ".so")
 _TENSORS = (".pt", ".safetensors")
 
 
 @dataclass
-class Parcel:
+class FileBundle:
     """For each of the driver's folders, the files in it that a node needs."""
 
     folders: dict[str, dict[str, bytes]] = field(default_factory=dict)
@@ -33,13 +31,11 @@ class Parcel:
         return moved
 
 
-def pack(request: Request) -> Parcel:
+def pack(request: Request) -> FileBundle:
     wanted: dict[Path, set[Path]] = {}
     for text in request.kernels:
         file = Path(str(choose_kernel(text).kernel).rpartition(":")[0])
-        beside = [*file.parent.iterdir(), *file.parent.glob("csrc/**/*")]
-        native = (path for path in beside if path.suffix in _NATIVE and path.is_file())
-        wanted.setdefault(file.parent, set()).update([file, *_imported_by(file), *native])
+        wanted.setdefault(file.parent, set()).update(kernel_files(file))
     if request.tensors:
         folder = Path(request.tensors)
         if not (tensors := [path for path in folder.glob("*") if path.suffix in _TENSORS]):
@@ -48,7 +44,7 @@ def pack(request: Request) -> Parcel:
     try:
         if sum(path.stat().st_size for paths in wanted.values() for path in paths) > MAX_BYTES:
             raise InputError(f"ray: the files to send are over the limit of {MAX_BYTES >> 30} GiB")
-        return Parcel(
+        return FileBundle(
             {
                 str(folder): {
                     path.relative_to(folder).as_posix(): path.read_bytes() for path in paths
@@ -58,14 +54,3 @@ def pack(request: Request) -> Parcel:
         )
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _imported_by(file: Path) -> list[Path]:
-    """Its neighbours that it imports, found without running it. Other scripts stay at home."""
-    finder = ModuleFinder([str(file.parent)])
-    # The finder fails on a syntax error and on a package with no __init__.py; so will the kernel,
-    # as a row that says why.
-    with contextlib.suppress(SyntaxError, ValueError, AttributeError, ImportError):
-        finder.run_script(str(file))
-    paths = (getattr(module, "__file__", None) for module in finder.modules.values())
-    return [Path(path) for path in paths if path and Path(path).is_relative_to(file.parent)]

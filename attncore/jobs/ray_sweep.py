@@ -12,8 +12,9 @@ from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.jobs.estimate import plan_seconds, task_seconds
 from attncore.jobs.plan import Plan, Task
-from attncore.jobs.ray_cluster import Cluster, Seat
-from attncore.jobs.sweep import Progress, Report, save_run, sitting_rows
+from attncore.jobs.ray_cluster import CardHandle, Cluster
+from attncore.jobs.sweep import Progress, Report, save_run, task_rows
+from attncore.result import Result, Status
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
 from attncore.store.writer import RunWriter
@@ -31,7 +32,7 @@ class _Sweep:
         self._plan, self._cluster, self._report = plan, cluster, report
         self._queue = deque(_for_one_card(plan.to_measure))
         self._losses: Counter[Case] = Counter()
-        self._printed: dict[Seat, str] = {}
+        self._printed: dict[CardHandle, str] = {}
         self._events: list[str] = []
 
     def output(self) -> str:
@@ -39,21 +40,20 @@ class _Sweep:
         return "\n".join(filter(None, [*nodes, *self._events, *self._printed.values()]))
 
     def measure(self, writer: RunWriter, progress: Progress) -> None:
-        plan, seats, began = self._plan, self._cluster.seats, time.monotonic()
+        plan, cards, began = self._plan, self._cluster.cards, time.monotonic()
         total_s, done_s = sum(task_seconds(plan, task) for task in plan.to_measure), 0.0
         progress.seconds_left = plan_seconds(plan)
-        while self._queue or any(seat.tasks for seat in seats):
+        while self._queue or any(card.tasks for card in cards):
             self._hand_out()
-            busy = [describe(seat.tasks[0].case) for seat in seats if seat.tasks]
+            busy = [describe(card.tasks[0].case) for card in cards if card.tasks]
             progress.waiting = not busy
-            progress.activity = (
-                "; ".join(busy[:2]) + "; …" * (len(busy) > 2) or "waiting for a card"
-            )
+            shown = busy if len(busy) <= 2 else [*busy[:2], "…"]
+            progress.activity = "; ".join(shown) or "waiting for a card"
             self._report(progress)
             progress.rows = []
-            for seat, answer in self._cluster.answers():
-                task = seat.tasks[0]
-                if rows := self._rows(seat, answer):
+            for card, answer in self._cluster.answers():
+                task = card.tasks[0]
+                if rows := self._rows(card, answer):
                     writer.append(rows)
                     progress.rows += rows
                     progress.done += len(rows)
@@ -66,37 +66,36 @@ class _Sweep:
         request = self._plan.request
         request = replace(request, suite=replace(request.suite, sweeps=()))
         light = replace(self._plan, request=request, tasks=[], cached={}, machines=())
-        for seat in self._cluster.seats:
-            if seat.call is None and not seat.claimed:
-                seat.call = seat.actor.claim.remote()
-            elif seat.call is None and (seat.tasks or self._queue):
-                seat.tasks = seat.tasks or self._queue.popleft()
-                seat.call = seat.actor.measure.remote(light, seat.tasks[0])
+        for card in self._cluster.cards:
+            if card.call is None and not card.claimed:
+                card.call = card.actor.claim.remote()
+            elif card.call is None and (card.tasks or self._queue):
+                card.tasks = card.tasks or self._queue.popleft()
+                card.call = card.actor.measure.remote(light, card.tasks[0])
 
-    def _rows(self, seat: Seat, answer: tuple[list[Row], str] | RayError) -> list[Row]:
-        """No rows if the card was lost, and its case goes back into the queue."""
-        task = seat.tasks.pop(0)
+    def _rows(self, card: CardHandle, answer: tuple[list[Row], str] | RayError) -> list[Row]:
+        """The rows of a card's answer. If the card was lost, its case is queued again instead."""
+        task = card.tasks.pop(0)
         if not isinstance(answer, RayError):
-            rows, self._printed[seat] = answer
+            rows, self._printed[card] = answer
             return rows
         if isinstance(cause := getattr(answer, "cause", None), InputError):
             raise InputError(str(cause))
         self._losses[task.case] += 1
-        self._events.append(f"Node {seat.node[:8]} was lost during {describe(task.case)}: {answer}")
+        self._events.append(f"Node {card.node[:8]} was lost during {describe(task.case)}: {answer}")
         again = self._losses[task.case] < _MAX_LOSSES
-        if left := [task] * again + seat.tasks:
+        if left := [task, *card.tasks] if again else card.tasks:
             self._queue.appendleft(left)
-        if again or not seat.machine:
+        if again or not card.machine:
             return []
-        row = {"status": "crashed", "reason": f"its Ray actor was lost {_MAX_LOSSES} times"}
-        there = replace(self._plan, machine=seat.machine)
-        return sitting_rows(there, task, lambda able: {choice.name: row for choice in able})
+        lost = Result(Status.CRASHED, f"its Ray actor was lost {_MAX_LOSSES} times")
+        there = replace(self._plan, machine=card.machine)
+        return task_rows(there, task, lambda able: {choice.name: lost for choice in able})
 
 
 def _for_one_card(tasks: list[Task]) -> list[list[Task]]:
     """A sliding-tile case's speedup is against its full window, so they share a card."""
     groups: dict[Case, list[Task]] = {}
     for task in tasks:
-        case = task.case
-        groups.setdefault(full_window(case) if case.workload == "video" else case, []).append(task)
+        groups.setdefault(full_window(task.case), []).append(task)
     return list(groups.values())

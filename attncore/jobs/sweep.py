@@ -19,9 +19,10 @@ from attncore.files import write_atomically
 from attncore.jobs.estimate import task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
+from attncore.result import Result
 from attncore.store.cache import drop_superseded
 from attncore.store.runs import Run, Store
-from attncore.store.schema import Row, case_columns
+from attncore.store.schema import Row, case_columns, result_columns
 from attncore.store.writer import RunWriter
 
 
@@ -83,39 +84,34 @@ def save_run(
 
 
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
-    """One sitting: the case's backends, measured together."""
+    """Measures the case's backends together."""
     options = {"check_only": plan.request.check_only, "tensors": plan.request.tensors}
-    return sitting_rows(
+    return task_rows(
         plan,
         task,
         lambda able: supervisor.measure(task.case, able, baseline=plan.baseline, **options),
     )
 
 
-def sitting_rows(
-    plan: Plan, task: Task, results: Callable[[list[Choice]], dict[str, Row]]
+def task_rows(
+    plan: Plan, task: Task, measure: Callable[[list[Choice]], dict[str, Result]]
 ) -> list[Row]:
-    """Whole rows, from the `results` of the backends that can run the case."""
-    rows: dict[str, Row] = {}
+    """A whole row for each backend. `measure` gets those that may be able to run the case."""
+    foregone = {choice: plan.foregone_result(task.case, choice) for choice in task.choices}
+    measured = measure([choice for choice, result in foregone.items() if not result])
+    shared = case_columns(task.case) | plan.machine.environment
+    shared |= {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
+    rows = []
     for choice in task.choices:
-        if reason := plan.availability(choice).reason:
-            rows[choice.name] = {"status": "unavailable", "reason": reason}
-        elif not choice.kernel and (reason := choice.backend.refusal(task.case)):
-            rows[choice.name] = {"status": "unsupported", "reason": reason}
-    rows |= results([choice for choice in task.choices if choice.name not in rows])
-    sitting = {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
-    shared = case_columns(task.case) | plan.machine.environment | sitting
-    return [
-        {
-            **shared,
+        result = foregone[choice] or measured[choice.name]
+        identity = {
             "backend": choice.name,
-            "backend_version": plan.availability(choice).version,
+            "backend_version": result.backend_version or plan.availability(choice).version,
             "measurement_id": uuid.uuid4().hex[:16],
             "cache_key": plan.cache_key(task.case, choice),
-            **rows[choice.name],
         }
-        for choice in task.choices
-    ]
+        rows.append(shared | result_columns(result) | identity)
+    return rows
 
 
 def _measure_all(

@@ -1,6 +1,6 @@
 """The worker process: `python -m attncore.jobs.worker DEVICE SUPERVISOR_PID`.
 
-It reads one JSON request to a line, and writes one event to a line: whose turn it is, then an
+It reads one JSON request to a line, and writes one event to a line: which backend runs, then an
 answer. Everything else that is printed, by Python or by native code, goes to standard error.
 """
 
@@ -16,6 +16,7 @@ import traceback
 from typing import NoReturn
 
 from attncore.errors import InputError
+from attncore.result import Result, Status
 
 _PR_SET_PDEATHSIG = 1
 
@@ -33,32 +34,32 @@ def main(device: str, supervisor: int) -> None:
             line = line[events.write(line) :]
 
     def announce(name: str | None, stage: str) -> None:
-        """With the log's length now: by the time this is read, the turn may have printed."""
-        emit(turn=name, stage=stage, logged=os.fstat(2).st_size)
+        """Adds the log's length now: by the time this is read, the backend may have printed."""
+        emit(running=name, stage=stage, logged=os.fstat(2).st_size)
 
     def give_up(**event: object) -> NoReturn:
         emit(**event)
         os._exit(1)  # a broken CUDA context can hang an orderly exit
 
     try:
-        from attncore.measure.tasks import Tasks
-        from attncore.measure.turns import BrokenDevice
+        from attncore.measure.guard import BrokenDevice
+        from attncore.measure.service import Service
     except (ImportError, OSError) as error:
         give_up(bad_input=f"measuring needs PyTorch (pip install torch): {error}")
 
-    tasks = None
+    service = None
     for line in requests:
         request = json.loads(line)
         try:
-            tasks = tasks or Tasks(device, announce)
-            emit(answer=getattr(tasks, request["task"])(**request["arguments"]))
+            service = service or Service(device, announce)
+            emit(answer=getattr(service, request["task"])(**request["arguments"]))
         except InputError as error:
             emit(bad_input=str(error))
         except BrokenDevice as broken:
-            give_up(fault=broken.row)
+            give_up(fault=broken.result.to_json())
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            give_up(fault={"status": "crashed", "reason": reason, "detail": traceback.format_exc()})
+            give_up(fault=Result(Status.CRASHED, reason, traceback.format_exc()).to_json())
 
 
 def _end_with(supervisor: int) -> None:

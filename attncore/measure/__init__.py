@@ -1,1 +1,1 @@
-"""How a case is checked and timed. Imports torch, so only the worker imports it."""
+"""How fast is a kernel? `flow.py` has the whole course of one case."""

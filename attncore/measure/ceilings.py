@@ -6,16 +6,15 @@ from functools import cache
 
 import torch
 
-from attncore.measure.turns import is_out_of_memory
-from attncore.measure.values import DTYPES
-from attncore.store.schema import Row
+from attncore.checker.inputs import DTYPES
+from attncore.measure.guard import is_out_of_memory
 
 _MATRIX = {"cuda": 8192, "cpu": 768}
 _BYTES = {"cuda": 2**31, "cpu": 2**27}
 
 
-def ceilings(dtype: str, device: torch.device) -> Row:
-    """A CPU computes in fp32, whatever the inputs."""
+def ceilings(dtype: str, device: torch.device) -> dict[str, float]:
+    """The `ceiling_` fields of `DeviceState`. A CPU computes in fp32, whatever the inputs."""
     try:
         tflops = _matmul_tflops(dtype if device.type == "cuda" else "fp32", device)
         return {"ceiling_tflops": tflops} | _bandwidths(device)
@@ -33,7 +32,7 @@ def _matmul_tflops(dtype: str, device: torch.device) -> float:
 
 
 @cache
-def _bandwidths(device: torch.device) -> Row:
+def _bandwidths(device: torch.device) -> dict[str, float]:
     size = _BYTES[device.type]
     if device.type == "cuda":
         size = min(size, torch.cuda.mem_get_info()[0] // 2**22 * 2**20)

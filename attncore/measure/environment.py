@@ -19,7 +19,7 @@ import torch
 
 from attncore import __version__
 from attncore.errors import InputError
-from attncore.store.schema import Row
+from attncore.result import DeviceState
 
 METHOD_VERSION = 1  # raise it when a change here makes new numbers unlike the old
 _THROTTLES = {
@@ -47,7 +47,7 @@ def open_device(name: str) -> torch.device:
 
 def describe_machine(device: torch.device) -> dict[str, Any]:
     """The fields of `jobs.probe.Machine`."""
-    columns: Row = {
+    columns: dict[str, Any] = {
         "device_type": device.type,
         "torch": str(torch.__version__),
         "triton": _installed("triton"),
@@ -90,20 +90,18 @@ class ClockWatch:
                 self.throttles |= pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
             self.looked_at = perf_counter()
 
-    def columns(self) -> Row:
-        columns: Row = {}
+    def report(self, state: DeviceState) -> None:
         if self.sm_mhz:
             reasons = [name for bit, name in _THROTTLES.items() if self.throttles & bit]
-            columns["sm_clock_mhz"] = statistics.median_low(self.sm_mhz)
-            columns["throttle_reasons"] = ", ".join(reasons)
+            state.sm_clock_mhz = statistics.median_low(self.sm_mhz)
+            state.throttle_reasons = ", ".join(reasons)
             with contextlib.suppress(pynvml.NVMLError):
-                memory_mhz = pynvml.nvmlDeviceGetClockInfo(_card(), pynvml.NVML_CLOCK_MEM)
-                columns["memory_clock_mhz"] = memory_mhz
-        return columns
+                memory_clock = pynvml.NVML_CLOCK_MEM
+                state.memory_clock_mhz = pynvml.nvmlDeviceGetClockInfo(_card(), memory_clock)
 
 
 def other_processes() -> int | None:
-    """On this card. Counted, not matched by id, since a container renumbers processes."""
+    """The other processes on this card. They are counted, since a container renumbers them."""
     try:
         listed = len(pynvml.nvmlDeviceGetComputeRunningProcesses(_card()))
     except pynvml.NVMLError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from attncore.measure.runner import Runner
+from attncore.checker.runner import Runner
 
 _SAME_RESULT = 0.02  # atomics reorder sums; a replay that misses work is far further off
 
@@ -21,7 +21,7 @@ class Graph:
 
 
 def capture(runner: Runner) -> Graph | None:
-    """None if the call cannot be captured, or if its replay gives another result."""
+    """Returns None if the call cannot be captured, or if its replay gives another result."""
     if runner.case.phase == "bwd" and runner.case.dropout:
         return None  # an eager forward pass keeps its seed where a captured backward cannot read
     try:
@@ -42,9 +42,7 @@ def capture(runner: Runner) -> Graph | None:
     runner.spoil(named)
     graph.replay()
     for name, x in named.items():
-        got, due = (
-            runner.place.take(y, runner.layout, name in ("dk", "dv")) for y in (x, wanted[name])
-        )
+        got, due = (runner.placement.take(name, y) for y in (x, wanted[name]))
         if not _alike(got, due, random=runner.case.dropout > 0):
             return None
     return Graph(graph.replay, (call, results))

@@ -22,7 +22,7 @@ def shortage(needed_bytes: int, device: torch.device) -> str | None:
 
 
 def tidy(device: torch.device) -> None:
-    """Lets go of the last case."""
+    """Frees what the last case left behind."""
     gc.collect()
     gc.freeze()  # what is left is modules and caches; later collections need not walk them
     if device.type == "cpu":

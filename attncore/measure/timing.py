@@ -1,4 +1,4 @@
-"""Both clocks, with the backends of a case taking turns so that drift falls on all alike."""
+"""Both clocks, with the backends of a case interleaved so that drift falls on all alike."""
 
 import gc
 import math
@@ -9,11 +9,11 @@ from time import perf_counter
 
 import torch
 
+from attncore.checker.runner import synchronise
+from attncore.intervals import MIN_SAMPLES, converged
 from attncore.measure import memory
-from attncore.measure.contender import Contender, each
+from attncore.measure.candidate import Candidate, active
 from attncore.measure.device_clock import DeviceClock
-from attncore.measure.intervals import MIN_SAMPLES, converged, median_interval
-from attncore.store.schema import Row
 
 _BUDGET_S = {"cuda": 0.08, "cpu": 0.25}  # for one result's samples, beyond the fewest
 _MAX_SAMPLES = 150
@@ -21,114 +21,121 @@ _LOOP_S = {"cuda": 0.005, "cpu": 0.001}
 _LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
 _PLANS = 20  # in a loop; the first few after other work take several times as long
 
-Samples = dict[Contender, list[float]]
-Take = Callable[[list[Contender]], list[float | None] | None]
+Samples = dict[Candidate, list[float]]
+Take = Callable[[list[Candidate]], list[float | None] | None]
 
 
-def time_together(contenders: list[Contender], device: torch.device, graphs: bool) -> None:
-    """Adds times and memory to the row of each contender that is still running."""
-    repeats: dict[Contender, int] = {}
-    for c in each(contenders):
-        with c.turn():
-            call = c.timed.arm()
-            c.row["peak_bytes"] = c.held_bytes + memory.peak_bytes(call, device)
-            first_s = _loop_us(c, call, 1) / 1e6
-            repeats[c] = math.ceil(_LOOP_S[device.type] / first_s)
-            if replan := c.timed.prepared.replan:
-                c.row["plan_us"] = _plan_us(c, replan)
+def time_together(candidates: list[Candidate], device: torch.device, graphs: bool) -> None:
+    """Adds times and memory to the result of each active candidate."""
+    repeats: dict[Candidate, int] = {}
+    for candidate in active(candidates):
+        with candidate.running():
+            call = candidate.runner.arm()
+            candidate.result.timing.peak_bytes = candidate.held_bytes + memory.peak_bytes(
+                call, device
+            )
+            first_s = _loop_us(candidate, call, 1) / 1e6
+            repeats[candidate] = math.ceil(_LOOP_S[device.type] / first_s)
+            if replan := candidate.runner.prepared.replan:
+                candidate.result.timing.plan_us = _plan_us(candidate, replan)
             del call
-            c.timed.disarm()
+            candidate.runner.disarm()
 
-    def loops(schedule: list[Contender]) -> list[float | None]:
-        return [_eager_loop_us(c, repeats[c]) for c in schedule]
+    def loops(schedule: list[Candidate]) -> list[float | None]:
+        return [_eager_loop_us(candidate, repeats[candidate]) for candidate in schedule]
 
     if device.type == "cpu":
         method = "wall"
-        device_us = call_us = _until_converged(contenders, loops, None, _BUDGET_S["cpu"]) or {}
+        device_us = call_us = _until_converged(candidates, loops, None, _BUDGET_S["cpu"]) or {}
     else:
-        method, device_us = _on_device(contenders, graphs)
+        method, device_us = _on_device(candidates, graphs)
         call_us = defaultdict(list)
         schedule = _rounds(
-            {c: _LOOPS if device_us[c][0] < _LONG_US else _LONG_LOOPS for c in each(contenders)}
+            {
+                candidate: _LOOPS if device_us[candidate][0] < _LONG_US else _LONG_LOOPS
+                for candidate in active(candidates)
+            }
         )
-        for c, time_us in zip(schedule, loops(schedule), strict=True):
-            call_us[c] += [] if time_us is None else [time_us]
-    for c in each(contenders):
-        c.row |= _columns("device", device_us[c]) | _columns("call", call_us[c])
-        c.row |= {"timing_method": method, "converged": converged(device_us[c])}
+        for candidate, time_us in zip(schedule, loops(schedule), strict=True):
+            call_us[candidate] += [] if time_us is None else [time_us]
+    for candidate in active(candidates):
+        timing = candidate.result.timing
+        timing.method = method
+        timing.device_samples_us = [round(sample, 3) for sample in device_us[candidate]]
+        timing.call_samples_us = [round(sample, 3) for sample in call_us[candidate]]
 
 
-def _on_device(contenders: list[Contender], graphs: bool) -> tuple[str, Samples]:
-    clock = DeviceClock(contenders, graphs)
+def _on_device(candidates: list[Candidate], graphs: bool) -> tuple[str, Samples]:
+    clock = DeviceClock(candidates, graphs)
     while True:
-        samples = _until_converged(contenders, clock.sample, clock.cost_s, _BUDGET_S["cuda"])
+        samples = _until_converged(candidates, clock.sample, clock.cost_s, _BUDGET_S["cuda"])
         if samples is not None:
             break
         clock.method = "events"
-    for c in each(contenders):
-        c.row |= clock.watches[c].columns()
+    for candidate in active(candidates):
+        clock.watches[candidate].report(candidate.result.device)
     clock.close()
     return clock.method, samples
 
 
 def _until_converged(
-    contenders: list[Contender],
+    candidates: list[Candidate],
     take: Take,
-    cost_s: Callable[[Contender], float] | None,
+    cost_s: Callable[[Candidate], float] | None,
     budget_s: float,
 ) -> Samples | None:
-    samples: Samples = {c: [] for c in contenders}
+    samples: Samples = {candidate: [] for candidate in candidates}
 
-    def more(c: Contender) -> int:
-        have = samples[c]
+    def more(candidate: Candidate) -> int:
+        have = samples[candidate]
         if not have:
             return MIN_SAMPLES
-        each_s = cost_s(c) if cost_s else max(statistics.median(have) / 1e6, _LOOP_S["cpu"])
+        each_s = cost_s(candidate) if cost_s else max(statistics.median(have) / 1e6, _LOOP_S["cpu"])
         room = min(int(budget_s / each_s), _MAX_SAMPLES) - len(have)
         return 0 if converged(have) else min(3 * len(have), room)
 
-    while schedule := _rounds({c: more(c) for c in each(contenders)}):
+    while schedule := _rounds({candidate: more(candidate) for candidate in active(candidates)}):
         if (times := take(schedule)) is None:
             return None
-        for c, time_us in zip(schedule, times, strict=True):
-            samples[c] += [] if time_us is None else [time_us]
+        for candidate, time_us in zip(schedule, times, strict=True):
+            samples[candidate] += [] if time_us is None else [time_us]
     return samples
 
 
-def _rounds(counts: dict[Contender, int]) -> list[Contender]:
+def _rounds(counts: dict[Candidate, int]) -> list[Candidate]:
     """Every other round runs backwards, so that nobody always follows the same neighbour."""
-    rounds = ([c for c in counts if counts[c] > n] for n in range(max(counts.values(), default=0)))
-    return [c for n, turn in enumerate(rounds) for c in (turn[::-1] if n % 2 else turn)]
+    rounds = (
+        [candidate for candidate in counts if counts[candidate] > n]
+        for n in range(max(counts.values(), default=0))
+    )
+    return [
+        candidate
+        for n, order in enumerate(rounds)
+        for candidate in (order[::-1] if n % 2 else order)
+    ]
 
 
-def _plan_us(c: Contender, replan: Callable[[], object]) -> float:
-    return statistics.median(_loop_us(c, replan, _PLANS) for _ in range(_LOOPS))
+def _plan_us(candidate: Candidate, replan: Callable[[], object]) -> float:
+    return statistics.median(_loop_us(candidate, replan, _PLANS) for _ in range(_LOOPS))
 
 
-def _eager_loop_us(c: Contender, repeats: int) -> float | None:
+def _eager_loop_us(candidate: Candidate, repeats: int) -> float | None:
     time_us = None
-    if c.running:
-        with c.turn():
-            time_us = _loop_us(c, c.timed.arm(), repeats)
-            c.timed.disarm()
+    if candidate.active:
+        with candidate.running():
+            time_us = _loop_us(candidate, candidate.runner.arm(), repeats)
+            candidate.runner.disarm()
     return time_us
 
 
-def _loop_us(c: Contender, call: Callable[[], object], repeats: int) -> float:
+def _loop_us(candidate: Candidate, call: Callable[[], object], repeats: int) -> float:
     gc.disable()
     try:
-        c.turns.wait()
+        synchronise(candidate.guard.device)
         began = perf_counter()
         for _ in range(repeats):
             call()
-        c.turns.wait()
+        synchronise(candidate.guard.device)
         return 1e6 * (perf_counter() - began) / repeats
     finally:
         gc.enable()
-
-
-def _columns(clock: str, samples: list[float]) -> Row:
-    samples = [round(sample, 3) for sample in samples]
-    median, low, high = median_interval(samples)
-    names = (f"{clock}{part}_us" for part in ("", "_low", "_high", "_samples"))
-    return dict(zip(names, (median, low, high, samples), strict=True))

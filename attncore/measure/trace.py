@@ -25,13 +25,13 @@ class Activity:
 
 
 def mark() -> None:
-    """Called before and after each call."""
+    """Launches the marker kernel, which goes before and after each call."""
     _scratch().nextafter_(_scratch())
 
 
 @contextmanager
 def traced() -> Iterator[list[list[Activity]]]:
-    """The list is filled on leaving. It is shorter than expected if CUPTI lost records."""
+    """Yields a list that is filled on leaving. It comes out short if CUPTI lost records."""
     pieces: list[list[Activity]] = []
     _scratch()
     profile = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
@@ -87,7 +87,7 @@ def kernel_names(piece: list[Activity]) -> list[str]:
 
 @cache
 def _cupti() -> ctypes.CDLL | None:
-    """The copy that PyTorch has loaded."""
+    """The copy of CUPTI that PyTorch has loaded."""
     paths = (mapping.path for mapping in psutil.Process().memory_maps())
     return next((ctypes.CDLL(path) for path in paths if "libcupti.so" in path), None)
 

@@ -9,8 +9,9 @@ import pandas as pd
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.report.compare_environments import Difference, differences
+from attncore.result import FAILURES
 from attncore.store.runs import Run
-from attncore.store.schema import CASE_COLUMNS, FAILURES, case_of
+from attncore.store.schema import CASE_COLUMNS, case_of
 
 THRESHOLD_PERCENT = 5.0
 # A median's interval covers only the noise within a run. Between two runs of one kernel, a GPU's

@@ -28,5 +28,5 @@ def history(runs: Iterable[Run], case_id: str) -> pd.DataFrame:
     """The case's `ok` times, oldest first. A reused one appears once, in the run that made it."""
     rows = rows_of_cases(runs, [case_id], _COLUMNS)
     timed = rows[(rows["status"] == "ok") & rows["device_us"].notna()]
-    once = timed.sort_values("run_started_at").drop_duplicates(["measurement_id", "backend"])
-    return once.sort_values(["measured_at", "backend"])
+    distinct = timed.sort_values("run_started_at").drop_duplicates(["measurement_id", "backend"])
+    return distinct.sort_values(["measured_at", "backend"])

@@ -27,9 +27,9 @@ def run_name(run: Run) -> str:
 def headline(comparison: Comparison) -> str:
     timed, regressions = len(comparison.having(*TIMED)), comparison.regressions
     if regressions:
-        return f"{regressions:,} regression{'s' * (regressions > 1)}"
+        return units.count(regressions, "regression")
     if timed:
-        return f"No regression in {timed:,} timed result{'s' * (timed > 1)}"
+        return f"No regression in {units.count(timed, 'timed result')}"
     return "No times were compared"
 
 
@@ -50,24 +50,28 @@ def cautions(comparison: Comparison) -> list[str]:
     """What a reader must know before believing the verdicts. None holds text from a file."""
     old, new, counts = comparison.old, comparison.new, comparison.counts
     timed = comparison.having(*TIMED)
-    said = {
-        "The runs are from different cards, so the changes compare cards as well as code.": set(
-            old.devices
+    same_cards, said = set(old.devices) == set(new.devices), []
+    if not same_cards:
+        said.append(
+            "The runs are from different cards, so the changes compare cards as well as code."
         )
-        != set(new.devices),
-        "CPU times drift far more than a GPU's, by half on a busy machine: allow for more drift.": "cpu"
-        in old.device_types + new.device_types
-        and len(timed),
-        "Some results were timed by different methods, which alone can move a small kernel.": (
-            timed["remark"] != ""
-        ).any(),
-        "A reused result is one measurement in both runs. To measure it again, run with --force.": "reused"
-        in counts,
-        "The new run looks older than the old one: check their order.": new.started_at
-        < old.started_at
-        and set(old.devices) == set(new.devices),
-    }
-    return [sentence for sentence, applies in said.items() if applies]
+    if "cpu" in old.device_types + new.device_types and len(timed):
+        said.append(
+            "CPU times drift far more than a GPU's, by half on a busy machine: "
+            "allow for more drift."
+        )
+    if (timed["remark"] != "").any():
+        said.append(
+            "Some results were timed by different methods, which alone can move a small kernel."
+        )
+    if "reused" in counts:
+        said.append(
+            "A reused result is one measurement in both runs. "
+            "To measure it again, run with --force."
+        )
+    if new.started_at < old.started_at and same_cards:
+        said.append("The new run looks older than the old one: check their order.")
+    return said
 
 
 def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
@@ -97,7 +101,8 @@ def to_markdown(comparison: Comparison) -> str:
                 for case, backend, *numbers, remark in cells(results.head(_MARKDOWN_ROWS))
             ]
             parts += [f"### {VERDICTS[verdict].capitalize()} ({count:,})", _table(HEADINGS, rows)]
-            parts += [f"And {count - len(rows):,} more."] * (count > len(rows))
+            if count > len(rows):
+                parts.append(f"And {count - len(rows):,} more.")
     if means := comparison.by_backend():
         rows = [(_code(backend), percent(change), str(n)) for backend, change, n in means]
         parts += ["### By backend", _table(("backend", "geometric mean change", "cases"), rows)]

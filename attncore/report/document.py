@@ -46,8 +46,10 @@ def _run(run: Run) -> Iterator[str]:
     yield paragraph(" · ".join([findings.provenance(run), run.id, *versions]), "small")
     yield from (paragraph(warning, "notice warn") for warning in findings.warnings(frame))
     for (device, workload), view in split_views(frame).items():
-        title = findings.WORKLOAD_NAMES.get(workload, workload)
-        yield f"<h2>{escape(title + f' on {device}' * (len(run.devices) > 1))}</h2>"
+        title = findings.workload_title(workload)
+        if len(run.devices) > 1:
+            title += f" on {device}"
+        yield f"<h2>{escape(title)}</h2>"
         yield from _workload(view)
     libraries = frame[["backend", "backend_version"]].dropna().drop_duplicates()
     if len(libraries):
@@ -74,7 +76,7 @@ def _workload(view: View) -> Iterator[str]:
     remarks = [findings.host_bound(view), *findings.remarks(view), *findings.absences(view)]
     yield paragraph("\n".join(filter(None, remarks)), "small")
     wide = wide_table(view)
-    cut_short = f", the first {_MAX_TABLE_ROWS:,}" * (len(wide) > _MAX_TABLE_ROWS)
+    cut_short = f", the first {_MAX_TABLE_ROWS:,}" if len(wide) > _MAX_TABLE_ROWS else ""
     yield f"<details><summary>Table of {units.count(len(wide), 'shape')}{cut_short}</summary>"
     yield table(_cells(wide.head(_MAX_TABLE_ROWS)), list(wide.columns)) + "</details>"
 

@@ -8,35 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from attncore.cases.case import FIELDS
 from attncore.cases.describe import describe, size
+from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report.units import known
 from attncore.store.schema import case_of
 
+_LEADING = (
+    *("workload", "phase", "dtype", "canvas", "tile", "tile_window"),
+    *("seq_len", "batch", "kv_len", "head_dim", "heads"),
+)
+_IN_LENGTHS = ("min_len",)  # these show in the label of `lengths`
 TITLES = {
-    "workload": "workload",
-    "phase": "phase",
-    "dtype": "dtype",
-    "canvas": "canvas (tokens)",
-    "tile": "tile (tokens)",
-    "tile_window": "window (tiles)",
-    "seq_len": "sequence length (tokens)",
-    "batch": "batch (requests)",
-    "kv_len": "KV length (tokens)",
-    "head_dim": "head size (channels)",
-    "heads": "heads (query/KV)",
-    "causal": "causal",
-    "window": "sliding window (tokens)",
-    "dropout": "dropout",
-    "row_pad": "row padding (elements)",
-    "packed_qkv": "packed QKV",
-    "page_size": "page size (tokens)",
-    "page_order": "page order",
-    "lengths": "lengths (tokens)",
-    "text_slots": "text slots (tokens)",
-    "text_len": "text length (tokens)",
-    "inputs": "inputs",
-    "seed": "seed",
-    "tensors_sha256": "tensors",
+    **{field: FIELDS[field].title for field in (*_LEADING, *FIELDS) if field not in _IN_LENGTHS},
     "case_id": "case id",  # tells apart cases that differ only in a field that we do not know
 }
 SIZES = ("seq_len", "kv_len", "batch", "head_dim", "page_size")  # positive, so fit for a log axis
@@ -79,14 +63,14 @@ def swept(frame: pd.DataFrame) -> list[str]:
     implied = {"case_id"}
     if (frame["kv_len"] == frame["seq_len"]).all():
         implied.add("kv_len")
-    if (frame["workload"] == "video").all():
+    if frame["workload"].isin(TILED).all():
         implied.add("seq_len")
     return [f for f in TITLES if f not in implied and frame[column(f)].nunique() > 1]
 
 
 def setting(field: str, label: str) -> str:
-    """Such as `batch 16`, `forward` or `not causal`."""
-    if field in ("causal", "packed_qkv"):
+    """A field and its label in words, such as `batch 16`, `forward` or `not causal`."""
+    if _kind(field) == "flag":
         return name(field) if label == "yes" else f"not {name(field)}"
     if field in ("workload", "phase", "dtype"):
         return PHASE_NAMES.get(label, label)
@@ -99,16 +83,15 @@ def constants(frame: pd.DataFrame) -> list[str]:
         return []
     row, varied = frame.iloc[0], swept(frame)
     silent = {"workload", "case_id", *varied}
-    silent |= {"decode": {"seq_len", "causal"}, "video": {"seq_len", "causal"}}.get(
-        row["workload"], set()
-    )
+    if (kind := WORKLOADS.get(row["workload"])) and (kind.one_query or kind.tiled):
+        silent |= {"seq_len", "causal"}
     silent |= {"kv_len"} if row["kv_len"] == row["seq_len"] else set()
     labels = {field: row[column(field)] for field in TITLES if field not in silent}
-    plain = ("none", "0", "equal", "normal")
+    plain = ("none", "0", "equal", "normal", "no")
     return [
         setting(field, label)
         for field, label in labels.items()
-        if label not in plain and (field, label) != ("packed_qkv", "no")
+        if label not in plain or field == "causal"
     ]
 
 
@@ -125,16 +108,20 @@ def listed(words: Sequence[str], most: int = 6) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 
+def _kind(field: str) -> str:
+    return FIELDS[field].kind if field in FIELDS else ""
+
+
 def _label(field: str, value: Any) -> str:
-    if not known(value):
-        return "none"
+    if not known(value):  # which includes a field that is newer than the row
+        return "no" if _kind(field) == "flag" else "none"
     if field == "heads":
         return "/".join(_label("", count) for count in value)
     if isinstance(value, str):
         return value[:12] if field in ("case_id", "tensors_sha256") else value
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:g}" if field == "dropout" else size(int(value))
+    return f"{value:g}" if _kind(field) == "real" else size(int(value))
 
 
 def _lengths(lengths: Any, min_len: Any) -> str:

@@ -4,26 +4,25 @@ from collections import Counter
 
 import pandas as pd
 
+from attncore.cases.workloads import WORKLOADS
 from attncore.report import units
 from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
-from attncore.report.ranking import standing, wins
+from attncore.report.ranking import mean_ranking, wins
 from attncore.report.units import count
+from attncore.result import FAILURES
 from attncore.store.runs import Run
-from attncore.store.schema import FAILURES
 
-WORKLOAD_NAMES = {
-    "dense": "Dense attention",
-    "varlen": "Variable lengths",
-    "decode": "Paged decode",
-    "video": "Sliding-tile video",
-}
 _NO_VERDICT = ("crashed", "timeout", "oom", "unchecked")
 _NOTES_FOR_A_BACKEND = 2
 
 
+def workload_title(name: str) -> str:
+    return WORKLOADS[name].title if name in WORKLOADS else name
+
+
 def finding(view: View) -> str:
-    """For one workload of one run."""
+    """The main finding for one workload of one run."""
     rows = view.rows
     if rows["time_us"].isna().all():
         return "Nothing was timed, so there is no ranking."
@@ -31,17 +30,19 @@ def finding(view: View) -> str:
         return "No result has passed a check, so there is no ranking."
     if ((rows["theoretical_speedup"] > 1) & rows["speedup"].notna()).any():
         return _best_window(view)
-    won, fought = wins(view)
-    if not fought:
+    won, contested = wins(view)
+    if not contested:
         names = listed(list(rows.loc[rows["status"] == "ok", "series"].unique()))
         return f"No case has two correct results to compare: only {names} ran."
     leaders = _leaders(won)
     alone, tied = won.loc[leaders].iloc[0]
-    cases = count(fought, "case")
+    cases = count(contested, "case")
     if not alone:
         verb = "are" if len(leaders) > 1 else "is"
         return f"{listed(leaders)} {verb} tied for fastest, within noise, in {tied:,} of {cases}."
-    share = f"fastest in {alone:,} of {cases}" + f" (tied in {tied:,} more)" * bool(tied)
+    share = f"fastest in {alone:,} of {cases}"
+    if tied:
+        share += f" (tied in {tied:,} more)"
     if len(leaders) > 1:
         return f"{listed(leaders)} are each {share}."
     return f"{leaders[0]} is {share}{_lead(view, leaders[0])}."
@@ -51,8 +52,8 @@ def other_clock(view: View) -> str:
     """A second sentence, for when a Python loop would crown another backend."""
     if view.clock != "device" or not view.rows["host_bound"].any():
         return ""
-    (here, _), (there, fought) = wins(view), wins(View.of(view.rows, view.baseline, "call"))
-    if not fought or set(leaders := _leaders(there)) & set(_leaders(here)):
+    (here, _), (there, contested) = wins(view), wins(View.of(view.rows, view.baseline, "call"))
+    if not contested or set(leaders := _leaders(there)) & set(_leaders(here)):
         return ""
     return f"By call time, {listed(leaders)} {'lead' if len(leaders) > 1 else 'leads'}."
 
@@ -74,7 +75,7 @@ def verdict(rows: pd.DataFrame) -> str:
 
 def provenance(run: Run) -> str:
     origin = {"example": "shipped example, measured", "imported": "imported, from"}
-    unfinished = " (unfinished)" * (not run.finished)
+    unfinished = "" if run.finished else " (unfinished)"
     return f"{origin.get(run.origin, 'measured')} {run.started_at:%Y-%m-%d %H:%M} UTC{unfinished}"
 
 
@@ -95,7 +96,7 @@ def warnings(rows: pd.DataFrame) -> list[str]:
 
 
 def host_bound_rows(view: View) -> pd.DataFrame:
-    """Of the correct results."""
+    """The correct results whose launch takes the host longer than they take the GPU."""
     return view.rows[view.rows["host_bound"] & (view.rows["status"] == "ok")]
 
 
@@ -136,10 +137,11 @@ def absences(view: View, metric: str = "time_us") -> list[str]:
     )
     groups = absent.groupby(["series", "status"], observed=True)["reason"]
     summary = groups.agg(["size", "first", "nunique"]).reset_index()
+    summary["nunique"] = summary["nunique"] > 1
     summary = summary.sort_values("status", key=lambda s: ~s.isin(FAILURES), kind="stable")
     said = [
-        f"{series}: {status} in {count(size, 'case')}{', such as' * (reasons > 1)}: {reason}"
-        for series, status, size, reason, reasons in summary.to_numpy()
+        f"{series}: {status} in {count(size, 'case')}{', such as' if several else ''}: {reason}"
+        for series, status, size, reason, several in summary.to_numpy()
     ]
     unrated = (rows["status"] == "ok") & rows["time_us"].notna() & rows["speedup"].isna()
     if metric == "speedup" and unrated.any():
@@ -160,13 +162,13 @@ def _notes(notes: "pd.Series[str]") -> list[str]:
 
 
 def _leaders(won: pd.DataFrame) -> list[str]:
-    """Those most often at the top; among them, those most often there alone."""
+    """The series most often at the top; among them, those most often there alone."""
     often = won[won.sum(axis=1) == won.sum(axis=1).max()]
     return [str(name) for name in often.index[often["alone"] == often["alone"].max()]]
 
 
 def _best_window(view: View) -> str:
-    """With the runner-up and the best dense kernel, since the baseline may be far from either."""
+    """The best speedup, with the runner-up and the best dense kernel: the baseline may be slow."""
     rows = view.rows.dropna(subset="speedup").sort_values("speedup", ascending=False)
     best = rows[rows["theoretical_speedup"] > 1].iloc[0]
     rivals = {
@@ -191,7 +193,7 @@ def _who(rows: pd.DataFrame, status: str) -> str:
 
 def _lead(view: View, leader: str) -> str:
     """The leader against the baseline, or if it is the baseline, against the next best."""
-    result = standing(view)
+    result = mean_ranking(view)
     others = [name for name in result.means if name != leader]
     if leader not in result.means or not others:
         return ""

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from attncore.backends.table import BACKENDS
-from attncore.cases.case import WORKLOADS
+from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report import fields
 from attncore.report.speedups import with_speedups
 from attncore.store.runs import Run
@@ -20,7 +20,7 @@ _COLUMNS = [name for name in SCHEMA.names if name not in _BULKY]
 
 
 def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
-    """Without samples and the like; `row_number` says where in its run a row has them."""
+    """The runs' rows, without samples and the like. `row_number` is a row's place in its run."""
     tables = [run.table(_COLUMNS) for run in runs]
     tables = [t.append_column("row_number", pa.array(range(len(t)))) for t in tables]
     frame = pa.concat_tables(tables).to_pandas()
@@ -68,11 +68,11 @@ class View:
         rated = with_speedups(frame, baseline, clock).drop_duplicates("measurement_id")
         return cls(rated.assign(series=_series(rated)), baseline, clock)
 
-    def where(self, keep: "pd.Series[bool]") -> "View":
+    def filtered(self, keep: "pd.Series[bool]") -> "View":
         return self if keep.all() else View(self.rows[keep], self.baseline, self.clock)
 
     def only(self, case_ids: "pd.Series[str]") -> "View":
-        return self.where(self.rows["by_case_id"].isin(case_ids.str[:12].unique()))
+        return self.filtered(self.rows["by_case_id"].isin(case_ids.str[:12].unique()))
 
     @cached_property
     def cases(self) -> pd.DataFrame:
@@ -90,7 +90,7 @@ class View:
 
     @property
     def is_video(self) -> bool:
-        return bool((self.rows["workload"] == "video").all())
+        return bool(self.rows["workload"].isin(TILED).all())
 
     @property
     def clock_name(self) -> str:

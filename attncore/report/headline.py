@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from attncore.report.figures.correctness import BOUNDS_CAPTION, bounds_figure
-from attncore.report.figures.standing import standing_figure
+from attncore.report.figures.ranking import ranking_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.figures.video import windows_figure
 from attncore.report.findings import finding, host_bound_rows, other_clock
 from attncore.report.frames import View
-from attncore.report.ranking import standing, standing_caption
+from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.slices import cut, default_slice
 from attncore.report.units import count
 
@@ -29,10 +29,10 @@ def headline(view: View, height: int) -> Headline:
                 "speedup (×)"  # the sentence says over what
             )
             return Headline(finding(part.view), figure, f"{part.caption} · {view.clock_name}")
-    result = standing(view)
+    result = mean_ranking(view)
     if len(result.means) > 1:
-        figure = standing_figure(view, result, max(height, 56 + 21 * len(result.means)))
-        caption = standing_caption(view, result)
+        figure = ranking_figure(view, result, max(height, 56 + 21 * len(result.means)))
+        caption = ranking_caption(view, result)
         if bound := len(host_bound_rows(view)):
             caption += f" Host-bound in a Python loop: {count(bound, 'result')}."
         return Headline(f"{finding(view)} {other_clock(view)}".strip(), figure, caption)

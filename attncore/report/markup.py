@@ -14,7 +14,7 @@ def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bo
     """With `swatch`, the first column names backends and shows their colours."""
 
     def cell(value: object, first: bool) -> str:
-        short = ' class="short"' * (len(str(value)) < 28)
+        short = ' class="short"' if len(str(value)) < 28 else ""
         mark = ""
         if swatch and first:
             mark = f'<span class="swatch" style="background:{colour(str(value))}"></span>'

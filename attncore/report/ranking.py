@@ -1,20 +1,13 @@
 """Who wins a case, and who is ahead over many. Only `ok` rows take part."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from attncore.report import fields
 from attncore.report.frames import View
-
-_TIE_RATIO = 1.02
-
-
-def ties(time: Any, low: Any, best_time: Any, best_high: Any) -> Any:
-    """With the fastest: within 2%, or their 95% intervals overlap. Takes numbers or columns."""
-    return (time < _TIE_RATIO * best_time) | (low <= best_high)
+from attncore.selection import rank
 
 
 def contests(view: View) -> pd.DataFrame:
@@ -28,26 +21,19 @@ def contests(view: View) -> pd.DataFrame:
 def wins(view: View) -> tuple[pd.DataFrame, int]:
     """For each series, the cases that it wins `alone` and `tied`; and how many had a contest."""
     ranked = _ranked(view)
-    fought = ranked[ranked.duplicated("case_id", keep=False)]
-    top = fought[fought["at_top"]]
+    contested = ranked[ranked.duplicated("case_id", keep=False)]
+    top = contested[contested["at_top"]]
     counts = top.assign(alone=~top["tie"], tied=top["tie"]).groupby("series", observed=True)
-    return counts[["alone", "tied"]].sum(), fought["case_id"].nunique()
+    return counts[["alone", "tied"]].sum(), contested["case_id"].nunique()
 
 
 def _ranked(view: View) -> pd.DataFrame:
-    names = ["case_id", "series", "measurement_id", "time_us", "time_low_us", "time_high_us"]
-    able = (view.rows["status"] == "ok") & (view.rows["time_us"] > 0)
-    rows = view.rows.loc[able, names].sort_values("time_us", kind="stable")
-    by_case = rows.groupby("case_id", sort=False)
-    best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
-    ratio = rows["time_us"] / best_us
-    at_top = ties(rows["time_us"], rows["time_low_us"], best_us, best_high_us)
-    tie = at_top.groupby(rows["case_id"]).transform("sum") > 1
-    return rows.assign(place=by_case.cumcount(), ratio=ratio, at_top=at_top, tie=tie)
+    names = ["case_id", "series", "measurement_id", "status"]
+    return rank(view.rows[[*names, "time_us", "time_low_us", "time_high_us"]])
 
 
 @dataclass(frozen=True)
-class Standing:
+class MeanRanking:
     """Geometric means of speedups, all over the same cases."""
 
     rows: pd.DataFrame  # those that enter the means
@@ -56,8 +42,11 @@ class Standing:
     left_out: dict[str, int]  # series with too few cases to join, and how many each has
 
 
-def standing(view: View) -> Standing:
-    """A series that would cut the shared cases to under half is left out, not averaged apart."""
+def mean_ranking(view: View) -> MeanRanking:
+    """Ranks the series by their mean speedup over the cases that they share.
+
+    A series that would cut those cases to under half is left out, and not averaged apart.
+    """
     rated = view.rows[view.rows["speedup"] > 0]
     case_numbers, distinct = pd.factorize(rated["case_id"])
     counts = rated["series"].value_counts()
@@ -73,12 +62,12 @@ def standing(view: View) -> Standing:
     rows = rated[shared[case_numbers] & rated["series"].isin(members)]
     logs = rows["speedup"].apply(np.log).groupby(rows["series"], observed=True).mean()
     means = {str(s): float(np.exp(log)) for s, log in logs.sort_values(ascending=False).items()}
-    return Standing(rows, means, int(shared.sum()), left_out)
+    return MeanRanking(rows, means, int(shared.sum()), left_out)
 
 
-def standing_caption(view: View, result: Standing) -> str:
+def ranking_caption(view: View, result: MeanRanking) -> str:
     from_all = f" of {len(view.cases):,}" if result.cases < len(view.cases) else ""
-    cases = f"{result.cases:,}{from_all} case{'s' * (len(view.cases) != 1)}"
+    cases = f"{result.cases:,}{from_all} {'case' if len(view.cases) == 1 else 'cases'}"
     varied = fields.swept(result.rows)
     lost = [f for f in view.swept if result.rows[fields.column(f)].nunique() == 1]
     only = ", ".join(fields.setting(f, fields.values_of(result.rows, f)[0]) for f in lost)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from attncore.cases.build import full_window
 from attncore.cases.work import theoretical_speedup
+from attncore.cases.workloads import TILED
 from attncore.store.schema import CASE_COLUMNS, case_of
 
 
@@ -65,7 +66,7 @@ def geometric_means(rated: pd.DataFrame) -> list[Mean]:
 
 def _video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
     """For each row, the id of the case that it is compared on, and its theoretical speedup."""
-    videos = frame.loc[frame["workload"] == "video", ["case_id", *CASE_COLUMNS]]
+    videos = frame.loc[frame["workload"].isin(TILED), ["case_id", *CASE_COLUMNS]]
     cases = {r["case_id"]: case_of(r) for r in videos.drop_duplicates("case_id").to_dict("records")}
     # Any window that covers the canvas is a full one, so a run may spell it in its own way.
     spelt = {full_window(case): name for name, case in cases.items() if not case.sparse}

@@ -42,7 +42,7 @@ def error(value: Any) -> str:
 
 
 def count(how_many: int, noun: str) -> str:
-    return f"{how_many:,} {noun}{'s' * (how_many != 1)}"
+    return f"1 {noun}" if how_many == 1 else f"{how_many:,} {noun}s"
 
 
 def roughly(seconds: float) -> str:

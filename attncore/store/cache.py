@@ -13,9 +13,9 @@ _RETRIED = ("crashed", "timeout")
 def find_cached(
     store: Store, wanted: Mapping[str, list[str]], request_id: str, resume_only: bool = False
 ) -> dict[str, list[Row]]:
-    """For each case id, the rows of its newest sitting that holds all of its cache keys.
+    """For each case id, the newest rows that were timed together and have all its cache keys.
 
-    A case is reused whole or not at all, so that no speedup compares two sittings.
+    A case is reused whole or not at all, so that no speedup compares times taken apart.
     """
     found: dict[str, list[Row]] = {}
     newest: dict[str, float] = {}
@@ -28,7 +28,7 @@ def find_cached(
         if resume_only and not resuming:
             continue
         try:
-            hits = _sittings(run, wanted, resuming, newest)
+            hits = _usable_rows(run, wanted, resuming, newest)
             if hits:
                 table = run.table(SCHEMA.names)
                 found |= {case_id: table.take(at).to_pylist() for case_id, at in hits.items()}
@@ -37,14 +37,14 @@ def find_cached(
     return found
 
 
-def _sittings(
+def _usable_rows(
     run: Run, wanted: Mapping[str, list[str]], resuming: bool, newest: dict[str, float]
 ) -> dict[str, list[int]]:
-    """Row numbers of the run's sittings that are usable, and newer than any seen before."""
+    """The row numbers of the run's cases that are usable, and newer than any seen before."""
     table = run.table(("case_id", "cache_key", "status", "measured_at"))
     case_ids, keys, statuses = (table[c].to_pylist() for c in table.column_names[:3])
     times = table["measured_at"].cast("int64").to_pylist()
-    by_case: dict[str, dict[str, int]] = defaultdict(dict)  # a run has one sitting for each case
+    by_case: dict[str, dict[str, int]] = defaultdict(dict)  # a run measures each case once
     for at, case_id in enumerate(case_ids):
         if case_id in wanted and (resuming or statuses[at] not in _RETRIED):
             by_case[case_id][keys[at]] = at

@@ -1,53 +1,58 @@
 """The columns of a results file. docs/results.md says what each one means."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
 
-from attncore.cases.case import Case
+from attncore.cases.case import FIELDS, Case
 from attncore.cases.describe import cross
 from attncore.cases.work import bytes_moved, flops
+from attncore.intervals import converged, median_interval
+from attncore.result import Result
 
 FORMAT_VERSION = 1
-FAILURES = ("wrong", "crashed", "timeout")
 TENSORS = ("out", "dq", "dk", "dv")
 
 Row = dict[str, Any]
 
 _TEXT, _INT, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 _TIME = pa.timestamp("us", tz="UTC")
-_TRIPLES = ("canvas", "tile", "tile_window")
+_NOTHING = ("None", "nan", "<NA>")
+# For each kind of field, its column's type, and how to read a value of that column.
+_KINDS: dict[str, tuple[pa.DataType, Any]] = {
+    "text": (_TEXT, str),
+    "int": (_INT, int),
+    "real": (_REAL, float),
+    "flag": (_FLAG, bool),
+    "triple": (_TEXT, lambda text: tuple(map(int, str(text).split("x")))),
+    "ints": (pa.list_(_INT), lambda numbers: tuple(map(int, numbers))),
+}
 
 
 def _all(kind: pa.DataType, names: str) -> dict[str, pa.DataType]:
     return dict.fromkeys(names.split(), kind)
 
 
-_CASE = {
-    **_all(_TEXT, "workload phase dtype"),
-    **_all(_INT, "batch seq_len kv_len heads_q heads_kv head_dim"),
-    "causal": _FLAG,
-    "window": _INT,
-    "dropout": _REAL,
-    "row_pad": _INT,
-    "packed_qkv": _FLAG,
-    "lengths": pa.list_(_INT),
-    **_all(_INT, "min_len page_size"),
-    **_all(_TEXT, "page_order canvas tile tile_window"),
-    **_all(_INT, "text_len text_slots"),
-    "inputs": _TEXT,
-    "seed": _INT,
-    "tensors_sha256": _TEXT,
-}
+def _case_types() -> dict[str, pa.DataType]:
+    types: dict[str, pa.DataType] = {}
+    for name, field in FIELDS.items():
+        types |= (
+            _all(_INT, "heads_q heads_kv") if name == "heads" else {name: _KINDS[field.kind][0]}
+        )
+    return types
+
+
+_CASE = _case_types()
 CASE_COLUMNS = tuple(_CASE)
 
 SCHEMA = pa.schema(
     {
         **_all(_TEXT, "run_id suite label case_id backend backend_version device"),
         **_CASE,
-        **_all(_TEXT, "status reason note detail baseline baseline_note"),
+        **_all(_TEXT, "status reason note settings detail baseline baseline_note"),
         # work and time
         **_all(_INT, "flops bytes"),
         **_all(_REAL, "device_us device_low_us device_high_us call_us call_low_us call_high_us"),
@@ -86,26 +91,55 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
 def case_columns(case: Case) -> Row:
     row = case.to_json()
     row["heads_q"], row["heads_kv"] = row.pop("heads")
-    row |= {name: row[name] and cross(row[name]) for name in _TRIPLES}
-    if case.workload != "decode":
-        row |= {"page_size": None, "page_order": None}
-    if case.workload != "video":
-        row |= {"text_len": None, "text_slots": None}
+    for name, field in FIELDS.items():
+        if field.blank_elsewhere and case.workload not in field.workloads:
+            row[name] = None
+        elif field.kind == "triple" and row[name]:
+            row[name] = cross(row[name])
     work = {"flops": flops(case), "bytes": bytes_moved(case)}
     return row | {"case_id": case.id} | {k: v if v < 2**63 else None for k, v in work.items()}
+
+
+def result_columns(result: Result) -> Row:
+    accuracy, timing = result.accuracy, result.timing
+    row = asdict(result.device) | {
+        "status": str(result.status),
+        "reason": result.reason,
+        "detail": result.detail,
+        "backend_version": result.backend_version,
+        "note": result.note,
+        "settings": json.dumps(result.settings) if result.settings else None,
+        "setup_ms": result.setup_ms,
+        "wall_ms": result.wall_ms,
+        "input_bytes": result.input_bytes,
+        "rel_error": accuracy.rel_errors.get("out"),
+        "max_abs_error": accuracy.max_abs_error,
+        "max_abs_diff": accuracy.max_abs_diff,
+        "coverage": accuracy.coverage,
+        "checks": accuracy.checks,
+        "error_map": accuracy.error_map,
+        "timing_method": timing.method,
+        "kernels": timing.kernels,
+        "kernels_us": timing.kernels_us,
+        "plan_us": timing.plan_us,
+        "peak_bytes": timing.peak_bytes,
+    }
+    for name, error in accuracy.rel_errors.items():
+        row |= {f"{name}_rel_error": error, f"{name}_rel_bound": accuracy.rel_bounds[name]}
+    if timing.method:
+        row["converged"] = converged(timing.device_samples_us)
+        clocks = {"device": timing.device_samples_us, "call": timing.call_samples_us}
+        for clock, samples in clocks.items():
+            names = (f"{clock}{part}_us" for part in ("", "_low", "_high", "_samples"))
+            row |= dict(zip(names, (*median_interval(samples), samples), strict=True))
+    return row
 
 
 def case_of(row: Mapping[Any, Any]) -> Case:
     """The case of a stored row, which may be a DataFrame's: NaN for nothing, 4.0 for 4."""
     given: dict[str, Any] = {"heads": (int(row["heads_q"]), int(row["heads_kv"]))}
-    for name in (field.name for field in fields(Case) if field.name != "heads"):
+    for name, field in FIELDS.items():
         value: Any = row.get(name)
-        if name == "lengths":
-            given[name] = tuple(map(int, value)) if hasattr(value, "__len__") else None
-        elif str(value) in ("None", "nan", "<NA>"):
-            continue
-        elif name in _TRIPLES:
-            given[name] = tuple(map(int, str(value).split("x")))
-        else:
-            given[name] = {_TEXT: str, _INT: int, _REAL: float, _FLAG: bool}[_CASE[name]](value)
+        if name != "heads" and (hasattr(value, "__len__") or str(value) not in _NOTHING):
+            given[name] = _KINDS[field.kind][1](value)
     return Case(**given)

@@ -10,8 +10,8 @@ import streamlit as st
 
 from attncore.report.frames import View, load_frame
 from attncore.report.headline import Headline, headline
+from attncore.result import FAILURES
 from attncore.store.runs import Run, Store
-from attncore.store.schema import FAILURES
 from pages.shared import access, text, url
 
 Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
@@ -53,16 +53,15 @@ def saved_runs() -> list[Run]:
 
 
 def run_names(runs: Sequence[Run]) -> dict[str, str]:
-    """By id. They differ from each other, since a widget tells its options apart by name."""
+    """A name for each run id. All differ, since a widget tells its options apart by name."""
     names: dict[str, str] = {}
     taken: set[str] = set()
     cards = Counter(suite for suite, _ in {(run.suite, run.devices) for run in runs})
     for run in runs:
-        card = ", ".join(run.devices).replace("NVIDIA ", "") * (cards[run.suite] > 1)
+        card = ", ".join(run.devices).replace("NVIDIA ", "") if cards[run.suite] > 1 else ""
         when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
-        name = " · ".join(
-            filter(None, (run.suite, run.label, card, when, "unfinished" * (not run.finished)))
-        )
+        state = "" if run.finished else "unfinished"
+        name = " · ".join(filter(None, (run.suite, run.label, card, when, state)))
         spellings = (name, f"{name} · {run.id[-4:]}", f"{name} · {run.id}")
         names[run.id] = next((text for text in spellings if text not in taken), run.id)
         taken.add(names[run.id])
@@ -70,7 +69,7 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
 
 
 def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
-    """From the URL, else those last seen on another page, else the first."""
+    """The runs in the URL, else those last seen on another page, else the first."""
     by_id = {run.id: run for run in runs}
     asked = [name for name in st.query_params.get_all("run") if name]
     note_missing(by_id)

@@ -9,7 +9,8 @@ from attncore.report.fields import case_name
 from attncore.report.figures.result import TENSOR_NAMES, error_map_figure, samples_figure
 from attncore.report.frames import HOST_BOUND_RATIO
 from attncore.report.reproduce import reproduce_command
-from attncore.store.schema import FAILURES, Row
+from attncore.result import FAILURES
+from attncore.store.schema import Row
 from pages.shared import data, text
 from pages.shared.charts import chart
 
@@ -41,7 +42,7 @@ def show_clicked(runs: data.Runs) -> None:
 
 
 def whole_row(runs: data.Runs, measurement_id: str) -> Row | None:
-    """With the columns that charts do not load."""
+    """One result's row, with the columns that charts do not load."""
     for run in runs:
         frame = data.frame_of(runs)
         here = (frame["measurement_id"] == measurement_id) & (frame["run_id"] == run.id)
@@ -100,7 +101,7 @@ def _facts(row: Row) -> list[tuple[str, str]]:
     for clock in ["device"] if on_cpu else ["device", "call"]:
         median, low, high = (row[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
         if median is not None:
-            interval = f" (from {units.duration(low)} to {units.duration(high)})" * bool(low)
+            interval = f" (from {units.duration(low)} to {units.duration(high)})" if low else ""
             facts.append((f"{'wall' if on_cpu else clock} time", units.duration(median) + interval))
     if row["setup_ms"] is not None:
         facts.append(("setup and first call", units.duration(1e3 * row["setup_ms"])))
@@ -112,7 +113,9 @@ def _facts(row: Row) -> list[tuple[str, str]]:
             facts.append((f"{name} error", f"{units.error(error)}, allowed {units.error(bound)}"))
     if row["coverage"] is not None:
         facts.append(("rows compared", units.number(100 * row["coverage"], "%")))
-    return facts + [("checks", row["checks"])] * bool(row["checks"])
+    if row["checks"]:
+        facts.append(("checks", row["checks"]))
+    return facts
 
 
 def _shown(value: Any) -> str:

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from attncore.store.export import export_runs
+from attncore.exchange.export import export_runs
 from attncore.store.runs import file_stem
 from pages.shared.data import Runs
 

@@ -7,13 +7,13 @@ import streamlit as st
 
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage, default_contexts, derive_steps, stages_of, suite_for
-from attncore.cases.case import PHASES, WORKLOADS
+from attncore.cases.case import SUITE_FIELDS
 from attncore.cases.describe import size
-from attncore.cases.fields import PARSERS, WORKLOADS_OF, integer
+from attncore.cases.parsers import PHASES, integer
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.tables import TABLE_SUFFIXES
-from attncore.report.fields import TITLES
+from attncore.cases.workloads import WORKLOADS
 from pages.shared import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
@@ -58,11 +58,11 @@ def built_in(on_cpu: bool) -> Suite:
 def sweep(on_cpu: bool) -> Suite:
     first, second, third = st.columns(3, gap="xsmall")
     with first:
-        workload = url.select("workload", "workload", WORKLOADS)
+        workload = url.select("workload", "workload", list(WORKLOADS))
     with second:
         dtype = url.select("dtype", "dtype", ("fp16", "bf16", "fp32"), "fp32" if on_cpu else "fp16")
     given: dict[str, Any] = {"workload": workload, "dtype": dtype}
-    if workload != "decode":
+    if not WORKLOADS[workload].paged:
         with third:
             phases = {phase: phase for phase in PHASES} | {
                 "fwd,bwd": "fwd and bwd",
@@ -71,10 +71,9 @@ def sweep(on_cpu: bool) -> Suite:
             given["phase"] = url.select("phase", "phase", phases).split(",")
     usual = {f: _ON_CPU.get(f, v) if on_cpu else v for f, v in _ON_GPU[workload].items()}
     rare = [
-        field
-        for field in PARSERS
-        if field not in (*given, *usual, *_DERIVED.get(workload, ()))
-        and workload in WORKLOADS_OF.get(field, WORKLOADS)
+        name
+        for name, field in SUITE_FIELDS.items()
+        if name not in (*given, *usual, *_DERIVED.get(workload, ())) and workload in field.workloads
     ]
     typed = _entries(workload, usual)
     with st.expander("More fields"):
@@ -144,7 +143,7 @@ def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:
     typed = {}
     with st.container(horizontal=True, gap="xsmall"):
         for field, default in defaults.items():
-            label = TITLES.get(field, "shortest length (tokens)")
+            label = SUITE_FIELDS[field].title
             typed[field] = url.entry(label, f"{workload}.{field}", default, width=164)
     return typed
 

@@ -9,7 +9,7 @@ from attncore.advice.export import to_data
 from attncore.advice.model import Model
 from attncore.advice.steps import Usage, derive_steps
 from attncore.errors import InputError
-from tests.made_up_runs import save, sitting
+from tests.made_up_runs import save, together
 
 MODEL = Model("tiny", 10, (8, 2), 64)
 USAGE = Usage(contexts=(128, 1024), decode_batches=(4,), stages=("decode",))
@@ -35,7 +35,7 @@ def measured(store):
     planned = {"plan_us": 70, "call_us": 25}
     save(
         store,
-        sitting(
+        together(
             SHORT,
             {
                 "sdpa": 40,
@@ -45,7 +45,7 @@ def measured(store):
                 "cudnn-graph": "unsupported",
             },
         ),
-        sitting(
+        together(
             LONG,
             {
                 "sdpa": 400,
@@ -66,7 +66,7 @@ def test_the_fastest_correct_backend_for_each_case(measured):
     assert (short["speedup_over_sdpa"], short["step_us"], short["token_us"]) == (4, 100, 25)
     assert (short["plan_us_per_step"], long["plan_us_per_step"], long["step_us"]) == (None, 70, 200)
     assert (short["tied_with"], long["tied_with"]) == ([], ["cudnn-graph"])
-    assert "flash_attn_varlen_func(" in short["snippet"]
+    assert "flash_attn_varlen_func" in short["snippet"]
     assert "sglang is wrong (1)" in " ".join(text.cautions(advice, data))
     assert winners(ask(measured, "call")[1]) == ["flashinfer", "cudnn-graph"]
 
@@ -91,7 +91,7 @@ def test_only_allowed_backends_win_and_the_margin_stays(measured):
 
 
 def test_no_backend_is_recommended_if_none_runs_every_step(store):
-    save(store, sitting(SHORT, {"sdpa": 5, "flash4": "oom"}), sitting(LONG, {"flash4": 5}))
+    save(store, together(SHORT, {"sdpa": 5, "flash4": "oom"}), together(LONG, {"flash4": 5}))
     data = ask(store)[1]
     assert data["recommendations"][0]["backend"] is None
     assert data["choices"][1]["speedup_over_sdpa"] is None
@@ -100,9 +100,9 @@ def test_no_backend_is_recommended_if_none_runs_every_step(store):
 
 def test_what_is_not_measured_gets_no_figure(store):
     near = replace(LONG, kv_len=1023)
-    save(store, sitting(SHORT, {"sdpa": 5}), sitting(near, {"sdpa": 9}))
-    save(store, sitting(LONG, {"sdpa": {"status": "ok"}}))  # only checked
-    save(store, sitting(LONG, {"sdpa": {"status": "unchecked", "device_us": 3}}))
+    save(store, together(SHORT, {"sdpa": 5}), together(near, {"sdpa": 9}))
+    save(store, together(LONG, {"sdpa": {"status": "ok"}}))  # only checked
+    save(store, together(LONG, {"sdpa": {"status": "unchecked", "device_us": 3}}))
     advice, data = ask(store)
     assert text.cells(data["choices"][1])[1] == "not measured"
     assert data["choices"][1]["step_us"] is None
@@ -110,20 +110,20 @@ def test_what_is_not_measured_gets_no_figure(store):
     assert text.recommendation(data["recommendations"][0]).startswith("From only 1 of 2 steps")
 
 
-def test_backends_are_ranked_within_one_sitting(store):
-    save(store, sitting(SHORT, {"sdpa": 40, "flash4": 10, "sglang": 20}))
-    save(store, sitting(SHORT, {"flashinfer": 1}))
+def test_backends_are_ranked_only_against_those_timed_with_them(store):
+    save(store, together(SHORT, {"sdpa": 40, "flash4": 10, "sglang": 20}))
+    save(store, together(SHORT, {"flashinfer": 1}))
     choice = ask(store)[1]["choices"][0]
     assert choice["backend"] == "flash4" and "flashinfer" in choice["not_tried"]
-    save(store, sitting(SHORT, {"sdpa": 40, "flash4": 30, "sglang": 25}))
+    save(store, together(SHORT, {"sdpa": 40, "flash4": 30, "sglang": 25}))
     assert winners(ask(store)[1])[0] == "sglang"
-    save(store, sitting(SHORT, {"sglang": "wrong"}))
+    save(store, together(SHORT, {"sglang": "wrong"}))
     assert winners(ask(store)[1])[0] == "flash4"
 
 
 def test_cards_are_never_mixed(store):
-    save(store, sitting(SHORT, {"sdpa": 5}, device="Card A1"))
-    save(store, sitting(LONG, {"sdpa": 9}, device="Card B1"))
+    save(store, together(SHORT, {"sdpa": 5}, device="Card A1"))
+    save(store, together(LONG, {"sdpa": 9}, device="Card B1"))
     advice, data = ask(store)
     assert (advice.cards, winners(data)) == (["Card B1", "Card A1"], [None, "sdpa"])
     assert winners(ask(store, card="a1")[1]) == ["sdpa", None]
@@ -134,12 +134,12 @@ def test_cards_are_never_mixed(store):
 def test_an_example_is_called_one_and_gives_way_to_the_users_runs(measured):
     examples = [replace(run, origin="example") for run in own_runs(measured)]
     assert "not from this machine" in text.source(advise(MODEL, USAGE, examples), "device")
-    mine = save(measured, sitting(SHORT, {"sdpa": 5}, device="My GPU"))
+    mine = save(measured, together(SHORT, {"sdpa": 5}, device="My GPU"))
     assert advise(MODEL, USAGE, [mine, *examples]).card == "My GPU"
 
 
 def test_a_step_adds_its_sliding_and_full_layers(measured):
-    save(measured, sitting(replace(LONG, window=256), {"flashinfer": 9, "flash4": 5}))
+    save(measured, together(replace(LONG, window=256), {"flashinfer": 9, "flash4": 5}))
     data = ask(measured, model=replace(MODEL, window=256, window_layers=7))[1]
     assert [choice["step_us"] for choice in data["choices"]] == [100, 3 * 20 + 7 * 5, 95]
     loss = data["recommendations"][0]["worst_loss"]
@@ -147,7 +147,7 @@ def test_a_step_adds_its_sliding_and_full_layers(measured):
 
 
 def test_a_decode_ranking_says_what_it_leaves_out(store):
-    save(store, sitting(SHORT, {"sdpa": 40, "attncore": 10}))
+    save(store, together(SHORT, {"sdpa": 40, "attncore": 10}))
     notes = "; ".join(ask(store)[1]["notes"])
     assert "equal lengths" in notes
     assert "attncore's kernel is several times slower" in notes

@@ -1,5 +1,7 @@
 """Every snippet is run, wherever its backend is installed, and held against plain attention."""
 
+import inspect
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -9,20 +11,20 @@ from attncore.advice.model import Model
 from attncore.advice.presets import PRESETS
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import Usage, derive_steps
-from attncore.backends.base import Unsupported
+from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
-from attncore.backends.load import load_adapter
+from attncore.backends.libraries import naive
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.describe import describe
 
-DECODER = Model("decoder", 2, (4, 2), 128, window=128, window_layers=1)
+DECODER = Model("decoder", 2, (8, 2), 128, window=128, window_layers=1)
 ENCODER = Model("encoder", 1, (4, 4), 128, kind="encoder")
-SMALL = Usage(contexts=(300,), batches=(2,), page_size=256, dtype="fp16")
+SMALL = Usage(contexts=(300,), batches=(2,), page_size=256)
 USES = (
     (DECODER, SMALL),
     (ENCODER, SMALL),
-    (replace(DECODER, heads=(8, 2)), replace(SMALL, page_size=16, stages=("decode",))),
+    (replace(DECODER, window=None), replace(SMALL, page_size=16, stages=("decode",))),
     (PRESETS["hunyuanvideo"], Usage(tensor_parallel=24)),
 )
 CASES = [case for use in USES for step in derive_steps(*use) for case in step.layers]
@@ -31,7 +33,7 @@ QUADRATIC = ("naive", "sdpa-math")
 
 
 def able(name):
-    return [case for case in CASES if not choose_backend(name).backend.refusal(case)]
+    return [case for case in CASES if not choose_backend(name).refusal(case, 9)]
 
 
 def as_bhsd(x, case, heads):
@@ -44,12 +46,13 @@ def check(code, case):
     made = {}
     exec(code, made)
     q, k, v = (made[name].detach().double() for name in "qkv")
-    if case.workload == "decode":
+    if case.kind.paged:
+        k, v = (x if x.shape[1] == case.page_size else x.transpose(1, 2) for x in (k, v))
         k, v = (x[made["page_table"]].flatten(1, 2)[:, : case.kv_len] for x in (k, v))
     k, v = (as_bhsd(x, case, case.heads_kv).repeat_interleave(case.group, 1) for x in (k, v))
     at = torch.arange(case.kv_len, device=q.device)
     rows = at[: case.seq_len : 1 + case.seq_len // 500]
-    scores = as_bhsd(q, case, case.heads_q)[:, :, rows] @ k.mT * case.scale
+    scores = as_bhsd(q, case, case.heads_q)[:, :, rows] @ k.mT * case.softmax_scale
     behind = (rows + case.kv_len - case.seq_len)[:, None] - at
     hidden = ((behind < 0) & case.causal) | (behind >= (case.window or case.kv_len))
     expected = scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v
@@ -63,36 +66,46 @@ def check(code, case):
     ("name", "case"),
     [pytest.param(n, case, id=f"{n} {describe(case)}") for n in NAMES for case in able(n)],
 )
-def test_a_snippet_computes_what_its_backend_was_measured_on(name, case, device, measure):
-    choice, on_cpu = choose_backend(name), device.type == "cpu"
-    if on_cpu and (not choice.backend.cpu or name == "flex"):  # flex compiles long
-        pytest.skip("not on a CPU")
-    if case.workload == "video" and (on_cpu or name in QUADRATIC):
+def test_a_snippet_computes_what_its_backend_was_measured_on(
+    name, case, generation, installed, measure
+):
+    installed(name)
+    if generation == CPU and name == "flex":
+        pytest.skip("it compiles for too long on a CPU")
+    if case.kind.tiled and (generation == CPU or name in QUADRATIC):
         pytest.skip("too large")
-    try:
-        load_adapter(choice, device).version(device)
-    except (Unsupported, ImportError) as error:
-        pytest.skip(str(error))
     (row,) = measure(name, **given_fields(case))
     if row["status"] == "unsupported":
         pytest.skip(row["reason"])
-    check(snippet(name, case, device.type, row["note"] or ""), case)
+    check(snippet(name, case, generation), case)
 
 
 def test_the_check_sees_a_window_that_is_off_by_one():
     case = replace(next(case for case in CASES if case.window), window=8)
     with pytest.raises(AssertionError):
-        check(snippet("sdpa", replace(case, window=9), "cpu"), case)
+        check(snippet("sdpa", replace(case, window=9), CPU), case)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_every_backend_has_a_snippet_for_all_that_it_runs(name):
-    cases = able(name)
-    assert cases
-    for case in cases:
-        assert "out" in compile(snippet(name, case), name, "exec").co_names
+def test_every_snippet_defines_or_imports_each_name_that_it_uses(tmp_path):
+    """This also covers the libraries that are not installed."""
+    for name in NAMES:
+        assert able(name)
+        for number, case in enumerate(able(name)):
+            code = snippet(name, case, 9)
+            assert "attncore.backends" not in code
+            (tmp_path / f"{name.replace(':', '_')}_{number}.py").write_text(code)
+    ruff = pytest.importorskip("ruff").find_ruff_bin()
+    command = [ruff, "check", "--isolated", "--no-cache", "--select=F", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_a_snippet_is_the_source_that_was_measured():
+    code = snippet("naive", CASES[0], CPU)
+    assert inspect.getsource(naive.prepare) in code
+    assert "def gather_pages" in code and "def version" not in code
 
 
 def test_a_name_from_a_results_file_never_becomes_code():
     for name in ("mine.attention", "import os", "sglang:splits=1;import os", "flash2:x"):
-        assert snippet(name, CASES[0]) is None
+        assert snippet(name, CASES[0], 9) is None

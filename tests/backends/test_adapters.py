@@ -1,41 +1,46 @@
-"""Each adapter against its real library, on awkward cases of every workload that it runs."""
+"""Each adapter against its real library, on the cases of the matrix."""
 
 import pytest
 
-from attncore.backends.choice import Choice
-from attncore.backends.load import load_adapter
-from attncore.backends.table import BACKENDS
+from attncore.backends.capabilities import CPU
+from attncore.backends.choice import choose_backend
 from attncore.cases.build import make_case
+from tests.backends.matrix import CASES, RUNS
 
-VIDEO = {"workload": "video", "canvas": [2, 8, 16], "tile": [2, 4, 4], "text_slots": 16}
-CASES = {
-    "causal gqa": {"seq_len": 150, "heads": [4, 2], "causal": True, "phase": "fwd_bwd"},
-    "few queries": {"seq_len": 33, "kv_len": 150, "causal": True, "batch": 2},
-    "window": {"seq_len": 150, "window": 40, "row_pad": 32},
-    "ragged": {"workload": "varlen", "lengths": [130, 7], "packed_qkv": True, "phase": "bwd"},
-    "dropout": {"workload": "varlen", "lengths": [130, 70], "dropout": 0.125, "phase": "fwd_bwd"},
-    "decode": {"workload": "decode", "lengths": [300, 17], "heads": [10, 2], "page_size": 256},
-    "decode window": {"workload": "decode", "kv_len": 300, "window": 40, "page_size": 1},
-    "tiles": VIDEO | {"tile_window": [1, 1, 3], "text_len": 5},
-    "full window": VIDEO | {"tile_window": [1, 3, 5], "text_len": 5},
-}
-CASES = {name: {"heads": 2, "head_dim": 128} | fields for name, fields in CASES.items()}
-ALWAYS_RUN = ("naive", "sdpa", "sdpa-math")
 ON_A_CPU = {"flex": ("tiles",)}  # it compiles for half a minute each
 
 
+def may_decline(backend, case, reason, on_cpu):
+    """The refusals that only the library can make, when it is called."""
+    if backend == "sdpa-flash":
+        masked = case.window or case.sparse or (case.padded and not case.kind.tiled)
+        return case.dropout if on_cpu else masked or case.dtype == "fp32"
+    return backend == "cudnn-graph" and case.backward and "needs a newer cuDNN" in reason
+
+
 @pytest.mark.parametrize(
-    ("backend", "name"),
-    [(b, n) for b in BACKENDS for n in CASES if not BACKENDS[b].refusal(make_case(CASES[n]))],
+    ("backend", "name"), [(backend, name) for name in CASES for backend in sorted(RUNS[name])]
 )
-def test_an_adapter_is_right_or_says_why_not(measure, device, backend, name):
-    if device.type == "cpu" and name not in ON_A_CPU.get(backend, CASES):
+def test_an_adapter_is_right_on_all_that_it_declares(measure, generation, installed, backend, name):
+    case, on_cpu = make_case(CASES[name]), generation == CPU
+    installed(backend)
+    if on_cpu and name not in ON_A_CPU.get(backend, CASES):
         pytest.skip("too slow on a CPU")
-    try:
-        load_adapter(Choice(backend), device).version(device)
-    except Exception as error:
-        pytest.skip(f"{backend} is unavailable: {error}")
+    if reason := choose_backend(backend).refusal(case, generation):
+        pytest.skip(reason)  # not on this device; test_capabilities.py pins Hopper's
     (row,) = measure(backend, **CASES[name])
-    allowed = ("ok",) if backend in ALWAYS_RUN else ("ok", "unsupported")
-    assert row["status"] in allowed, f"{row['reason']}\n{row.get('detail')}"
-    assert bool(row["reason"]) == (row["status"] == "unsupported")
+    if row["status"] == "unsupported" and may_decline(backend, case, row["reason"], on_cpu):
+        pytest.skip(row["reason"])
+    assert (row["status"], row["reason"]) == ("ok", None), row["detail"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+def test_what_an_adapter_chose_is_data(measure, installed):
+    installed("flashinfer")
+    for heads, settings in (
+        ([2, 2], '{"tensor_cores": false}'),
+        ([8, 2], '{"tensor_cores": true}'),
+    ):
+        (row,) = measure("flashinfer", **CASES["decode"] | {"heads": heads})
+        assert (row["status"], row["settings"]) == ("ok", settings)

@@ -49,7 +49,7 @@ def test_an_option_that_it_cannot_take_is_never_timed_as_applied(measure, functi
     (row,) = measure(f"{FORMS}:{function}", timed=True, **fields)
     assert row["status"] == "unsupported"
     assert why in row["reason"]
-    assert "device_us" not in row
+    assert "device_us" not in row and not row["timing_method"]
 
 
 @pytest.mark.parametrize(("function", "hint"), [("misspelt", "'causal'"), ("plane", "'plain'")])

@@ -9,7 +9,7 @@ from attncore.cases.build import make_case
 
 
 def sees(case, request, i, j):
-    queries, keys = case.q_lengths[request], case.kv_lengths[request]
+    queries, keys = case.query_lengths[request], case.key_lengths[request]
     if i >= queries or j >= keys:
         return False
     if case.workload == "video":

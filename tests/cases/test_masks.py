@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 
 from attncore.cases.build import make_case
-from attncore.cases.mask import block_coverage, key_spans
+from attncore.cases.spans import block_coverage, key_spans
 from attncore.cases.work import bytes_moved, flops, pairs, theoretical_speedup
 from tests.cases import brute
 
@@ -21,7 +21,7 @@ def test_work_is_counted_exactly(case):
     mask = brute.mask(case)
     assert pairs(case) == mask.sum()
     assert flops(case) == 4 * case.heads_q * mask.sum() * case.head_dim
-    vectors = sum(case.q_lengths) * case.heads_q + mask.any(axis=1).sum() * case.heads_kv
+    vectors = sum(case.query_lengths) * case.heads_q + mask.any(axis=1).sum() * case.heads_kv
     assert bytes_moved(case) == 2 * vectors * case.head_dim * 2
 
 

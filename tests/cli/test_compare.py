@@ -1,4 +1,4 @@
-from tests.made_up_runs import dense, save, sitting
+from tests.made_up_runs import dense, save, together
 
 SLEEPER = """
 import time
@@ -17,7 +17,7 @@ SUITE = '[[sweep]]\ndtype = "fp32"\nseq_len = 16\nheads = 1\nhead_dim = 16\n'
 
 
 def test_exit_codes_and_markdown(attncore, store):
-    old, same, slow = (save(store, sitting(dense(), {"flash4": us})) for us in (100, 101, 110))
+    old, same, slow = (save(store, together(dense(), {"flash4": us})) for us in (100, 101, 110))
     passed = attncore("compare", old.id, same.path)
     assert passed.returncode == 0 and "No regression in 1 timed result." in passed.stdout
     failed = attncore("compare", old.id, slow.id, "--markdown")

@@ -34,8 +34,8 @@ def test_a_kernel_travels_with_what_it_needs_and_nothing_else(tmp_path):
 
 
 def test_a_kernel_with_a_syntax_error_travels_too(tmp_path):
-    parcel = pack(request_for(tmp_path, {"mine.py": "def ("}))
-    assert parcel.folders == {str(tmp_path): {"mine.py": b"def ("}}
+    files = pack(request_for(tmp_path, {"mine.py": "def ("}))
+    assert files.folders == {str(tmp_path): {"mine.py": b"def ("}}
 
 
 def test_too_much_is_refused(tmp_path):

@@ -12,6 +12,7 @@ from attncore.backends.choice import choose_backend, choose_kernel
 from attncore.cases.build import make_case
 from attncore.jobs.process import WorkerProcess
 from attncore.jobs.supervisor import Supervisor
+from attncore.store.schema import result_columns
 
 FAULTY = Path(__file__).with_name("faulty.py")
 FIRST, SECOND = (make_case({"seq_len": n, "heads": 2, "head_dim": 64}) for n in (32, 64))
@@ -25,10 +26,14 @@ def attention(q, k, v):
 """
 
 
+def measure(supervisor, case, choices):
+    return {name: result_columns(r) for name, r in supervisor.measure(case, choices).items()}
+
+
 def sweep(device, *functions, timeout_s=300):
     choices = [choose_backend("naive"), *(choose_kernel(f"{FAULTY}:{f}") for f in functions)]
     with Supervisor(device, timeout_s) as supervisor:
-        rows = [supervisor.measure(case, choices) for case in (FIRST, SECOND)]
+        rows = [measure(supervisor, case, choices) for case in (FIRST, SECOND)]
         assert [row["status"] for row in rows[1].values()] == ["ok"] * len(choices)
         assert rows[0].pop("naive")["status"] == "ok"
         return {name.partition(".")[2]: row for name, row in rows[0].items()}, supervisor.output()
@@ -68,7 +73,7 @@ def test_a_slow_supervisor_still_gets_all_that_a_dying_kernel_printed(monkeypatc
 
     monkeypatch.setattr(WorkerProcess, "receive", late)
     with Supervisor("cpu") as supervisor:
-        (row,) = supervisor.measure(FIRST, [choose_kernel(f"{FAULTY}:segfaults")]).values()
+        (row,) = measure(supervisor, FIRST, [choose_kernel(f"{FAULTY}:segfaults")]).values()
     assert row["detail"].startswith("Fatal Python error") and "faulty.py" in row["detail"]
 
 
@@ -83,7 +88,7 @@ def test_a_hang_is_a_timeout():
 def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
     (tmp_path / "broken.py").write_text("raise RuntimeError('nvcc failed\\nkernel.cu(7): error')")
     with Supervisor("cpu") as supervisor:
-        (row,) = supervisor.measure(FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
+        (row,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
     assert row["status"] == "crashed"
     assert "kernel.cu(7): error" in row["detail"]
 
@@ -109,7 +114,7 @@ def test_another_process_on_the_card_is_noted(tmp_path):
     with Supervisor("cuda:0") as supervisor:
 
         def others(*kernels):
-            return supervisor.measure(FIRST, [naive, *kernels])["naive"]["other_processes"]
+            return measure(supervisor, FIRST, [naive, *kernels])["naive"]["other_processes"]
 
         before = others()  # this process may be one
         with subprocess.Popen([sys.executable, "-c", hold], **pipes) as other:

@@ -10,6 +10,7 @@ from attncore.jobs.plan import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
 from attncore.jobs.sweep import run_plan
+from attncore.result import Result, Status
 from attncore.store.runs import Store
 
 SWEEP = {"seq_len": [16, 32, 48], "heads": 1, "head_dim": 8, "dtype": "fp32"}
@@ -47,7 +48,7 @@ def test_a_rerun_reuses_every_row_under_its_first_identity(run, plan):
     assert len(plan(force=True).to_measure) == 3
 
 
-def test_a_case_is_reused_only_from_one_sitting(run, plan):
+def test_a_case_is_reused_only_from_backends_timed_together(run, plan):
     run(only=("seq_len=16",))
     run(only=("seq_len=16",), backends=("naive", "sdpa-math"))
     assert not plan(only=("seq_len=16",), backends=("sdpa-flash",)).to_measure
@@ -84,7 +85,7 @@ def test_an_interrupted_run_is_resumed_and_then_replaced(run, plan, store):
 def test_a_crash_is_kept_when_resuming_and_retried_afterwards(run, plan, supervisor, monkeypatch):
     measure = supervisor.measure
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        crashed = {"naive": {"status": "crashed", "reason": "planted"}}
+        crashed = {"naive": Result(Status.CRASHED, "planted")}
         patch.setattr(supervisor, "measure", lambda *a, **k: measure(*a, **k) | crashed)
         run(stop_after_one_case)
     assert dict(run().statuses) == {"ok": 5, "crashed": 1}

@@ -6,7 +6,7 @@ import torch
 
 from attncore.backends.masks import spans_to_mask
 from attncore.cases.build import make_case
-from attncore.cases.mask import key_spans
+from attncore.cases.spans import key_spans
 
 pytest.importorskip("triton")
 from attncore.kernels import sliding_tile_attention

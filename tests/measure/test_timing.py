@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from attncore.backends import naive
+from attncore.backends.load import Library
+from attncore.intervals import converged, median_interval
 from attncore.measure import timing
-from attncore.measure.intervals import converged, median_interval
 
 on_gpu = pytest.mark.parametrize(
     "device", [pytest.param("cuda:0", marks=pytest.mark.gpu)], indirect=True
@@ -40,13 +40,13 @@ def test_a_timed_row_keeps_its_samples_and_says_how_it_was_timed(measure, device
 
 def test_planning_is_timed_warm(measure, monkeypatch):
     now_s, costs_s = [0.0], itertools.chain([1e-3] * 10, itertools.repeat(1e-4))
-    ticks, prepare = itertools.count(step=1e-3), naive.prepare
+    ticks, prepare = itertools.count(step=1e-3), Library.prepare
 
     def replan():
         now_s[0] += next(costs_s)
 
     monkeypatch.setattr(timing, "perf_counter", lambda: now_s[0] + next(ticks))
-    monkeypatch.setattr(naive, "prepare", lambda *given: replace(prepare(*given), replan=replan))
+    monkeypatch.setattr(Library, "prepare", lambda *given: replace(prepare(*given), replan=replan))
     (row,) = measure("naive", timed=True, seq_len=16)
     assert row["plan_us"] == pytest.approx(100 + 1000 / timing._PLANS)  # and one tick of the clock
 

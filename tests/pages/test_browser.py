@@ -6,9 +6,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from attncore.exchange.export import export_runs
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT
-from attncore.store.export import export_runs
 from attncore.store.runs import Store
 from tests.synthetic import HOSTILE, result, save, sweep
 

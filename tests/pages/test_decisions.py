@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from attncore.jobs.background import list_jobs
-from tests.made_up_runs import dense, save, sitting
+from tests.made_up_runs import dense, save, together
 from tests.pages.test_browser import POINTS, button, settled
 from tests.pages.test_pages import said
 from tests.synthetic import HOSTILE
@@ -60,7 +60,7 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
     settled(page)
     button(page, "Measure here").click()
     expect(page.get_by_text("CPU times, which say nothing about a GPU")).to_be_visible()
-    expect(page.get_by_test_id("stCode")).to_contain_text("torch.einsum")
+    expect(page.get_by_test_id("stCode")).to_contain_text("scores = einsum(")
     [choice] = json.loads(download(page, "JSON"))["choices"]
     assert (choice["backend"], choice["batch"], choice["layers"]) == ("naive", 2, 2)
     assert choice["layer_us"] in store.find().frame()["device_us"].tolist()
@@ -69,8 +69,8 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
 
 def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
     for label, time_us, driver in (("v1", 100, "580"), ("v2", 101, "580"), (HOSTILE, 120, "590")):
-        slowed = sitting(dense(), {"sdpa": 200, f"{HOSTILE}.f": time_us}, driver=driver)
-        newest = save(store, sitting(dense(64), {"sdpa": 9}), slowed, label=label)
+        slowed = together(dense(), {"sdpa": 200, f"{HOSTILE}.f": time_us}, driver=driver)
+        newest = save(store, together(dense(64), {"sdpa": 9}), slowed, label=label)
     page.goto(f"{serve(store.root).url}/compare")
     expect(page.get_by_text("1 regression: 1 slower; 2 the same")).to_be_visible()
     expect(page).to_have_url(re.compile(f"new={newest.id}"))
@@ -122,7 +122,7 @@ def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
 
 def test_bad_input_is_a_message(store, open_page):
     assert "'lots' is not a whole number" in said(open_page("advisor", context="lots"))
-    first, second = (save(store, sitting(dense(n), {"sdpa": 5})) for n in (1, 2))
+    first, second = (save(store, together(dense(n), {"sdpa": 5})) for n in (1, 2))
     assert "no case in common" in said(open_page("compare", old=first.id, new=second.id))
     assert "is not a percentage" in said(open_page("compare", threshold="much"))
     assert "The run gone is not here" in said(open_page("compare", old="gone"))

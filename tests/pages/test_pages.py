@@ -10,9 +10,9 @@ import pytest
 import streamlit as st
 
 from attncore.errors import InputError
+from attncore.exchange.importing import import_results
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, EXAMPLES, child_environment
-from attncore.store.importing import import_results
 from pages.shared import access
 from tests.synthetic import HOSTILE, result, save, sweep
 

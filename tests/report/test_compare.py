@@ -6,7 +6,7 @@ from attncore.errors import InputError
 from attncore.report.compare import compare
 from attncore.report.compare_history import history
 from attncore.report.compare_text import cautions, headline, to_markdown
-from tests.made_up_runs import dense, save, sitting
+from tests.made_up_runs import dense, save, together
 
 ABSENT = object()
 WIDE = {"device_us": 120, "device_low_us": 95, "device_high_us": 150}
@@ -15,7 +15,9 @@ CHECKED_ONLY = {"status": "ok"}
 
 def pair(store, old, new, new_columns=None, **limits):
     runs = [
-        save(store, sitting(dense(), {"sdpa": 50} | ({} if r is ABSENT else {"flash4": r}), **more))
+        save(
+            store, together(dense(), {"sdpa": 50} | ({} if r is ABSENT else {"flash4": r}), **more)
+        )
         for r, more in ((old, {}), (new, new_columns or {}))
     ]
     return compare(*runs, **limits)
@@ -73,14 +75,14 @@ def test_drift_raises_no_alarm_and_a_planted_slowdown_does(store):
     planted = dense(100)
     drifted[planted] *= 1.1
     old, new = (
-        save(store, *(sitting(case, {"flash4": time}) for case, time in run.items()))
+        save(store, *(together(case, {"flash4": time}) for case, time in run.items()))
         for run in (times, drifted)
     )
     assert list(compare(old, new).having("slower", "faster")["case_id"]) == [planted.id]
 
 
 def test_a_measurement_is_never_the_same_as_itself(store):
-    rows = sitting(dense(), {"sdpa": 50, "flash4": "wrong"})
+    rows = together(dense(), {"sdpa": 50, "flash4": "wrong"})
     comparison = compare(save(store, rows), save(store, rows))
     assert comparison.counts == {"still failing": 1, "reused": 1}
     assert headline(comparison) == "No times were compared"
@@ -89,11 +91,11 @@ def test_a_measurement_is_never_the_same_as_itself(store):
 
 
 def test_runs_with_nothing_in_common_do_not_pass(store):
-    old = save(store, sitting(dense(1), {"sdpa": 5}))
+    old = save(store, together(dense(1), {"sdpa": 5}))
     with pytest.raises(InputError, match="no case in common"):
-        compare(old, save(store, sitting(dense(2), {"sdpa": 5})))
+        compare(old, save(store, together(dense(2), {"sdpa": 5})))
     with pytest.raises(InputError, match="no backend in common"):
-        compare(old, save(store, sitting(dense(1), {"naive": 5})))
+        compare(old, save(store, together(dense(1), {"naive": 5})))
 
 
 def test_two_cards_and_what_differs_between_them(store):
@@ -119,8 +121,8 @@ def test_a_change_of_timing_method_is_pointed_out(store):
 
 def test_markdown_keeps_text_inside_code_spans(store):
     text = "a|b` @team <img src=x>\n# [c](d)"
-    old = save(store, sitting(dense(), {text: 100}), label=text)
-    new = save(store, sitting(dense(), {text: {"status": "crashed", "reason": text}}))
+    old = save(store, together(dense(), {text: 100}), label=text)
+    new = save(store, together(dense(), {text: {"status": "crashed", "reason": text}}))
     markdown = to_markdown(compare(old, new))
     assert markdown.startswith("## attncore: 1 regression\n")
     assert markdown.count("@team") == 3
@@ -133,7 +135,7 @@ def test_markdown_keeps_text_inside_code_spans(store):
 def test_markdown_fits_a_pull_request_comment(store):
     failure = {"status": "crashed", "reason": "x" * 5000}
     old, new = (
-        save(store, *(sitting(dense(n + 1), {"flash4": result}) for n in range(300)))
+        save(store, *(together(dense(n + 1), {"flash4": result}) for n in range(300)))
         for result in (100, failure)
     )
     markdown = to_markdown(compare(old, new))
@@ -141,10 +143,10 @@ def test_markdown_fits_a_pull_request_comment(store):
 
 
 def test_history_counts_each_correct_measurement_once(store):
-    first = sitting(dense(), {"sdpa": 50, "flash4": 30})
-    oldest = save(store, first, sitting(dense(7), {"sdpa": 1}))
+    first = together(dense(), {"sdpa": 50, "flash4": 30})
+    oldest = save(store, first, together(dense(7), {"sdpa": 1}))
     save(store, first)
-    save(store, sitting(dense(), {"sdpa": 55, "flash4": {"status": "wrong", "device_us": 1}}))
+    save(store, together(dense(), {"sdpa": 55, "flash4": {"status": "wrong", "device_us": 1}}))
     points = history(store.list().runs, dense().id)
     assert list(zip(points["backend"], points["device_us"], strict=True)) == [
         ("flash4", 30),

@@ -8,7 +8,7 @@ from attncore.cases.suite import load_suite
 from attncore.report import fields, findings
 from attncore.report.frames import View, load_frame
 from attncore.report.headline import headline
-from attncore.report.ranking import contests, standing, standing_caption
+from attncore.report.ranking import contests, mean_ranking, ranking_caption
 from attncore.report.reproduce import reproduce_command
 from attncore.report.slices import cut, default_slice
 from attncore.report.wide import wide_table
@@ -21,7 +21,7 @@ def test_a_wrong_or_unchecked_result_never_wins(store):
     view = view_of(store, [*rows, result("flex", 2, "unchecked"), result("sdpa", 3, "novel")])
     [contest] = contests(view).to_dict("records")
     assert (contest["series"], contest["margin"], contest["tie"]) == ("flash2", 2, False)
-    assert standing(view).means == pytest.approx({"flash2": 2, "naive": 1})
+    assert mean_ranking(view).means == pytest.approx({"flash2": 2, "naive": 1})
     assert (
         findings.verdict(view.rows)
         == "1 of 3 checked results wrong: flash4. Also 1 unchecked (flex)."
@@ -51,17 +51,17 @@ def test_means_use_shared_cases_only(store):
     rows += [result("flash2", t, batch=b) for b, t in ((1, 50), (2, 12.5), (3, 25), (4, 0.01))]
     rows += [result("flash4", 20, batch=b) for b in (1, 2, 3)] + [result("flex", 1, batch=1)]
     view = view_of(store, rows)
-    found = standing(view)
+    found = mean_ranking(view)
     assert found.means == pytest.approx({"flash4": 5, "flash2": 4, "naive": 1})
     assert (found.cases, found.left_out) == (3, {"flex": 1})
-    assert "3 of 4 cases" in standing_caption(view, found)
+    assert "3 of 4 cases" in ranking_caption(view, found)
 
 
 def test_a_mean_that_loses_a_whole_phase_says_so(store):
     rows = [result("naive", 100, phase=phase) for phase in ("fwd", "bwd")]
     view = view_of(store, [*rows, result("flashinfer", 50)])
-    assert "1 of 2 cases that all of these ran correctly (only forward)" in standing_caption(
-        view, standing(view)
+    assert "1 of 2 cases that all of these ran correctly (only forward)" in ranking_caption(
+        view, mean_ranking(view)
     )
 
 
@@ -84,7 +84,7 @@ def test_a_window_is_compared_with_the_baseline_on_the_full_one(store):
 def test_rows_without_times_give_no_ranking(store):
     view = view_of(store, [result("naive", None), result("flash2", None)])
     assert findings.finding(view) == "Nothing was timed, so there is no ranking."
-    assert standing(view).means == {}
+    assert mean_ranking(view).means == {}
 
 
 def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
@@ -136,7 +136,7 @@ def test_a_reused_row_counts_once_and_is_still_a_baseline(store):
 def test_labelled_runs_are_series_against_their_own_baselines(store):
     old = save(store, [result("naive", 100), result("my.kernel", 50)], "a", label="v1")
     new = save(store, [result("naive", 120), result("my.kernel", 30)], "b", label="v2")
-    means = standing(View.of(load_frame([old, new]))).means
+    means = mean_ranking(View.of(load_frame([old, new]))).means
     assert (means["my.kernel · v1"], means["my.kernel · v2"]) == pytest.approx((2, 4))
 
 

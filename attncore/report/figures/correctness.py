@@ -9,7 +9,8 @@ from attncore.report.figures.cells import Cell, Kind, cell_traces
 from attncore.report.figures.result import TENSOR_NAMES
 from attncore.report.figures.style import Figure, Part
 from attncore.report.frames import View
-from attncore.store.schema import CASE_COLUMNS, FAILURES
+from attncore.result import FAILURES
+from attncore.store.schema import CASE_COLUMNS
 
 SCALE_NOTE = "Exact results are drawn at 0.001 and NaN at 10,000, as is anything beyond those."
 BOUNDS_CAPTION = (

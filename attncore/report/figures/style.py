@@ -43,7 +43,7 @@ class Look:
 def colour(backend: str) -> str:
     """The same on every page and in every report; a user's kernel gets one from its name."""
     backend = backend.partition(" · ")[0]  # a series may carry its run's label
-    if known := BACKENDS.get(backend.partition(":")[0]):
+    if (known := BACKENDS.get(backend.partition(":")[0])) and known.colour:
         return known.colour
     return _FOR_KERNELS[zlib.crc32(backend.encode()) % len(_FOR_KERNELS)]
 
@@ -248,10 +248,11 @@ def _margins(data: list[Part], layout: Part) -> Part:
 
 
 def _hover(row: Mapping[str, Any], names: Mapping[str, str]) -> str:
-    facts = [row["status"]] * (row["status"] != "ok")
+    facts = [] if row["status"] == "ok" else [row["status"]]
     if units.known(row["time_us"]):
         facts += [units.duration(row["time_us"]), units.number(row["tflops"], " TFLOP/s")]
-    facts += [f"speedup {units.times(row['speedup'])}"] * units.known(row["speedup"])
+    if units.known(row["speedup"]):
+        facts.append(f"speedup {units.times(row['speedup'])}")
     bound = row["host_bound"] and f"host-bound: {units.duration(row['call_us'])} a call in a loop"
     body = lines(names[row["case_id"]], " · ".join(facts), bound, row["reason"], row["note"])
     return f"<b>{inert(row['series'])}</b><br>{body}"

@@ -5,8 +5,9 @@ import math
 
 import numpy as np
 
-from attncore.cases.case import Case, Triple
-from attncore.cases.mask import block_coverage, key_spans
+from attncore.cases.case import Case
+from attncore.cases.masks.tiles import Triple
+from attncore.cases.spans import block_coverage, key_spans
 from attncore.errors import InputError
 from attncore.report import fields
 from attncore.report.figures import style

@@ -1,0 +1,127 @@
+"""How a backend says what it can do. Whatever it does not declare is refused, in a sentence."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from attncore.backends.layout import Layout, Order
+from attncore.cases.case import Case
+from attncore.cases.workloads import WORKLOADS
+
+# A device's generation is the major number of its compute capability.
+CPU = 0
+ANY_GPU = range(1, 100)
+ANY_DEVICE = range(100)
+AMPERE_ON = (8, 9, 10, 11, 12)
+HOPPER = (9,)
+
+
+def generation_of(capability: str | None) -> int:
+    """From the `capability` column, which is empty for a CPU."""
+    major = (capability or "").partition(".")[0]
+    return int(major) if major.isdecimal() else CPU
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A rule on sizes. `refusal` follows the backend's name, and may use `{case}`."""
+
+    allows: Callable[[Case], object]
+    refusal: str
+
+
+@dataclass(frozen=True)
+class Call:
+    """One way of calling a library, and the cases that it is right for."""
+
+    function: str  # in the backend's module
+    workloads: Collection[str]
+    order: Order
+    features: Collection[str] = ()  # the members of `Case.features` that it applies
+    backward: bool = False
+    dtypes: Collection[str] = ("fp16", "bf16")
+    generations: Collection[int] = AMPERE_ON
+    limits: tuple[Limit, ...] = ()
+    # A shortcut for some cases says which. It is passed over for the rest, with no refusal.
+    when: Callable[[Case], object] = lambda case: True
+    trim: bool = False  # as in `Layout`
+    fused: bool = False  # it has an entry point for packed QKV
+    scratch_bytes: Callable[[Case], int] = lambda case: 0
+    note: str = ""  # what a reader of its times should know
+
+    def objections(self, case: Case) -> list[str]:
+        """Why it cannot run a case of one of its workloads, whatever the device."""
+        said = [_lacks(feature) for feature in sorted(case.features - set(self.features))]
+        if case.dtype not in self.dtypes:
+            said.append(f"takes {' and '.join(self.dtypes)} only")
+        if case.backward and not self.backward:
+            said.append("has no backward pass")
+        broken = (limit for limit in self.limits if not limit.allows(case))
+        return said + [limit.refusal.format(case=case) for limit in broken]
+
+    def layout(self, case: Case) -> Layout:
+        fused = self.fused and case.packed_qkv and case.group == 1
+        return Layout(self.order, self.trim, fused, self.scratch_bytes(case))
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    module: str  # in `attncore.backends.libraries`; for a plug-in, its MODULE:FUNCTION
+    about: str
+    colour: str | None
+    calls: tuple[Call, ...]  # the first that fits a case is used; a plug-in has none
+    install: str = ""  # empty: it comes with PyTorch
+    options: Mapping[str, Callable[[str], object]] = field(default_factory=dict)
+    fixed: Mapping[str, object] = field(default_factory=dict)  # the options that the name implies
+    compiles: bool = False  # it builds code with the C compiler of the machine that it runs on
+    compile_s: float = 0  # roughly, for every new shape
+    yardstick: bool = False  # it is there to be compared with, and is never the fastest
+    caveat: str = ""
+    distribution: str | None = None  # the package that added it, if it is a plug-in
+
+    @property
+    def workloads(self) -> list[str]:
+        if self.distribution:
+            return list(WORKLOADS)
+        return [name for name in WORKLOADS if any(name in c.workloads for c in self.calls)]
+
+    def device_refusal(self, generation: int) -> str | None:
+        """Why it can run nothing on a device."""
+        if self.distribution or any(generation in call.generations for call in self.calls):
+            return None
+        if generation == CPU:
+            return "it needs an NVIDIA GPU"
+        able = sorted({major for call in self.calls for major in call.generations})
+        wanted = ", ".join(f"{major}.x" for major in able)
+        return f"it needs compute capability {wanted}; this GPU has {generation}.x"
+
+    def call_for(self, case: Case, generation: int | None = None) -> Call | None:
+        """The call that runs a case on a device; with no device, on some device."""
+        calls = self._calls(case, generation)
+        return next((call for call in calls if not call.objections(case)), None)
+
+    def refusal(self, case: Case, generation: int | None = None) -> str | None:
+        """Why it cannot run a case. A plug-in's signature says that, once it is imported."""
+        if self.distribution or self.call_for(case, generation):
+            return None
+        calls = self._calls(case, generation)
+        lacking = [f"does not run the {case.workload} workload"]
+        why = min((call.objections(case) for call in calls), key=len, default=lacking)[0]
+        if generation is not None and self.call_for(case):
+            why += " on a CPU" if generation == CPU else f" on compute capability {generation}.x"
+        return f"{self.name} {why}"
+
+    def _calls(self, case: Case, generation: int | None) -> list[Call]:
+        return [
+            call
+            for call in self.calls
+            if case.workload in call.workloads
+            and (generation is None or generation in call.generations)
+            and call.when(case)
+        ]
+
+
+def _lacks(feature: str) -> str:
+    if feature == "tile_window":
+        return "is dense: it runs only the full window"
+    return f"does not apply `{feature}`"

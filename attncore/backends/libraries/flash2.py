@@ -1,0 +1,97 @@
+"""flash-attn 2. It shares the `flash_attn` folder with version 4, so only its names prove it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import flash_attn
+from flash_attn import (
+    flash_attn_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    flash_attn_varlen_qkvpacked_func,
+    flash_attn_with_kvcache,
+)
+from torch import Tensor
+
+from attncore.backends.libraries.flash_family import window_size
+
+
+def version() -> str:
+    return str(flash_attn.__version__)
+
+
+def prepare_dense(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    qkv: Tensor | None,
+    causal: bool,
+    window: int | None,
+    scale: float,
+    dropout: float,
+) -> Callable[[], Tensor]:
+    if qkv is None:
+        attend = partial(flash_attn_func, q, k, v)
+    else:
+        attend = partial(flash_attn_qkvpacked_func, qkv)
+    return partial(
+        attend,
+        causal=causal,
+        window_size=window_size(window),
+        softmax_scale=scale,
+        dropout_p=dropout,
+    )
+
+
+def prepare_varlen(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    qkv: Tensor | None,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    causal: bool,
+    window: int | None,
+    scale: float,
+    dropout: float,
+) -> Callable[[], Tensor]:
+    if qkv is None:
+        lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+        attend = partial(flash_attn_varlen_func, q, k, v, *lengths)
+    else:
+        attend = partial(flash_attn_varlen_qkvpacked_func, qkv, cu_seqlens_q, max_seqlen_q)
+    return partial(
+        attend,
+        causal=causal,
+        window_size=window_size(window),
+        softmax_scale=scale,
+        dropout_p=dropout,
+    )
+
+
+def prepare_paged(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    page_table: Tensor,
+    kv_lens: Tensor,
+    causal: bool,
+    window: int | None,
+    scale: float,
+) -> Callable[[], Tensor]:
+    return partial(
+        flash_attn_with_kvcache,
+        q,
+        k,
+        v,
+        cache_seqlens=kv_lens,
+        block_table=page_table,
+        causal=causal,
+        window_size=window_size(window),
+        softmax_scale=scale,
+    )

@@ -1,0 +1,45 @@
+"""Standard attention: every score is stored, in the case's dtype."""
+
+from collections.abc import Callable
+
+import torch
+from einops import einsum, rearrange
+from torch import Tensor
+
+from attncore.backends.libraries.dense import gather_pages, reveal_blind_rows
+
+
+def version() -> str:
+    return str(torch.__version__)
+
+
+def prepare(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    mask: Tensor | None,
+    scale: float,
+    dropout: float,
+    page_table: Tensor | None,
+    kv_len: int,
+) -> Callable[[], Tensor]:
+    hidden, blind = None, None
+    if mask is not None:
+        seen, blind = reveal_blind_rows(mask)
+        hidden = ~seen
+
+    def call() -> Tensor:
+        keys, values = k, v
+        if page_table is not None:
+            keys, values = (gather_pages(cache, page_table, kv_len) for cache in (k, v))
+        grouped = rearrange(q, "b (h g) s d -> b h g s d", h=keys.shape[1])
+        scores = einsum(grouped, keys, "b h g s d, b h t d -> b h g s t").flatten(1, 2) * scale
+        if hidden is not None:
+            scores = scores.masked_fill(hidden, -torch.inf)
+        weights = torch.nn.functional.dropout(scores.softmax(-1), dropout)
+        weights = rearrange(weights, "b (h g) s t -> b h g s t", h=keys.shape[1])
+        out = einsum(weights, values, "b h g s t, b h t d -> b h g s d").flatten(1, 2)
+        return out if blind is None else out.masked_fill(blind, 0)
+
+    return call

@@ -1,0 +1,1 @@
+"""Which keys a query sees: one mask to a file. `attncore.cases.spans` applies them to a case."""

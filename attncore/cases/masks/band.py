@@ -1,0 +1,37 @@
+"""Masks under which each query sees one range of keys, which depends only on its position."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+
+
+class Band(ABC):
+    @abstractmethod
+    def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
+        """The keys [start, stop) that the query at `position` sees, in a request of `keys` keys.
+
+        The ends may lie outside the request. The arguments are numpy arrays or, in FlexAttention,
+        torch tensors, so only arithmetic may be used on them.
+        """
+
+    @property
+    @abstractmethod
+    def formula(self) -> str:
+        """The same mask as a Python expression in `position` and `key`, for a snippet."""
+
+    def spans(self, rows: Ints, queries: Ints, keys: Ints) -> tuple[Ints, Ints]:
+        # Masks are aligned bottom-right: the last query has the position of the last key.
+        start, stop = self.key_range(rows + keys - queries, keys)
+        return np.clip(start, 0, keys)[..., None], np.clip(stop, 0, keys)[..., None]
+
+    def row_runs(self, queries: int) -> Ints:
+        """Cuts the queries into runs that see the same keys: run i is [cuts[i], cuts[i + 1])."""
+        return np.arange(queries + 1)
+
+    def edges(self, keys: int) -> list[int]:
+        """The positions at which this mask changes its shape, where the checker looks closely."""
+        return []

@@ -1,0 +1,77 @@
+"""Saying where in a result the error is: in words, and as a small map for the charts."""
+
+import json
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from attncore.cases.case import Case
+from attncore.checker.tokens import places
+
+_BINS = 32
+_CAP = 1e4
+TENSOR_NAMES = {"out": "the output", "dq": "dQ", "dk": "dK", "dv": "dV"}
+
+
+@dataclass(frozen=True)
+class ErrorMap:
+    """Vectors of one result, each with its error as a multiple of what is allowed."""
+
+    case: Case
+    tensor: str
+    token: Tensor
+    head: Tensor
+    ratio: Tensor
+
+    @classmethod
+    def everywhere(cls, case: Case, tensor: str, ratio: Tensor) -> "ErrorMap":
+        """Makes one from a ratio for each of [tokens, heads]."""
+        axes = (torch.arange(n, device=ratio.device) for n in ratio.shape)
+        token, head = torch.meshgrid(*axes, indexing="ij")
+        return cls(case, tensor, token.flatten(), head.flatten(), ratio.flatten())
+
+    @property
+    def of_keys(self) -> bool:
+        return self.tensor in ("dk", "dv")
+
+    def words(self) -> str:
+        """Says where it is wrong, such as `rows 128 to 130, every head (12 of 524 checked)`."""
+        bad, (request, slot) = ~(self.ratio <= 1), self._places()
+        said = [_listed("key" if self.of_keys else "row", slot, bad)]
+        said.append(_listed("KV head" if self.of_keys else "head", self.head, bad))
+        if self.case.batch > 1:
+            said.append(_listed("request", request, bad))
+        return f"{', '.join(said)} ({int(bad.sum()):,} of {len(bad):,} checked)"
+
+    def to_json(self) -> str:
+        """The worst ratio in each bin of heads by slots, with null where none was checked."""
+        case, (_, slot) = self.case, self._places()
+        slots = case.kv_len if self.of_keys else case.seq_len
+        heads = case.heads_kv if self.of_keys else case.heads_q
+        slot_step, head_step = -(-slots // _BINS), -(-heads // _BINS)
+        shape = (-(-heads // head_step), -(-slots // slot_step))
+        cell = self.head // head_step * shape[1] + slot // slot_step
+        ratio = self.ratio.float().nan_to_num(_CAP, _CAP).clamp(max=_CAP)
+        worst = ratio.new_full((shape[0] * shape[1],), -1).scatter_reduce(0, cell, ratio, "amax")
+        grid = worst.view(shape).tolist()
+        cells = [[None if x < 0 else float(f"{x:.3g}") for x in line] for line in grid]
+        steps = {"slot_step": slot_step, "head_step": head_step}
+        return json.dumps({"tensor": self.tensor, **steps, "ratio": cells})
+
+    def _places(self) -> tuple[Tensor, Tensor]:
+        lengths = self.case.key_lengths if self.of_keys else self.case.query_lengths
+        request, slot = places(lengths, self.token.device)
+        return request[self.token], slot[self.token]
+
+
+def _listed(noun: str, index: Tensor, bad: Tensor) -> str:
+    wrong, checked = index[bad].unique().tolist(), index.unique().tolist()
+    if len(wrong) == 1:
+        return f"{noun} {wrong[0]}"
+    if wrong == checked:
+        return f"every {noun}"
+    if len(wrong) <= 4:
+        return f"{noun}s {', '.join(map(str, wrong))}"
+    between = sum(wrong[0] <= number <= wrong[-1] for number in checked)
+    return f"{noun}s {wrong[0]} to {wrong[-1]}" + ("" if between == len(wrong) else " in part")

@@ -1,0 +1,142 @@
+"""A prepared backend as the one callable that is both checked and timed."""
+
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attncore.backends.load import Adapter
+from attncore.cases.case import Case
+from attncore.checker.error_map import TENSOR_NAMES
+from attncore.checker.inputs import Outputs
+from attncore.checker.placement import Placement
+
+_GATE_CYCLES, _LONG_GATE_CYCLES = 3_000_000, 50_000_000  # about 1.5 and 25 ms
+
+
+class Misbehaved(Exception):
+    """A backend did something that makes timing it pointless, or unsafe for the others."""
+
+
+class Runner:
+    def __init__(self, case: Case, adapter: Adapter, placement: Placement) -> None:
+        self.case, self.placement = case, placement
+        self._tensors = tensors = placement.tensors(case)
+        began = perf_counter()
+        self.prepared = adapter.prepare(tensors)
+        synchronise(placement.device)
+        self.prepare_s = perf_counter() - began
+        self.last_call_s = 0.0  # of the last check that was not gated
+        self._leaves = (tensors.q, tensors.k, tensors.v) if tensors.qkv is None else (tensors.qkv,)
+        self._do = placement.output_gradient() if case.backward else None
+        self._out: Tensor | None = None  # the forward pass that `bwd` goes back through
+        self._gate_cycles = _GATE_CYCLES
+
+    def arm(self) -> Callable[[], Any]:
+        """Returns the bare call to time. For `bwd` this runs the forward pass."""
+        self.disarm()
+        if self.case.phase == "fwd":
+            return self.prepared.call
+        if self.case.phase == "fwd_bwd":
+            return lambda: self._backward(self.prepared.call(), retain=False)
+        out = self._out = self.prepared.call()
+        return lambda: self._backward(out, retain=True)
+
+    def disarm(self) -> None:
+        self._out = None
+
+    def outputs(self, gated: bool = True, forward_only: bool = False) -> Outputs:
+        """Makes one call to be checked.
+
+        When it is gated, the inputs are right only once the current stream gets there, and the
+        results are copied at once, so work on another stream comes out wrong.
+        """
+        self.disarm()
+        self.last_call_s = 0.0
+        out = self._checked_call(self.prepared.call, self._tensors.q, gated)
+        outputs = self._take({"out": out})
+        if self._do is not None and not forward_only:
+            if not out.requires_grad:
+                raise NotImplementedError("its output has no backward pass")
+            backward = partial(self._backward, out, retain=self.case.phase == "bwd")
+            gradients = self.named(self._checked_call(backward, self._do, gated))
+            outputs |= self._take(gradients)
+            self.spoil(gradients)
+        self.spoil({"out": out})
+        if not self.placement.unchanged():
+            raise Misbehaved("it changes its inputs, so it was not timed")
+        return outputs
+
+    def named(self, returned: Any) -> dict[str, Any]:
+        """What the timed call returned, by name."""
+        if self.case.phase == "fwd":
+            return {"out": returned}
+        if self._tensors.qkv is not None and returned[0] is not None:
+            returned = returned[0].unbind(-3)
+        return dict(zip(("dq", "dk", "dv"), returned, strict=False))
+
+    def spoil(self, named: dict[str, Tensor]) -> None:
+        """Fills results with NaN, so that a later call cannot pass by leaving them in place."""
+        for x in named.values():
+            if not self.placement.holds(x) and 0 not in x.stride():
+                x.data.fill_(torch.nan)
+
+    def _backward(self, out: Tensor, retain: bool) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(out, self._leaves, self._do, retain, allow_unused=True)
+
+    def _shapes(self) -> dict[str, tuple[int, ...]]:
+        tensors = self._tensors
+        gradients = {"dq": tensors.q.shape, "dk": tensors.k.shape, "dv": tensors.v.shape}
+        return {"out": tensors.output_shape} | (gradients if self.case.backward else {})
+
+    def _take(self, named: dict[str, Any]) -> Outputs:
+        shapes = self._shapes()
+        for name, x in named.items():
+            subject = "its output" if name == "out" else TENSOR_NAMES[name]
+            _check_form(subject, x, shapes[name], like=self._tensors.q)
+        return {name: self.placement.take(name, x) for name, x in named.items()}
+
+    def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
+        self._spoil_free_memory()
+        if gated and gated_input.is_cuda:
+            gated_input.data.neg_()
+            torch.cuda.synchronize()
+            torch.cuda._sleep(self._gate_cycles)
+            gated_input.data.neg_()
+            opened = torch.cuda.current_stream().record_event()
+            returned = call()
+            if opened.query():  # the host was too slow for a race to show
+                self._gate_cycles = _LONG_GATE_CYCLES
+            return returned
+        began = perf_counter()
+        returned = call()
+        synchronise(gated_input.device)
+        self.last_call_s += perf_counter() - began
+        return returned
+
+    def _spoil_free_memory(self) -> None:
+        """`torch.empty` would otherwise hand out the block that held the last right answer."""
+        shapes = (self._tensors.output_shape, *self._shapes().values())
+        blocks = [self._tensors.q.new_full(shape, torch.nan) for shape in shapes]
+        del blocks
+
+
+def synchronise(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+
+
+def _check_form(subject: str, x: object, shape: tuple[int, ...], like: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        what = "missing" if x is None else f"a {type(x).__name__}"
+        raise Misbehaved(f"{subject} is {what}, not a tensor")
+    for what, got, wanted in (
+        ("shape", list(x.shape), list(shape)),
+        ("dtype", x.dtype, like.dtype),
+        ("device", x.device, like.device),
+    ):
+        if got != wanted:
+            raise Misbehaved(f"{subject} has {what} {got}, not {wanted}")

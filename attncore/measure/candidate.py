@@ -1,0 +1,55 @@
+"""One backend's part in one case."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from attncore.backends.choice import Choice
+from attncore.backends.layout import Layout
+from attncore.backends.load import Adapter
+from attncore.checker.runner import Runner
+from attncore.checker.verdict import Verdict
+from attncore.measure.guard import Guard
+from attncore.result import Result, Status
+
+
+@dataclass(eq=False)
+class Candidate:
+    choice: Choice
+    guard: Guard
+    result: Result = field(default_factory=Result)
+    active: bool = True  # until it fails in a way that ends its part; a wrong result does not
+    held_bytes: int = 0  # by what it prepared
+    adapter: Adapter = field(init=False)
+    layout: Layout = field(init=False)
+    runner: Runner = field(init=False)
+    runner_without_dropout: Runner = field(init=False)
+
+    @contextmanager
+    def running(self, stage: str = "run") -> Iterator[None]:
+        """Surrounds all of this backend's code. An exception there drops it, and is not raised."""
+        with self.guard.watch(self.choice.name, stage, self.drop), ExitStack() as stack:
+            if hasattr(self, "runner"):
+                stack.enter_context(self.runner.prepared.context())
+            yield
+
+    def drop(self, failure: Result) -> None:
+        self.active = False
+        self.result.status, self.result.reason = failure.status, failure.reason
+        self.result.detail = failure.detail
+
+    def record(self, verdict: Verdict) -> None:
+        """Keeps the first figure of each kind that any check measures."""
+        kept, found = self.result.accuracy, verdict.accuracy
+        kept.rel_errors = found.rel_errors | kept.rel_errors
+        kept.rel_bounds = found.rel_bounds | kept.rel_bounds
+        for name, value in vars(found).items():
+            if getattr(kept, name) is None:
+                setattr(kept, name, value)
+        if verdict.problem:
+            self.result.status, self.result.reason = Status.WRONG, verdict.problem
+
+
+def active(candidates: list[Candidate]) -> Iterator[Candidate]:
+    """Yields the candidates that have not been dropped, looking at each only when it is reached."""
+    return (candidate for candidate in candidates if candidate.active)

@@ -1,0 +1,164 @@
+"""One case, start to finish: prepare every backend, check it, time them together, check again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from attncore.backends.choice import Choice
+from attncore.backends.layout import Layout
+from attncore.backends.load import load_adapter
+from attncore.cases.case import Case
+from attncore.checker.checks import Check, case_inputs, first_checks, later_checks, run_check
+from attncore.checker.inputs import Outputs
+from attncore.checker.placement import Placement, Workspace
+from attncore.checker.runner import Runner
+from attncore.checker.verdict import Verdict
+from attncore.measure import memory
+from attncore.measure.candidate import Candidate, active
+from attncore.measure.guard import Guard, failure, is_out_of_memory
+from attncore.measure.timing import time_together
+from attncore.result import Result, Status
+
+
+@dataclass(frozen=True)
+class Settings:
+    baseline: str = ""
+    check_only: bool = False
+    tensors: str | None = None
+    graphs: bool = True
+
+
+def measure_case(
+    case: Case, choices: Sequence[Choice], guard: Guard, settings: Settings
+) -> dict[str, Result]:
+    """Measures the backends together, and then alone any that ran out of memory."""
+    results, out_of_memory = _measure_together(case, choices, guard, settings)
+    if len(choices) > 1:  # the others' memory must not be what makes a backend run out
+        methods = {result.timing.method for result in results.values()}
+        apart = replace(settings, graphs=settings.graphs and methods <= {None, "graph"})
+        for choice in out_of_memory:
+            results |= _measure_together(case, [choice], guard, apart)[0]
+            if (result := results[choice.name]).timing.method:
+                notes = (result.note, "timed apart from the other backends, for lack of memory")
+                result.note = "; ".join(filter(None, notes))
+    return results
+
+
+def _measure_together(
+    case: Case, choices: Sequence[Choice], guard: Guard, settings: Settings
+) -> tuple[dict[str, Result], list[Choice]]:
+    """Returns the results, and the choices that ran out of memory when they were tried."""
+    candidates = [Candidate(choice, guard) for choice in choices]
+    for candidate in candidates:
+        _admit(case, candidate)
+    admitted = list(active(candidates))
+    memory.tidy(guard.device)
+    began = perf_counter()
+    guard.seconds.clear()
+    try:
+        if admitted:
+            with torch.set_grad_enabled(case.backward):
+                _check_and_time(case, admitted, guard.device, settings)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        for candidate in active(admitted):
+            candidate.drop(failure(error))
+    shared_s = (perf_counter() - began - sum(guard.seconds.values())) / max(len(admitted), 1)
+    for candidate in admitted:
+        candidate.result.wall_ms = 1e3 * (shared_s + guard.seconds[candidate.choice.name])
+    out_of_memory = [c.choice for c in admitted if c.result.status == Status.OOM]
+    return {c.choice.name: c.result for c in candidates}, out_of_memory
+
+
+def _check_and_time(
+    case: Case, candidates: list[Candidate], device: torch.device, settings: Settings
+) -> None:
+    workspace = Workspace(case, case_inputs(case, device, settings.tensors))
+    for candidate in candidates:
+        _prepare(case, candidate, Placement(workspace, candidate.layout))
+        if not candidate.active:
+            workspace.restore()
+
+    for check in first_checks(case, workspace.inputs):
+        _run_on_all(check, candidates, workspace, settings.baseline)
+    if not settings.check_only:
+        time_together(candidates, device, settings.graphs)
+    for check in later_checks(case, device):
+        _run_on_all(check, candidates, workspace)
+
+    for candidate in active(candidates):
+        if candidate.result.status != Status.WRONG:
+            candidate.result.status = Status.OK
+
+
+def _admit(case: Case, candidate: Candidate) -> None:
+    """Drops a backend that does not import, declines the case, or would not fit in memory."""
+    device = candidate.guard.device
+    with candidate.running("import"):
+        candidate.adapter = load_adapter(candidate.choice, device)
+        candidate.result.backend_version = candidate.adapter.version
+    if candidate.active:
+        with candidate.running():
+            candidate.layout = candidate.adapter.accept(case)
+    if candidate.active and (why := memory.shortage(needed_bytes(case, candidate.layout), device)):
+        candidate.drop(Result(Status.OOM, why))
+
+
+def needed_bytes(case: Case, layout: Layout) -> int:
+    """The values and a copy of the results, which have no padding, and the backend's tensors."""
+    copies = 2 if case.backward else 1  # for the gradients
+    unpadded = Layout("packed").placed_bytes(case)
+    return (1 + copies) * unpadded + copies * layout.placed_bytes(case) + layout.scratch_bytes
+
+
+def _prepare(case: Case, candidate: Candidate, placement: Placement) -> None:
+    """Prepares a backend, and makes its first call, which may compile."""
+    result, before = candidate.result, memory.in_use(placement.device)
+    with candidate.running():
+        runner = candidate.runner = Runner(case, candidate.adapter, placement)
+        with runner.prepared.context():
+            runner.outputs(gated=False)
+        candidate.held_bytes = max(memory.in_use(placement.device) - before, 0)
+        candidate.runner_without_dropout = runner
+        if case.dropout:
+            without = replace(case, dropout=0.0)
+            candidate.runner_without_dropout = Runner(without, candidate.adapter, placement)
+        result.setup_ms = 1e3 * (runner.prepare_s + runner.last_call_s)
+        result.input_bytes = placement.input_bytes
+        result.note, result.settings = runner.prepared.note or None, runner.prepared.settings
+
+
+def _run_on_all(
+    check: Check, candidates: list[Candidate], workspace: Workspace, baseline: str = ""
+) -> None:
+    """Runs a check on the backends that no check has yet found wrong.
+
+    With a `baseline`, which comes first, it also notes how far each output is from that one's.
+    """
+    if check.inputs is not workspace.inputs:
+        workspace.load(check.inputs)
+    baseline_out: Tensor | None = None
+
+    def judge(name: str, outputs: Outputs) -> Verdict:
+        nonlocal baseline_out
+        verdict = check.judge(outputs)
+        if name == baseline and not check.with_dropout:
+            baseline_out = outputs["out"].clone()
+        if baseline_out is not None:
+            verdict.accuracy.max_abs_diff = float((outputs["out"] - baseline_out).abs_().max())
+        return verdict
+
+    for candidate in active(candidates):
+        if candidate.result.status == Status.WRONG:
+            continue
+        runner = candidate.runner if check.with_dropout else candidate.runner_without_dropout
+        with candidate.running():
+            own_check = replace(check, judge=partial(judge, candidate.choice.name))
+            candidate.record(run_check(own_check, runner))
+        if not candidate.active:
+            workspace.restore()

@@ -1,0 +1,91 @@
+"""Whatever goes wrong while a backend's code runs becomes that backend's result."""
+
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+
+import torch
+
+from attncore.checker.runner import Misbehaved, synchronise
+from attncore.errors import InputError
+from attncore.paths import PACKAGE
+from attncore.result import Result, Status
+
+Journal = Callable[[str | None, str], None]  # tells the supervisor which backend runs, and for what
+
+_NO_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "alloc_failed")
+_HARNESS = (str(PACKAGE / "measure"), str(PACKAGE / "checker"))
+
+
+@dataclass
+class BrokenDevice(BaseException):
+    """The CUDA context is lost, and the process with it."""
+
+    result: Result
+
+
+@dataclass
+class Guard:
+    device: torch.device
+    journal: Journal
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by backend
+    # A kernel's file may switch TF32 on. That stays with it, and never reaches the others.
+    _tf32: dict[str, bool] = field(default_factory=dict)
+
+    @contextmanager
+    def watch(self, name: str, stage: str, on_failure: Callable[[Result], None]) -> Iterator[None]:
+        """Surrounds a backend's code. A failure goes to `on_failure`, and is not raised."""
+        self.journal(name, stage)
+        began, matmul = perf_counter(), torch.backends.cuda.matmul
+        matmul.allow_tf32 = self._tf32.get(name, False)
+        try:
+            yield
+            synchronise(self.device)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            result = failure(error)
+            on_failure(result)
+            try:
+                torch.ones(1, device=self.device).item()
+            except RuntimeError as cause:  # which a library's own error may have hidden
+                reasons = dict.fromkeys(map(str, (result.reason, failure(cause).reason)))
+                crashed = replace(result, status=Status.CRASHED, reason="; ".join(reasons))
+                raise BrokenDevice(crashed) from None
+        finally:
+            self._tf32[name] = matmul.fp32_precision == "tf32"
+            matmul.allow_tf32 = False
+            self.seconds[name] += perf_counter() - began
+        self.journal(None, "")
+
+
+def failure(error: BaseException) -> Result:
+    lines = str(error).strip().splitlines() or [""]
+    if isinstance(error, Misbehaved):
+        return Result(Status.WRONG, str(error))
+    if isinstance(error, NotImplementedError):
+        return Result(Status.UNSUPPORTED, lines[0][:300] or "it is not implemented")
+    if is_out_of_memory(error):
+        return Result(Status.OOM, ". ".join(lines[0].split(". ")[:2]) or "out of memory")
+    reason = f"{type(error).__name__}: {lines[0][:300]}".removesuffix(": ")
+    return Result(Status.CRASHED, reason, _their_traceback(error))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(text in str(error).lower() for text in _NO_MEMORY)
+    )
+
+
+def _their_traceback(error: BaseException) -> str:
+    """The whole traceback, less the harness's own frames at the top."""
+    frames = error.__traceback__
+    while frames and frames.tb_next:
+        file = frames.tb_frame.f_code.co_filename
+        if not (file.startswith(_HARNESS) or file.endswith("contextlib.py")):
+            break
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames))

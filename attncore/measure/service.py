@@ -1,0 +1,69 @@
+"""What a worker can be asked to do. Arguments and answers are plain JSON."""
+
+import importlib
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._functorch.config
+
+from attncore.backends.choice import Choice
+from attncore.backends.load import load_adapter
+from attncore.cases.case import Case
+from attncore.checker.inputs import DTYPES
+from attncore.checker.tensor_files import shapes_in
+from attncore.measure.ceilings import ceilings
+from attncore.measure.environment import describe_machine, open_device, other_processes
+from attncore.measure.flow import Settings, measure_case
+from attncore.measure.guard import Guard, Journal
+
+
+class Service:
+    def __init__(self, device: str, journal: Journal) -> None:
+        self._device = open_device(device)
+        self._guard = Guard(self._device, journal)
+        self._warm = False
+        # A compiled backward pass that reuses its saved tensors cannot be run twice.
+        torch._functorch.config.donated_buffer = False
+
+    def machine(self) -> dict[str, Any]:
+        return describe_machine(self._device)
+
+    def availability(self, choice: dict[str, Any]) -> dict[str, str]:
+        try:
+            return {"version": load_adapter(Choice(**choice), self._device).version}
+        except NotImplementedError as error:
+            return {"reason": str(error)}
+        except ModuleNotFoundError as error:
+            return {"reason": f"{error.name} is not installed"}
+        except Exception as error:  # an optional library can fail on import in any way
+            first_line = str(error).strip().partition("\n")[0][:300]
+            return {"reason": f"it does not import: {type(error).__name__}: {first_line}"}
+
+    def tensor_shapes(self, folder: str) -> dict[str, Any]:
+        return asdict(shapes_in(Path(folder)))
+
+    def measure(
+        self, case: dict[str, Any], choices: list[dict[str, Any]], **options: Any
+    ) -> dict[str, Any]:
+        spec, settings = Case.from_json(case), Settings(**options)
+        on_gpu = self._device.type == "cuda"
+        if on_gpu and not self._warm:
+            self._warm_up()
+        if spec.backward:  # autograd imports it on first use, for seconds, in some backend's setup
+            importlib.import_module("torch.fx.experimental.symbolic_shapes")
+        shared: dict[str, Any] = {} if settings.check_only else ceilings(spec.dtype, self._device)
+        others = other_processes() if on_gpu else None
+        results = measure_case(spec, [Choice(**c) for c in choices], self._guard, settings)
+        if others is not None:  # one that left during the case slowed it too
+            shared = shared | {"other_processes": max(others, other_processes() or 0)}
+        for result in results.values():
+            result.device = replace(result.device, **shared)
+        return {name: result.to_json() for name, result in results.items()}
+
+    def _warm_up(self) -> None:
+        """cuBLAS takes a workspace for each thread, which would count against the first backend."""
+        x = torch.ones(8, 8, dtype=DTYPES["fp16"], device=self._device, requires_grad=True)
+        torch.autograd.grad((x @ x).sum(), x)
+        self._warm = True

@@ -1,0 +1,89 @@
+"""What is known about one backend on one case. `store.schema` flattens it into a row."""
+
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    """docs/results.md says what each means."""
+
+    OK = "ok"
+    WRONG = "wrong"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+    OOM = "oom"
+    TIMEOUT = "timeout"
+    CRASHED = "crashed"
+    UNCHECKED = "unchecked"
+
+
+FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT)
+
+
+@dataclass
+class Accuracy:
+    """Errors against the reference. The dicts have "out" and, after backward, "dq", "dk", "dv"."""
+
+    rel_errors: dict[str, float] = field(default_factory=dict)
+    rel_bounds: dict[str, float] = field(default_factory=dict)
+    max_abs_error: float | None = None
+    max_abs_diff: float | None = None  # from the baseline's output
+    coverage: float | None = None
+    checks: str | None = None
+    error_map: str | None = None
+
+
+@dataclass
+class Timing:
+    """The samples of both clocks, and what else timing found. Empty if it was not timed."""
+
+    device_samples_us: list[float] = field(default_factory=list)
+    call_samples_us: list[float] = field(default_factory=list)
+    method: str | None = None
+    kernels: list[str] | None = None
+    kernels_us: list[float] | None = None
+    plan_us: float | None = None
+    peak_bytes: int | None = None
+
+
+@dataclass
+class DeviceState:
+    """The device while the result was measured."""
+
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: str | None = None
+    other_processes: int | None = None
+    ceiling_tflops: float | None = None
+    ceiling_read_gbps: float | None = None
+    ceiling_copy_gbps: float | None = None
+
+
+@dataclass
+class Result:
+    status: Status = Status.UNCHECKED
+    reason: str | None = None
+    detail: str | None = None  # a traceback, and what the backend printed
+    backend_version: str | None = None
+    note: str | None = None  # for people; code reads `settings`
+    settings: dict[str, Any] = field(default_factory=dict)  # what the adapter chose
+    setup_ms: float | None = None
+    wall_ms: float | None = None
+    input_bytes: int | None = None
+    accuracy: Accuracy = field(default_factory=Accuracy)
+    timing: Timing = field(default_factory=Timing)
+    device: DeviceState = field(default_factory=DeviceState)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Result":
+        parts: dict[str, Any] = {
+            "status": Status(data["status"]),
+            "accuracy": Accuracy(**data["accuracy"]),
+            "timing": Timing(**data["timing"]),
+            "device": DeviceState(**data["device"]),
+        }
+        return cls(**data | parts)

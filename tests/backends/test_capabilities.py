@@ -1,0 +1,78 @@
+"""What each backend declares, and that everything else is refused. No library is imported."""
+
+import pytest
+
+from attncore.advice.source import source_of
+from attncore.backends.capabilities import CPU
+from attncore.backends.options import plain_options
+from attncore.backends.table import BACKENDS
+from attncore.backends.tensors import Tensors
+from attncore.backends.user import UserKernel
+from attncore.cases.build import make_case
+from attncore.cases.case import FIELDS
+from attncore.cases.fields import Field
+from tests.backends.matrix import CASES, RUNS
+
+CALLS = [(backend, call) for backend in BACKENDS.values() for call in backend.calls]
+MASKS = {"mask", "block_mask", "block_lists"}
+# The options, other than the one of its own name, through which a feature can reach a library.
+CARRIED_BY = {
+    "causal": MASKS,
+    "window": MASKS,
+    "tile_window": MASKS | {"tiles_seen"},
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_backends_that_run_a_case_on_hopper_are_pinned(name):
+    case = make_case(CASES[name])
+    assert {n for n, backend in BACKENDS.items() if not backend.refusal(case, 9)} == RUNS[name]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_feature_that_nobody_has_heard_of_is_refused_by_all(name):
+    case = make_case(CASES[name])
+    vars(case)["features"] = case.features | {"alibi"}
+    assert all(backend.refusal(case) for backend in BACKENDS.values())
+    assert BACKENDS["naive"].refusal(case) == "naive does not apply `alibi`"
+    kernel = UserKernel(lambda q, k, v, causal, window, dropout, tile_window, **more: 0, "f", "1")
+    with pytest.raises(NotImplementedError, match="takes no `alibi`"):
+        kernel.accept(case)
+
+
+def test_a_new_field_is_a_feature_unless_it_says_otherwise():
+    assert Field(None, int, "int", "new").feature
+
+
+@pytest.mark.parametrize(("backend", "call"), CALLS, ids=lambda x: getattr(x, "name", ""))
+def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declares(backend, call):
+    asked = set(source_of(backend.module, call.function).required)
+    offered = {*plain_options(make_case(CASES["window"])), *backend.fixed}
+    assert asked <= offered | {*dir(Tensors), *Tensors.__annotations__}
+    assert all(FIELDS[feature].feature for feature in call.features)
+    cases = [make_case(fields) for fields in CASES.values()]
+    for case in (case for case in cases if backend.call_for(case, 9) is call):
+        for feature in case.features - ({"causal"} if "bottom_right" in call.function else set()):
+            assert asked & {feature, *CARRIED_BY.get(feature, ())}, feature
+
+
+@pytest.mark.parametrize(
+    ("backend", "fields", "generation", "sentence"),
+    [
+        ("sglang", CASES["window"], 9, "sglang does not run the dense workload"),
+        ("flash4", CASES["dropout"], 9, "flash4 does not apply `dropout`"),
+        ("flash2", CASES["tiles"], 9, "flash2 is dense: it runs only the full window"),
+        ("flash2", CASES["fp32"], 9, "flash2 takes fp16 and bf16 only"),
+        ("flex", CASES["ragged"], CPU, "flex has no backward pass on a CPU"),
+        ("flash2", CASES["decode window"], 9, "needs pages that are a multiple of 256, not 1"),
+        ("attncore", CASES["decode"] | {"head_dim": 96}, 9, "64, 128 and 256 only, not 96"),
+    ],
+)
+def test_a_refusal_names_its_cause(backend, fields, generation, sentence):
+    assert BACKENDS[backend].refusal(make_case(fields), generation).endswith(sentence)
+
+
+def test_a_backend_says_which_devices_it_needs():
+    assert BACKENDS["flash2"].device_refusal(CPU) == "it needs an NVIDIA GPU"
+    assert "capability 9.x; this GPU has 8.x" in BACKENDS["fastvideo"].device_refusal(8)
+    assert BACKENDS["naive"].device_refusal(CPU) is None
