@@ -10,7 +10,7 @@ from attncore.cases.suite import Suite
 from attncore.errors import InputError
 from attncore.jobs.background import start_job
 from attncore.jobs.estimate import plan_seconds
-from attncore.jobs.plan import make_plan
+from attncore.jobs.launch import make_plan
 from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
@@ -50,7 +50,9 @@ def form() -> None:
             label = url.entry("Label", "label", placeholder="such as v2")
             force = url.toggle("Ignore cache", "force")
         suite = replace(suite, baseline=baseline)
-        launch(Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray))
+        request = Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray)
+        # "Ignore cache" starts afresh. A stopped job has a Resume button of its own.
+        launch(replace(request, resume=False) if force else request)
     if machine:
         unavailable(machine)
 

@@ -128,9 +128,9 @@ def measure(device, monkeypatch):
         name = f"{Path(__file__).parent}/checker/kernels.py{name}" if name[0] == ":" else name
         return choose_kernel(name) if ".py:" in name else choose_backend(name)
 
-    def run(*names, timed=False, **fields):
+    def run(*names, timed=False, graphs=True, **fields):
         choices, case = list(map(choose, names)), make_case({"heads": 2, "head_dim": 64} | fields)
-        settings = Settings(baseline=choices[0].name, check_only=not timed)
+        settings = Settings(baseline=choices[0].name, check_only=not timed, graphs=graphs)
         results = measure_case(case, choices, Guard(device, lambda *_: None), settings)
         return [result_columns(result) for result in results.values()]
 

@@ -1,6 +1,7 @@
 """Made-up results of whole cases, saved in order through the real writer."""
 
 import uuid
+from contextlib import closing
 from datetime import UTC, datetime
 
 from attncore.cases.build import given_fields, make_case
@@ -29,4 +30,5 @@ def together(case, results, **columns):
 def save(store, *cases, label=None):
     writer = RunWriter(store, "made-up", {"label": label, "baseline": cases[0][0]["backend"]})
     writer.append([row for rows in cases for row in rows])
-    return writer.finish()
+    with closing(writer):
+        return writer.finish()

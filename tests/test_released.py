@@ -29,6 +29,7 @@ COMMANDS = {
         "--device": "auto",
         "--timeout": 300,
         "--force": False,
+        "--no-resume": False,
         "--dry-run": False,
         "--ray": None,
     },

@@ -47,6 +47,13 @@ class Choice:
         """Why it cannot run a case, as far as can be said without importing it."""
         return None if self.kernel else self.backend.refusal(case, generation)
 
+    def declaration(self, case: Case, generation: int) -> str:
+        """What the table says about a case: how the library is called, or why it is not."""
+        call = None if self.kernel else self.backend.call_for(case, generation)
+        if call is None:
+            return self.refusal(case, generation) or ""
+        return f"{call.function} {call.layout(case)} {call.note} {self.options}"
+
 
 def choose_backend(text: str) -> Choice:
     """Reads `sglang` or `sglang:splits=8`. Equal options always give the same name."""

@@ -54,6 +54,9 @@ def run(
         float, typer.Option(metavar="SECONDS", help="For each result, imports aside.")
     ] = 300,
     force: Annotated[bool, typer.Option("--force", help="Measure cached cases again.")] = False,
+    no_resume: Annotated[
+        bool, typer.Option("--no-resume", help="Do not go on from an unfinished run.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the cases; measure nothing.")
     ] = False,
@@ -75,10 +78,11 @@ def run(
         tensors=str(tensors.resolve()) if tensors else None,
         only=tuple(only or ()),
         label=label,
-        check_only=check_only,
+        check_only=check_only or once,
         device=device,
         timeout_s=timeout,
-        force=force or once,
+        force=force,
+        resume=False if no_resume or once else None,
         ray=ray,
     )
     store = Store(results)
@@ -122,6 +126,9 @@ def _introduce(plan: "Plan") -> None:
     counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
     counts += f", {plan.cached_results:,} cached"
     output.print(printable(f"{plan.request.suite.name} on {where}: {counts}{wait}"), soft_wrap=True)
+    if plan.resume_note:
+        hint = " To start afresh, add --no-resume." if plan.resumes else ""
+        output.print(printable(plan.resume_note + hint), soft_wrap=True)
     if plan.machine.device_type == "cpu" and plan.request.device == "auto":
         output.print("No NVIDIA GPU was found. These are CPU times, and say nothing about a GPU.")
     if len(cards) > 1:

@@ -47,6 +47,7 @@ class Job:
     seconds_left: float | None = None
     activity: str = ""
     error: str | None = None
+    resume_note: str = ""
 
     @property
     def id(self) -> str:
@@ -148,6 +149,7 @@ def _serve(folder: Path) -> None:
         update(state="running", activity="getting ready")
         request = Request.from_json(read_json(folder / "request.json"))
         with launch(request, store) as (plan, carry_out):
+            update(resume_note=plan.resume_note)
             run = carry_out(report)
         counts = {"done": run.rows, "total": run.rows, "cached": plan.cached_results}
         update(state="finished", run_id=run.id, activity="", **counts)

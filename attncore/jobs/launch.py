@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 
 from attncore.errors import InputError
-from attncore.jobs.plan import Plan, make_plan, plan_for
+from attncore.jobs.plan import Plan, plan_for, tensor_shapes
+from attncore.jobs.probe import probe
 from attncore.jobs.request import Request
+from attncore.jobs.reuse import with_reused_results
 from attncore.jobs.supervisor import Supervisor
 from attncore.jobs.sweep import Report, run_plan
 from attncore.store.runs import Run, Store
@@ -27,5 +29,12 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
     from attncore.jobs.ray_sweep import run_on_cluster
 
     with Cluster(request) as cluster:
-        plan = plan_for(request, store, cluster.probe, cluster.tensor_shapes)
+        plan = with_reused_results(plan_for(request, cluster.probe, cluster.tensor_shapes), store)
         yield plan, partial(run_on_cluster, plan, store, cluster)
+
+
+def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
+    """The work that is left of a request on this machine."""
+    shapes = partial(tensor_shapes, supervisor=supervisor)
+    plan = plan_for(request, lambda names: [probe(supervisor, names)], shapes)
+    return with_reused_results(plan, store)

@@ -1,24 +1,24 @@
-"""From a request to the work that is left: cases and their backends, less what is cached."""
+"""From a request to its work: the cases, and the backends of each."""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from pathlib import Path
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernel
+from attncore.backends.kernel_files import kernel_files
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes, with_tensors
-from attncore.cases.suite import select
+from attncore.cases.suite import select, with_full_windows
 from attncore.errors import InputError
-from attncore.jobs.probe import Availability, Machine, probe
+from attncore.jobs.probe import Availability, Machine, installed_packages
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.result import Result, Status
 from attncore.selection import default_backends
-from attncore.store.cache import find_cached
-from attncore.store.runs import Store
+from attncore.store.runs import Run
 from attncore.store.schema import Row
 
 _CACHE_COLUMNS = ("device", "driver", "torch", "cudnn", "triton", "cpu_threads", "method_version")
@@ -38,7 +38,10 @@ class Plan:
     baseline: str
     baseline_note: str | None
     cached: dict[str, list[Row]]  # by case id
-    machines: tuple[Machine, ...] = ()  # more than `machine` on a cluster: one for each card
+    machines: tuple[Machine, ...]  # more than `machine` on a cluster: one for each card
+    kernel_hashes: dict[str, str]  # by the name of a user's kernel
+    resumes: Run | None = None  # the unfinished run that this goes on from
+    resume_note: str = ""  # says so, or says why an unfinished run is not resumed
 
     @property
     def to_measure(self) -> list[Task]:
@@ -53,8 +56,13 @@ class Plan:
         return sum(map(len, self.cached.values()))
 
     @property
+    def needs_device_alone(self) -> bool:
+        """Checks on a CPU take no times, and need not wait for a job that does."""
+        return not (self.request.check_only and self.machine.device_type == "cpu")
+
+    @property
     def request_id(self) -> str:
-        """The same for a request that is made again, which is how a run is resumed."""
+        """An id that a request keeps when it is made again, which is how a run is resumed."""
         work = [(task.case.id, [choice.name for choice in task.choices]) for task in self.tasks]
         return _digest([work, self.machine.environment["device"], self.request.check_only])
 
@@ -70,27 +78,21 @@ class Plan:
             return Result(Status.UNSUPPORTED, reason)
         return None
 
-    def cache_key(self, case: Case, choice: Choice) -> str | None:
-        """None for a user's kernel: a rebuilt extension leaves no trace in its Python file."""
-        if choice.kernel or self.request.check_only:
-            return None
+    def cache_key(self, case: Case, choice: Choice) -> str:
+        """A hash of all that a result depends on."""
         environment = [self.machine.environment[column] for column in _CACHE_COLUMNS]
-        version = self.availability(choice).version
-        return _digest([case.id, choice.name, version, choice.source_hash(), environment])
-
-
-def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
-    shapes = partial(tensor_shapes, supervisor=supervisor)
-    return plan_for(request, store, lambda names: [probe(supervisor, names)], shapes)
+        source = self.kernel_hashes.get(choice.name) or choice.source_hash()
+        backend = [choice.name, self.availability(choice).version, source]
+        declared = choice.declaration(case, self.machine.generation)
+        return _digest([case.id, backend, declared, environment, self.request.check_only])
 
 
 def plan_for(
     request: Request,
-    store: Store,
     probe_all: Callable[[list[str]], list[Machine]],
     shapes_in: Callable[[str], TensorShapes],
 ) -> Plan:
-    """Of several machines, the first decides the cases, the backends and the baseline."""
+    """A plan that reuses nothing. Of several machines, the first decides what runs."""
     suite = request.suite
     # Mistakes are reported first, since the probe may take seconds.
     cases = suite.cases()
@@ -114,7 +116,9 @@ def plan_for(
     if request.tensors:
         keep_dtype = any("dtype" in sweep for sweep in suite.sweeps)
         cases = with_tensors(cases, shapes_in(request.tensors), keep_dtype)
-    cases = select(cases, request.only)
+    selected = select(cases, request.only)
+    # A sliding-tile case's speedup is against its full window, so that is timed too.
+    cases = selected if request.check_only else with_full_windows(selected, among=cases)
 
     listed = listed or [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
     choices = [*named, *listed, *kernels]
@@ -123,15 +127,18 @@ def plan_for(
         Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
         for case in cases
     ]
-    plan = Plan(request, machine, tasks, baseline.name, note, {}, tuple(machines))
-    if kernels or request.check_only or (request.force and not request.resume):
-        return plan
-    cached: dict[str, list[Row]] = {}
-    for kind in {repr((m.environment, m.backends)): m for m in machines}.values():
-        key = replace(plan, machine=kind).cache_key
-        keys = {t.case.id: [str(key(t.case, c)) for c in t.choices] for t in tasks}
-        cached = find_cached(store, keys, plan.request_id, request.force) | cached
-    return replace(plan, cached=cached)
+    hashes = {kernel.name: _kernel_hash(kernel) for kernel in kernels}
+    return Plan(request, machine, tasks, baseline.name, note, {}, tuple(machines), hashes)
+
+
+def _kernel_hash(kernel: Choice) -> str:
+    """Covers the kernel's files, and any package that is installed, as its extension may be."""
+    try:
+        files = sorted(kernel_files(Path(str(kernel.kernel).rpartition(":")[0])))
+        contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+    except OSError as error:
+        raise InputError(f"--kernel: cannot read {error.filename}: {error.strerror}") from None
+    return _digest([contents, installed_packages()])
 
 
 def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | None]:

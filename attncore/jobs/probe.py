@@ -95,16 +95,28 @@ def _fingerprint(device: str) -> str:
     facts: list[Any] = [device, sys.executable, platform.node(), os.cpu_count(), _gpus()]
     facts += [os.environ.get(name) for name in _VARIABLES]
     facts += [shutil.which(name) for name in ("gcc", "g++", "clang", "nvcc")]
-    files = [*PACKAGE.glob("backends/**/*.py"), *PACKAGE.glob("measure/*.py")]
-    for folder in sorted({Path(entry).resolve() for entry in sys.path if entry}):
-        with contextlib.suppress(OSError):
-            files += [folder / name for name in os.listdir(folder) if name.endswith(_METADATA)]
-    for file in sorted(files):
-        with contextlib.suppress(OSError):
-            facts.append((str(file), file.stat().st_mtime_ns))
+    facts += _modified([*PACKAGE.glob("backends/**/*.py"), *PACKAGE.glob("measure/*.py")])
+    facts += installed_packages()
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     facts += [entry for entry in given if entry and Path(entry).resolve() != PACKAGE.parent]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
+
+
+def installed_packages() -> list[tuple[str, int]]:
+    """A list that changes whenever a package is installed, even at the same version."""
+    files = []
+    for folder in {Path(entry).resolve() for entry in sys.path if entry}:
+        with contextlib.suppress(OSError):
+            files += [folder / name for name in os.listdir(folder) if name.endswith(_METADATA)]
+    return _modified(files)
+
+
+def _modified(files: list[Path]) -> list[tuple[str, int]]:
+    times = []
+    for file in sorted(files):
+        with contextlib.suppress(OSError):
+            times.append((str(file), file.stat().st_mtime_ns))
+    return times
 
 
 def _gpus() -> list[str]:

@@ -65,9 +65,9 @@ class _Sweep:
     def _hand_out(self) -> None:
         request = self._plan.request
         request = replace(request, suite=replace(request.suite, sweeps=()))
-        light = replace(self._plan, request=request, tasks=[], cached={}, machines=())
+        light = replace(self._plan, request=request, tasks=[], cached={}, machines=(), resumes=None)
         for card in self._cluster.cards:
-            if card.call is None and not card.claimed:
+            if card.call is None and not card.claimed and self._plan.needs_device_alone:
                 card.call = card.actor.claim.remote()
             elif card.call is None and (card.tasks or self._queue):
                 card.tasks = card.tasks or self._queue.popleft()

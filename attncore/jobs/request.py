@@ -22,7 +22,8 @@ class Request:
     device: str = "auto"
     timeout_s: float = DEFAULT_TIMEOUT_S
     force: bool = False
-    resume: bool = False  # with `force`: keep what an unfinished run of this request measured
+    # Whether to go on from an unfinished run of this request. None: if it was started alike.
+    resume: bool | None = None
     ray: str | None = None  # `local`, or the address of a cluster to spread the cases over
 
     def __post_init__(self) -> None:

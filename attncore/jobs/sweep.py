@@ -49,7 +49,8 @@ def run_plan(
             progress.waiting, progress.activity = True, "waiting for another job on this device"
             report(progress)
 
-        with device_to_ourselves(plan.machine.device_key, waiting):
+        lock = device_to_ourselves(plan.machine.device_key, waiting)
+        with lock if plan.needs_device_alone else contextlib.nullcontext():
             progress.waiting = False
             _measure_all(plan, supervisor, writer, progress, report)
 
@@ -63,24 +64,27 @@ def save_run(
     output: Callable[[], str],
 ) -> Run:
     """`measure` appends the cases that are not cached; `output` is what the backends printed."""
-    shared = {"label": plan.request.label or None, "request_id": plan.request_id}
+    request = plan.request
+    shared: Row = {"label": request.label or None, "request_id": plan.request_id}
     shared |= {"baseline": plan.baseline, "baseline_note": plan.baseline_note}
-    writer = RunWriter(store, plan.request.suite.name, shared)
+    writer = RunWriter(store, request.suite.name, shared | {"forced": request.force})
     cached = plan.cached_results
     progress = Progress(writer.id, cached, plan.results, cached, 0)
     try:
         if plan.cached:
-            writer.append([row for t in plan.tasks for row in plan.cached.get(t.case.id, ())])
+            rows = [row for task in plan.tasks for row in plan.cached.get(task.case.id, ())]
+            writer.append(rows)
+            if plan.resumes and plan.resumes.label != request.label:
+                writer.set_label(plan.resumes.label)
+            drop_superseded(store, plan.request_id, request.label, rows)
         if plan.to_measure:
             measure(writer, progress)
-        run = writer.finish()
+        return writer.finish()
     finally:
-        writer.discard_if_empty()
+        writer.close()
         if printed := output():
             with contextlib.suppress(OSError):
                 write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
-    drop_superseded(store, run)
-    return run
 
 
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:

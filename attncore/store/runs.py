@@ -38,6 +38,7 @@ class Run:
     origin: Origin
     suite: str
     label: str
+    first_label: str  # the one that it was started with
     started_at: datetime
     added_at: datetime  # when it reached this folder
     devices: tuple[str, ...]
@@ -48,6 +49,7 @@ class Run:
     drivers: tuple[str, ...]
     statuses: tuple[tuple[str, int], ...]
     request_id: str | None
+    forced: bool  # it ignored the cache
     stamp: tuple[int, int]  # changes whenever the rows do
 
     @property
@@ -87,7 +89,7 @@ class Store:
         for folder, origin in folders.items():
             for path in _run_paths(folder):
                 try:
-                    runs.append(self._labelled(open_run(path, origin)))
+                    runs.append(self.labelled(open_run(path, origin)))
                 except InputError as error:
                     if path.exists():  # or else it finished, or was deleted, just now
                         skipped.append(str(error))
@@ -101,7 +103,7 @@ class Store:
         """A run by its id, the start of its id, or its path; with none, the newest."""
         path = Path(reference or "")
         if path.suffix in (".parquet", ".partial") or path.is_file():
-            return self._labelled(open_run(path, "file"))
+            return self.labelled(open_run(path, "file"))
         runs = self.list().runs
         matches = [run for run in runs if run.id == reference] or [
             run for run in runs if run.id.startswith(str(reference or ""))
@@ -155,7 +157,8 @@ class Store:
         if run.origin not in ("measured", "imported"):
             raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
 
-    def _labelled(self, run: Run) -> Run:
+    def labelled(self, run: Run) -> Run:
+        """The run with the label that it was given afterwards, if it has one."""
         try:
             return replace(run, label=run.path.with_suffix(".label").read_text("utf-8", "replace"))
         except OSError:
@@ -178,7 +181,7 @@ def open_run(path: Path, origin: Origin) -> Run:
 
 @lru_cache(maxsize=8192)
 def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
-    table = _read(path, (*_LISTED, "run_id", "status", "request_id", "run_started_at"))
+    table = _read(path, (*_LISTED, "run_id", "status", "request_id", "forced", "run_started_at"))
     values = {name: tuple(filter(None, table[name].unique().to_pylist())) for name in _LISTED}
     modified = datetime.fromtimestamp(stamp[0] / 1e9, UTC)
     started = table["run_started_at"][0].as_py() or modified
@@ -188,6 +191,7 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
         origin=origin,
         suite=", ".join(values["suite"]),
         label=", ".join(values["label"]),
+        first_label=", ".join(values["label"]),
         started_at=started,
         added_at=started if origin == "example" else modified,
         devices=values["device"],
@@ -198,6 +202,7 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
         drivers=values["driver"],
         statuses=tuple(Counter(table["status"].to_pylist()).most_common()),
         request_id=table["request_id"][0].as_py(),
+        forced=bool(table["forced"][0].as_py()),
         stamp=stamp,
     )
 

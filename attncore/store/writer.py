@@ -31,10 +31,18 @@ class RunWriter:
         self.id = f"{now:%Y%m%d-%H%M%S}-{file_stem(suite)[:40]}-{secrets.token_hex(2)}"
         self._shared = shared | {"run_id": self.id, "suite": suite, "run_started_at": now}
         self._folder = store.root / f"{self.id}.partial"
+        self._store = store
         self._tables: list[pa.Table] = []
         with self._saving():  # a folder that cannot be written is found now, before any measuring
             write_atomically(self._folder / "test", b"test")
             (self._folder / "test").unlink()
+            self._claim = os.open(self._folder, os.O_RDONLY)
+        _try_to_lock(self._claim)
+
+    def set_label(self, label: str) -> None:
+        """Gives the run a later label, as `Store.set_label` does."""
+        with self._saving():
+            write_atomically(self._folder.with_suffix(".label"), label.encode())
 
     def append(self, rows: Sequence[Row]) -> None:
         table = to_table([_anonymous(row | self._shared) for row in rows])
@@ -47,9 +55,11 @@ class RunWriter:
         with self._saving():
             write_atomically(path, encode(pa.concat_tables(self._tables).combine_chunks()))
         shutil.rmtree(self._folder, ignore_errors=True)
-        return open_run(path, "measured")
+        return self._store.labelled(open_run(path, "measured"))
 
-    def discard_if_empty(self) -> None:
+    def close(self) -> None:
+        """Lets other jobs resume the run. One with no rows is removed."""
+        os.close(self._claim)
         with contextlib.suppress(OSError):
             self._folder.rmdir()
 
@@ -61,6 +71,29 @@ class RunWriter:
             kept = "; the rows saved so far are kept, and a rerun resumes" if self._tables else ""
             where = self._folder.parent
             raise InputError(f"cannot save results in {where}: {error.strerror}{kept}") from None
+
+
+def is_being_written(run: Run) -> bool:
+    """Whether a job is still at work on an unfinished run."""
+    try:
+        folder = os.open(run.path, os.O_RDONLY)
+    except OSError:
+        return True  # it has finished just now
+    try:
+        return not _try_to_lock(folder)
+    finally:
+        os.close(folder)
+
+
+def _try_to_lock(folder: int) -> bool:
+    """False if someone else holds the lock, which lasts until their descriptor is closed."""
+    import fcntl  # Windows lacks it, and only browses
+
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # some network file systems cannot lock a folder
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def _anonymous(row: Row) -> Row:

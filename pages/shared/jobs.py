@@ -62,6 +62,7 @@ def _job(job: Job, with_chart: bool) -> None:
     if job.active:
         st.progress(job.done / job.total if job.total else 0.0)
     text.small(" · ".join(filter(None, (counts, *((left, job.activity) if job.active else ())))))
+    text.small(job.resume_note)
     if job.error and not access.read_only():  # it may hold this machine's paths
         text.notice(job.error, "bad")
     if job.run_id and with_chart:

@@ -1,20 +1,34 @@
 """The cache, through real sweeps on one worker."""
 
+import shutil
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 
+from attncore.backends import choice as choices
+from attncore.backends.table import BACKENDS
 from attncore.cases.suite import Suite
-from attncore.jobs.plan import make_plan
+from attncore.jobs.launch import make_plan
+from attncore.jobs.probe import Availability
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import run_plan
-from attncore.result import Result, Status
+from attncore.jobs.sweep import device_to_ourselves, run_plan
+from attncore.paths import PACKAGE
+from attncore.result import DeviceState, Result, Status
 from attncore.store.runs import Store
 
 SWEEP = {"seq_len": [16, 32, 48], "heads": 1, "head_dim": 8, "dtype": "fp32"}
 REQUEST = Request(Suite("tiny", (SWEEP,), ("naive", "sdpa-flash")), device="cpu")
+KERNEL = """
+from torch.nn.functional import scaled_dot_product_attention
+from {helper} import FACTOR
+
+def attention(q, k, v):
+    return FACTOR * scaled_dot_product_attention(q, k, v)
+
+attention.layout = "bhsd"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +77,73 @@ def test_the_cache_key_follows_the_environment(plan, column):
     assert replace(here, machine=elsewhere).cache_key(case, choice) != here.cache_key(case, choice)
 
 
+def test_another_version_of_a_library_is_measured_again(run, plan, monkeypatch):
+    run()
+    known = plan().machine
+    upgraded = replace(known, backends=known.backends | {"naive": Availability("99")})
+    monkeypatch.setattr("attncore.jobs.launch.probe", lambda *_: upgraded)
+    assert len(plan().to_measure) == 3
+    assert not plan(backends=("sdpa-flash",)).to_measure
+
+
+@pytest.mark.parametrize("file", ["libraries/naive.py", "masks.py"])
+def test_an_edited_adapter_is_measured_again(run, plan, tmp_path, monkeypatch, file):
+    run()
+    shutil.copytree(PACKAGE / "backends", tmp_path / "backends")
+    monkeypatch.setattr(choices, "PACKAGE", tmp_path)
+    monkeypatch.setattr(choices, "_hash_sources", choices._hash_sources.__wrapped__)
+    assert not plan().to_measure
+    with (tmp_path / "backends" / file).open("a") as source:
+        source.write("# edited")
+    assert len(plan().to_measure) == 3
+
+
+def test_a_refusal_is_not_reused_once_the_table_allows_the_case(run, plan, monkeypatch):
+    naive = BACKENDS["naive"]
+    with monkeypatch.context() as patch:
+        halves = tuple(replace(call, dtypes=["fp16"]) for call in naive.calls)
+        patch.setitem(BACKENDS, "naive", replace(naive, calls=halves))
+        assert dict(run().statuses) == {"ok": 3, "unsupported": 3}
+        assert not plan().to_measure
+    assert len(plan().to_measure) == 3
+
+
+@pytest.mark.parametrize(
+    "result",
+    [Result(Status.OOM, "planted"), Result(Status.OK, device=DeviceState(other_processes=1))],
+    ids=["oom", "shared card"],
+)
+def test_what_another_job_may_have_caused_is_not_reused(run, plan, supervisor, monkeypatch, result):
+    measure = supervisor.measure
+    monkeypatch.setattr(supervisor, "measure", lambda *a, **k: measure(*a, **k) | {"naive": result})
+    run()
+    assert len(plan().to_measure) == 3
+
+
+def test_the_difference_from_another_baseline_is_not_passed_off_as_this_ones(run):
+    assert run().frame()["max_abs_diff"].notna().all()
+    again = run(backends=("sdpa-flash", "naive")).frame()
+    assert set(again["baseline"]) == {"sdpa-flash"} and again["max_abs_diff"].isna().all()
+
+
+def test_a_chosen_window_keeps_the_full_one_that_its_speedup_needs(plan):
+    sizes = {"canvas": "1x2x8", "tile": "1x2x2", "tile_window": ["1x1x1", "1x1x3", "9x9x9"]}
+    suite = Suite("video", ({"workload": "video", "heads": 1, "head_dim": 8} | sizes,))
+    for check_only, windows in ((False, [(1, 1, 1), (9, 9, 9)]), (True, [(1, 1, 1)])):
+        tasks = plan(suite=suite, only=("tile_window=1x1x1",), check_only=check_only).tasks
+        assert [task.case.tile_window for task in tasks] == windows
+
+
+def test_checks_on_a_cpu_do_not_wait_for_a_job_that_is_timing(run, plan):
+    def never_waits(progress):
+        assert not progress.waiting
+
+    with device_to_ourselves(plan().machine.device_key, lambda: None):
+        assert dict(run(never_waits, check_only=True).statuses) == {"ok": 6}
+        with pytest.raises(AssertionError):
+            run(never_waits)
+
+
 def test_checks_and_imports_are_never_hits(run, plan, store, supervisor, tmp_path):
     assert run(check_only=True).frame()["device_us"].isna().all()
     elsewhere = Store(tmp_path / "elsewhere")
@@ -80,6 +161,72 @@ def test_an_interrupted_run_is_resumed_and_then_replaced(run, plan, store):
     finished = run()
     assert kept < set(finished.frame()["measurement_id"])
     assert [path.name for path in store.root.iterdir()] == [f"{finished.id}.parquet"]
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    """A kernel whose code is partly in a neighbouring file."""
+    (tmp_path / f"{tmp_path.name}.py").write_text("FACTOR = 1")
+    (tmp_path / "mine.py").write_text(KERNEL.format(helper=tmp_path.name))
+    return f"{tmp_path}/mine.py:attention"
+
+
+@pytest.fixture
+def stop(run, store):
+    def run_one_case(**changes):
+        with pytest.raises(KeyboardInterrupt):
+            run(stop_after_one_case, **changes)
+        return store.find()
+
+    return run_one_case
+
+
+def own_runs(store):
+    return [run for run in store.list().runs if run.origin == "measured"]
+
+
+@pytest.mark.parametrize("option", ["kernels", "force", "check_only"])
+def test_a_run_that_ignores_the_cache_is_resumed_too(run, stop, plan, store, kernel, option):
+    changes = {option: (kernel,) if option == "kernels" else True}
+    first = set(stop(**changes).frame()["measurement_id"])
+    assert len(plan(**changes, resume=False).to_measure) == 3
+    second = set(stop(**changes).frame()["measurement_id"])
+    assert len(own_runs(store)) == 1
+    finished = run(**changes)
+    assert first < second < set(finished.frame()["measurement_id"])
+    assert own_runs(store) == [finished]
+    assert len(plan(**changes).to_measure) == 3
+
+
+def test_a_changed_kernel_starts_again_and_says_why(stop, plan, kernel, tmp_path):
+    stopped = stop(kernels=(kernel,))
+    (tmp_path / f"{tmp_path.name}.py").write_text("FACTOR = 2")
+    again = plan(kernels=(kernel,))
+    assert len(again.to_measure) == 3
+    assert f"{stopped.id} is not resumed: mine.attention, or what it" in again.resume_note
+
+
+def test_force_and_a_new_label_do_not_take_over_another_run(stop, plan, kernel):
+    stop()
+    assert "it used the cache" in plan(force=True).resume_note
+    stop(kernels=(kernel,), label="v1")
+    again = plan(kernels=(kernel,), label="v2")
+    assert len(again.to_measure) == 3 and "another label" in again.resume_note
+
+
+def test_a_run_in_progress_is_not_resumed_by_a_second_job(run, plan):
+    def look(progress):
+        assert len(plan(force=True).to_measure) == 3
+
+    run(look, force=True)
+
+
+def test_a_relabelled_run_is_resumed_under_its_new_label(run, stop, store):
+    store.set_label(stop(label="first"), "better")
+    stop(label="first")
+    finished = run(label="first")
+    assert own_runs(store) == [finished]
+    assert set(finished.frame()["label"]) == {"better"}
 
 
 def test_a_crash_is_kept_when_resuming_and_retried_afterwards(run, plan, supervisor, monkeypatch):

@@ -2,6 +2,7 @@ import itertools
 import math
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +50,38 @@ def test_planning_is_timed_warm(measure, monkeypatch):
     monkeypatch.setattr(Library, "prepare", lambda *given: replace(prepare(*given), replan=replan))
     (row,) = measure("naive", timed=True, seq_len=16)
     assert row["plan_us"] == pytest.approx(100 + 1000 / timing._PLANS)  # and one tick of the clock
+
+
+def test_the_wall_clock_reads_a_call_of_known_length(measure, monkeypatch, device):
+    """The call moves a made-up clock on by 250 µs, so that the test depends on no real time."""
+    if device.type != "cpu":
+        pytest.skip("a GPU has its own test")
+    now_s, prepare = [0.0], Library.prepare
+
+    def slowed(*given):
+        prepared = prepare(*given)
+
+        def call():
+            now_s[0] += 250e-6
+            return prepared.call()
+
+        return replace(prepared, call=call)
+
+    monkeypatch.setattr(timing, "perf_counter", lambda: now_s[0])
+    monkeypatch.setattr(Library, "prepare", slowed)
+    (row,) = measure("naive", timed=True, seq_len=16)
+    assert (row["device_us"], row["call_us"], row["converged"]) == (250, 250, True)
+
+
+@on_gpu
+@pytest.mark.parametrize("graphs", [True, False])
+def test_the_device_clock_reads_a_kernel_of_known_length(measure, graphs):
+    kernels = (f"{Path(__file__).with_name('waiting.py')}:waits_{us}_us" for us in (100, 400))
+    short, long = measure(*kernels, timed=True, graphs=graphs, seq_len=1)
+    assert short["timing_method"] == ("graph" if graphs else "profiler")
+    assert long["device_us"] - short["device_us"] == pytest.approx(300, abs=3)
+    assert 100 <= short["device_us"] < 110
+    assert long["call_us"] == pytest.approx(400, rel=0.1)
 
 
 def test_peak_memory_counts_the_scores_that_naive_stores(measure):

@@ -1,0 +1,67 @@
+"""What a plan need not measure: cached cases, and those that a stopped run has behind it."""
+
+from dataclasses import replace
+
+from attncore.jobs.plan import Plan
+from attncore.store.cache import Found, Wanted, find_cached, find_finished_part, stopped_run
+from attncore.store.runs import Run, Store
+from attncore.store.schema import Row
+
+
+def with_reused_results(plan: Plan, store: Store) -> Plan:
+    request = plan.request
+    # A user's kernel can change without a trace, so only the run that it is part of reuses it.
+    uses_cache = not (request.kernels or request.check_only or request.force)
+    stopped = None if request.resume is False else stopped_run(store, plan.request_id)
+    if not (uses_cache or stopped):
+        return plan
+    obstacle = stopped and _obstacle(plan, stopped)
+    cached: Found = {}
+    resumed: Found = {}
+    for keys in _keys_by_machine(plan):
+        if uses_cache:
+            cached = find_cached(store, keys) | cached
+        if stopped and not obstacle:
+            resumed = find_finished_part(stopped, keys) | resumed
+    reused = {
+        case_id: [_for_baseline(row, plan.baseline) for row in rows]
+        for case_id, rows in (cached | resumed).items()
+    }
+    plan = replace(plan, cached=reused)
+    if stopped and resumed:
+        note = f"This goes on from the unfinished run {stopped.id}."
+        return replace(plan, resumes=stopped, resume_note=note)
+    if stopped and not reused:
+        why = obstacle or _what_changed(plan, stopped)
+        return replace(plan, resume_note=f"The unfinished run {stopped.id} is not resumed: {why}.")
+    return plan
+
+
+def _keys_by_machine(plan: Plan) -> list[Wanted]:
+    """The plan's cache keys on each kind of machine that it has."""
+    kinds = {repr((m.environment, m.backends)): m for m in plan.machines}.values()
+    keyers = [replace(plan, machine=machine).cache_key for machine in kinds]
+    return [{t.case.id: [key(t.case, c) for c in t.choices] for t in plan.tasks} for key in keyers]
+
+
+def _obstacle(plan: Plan, stopped: Run) -> str | None:
+    request = plan.request
+    if request.label not in (stopped.first_label, stopped.label):
+        return "it has another label"
+    if request.force and not (stopped.forced or request.resume):
+        return "it used the cache, and this run ignores it"
+    return None
+
+
+def _what_changed(plan: Plan, stopped: Run) -> str:
+    stored = set(stopped.table(["cache_key"])[0].to_pylist())
+    kept = {c.name for t in plan.tasks for c in t.choices if plan.cache_key(t.case, c) in stored}
+    changed = [name for name in stopped.backends if name not in kept]
+    if not kept and not plan.request.kernels:
+        return "the libraries, the driver or attncore have changed since"
+    return f"{' and '.join(changed) or 'a backend'}, or what it depends on, has changed since"
+
+
+def _for_baseline(row: Row, baseline: str) -> Row:
+    """`max_abs_diff` is from the baseline's output, which was not kept."""
+    return row if row["baseline"] == baseline else row | {"max_abs_diff": None}
