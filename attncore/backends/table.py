@@ -21,8 +21,8 @@ from attncore.cases.parsers import boolean, integer
 
 _UNPAGED = ("dense", "varlen", "video")
 _ANY_DTYPE = ("fp16", "bf16", "fp32")
-_MASKS = {"causal", "window"}  # as flash-attn takes them
-_ANY_MASK = _MASKS | {"tile_window"}  # for the libraries that are given the mask itself
+_USUAL = {"causal", "window", "scale"}
+_ANY_MASK = _USUAL | {"tile_window"}  # for the libraries that are given the mask itself
 _GATHERS = "gathers the pages on every call"
 
 
@@ -93,7 +93,7 @@ def _sdpa(
 
 
 def _torch_varlen() -> tuple[Call, ...]:
-    return (Call("prepare", _UNPAGED, "packed", _MASKS, backward=True, limits=limits.FLASH),)
+    return (Call("prepare", _UNPAGED, "packed", _USUAL, backward=True, limits=limits.FLASH),)
 
 
 def _flex() -> tuple[Call, ...]:
@@ -110,18 +110,18 @@ def _flex() -> tuple[Call, ...]:
 
 
 def _flash2() -> tuple[Call, ...]:
-    features = _MASKS | {"dropout"}
+    features = _USUAL | {"dropout"}
     call = partial(Call, features=features, backward=True, limits=limits.FLASH, fused=True)
     paged = (*limits.FLASH, limits.pages_multiple_of(256))
     return (
         call("prepare_dense", ["dense"], "bshd"),
         call("prepare_varlen", ["varlen", "video"], "packed"),
-        Call("prepare_paged", ["decode"], "bshd", _MASKS, limits=paged),
+        Call("prepare_paged", ["decode"], "bshd", _USUAL, limits=paged),
     )
 
 
 def _flash3() -> tuple[Call, ...]:
-    call = partial(Call, features=_MASKS, generations=(8, 9), limits=limits.FLASH)
+    call = partial(Call, features=_USUAL, generations=(8, 9), limits=limits.FLASH)
     return (
         call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
         call("prepare_varlen", ["varlen"], "packed", backward=True),
@@ -130,7 +130,7 @@ def _flash3() -> tuple[Call, ...]:
 
 
 def _flash4() -> tuple[Call, ...]:
-    call = partial(Call, features=_MASKS, limits=limits.FLASH)
+    call = partial(Call, features=_USUAL, limits=limits.FLASH)
     return (
         call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
         call("prepare_varlen", ["varlen"], "packed", backward=True),
@@ -139,7 +139,7 @@ def _flash4() -> tuple[Call, ...]:
             "prepare_tiles",
             ["video"],
             "bshd",
-            {"tile_window"},
+            {"tile_window", "scale"},
             backward=True,
             limits=(limits.head_sizes_up_to(128), *limits.ALIGNED),
             note="block-sparse, 128×128",
@@ -149,16 +149,16 @@ def _flash4() -> tuple[Call, ...]:
 
 def _flashinfer() -> tuple[Call, ...]:
     sizes = (limits.head_sizes(64, 128, 256), *limits.ALIGNED)
-    call = partial(Call, features=_MASKS, generations=ANY_GPU, limits=sizes)
+    call = partial(Call, features=_USUAL, generations=ANY_GPU, limits=sizes)
     return call("prepare_ragged", _UNPAGED, "packed"), call("prepare_decode", ["decode"], "packed")
 
 
 def _sglang() -> tuple[Call, ...]:
-    return (Call("prepare_decode", ["decode"], "packed", {"window"}, generations=ANY_GPU),)
+    return (Call("prepare_decode", ["decode"], "packed", {"window", "scale"}, generations=ANY_GPU),)
 
 
 def _cudnn_graph() -> tuple[Call, ...]:
-    call = Call("prepare", _UNPAGED, "bhsd", _MASKS, backward=True, limits=limits.FLASH, trim=True)
+    call = Call("prepare", _UNPAGED, "bhsd", _USUAL, backward=True, limits=limits.FLASH, trim=True)
     paged = (*limits.FLASH, limits.PAGES_POWER_OF_TWO)
     return call, replace(call, workloads=["decode"], limits=paged)
 
@@ -180,8 +180,8 @@ def _fastvideo() -> tuple[Call, ...]:
 def _own() -> tuple[Call, ...]:
     sizes = (limits.head_sizes(64, 128, 256),)
     return (
-        Call("prepare_decode", ["decode"], "packed", {"window"}, limits=sizes),
-        Call("prepare_tiles", ["video"], "bshd", {"tile_window"}, limits=sizes),
+        Call("prepare_decode", ["decode"], "packed", {"window", "scale"}, limits=sizes),
+        Call("prepare_tiles", ["video"], "bshd", {"tile_window", "scale"}, limits=sizes),
     )
 
 

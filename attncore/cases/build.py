@@ -27,6 +27,8 @@ def make_case(fields: Mapping[str, object]) -> Case:
     {"dense": _dense, "varlen": _varlen, "decode": _decode, "video": _video}[workload](given)
     if "window" in given and workload != "decode" and not given.setdefault("causal", True):
         raise InputError("window: a window looks backwards, so it cannot go with causal = false")
+    if math.isclose(given.get("scale", 0), given["head_dim"] ** -0.5, rel_tol=1e-6):
+        del given["scale"]  # spelling out the default gives the same case
     case = Case(**given)
     if case.packed_qkv and case.seq_len != case.kv_len:
         raise InputError("packed_qkv: one tensor holds Q, K and V, so kv_len must equal seq_len")

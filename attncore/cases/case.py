@@ -14,7 +14,7 @@ from attncore.cases.masks.causal import Causal
 from attncore.cases.masks.full import Full
 from attncore.cases.masks.sliding_window import SlidingWindow
 from attncore.cases.masks.tiles import Tiling, Triple
-from attncore.cases.parsers import boolean, choice, integer
+from attncore.cases.parsers import boolean, choice, integer, real
 from attncore.cases.workloads import WORKLOADS, Workload
 from attncore.errors import InputError, unknown
 
@@ -116,6 +116,13 @@ class Case:
     text_slots: int = declare_size(
         0, _count, "int", "text slots (tokens)", _VIDEO, blank_elsewhere=True
     )
+    scale: float | None = declare(
+        None,
+        partial(real, low=0.002, high=100),
+        "real",
+        "softmax scale",
+        headings="softmax_scale sm_scale",
+    )
     inputs: str = declare_size(
         "normal", partial(choice, names=("normal", "outliers", "extreme")), "text", "inputs"
     )
@@ -204,7 +211,7 @@ class Case:
 
     @property
     def softmax_scale(self) -> float:
-        return 1 / math.sqrt(self.head_dim)
+        return self.scale or 1 / math.sqrt(self.head_dim)
 
     @cached_property
     def mask(self) -> Band | Tiling:

@@ -62,4 +62,4 @@ def _setting(name: str, value: Any) -> str:
         return name
     if kind == "text":
         return str(value)
-    return f"{name} {value}"
+    return f"{name} {value:g}" if kind == "real" else f"{name} {value}"

@@ -49,12 +49,22 @@ def boolean(value: object) -> bool:
     return text in _TRUE
 
 
-def probability(value: object) -> float:
+def real(value: object, low: float, high: float) -> float:
+    if not low <= (number := _number(value)) <= high:
+        raise InputError(f"{value!r} is outside the range {low:g} to {high:g}")
+    return number
+
+
+def _number(value: object) -> float:
     text = str(value).strip().replace(",", ".")
     try:
-        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         raise InputError(f"{value!r} is not a number") from None
+
+
+def probability(value: object) -> float:
+    number = _number(value)
     if not 0 <= number < 1:
         raise InputError(f"{value!r} must be at least 0 and below 1")
     return number + 0.0  # never -0.0

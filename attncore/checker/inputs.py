@@ -40,6 +40,8 @@ def random_inputs(case: Case, device: torch.device, kind: str, draw: int = 0) ->
         return x
 
     q, k, v = random("q"), random("k"), random("v")
+    if case.scale:  # as in a model that was trained with this scale, scores have unit variance
+        q *= case.head_dim**-0.5 / case.scale
     if kind == "extreme":
         shift_logits(case, q, k, _EXTREME_LOGIT)
     return Inputs(q, k, v, random("out", outliers=False) if case.backward else None)

@@ -33,6 +33,16 @@ _MATRIX = {
         VIDEO | {"tile_window": [1, 1, 3], "text_len": 5},
         f"naive {SDPA} flex flash4 attncore",
     ),
+    "scale": ({"seq_len": 150, "causal": True, "scale": 1.0, "phase": "fwd_bwd"}, TRAINING),
+    "scale varlen": (VARLEN | {"seq_len": 150, "causal": True, "scale": 0.02}, PREFILL),
+    "scale decode": (
+        DECODE | {"kv_len": 300, "heads": [8, 2], "page_size": 256, "scale": 1 / 12},
+        f"{DECODING} flash2",
+    ),
+    "scale tiles": (
+        VIDEO | {"tile_window": [1, 1, 3], "scale": 0.2},
+        f"naive {SDPA} flex flash4 attncore",
+    ),
     "full window": (VIDEO | {"tile_window": [1, 3, 5], "text_len": 5}, f"{PREFILL} attncore"),
 }
 CASES = {n: {"heads": 2, "head_dim": 128, "dtype": "bf16"} | row[0] for n, row in _MATRIX.items()}

@@ -35,7 +35,7 @@ def test_a_feature_that_nobody_has_heard_of_is_refused_by_all(name):
     vars(case)["features"] = case.features | {"alibi"}
     assert all(backend.refusal(case) for backend in BACKENDS.values())
     assert BACKENDS["naive"].refusal(case) == "naive does not apply `alibi`"
-    kernel = UserKernel(lambda q, k, v, causal, window, dropout, tile_window, **more: 0, "f", "1")
+    kernel = UserKernel(lambda q, k, v, causal, window, **more: 0, "f", "1")
     with pytest.raises(NotImplementedError, match="takes no `alibi`"):
         kernel.accept(case)
 

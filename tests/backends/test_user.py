@@ -37,6 +37,7 @@ def test_each_form_is_checked_and_timed(measure, function, fields):
     [
         ("swallows_options", DENSE | {"causal": True}, "`causal`"),
         ("plain", DENSE | {"dropout": 0.1}, "`dropout`"),
+        ("plain", DENSE | {"scale": 0.5}, "`scale`"),
         ("plain", RAGGED, "`lengths` or `cu_seqlens`"),
         ("plain", DECODE, "`page_table`"),
         ("plain", VIDEO | {"tile_window": [1, 1, 1]}, "`tile_window`"),

@@ -88,3 +88,9 @@ def test_only_takes_any_value_of_a_field_and_every_field():
     assert [(case.heads_q, case.seq_len) for case in kept] == [(8, 1024), (8, 4096)]
     with pytest.raises(InputError, match="none of the 6 cases has batch=2"):
         select(cases, ["batch=2"])
+
+
+def test_spelling_out_the_default_scale_gives_the_same_case():
+    fields = {"seq_len": 8, "heads": 1, "head_dim": 128}
+    assert make_case(fields | {"scale": "0.08838835"}) == make_case(fields)
+    assert describe(make_case(fields | {"scale": 1 / 12})).endswith("scale 0.0833333")

@@ -139,6 +139,7 @@ def heads_interleaved(q, k, v, *rest):
 
 first_request_only = _kernel(lambda q, k, v, *a: _attend(q, k[:1], v[:1], *a))
 scale_off_a_percent = _kernel(lambda q, k, v, s, seen: _attend(q, k, v, 1.01 * s, seen))
+default_scale = _kernel(lambda q, k, v, s, seen: _attend(q, k, v, q.shape[-1] ** -0.5, seen))
 scale_of_log2 = _kernel(lambda q, k, v, s, seen: _attend(q, k, v, s * math.log(2), seen))
 output_off_a_percent = _kernel(lambda *a: _attend(*a, weights=lambda p: 0.99 * p))
 last_channel_ignored = _kernel(lambda q, k, v, *a: _attend(q[..., :-1], k[..., :-1], v, *a))

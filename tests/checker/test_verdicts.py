@@ -14,6 +14,8 @@ SHAPES = {
     "window of one": {"seq_len": 97, "window": 1},
     "few queries": {"seq_len": 3, "kv_len": 5000, "head_dim": 128},
     "ragged": {"workload": "varlen", "lengths": [65, 0, 1, 130], "packed_qkv": True},
+    "scale of one": {"seq_len": 200, "scale": 1, "causal": True},
+    "small scale": {"seq_len": 200, "scale": 0.002},
     "outliers": {"seq_len": 300, "inputs": "outliers", "causal": True},
     "extreme": {"seq_len": 200, "inputs": "extreme", "causal": True},
 }
@@ -59,6 +61,7 @@ BUGS = {
     "heads_interleaved": (SMALL | {"heads": [4, 2]}, "heads 1, 2"),
     "first_request_only": (SMALL | {"batch": 2}, "request 1"),
     "scale_off_a_percent": (SMALL, "softmax scale is about 1.0"),
+    "default_scale": (SMALL | {"scale": 0.12}, "softmax scale is about 1.04"),
     "scale_of_log2": (SMALL, "softmax scale"),
     "output_off_a_percent": (SMALL, "output is about 0.9"),
     "last_channel_ignored": (SMALL, "row"),
