@@ -37,6 +37,9 @@ ALIGNED = (
 )
 FLASH = (head_sizes_up_to(256), *ALIGNED)
 FLEX = (Limit(lambda case: case.head_dim >= 16, "has head sizes from 16, not {case.head_dim}"),)
+NO_SOFTCAP_WITH_DROPOUT = Limit(
+    lambda case: not (case.softcap and case.dropout), "cannot apply softcap and dropout together"
+)
 PAGES_POWER_OF_TWO = Limit(
     lambda case: case.page_size.bit_count() == 1,
     "needs pages that are a power of two, not {case.page_size}",

@@ -22,6 +22,7 @@ from attncore.cases.parsers import boolean, integer
 _UNPAGED = ("dense", "varlen", "video")
 _ANY_DTYPE = ("fp16", "bf16", "fp32")
 _USUAL = {"causal", "window", "scale"}
+_CAPPED = _USUAL | {"softcap"}
 _ANY_MASK = _USUAL | {"tile_window"}  # for the libraries that are given the mask itself
 _GATHERS = "gathers the pages on every call"
 
@@ -44,7 +45,7 @@ def _naive() -> tuple[Call, ...]:
         "prepare",
         _UNPAGED,
         "bhsd",
-        _ANY_MASK | {"dropout"},
+        _ANY_MASK | {"dropout", "softcap"},
         backward=True,
         dtypes=_ANY_DTYPE,
         generations=ANY_DEVICE,
@@ -101,7 +102,7 @@ def _flex() -> tuple[Call, ...]:
         "prepare",
         _UNPAGED,
         "bhsd",
-        _ANY_MASK,
+        _ANY_MASK | {"softcap"},
         dtypes=_ANY_DTYPE,
         generations=[CPU],
         limits=limits.FLEX,
@@ -110,18 +111,18 @@ def _flex() -> tuple[Call, ...]:
 
 
 def _flash2() -> tuple[Call, ...]:
-    features = _USUAL | {"dropout"}
-    call = partial(Call, features=features, backward=True, limits=limits.FLASH, fused=True)
+    sizes = (*limits.FLASH, limits.NO_SOFTCAP_WITH_DROPOUT)
+    call = partial(Call, features=_CAPPED | {"dropout"}, backward=True, limits=sizes, fused=True)
     paged = (*limits.FLASH, limits.pages_multiple_of(256))
     return (
         call("prepare_dense", ["dense"], "bshd"),
         call("prepare_varlen", ["varlen", "video"], "packed"),
-        Call("prepare_paged", ["decode"], "bshd", _USUAL, limits=paged),
+        Call("prepare_paged", ["decode"], "bshd", _CAPPED, limits=paged),
     )
 
 
 def _flash3() -> tuple[Call, ...]:
-    call = partial(Call, features=_USUAL, generations=(8, 9), limits=limits.FLASH)
+    call = partial(Call, features=_CAPPED, generations=(8, 9), limits=limits.FLASH)
     return (
         call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
         call("prepare_varlen", ["varlen"], "packed", backward=True),
@@ -130,7 +131,7 @@ def _flash3() -> tuple[Call, ...]:
 
 
 def _flash4() -> tuple[Call, ...]:
-    call = partial(Call, features=_USUAL, limits=limits.FLASH)
+    call = partial(Call, features=_CAPPED, limits=limits.FLASH)
     return (
         call("prepare_dense", ["dense", "video"], "bshd", backward=True, trim=True),
         call("prepare_varlen", ["varlen"], "packed", backward=True),
@@ -149,18 +150,19 @@ def _flash4() -> tuple[Call, ...]:
 
 def _flashinfer() -> tuple[Call, ...]:
     sizes = (limits.head_sizes(64, 128, 256), *limits.ALIGNED)
-    call = partial(Call, features=_USUAL, generations=ANY_GPU, limits=sizes)
+    call = partial(Call, features=_CAPPED, generations=ANY_GPU, limits=sizes)
     return call("prepare_ragged", _UNPAGED, "packed"), call("prepare_decode", ["decode"], "packed")
 
 
 def _sglang() -> tuple[Call, ...]:
-    return (Call("prepare_decode", ["decode"], "packed", {"window", "scale"}, generations=ANY_GPU),)
+    return (Call("prepare_decode", ["decode"], "packed", _CAPPED, generations=ANY_GPU),)
 
 
 def _cudnn_graph() -> tuple[Call, ...]:
     call = Call("prepare", _UNPAGED, "bhsd", _USUAL, backward=True, limits=limits.FLASH, trim=True)
     paged = (*limits.FLASH, limits.PAGES_POWER_OF_TWO)
-    return call, replace(call, workloads=["decode"], limits=paged)
+    forward = replace(call, features=_CAPPED, backward=False)
+    return call, forward, replace(forward, workloads=["decode"], limits=paged)
 
 
 def _fastvideo() -> tuple[Call, ...]:

@@ -123,6 +123,14 @@ class Case:
         "softmax scale",
         headings="softmax_scale sm_scale",
     )
+    softcap: float | None = declare(
+        None,
+        partial(real, low=0.1, high=1000),
+        "real",
+        "softcap",
+        _TEXT,
+        "logit_cap logits_soft_cap attn_logit_softcapping",
+    )
     inputs: str = declare_size(
         "normal", partial(choice, names=("normal", "outliers", "extreme")), "text", "inputs"
     )

@@ -12,15 +12,18 @@ from attncore.backends.load import Adapter
 from attncore.cases.case import Case
 from attncore.checker import dropout
 from attncore.checker.bounds import judge
-from attncore.checker.inputs import Inputs, Outputs, random_inputs
+from attncore.checker.inputs import Inputs, Outputs, random_inputs, shift_logits
 from attncore.checker.mask_probe import MaskProbe
 from attncore.checker.placement import Placement, Workspace
-from attncore.checker.reference import reference
+from attncore.checker.reference import NAIVE_LIMIT, reference
 from attncore.checker.runner import Runner
 from attncore.checker.sample import Sample, some_groups, some_rows
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict
+
+# Scores near 50 are a quarter apart in bf16, so a kernel that rounds them is several percent off.
+_LARGE_SCORES_LIMIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def first_checks(case: Case, inputs: Inputs) -> Iterator[Check]:
     sample = sample or some_rows(case, device, draw=0)
     expected = reference(case, inputs, sample)
     names = "float64 reference, fresh inputs after timing, mask probe"
+    if case.softcap:
+        names += ", scores near the softcap"
     if case.dropout:
         names += ", all at dropout 0; dropout's rate and scale checked statistically"
 
@@ -65,6 +70,9 @@ def later_checks(case: Case, device: torch.device) -> Iterator[Check]:
     fresh = random_inputs(case, device, "normal", draw=1)
     yield _on_sampled_rows(case, fresh, "right at first, but on fresh inputs")
     del fresh
+    if case.softcap:
+        inputs = _scores_near_the_cap(case, case.softcap, device)
+        yield _on_sampled_rows(case, inputs, "with scores near the softcap,", _LARGE_SCORES_LIMIT)
     probe = MaskProbe(case, device)
     inputs = probe.inputs()
     yield Check(inputs, probe.judge, forward_only=True)
@@ -107,14 +115,25 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
     return next((verdict for verdict in verdicts if verdict.problem), verdicts[0])
 
 
-def _on_sampled_rows(case: Case, inputs: Inputs, preface: str) -> Check:
+def _scores_near_the_cap(case: Case, cap: float, device: torch.device) -> Inputs:
+    """Normal scores are too small for a cap of 50 to change anything that bf16 can see."""
+    inputs = random_inputs(case, device, "normal", draw=2)
+    drawn = inputs.q[..., 0].float()
+    shifts = cap * (drawn.sign() / 2 + drawn.clamp(-2, 2) / 4)  # from half the cap to the cap
+    shift_logits(case, inputs.q.mul_(3), inputs.k, shifts)
+    return inputs
+
+
+def _on_sampled_rows(
+    case: Case, inputs: Inputs, preface: str, naive_limit: float = NAIVE_LIMIT
+) -> Check:
     """Compares some rows of every head with the reference, and every head's dK and dV."""
     sample = some_rows(case, inputs.q.device, draw=1)
     if inputs.do is not None:
         # With dO zero elsewhere, the sampled rows alone give dK and dV.
         inputs.do.mul_(_is_sampled(case, sample).to(inputs.do.device)[..., None])
         sample = replace(sample, has_key_gradients=True)
-    expected = reference(case, inputs, sample)
+    expected = reference(case, inputs, sample, naive_limit)
 
     def against_reference(outputs: Outputs) -> Verdict:
         verdict = judge(case, outputs, expected)

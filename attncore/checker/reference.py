@@ -23,7 +23,8 @@ from attncore.checker.tokens import first_tokens
 
 _CHUNK = {"cuda": 2**25, "cpu": 2**20}
 _U32 = 2.0**-24
-_NAIVE_LIMIT = 0.02
+NAIVE_LIMIT = 0.02
+_FAST_TANH_ERROR = 2.0**-11  # of the GPU's own instruction, which 16-bit kernels use
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,13 @@ def unit_error(case: Case, dtype: torch.dtype, device: torch.device) -> float:
     return math.hypot(torch.finfo(dtype).eps / 2, _U32 * math.sqrt(terms), _U32 * truncated)
 
 
-def reference(case: Case, inputs: Inputs, sample: Sample) -> dict[str, Expected]:
+def reference(
+    case: Case, inputs: Inputs, sample: Sample, naive_limit: float = NAIVE_LIMIT
+) -> dict[str, Expected]:
+    """Rounded scores count as honest while they put plain attention at most `naive_limit` off."""
     expected = _reference(case, inputs, sample, rounded_scores=True)
     out = expected["out"]
-    if not out.naive_error.norm() <= _NAIVE_LIMIT * out.value.norm():  # NaN too
+    if not out.naive_error.norm() <= naive_limit * out.value.norm():  # NaN too
         # An error that large would excuse real bugs.
         return _reference(case, inputs, sample, rounded_scores=False)
     return expected
@@ -122,6 +126,7 @@ class _Block:
         self.u2 = unit_error(case, k.dtype, k.device) ** 2
         info = torch.finfo(k.dtype)
         self.step = max(info.smallest_normal * info.eps, 1e-30)  # between subnormal numbers
+        self.tanh_error2 = (4 * _U32 if k.dtype == torch.float32 else _FAST_TANH_ERROR) ** 2
         self.sums: dict[str, Tensor] = {}
 
     def attend(self, q: Tensor, do: Tensor | None, seen: Tensor) -> dict[str, list[Tensor]]:
@@ -129,28 +134,32 @@ class _Block:
         case, rounded = self.case, self._rounded
         hidden = ~seen.repeat(1, case.group, 1)
         products = q @ self.k.mT
-        scores = products * case.softmax_scale
+        raw = products * case.softmax_scale
+        scores, gain = self._capped(raw, lambda x: x)
         p = _softmax(scores, hidden)
         out = p @ self.v
         coarse: Callable[[Tensor], Tensor] = rounded if self.rounded_scores else lambda x: x.float()
-        naive_p = rounded(_softmax(coarse(coarse(products) * case.softmax_scale).double(), hidden))
+        naive_scores, naive_gain = self._capped(
+            coarse(coarse(products) * case.softmax_scale), coarse
+        )
+        naive_p = rounded(_softmax(naive_scores.double(), hidden))
         naive_out = rounded(naive_p @ self.v)
-        weighted = p * scores
+        weighted = p * (raw if gain is None else raw * gain)
         slope = weighted @ self.v - weighted.sum(-1, keepdim=True) * out
 
         # The squared relative error of each weight: its own rounding, and that of its score.
         in_sum = _U32**2 * case.head_dim / 2
         one = (torch.finfo(self.dtype).eps / 2) ** 2
         relative2 = (q.square() @ self.k_spread2.mT).mul_((one + in_sum) * case.softmax_scale**2)
-        relative2.addcmul_(scores, scores, value=one * self.rounded_scores + in_sum).add_(self.u2)
+        of_score = one * self.rounded_scores + in_sum + (self.tanh_error2 if case.softcap else 0)
+        relative2.addcmul_(scores, scores, value=of_score).add_(self.u2)
         p_var = p.square().mul_(relative2)
         found = {
             "out": [out, _size(naive_out - out), self._noise(out, p_var @ self.v_size2), slope]
         }
         if do is not None:
-            found["dq"] = self._backward(
-                q, do * seen.any(-1).repeat(1, case.group)[..., None], p, out, naive_p, p_var
-            )
+            do = do * seen.any(-1).repeat(1, case.group)[..., None]
+            found["dq"] = self._backward(q, do, out, (p, naive_p, p_var), (gain, naive_gain))
         return found
 
     def key_gradients(self) -> dict[str, list[Tensor]]:
@@ -162,15 +171,26 @@ class _Block:
         return gradients
 
     def _backward(
-        self, q: Tensor, do: Tensor, p: Tensor, out: Tensor, naive_p: Tensor, p_var: Tensor
+        self,
+        q: Tensor,
+        do: Tensor,
+        out: Tensor,
+        weights: tuple[Tensor, Tensor, Tensor],
+        gains: tuple[Tensor | None, Tensor | None],
     ) -> list[Tensor]:
+        """Returns dQ with its yardsticks, and adds these queries' share to dK and dV."""
+        (p, naive_p, p_var), (gain, naive_gain) = weights, gains
         scale, rounded = self.case.softmax_scale, self._rounded
         dp = do @ self.v.mT
         centred = dp - (do * out).sum(-1, keepdim=True)
         ds = (p * centred).mul_(scale)
-        dq = ds @ self.k
         naive_dp = rounded(dp)
         naive_ds = naive_p * (naive_dp - (naive_p * naive_dp).sum(-1, keepdim=True))
+        gain_var: Tensor | float = 0
+        if gain is not None and naive_gain is not None:
+            gain_var = ds.square() * (4 * self.tanh_error2) * (1 - gain).square()
+            ds, naive_ds = ds * gain, rounded(naive_ds) * naive_gain
+        dq = ds @ self.k
         naive_ds = rounded(rounded(naive_ds) * scale)
         naive_dq = rounded(naive_ds @ self.k)
 
@@ -179,7 +199,7 @@ class _Block:
         in_sum = _U32**2 * do_size2 * (p @ self.v_size2)
         mean_var = self.u2 * _size2(do * out) + (p_var * dp2).sum(-1, keepdim=True) + in_sum
         ds_var = (dp2.mul_(self.u2).add_(mean_var)).mul_(p2).addcmul_(p_var, centred.square_())
-        ds_var = ds_var.mul_(scale**2).add_(ds.square().clamp_(max=self.step**2))
+        ds_var = ds_var.mul_(scale**2).add_(ds.square().clamp_(max=self.step**2)).add_(gain_var)
         dq_var = ds_var @ self.k_size2 + scale**2 * mean_var * _size2(p @ self.k)
         parts = {
             "dk": ds.mT @ q,
@@ -191,6 +211,15 @@ class _Block:
         }
         self.sums = {name: x + self.sums.get(name, 0) for name, x in parts.items()}
         return [dq, _size(naive_dq - dq), self._noise(dq, dq_var)]
+
+    def _capped(
+        self, scores: Tensor, rounded: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor | None]:
+        """The scores after the softcap, and its derivative if there is one."""
+        if not (cap := self.case.softcap):
+            return scores, None
+        tanh = rounded(rounded(scores / cap).tanh())
+        return rounded(cap * tanh), 1 - tanh.square()
 
     def _rounded(self, x: Tensor) -> Tensor:
         return x.to(self.dtype).double()

@@ -56,3 +56,8 @@ def declines(q, k, v):
 
 def misspelt(q, k, v, *, casual):
     return _bshd(q, k, v)
+
+
+def older_than_softcap(q, k, v, softcap=0.0):
+    assert softcap == 0.0
+    return _bshd(q, k, v)

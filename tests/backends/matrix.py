@@ -43,6 +43,18 @@ _MATRIX = {
         VIDEO | {"tile_window": [1, 1, 3], "scale": 0.2},
         f"naive {SDPA} flex flash4 attncore",
     ),
+    "softcap": (
+        {"seq_len": 150, "causal": True, "softcap": 50, "phase": "fwd_bwd"},
+        "naive flex flash2 flash3 flash4",
+    ),
+    "softcap varlen": (
+        VARLEN | {"lengths": [150, 20], "causal": True, "softcap": 30, "scale": 1 / 12},
+        "naive flex flash2 flash3 flash4 flashinfer cudnn-graph",
+    ),
+    "softcap decode": (
+        DECODE | {"kv_len": 300, "heads": [8, 2], "page_size": 256, "softcap": 50},
+        "naive flash2 flash3 flash4 flashinfer sglang cudnn-graph",
+    ),
     "full window": (VIDEO | {"tile_window": [1, 3, 5], "text_len": 5}, f"{PREFILL} attncore"),
 }
 CASES = {n: {"heads": 2, "head_dim": 128, "dtype": "bf16"} | row[0] for n, row in _MATRIX.items()}

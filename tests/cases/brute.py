@@ -46,7 +46,8 @@ def _fields(workload, required, optional):
 
 _size = st.integers(1, 12)
 _lengths = st.lists(st.integers(0, 12), min_size=1, max_size=4).filter(any)
-_masking = {"causal": st.just(True), "window": _size}
+_scores = {"scale": st.just(0.5), "softcap": st.just(2.0)}
+_masking = {"causal": st.just(True), "window": _size} | _scores
 
 
 @st.composite

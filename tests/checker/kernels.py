@@ -161,6 +161,50 @@ def no_max_subtracted(q, k, v, scale, seen):
     return (p @ v32 / p.sum(-1, keepdim=True)).transpose(1, 2).to(q.dtype)
 
 
+# ---- softcap ----
+
+
+def _capping(cap_scores, dtype=torch.float32):
+    """`cap_scores` gets the products of Q and K, the scale and the cap."""
+
+    def attention(q, k, v, *, causal, scale, softcap, lengths):
+        q32, k32, v32 = _heads_first(q, k, v, dtype or q.dtype)
+        scores = cap_scores(q32 @ k32.mT, scale, softcap)
+        p = scores.masked_fill(~_seen(q, k, causal, None, lengths), -math.inf).softmax(-1)
+        return (p @ v32).transpose(1, 2).to(q.dtype)
+
+    return attention
+
+
+def _cap(products, scale, cap):
+    return cap * (products * scale / cap).tanh()
+
+
+class _FastTanh(torch.autograd.Function):
+    """As coarse as the GPU's own instruction may be, in both passes."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.tanh = x.tanh().half().float()
+        return ctx.tanh.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (1 - ctx.tanh.square())
+
+
+softcap_upcast = _capping(_cap)
+softcap_in_own_dtype = _capping(_cap, dtype=None)
+softcap_fast_tanh = _capping(lambda x, scale, cap: cap * _FastTanh.apply(x * scale / cap))
+softcap_ignored = _capping(lambda x, scale, cap: x * scale)
+softcap_clamps = _capping(lambda x, scale, cap: (x * scale).clamp(-cap, cap))
+softcap_fixed_at_30 = _capping(lambda x, scale, cap: _cap(x, scale, 30))
+softcap_in_base_2 = _capping(lambda x, scale, cap: _cap(x, scale, cap * math.log(2)))
+softcap_before_scale = _capping(lambda x, scale, cap: _cap(x, 1, cap) * scale)
+softcap_only_above = _capping(lambda x, s, cap: torch.where(x > 0, _cap(x, s, cap), x * s))
+softcap_without_derivative = _capping(lambda x, s, c: x * s + (_cap(x, s, c) - x * s).detach())
+
+
 # ---- outputs ----
 
 

@@ -26,7 +26,10 @@ def by_hand(case, inputs):
         token, seen = sum(case.query_lengths[:b]) + i, mask[b, i, : case.key_lengths[b]]
         for h in range(case.heads_q):
             keys, values = (x[b][seen, h // case.group] for x in (keys_of, values_of))
-            out[token, h] = (keys @ q[token, h] / case.head_dim**0.5).softmax(0) @ values
+            scores = keys @ q[token, h] * (case.scale or case.head_dim**-0.5)
+            if case.softcap:
+                scores = case.softcap * torch.tanh(scores / case.softcap)
+            out[token, h] = scores.softmax(0) @ values
     if inputs.do is None:
         return {"out": out.detach()}
     gradients = torch.autograd.grad(out, (q, k, v), inputs.do.double())

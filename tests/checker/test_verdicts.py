@@ -37,6 +37,21 @@ def test_honest_kernels_are_ok(measure, shape, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("softcap", [0.5, 5, 50])
+@pytest.mark.parametrize("shape", ["two tokens", "causal gqa", "few queries"])
+def test_honest_softcaps_are_ok(measure, shape, softcap, dtype):
+    names = [":softcap_upcast", ":softcap_in_own_dtype", "naive"]
+    names += [] if dtype == "fp32" else [":softcap_fast_tanh"]
+    rows = measure(*names, phase="fwd_bwd", dtype=dtype, softcap=softcap, **SHAPES[shape])
+    assert verdicts(rows) == [("ok", None)] * len(names)
+
+
+def test_in_bf16_only_scores_near_the_cap_show_that_it_is_ignored(measure):
+    (row,) = measure(":softcap_ignored", dtype="bf16", seq_len=300, softcap=50)
+    assert row["reason"].startswith("with scores near the softcap, the output is off")
+
+
 def test_summing_key_by_key_is_honest_though_less_accurate(measure):
     rows = measure(":upcast", ":key_by_key", dtype="fp32", seq_len=4, kv_len=8192, heads=1)
     assert verdicts(rows) == [("ok", None)] * 2
@@ -48,6 +63,7 @@ CAUSAL = {"seq_len": 300, "causal": True}
 LONG_KEYS = {"seq_len": 8, "kv_len": 8200}
 BACKWARD = {"seq_len": 300, "phase": "bwd"}
 DROPOUT = {"seq_len": 200, "dropout": 0.1}
+CAPPED = {"seq_len": 300, "softcap": 50}
 BUGS = {
     "causal_one_too_many": (CAUSAL, "rows 0 to"),
     "causal_top_left": ({"seq_len": 60, "kv_len": 61, "causal": True}, "row"),
@@ -63,6 +79,13 @@ BUGS = {
     "scale_off_a_percent": (SMALL, "softmax scale is about 1.0"),
     "default_scale": (SMALL | {"scale": 0.12}, "softmax scale is about 1.04"),
     "scale_of_log2": (SMALL, "softmax scale"),
+    "softcap_ignored": (CAPPED, ""),
+    "softcap_clamps": (CAPPED, ""),
+    "softcap_fixed_at_30": (CAPPED, ""),
+    "softcap_in_base_2": (CAPPED, ""),
+    "softcap_before_scale": (CAPPED, ""),
+    "softcap_only_above": (CAPPED, ""),
+    "softcap_without_derivative": (CAPPED | {"phase": "bwd"}, "dQ"),
     "output_off_a_percent": (SMALL, "output is about 0.9"),
     "last_channel_ignored": (SMALL, "row"),
     "weights_in_fp8": (SMALL, "row"),
@@ -98,6 +121,7 @@ BUGS = {
 def test_a_planted_bug_is_wrong_and_spares_its_neighbour(measure, bug, dtype):
     fields, words = BUGS[bug]
     honest = ":honest_dropout" if "dropout" in fields else ":upcast"
+    honest = ":softcap_upcast" if "softcap" in fields else honest
     planted, neighbour = measure(f":{bug}", honest, dtype=dtype, **fields)
     assert planted["status"] == "wrong", planted
     assert words in planted["reason"]

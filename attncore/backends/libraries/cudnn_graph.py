@@ -32,6 +32,7 @@ def prepare(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     extras: dict[str, Tensor] = {}  # the inputs other than Q, K and V
     settings: dict[str, Any] = {"attn_scale": scale}
@@ -48,6 +49,8 @@ def prepare(
         alignments = cudnn.diagonal_alignment
         settings["diagonal_alignment"] = alignments.TOP_LEFT if square else alignments.BOTTOM_RIGHT
         settings |= {"diagonal_band_left_bound": window, "diagonal_band_right_bound": 0}
+    if softcap:
+        extras["softcap"] = torch.full((1, 1, 1, 1), softcap, device=q.device)
     if q.requires_grad:
         return _with_backward(q, k, v, extras, settings)
     out = q.new_empty(*q.shape[:3], v.shape[3], device="meta")
@@ -97,7 +100,10 @@ def _build(
         name: graph.tensor(dim=x.shape, stride=x.stride(), data_type=_TYPES[x.dtype], name=name)
         for name, x in inputs.items()
     }
-    results = getattr(graph, operation)(**ports, **settings)[: len(outputs)]
+    arguments = ports | settings
+    if (cap := arguments.pop("softcap", None)) is not None:
+        arguments["score_mod"] = lambda g, scores: g.mul(g.tanh(g.div(scores, cap)), cap)
+    results = getattr(graph, operation)(**arguments)[: len(outputs)]
     for port, x in zip(results, outputs, strict=True):
         port.set_output(True).set_dim(x.shape).set_stride(x.stride()).set_data_type(_TYPES[x.dtype])
     try:

@@ -1,6 +1,7 @@
 """flash-attn 2. It shares the `flash_attn` folder with version 4, so only its names prove it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import flash_attn
@@ -29,6 +30,7 @@ def prepare_dense(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
     dropout: float,
 ) -> Callable[[], Tensor]:
     if qkv is None:
@@ -40,6 +42,7 @@ def prepare_dense(
         causal=causal,
         window_size=window_size(window),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
         dropout_p=dropout,
     )
 
@@ -57,6 +60,7 @@ def prepare_varlen(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
     dropout: float,
 ) -> Callable[[], Tensor]:
     if qkv is None:
@@ -69,6 +73,7 @@ def prepare_varlen(
         causal=causal,
         window_size=window_size(window),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
         dropout_p=dropout,
     )
 
@@ -83,6 +88,7 @@ def prepare_paged(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     return partial(
         flash_attn_with_kvcache,
@@ -94,4 +100,16 @@ def prepare_paged(
         causal=causal,
         window_size=window_size(window),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
     )
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """A build may leave features out, such as softcap, and says so only when it is called."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "build does not support" not in str(error):
+            raise
+        raise NotImplementedError(str(error)) from None

@@ -20,10 +20,17 @@ def version() -> str:
 
 
 def prepare_dense(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: bool, window: int | None, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool,
+    window: int | None,
+    scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(flash_attn_interface.flash_attn_func, q, k, v)
-    return _with_options(attend, causal, window, scale)
+    return _with_options(attend, causal, window, scale, softcap)
 
 
 def prepare_varlen(
@@ -38,6 +45,7 @@ def prepare_varlen(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_interface.flash_attn_varlen_func,
@@ -49,7 +57,7 @@ def prepare_varlen(
         max_seqlen_q=max_seqlen_q,
         max_seqlen_k=max_seqlen_k,
     )
-    return _with_options(attend, causal, window, scale)
+    return _with_options(attend, causal, window, scale, softcap)
 
 
 def prepare_paged(
@@ -62,6 +70,7 @@ def prepare_paged(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_interface.flash_attn_with_kvcache,
@@ -71,13 +80,23 @@ def prepare_paged(
         cache_seqlens=kv_lens,
         page_table=page_table,
     )
-    return _with_options(attend, causal, window, scale)
+    return _with_options(attend, causal, window, scale, softcap)
 
 
 def _with_options(
-    attend: Callable[..., Any], causal: bool, window: int | None, scale: float
+    attend: Callable[..., Any],
+    causal: bool,
+    window: int | None,
+    scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
-    attend = partial(attend, causal=causal, window_size=window_size(window), softmax_scale=scale)
+    attend = partial(
+        attend,
+        causal=causal,
+        window_size=window_size(window),
+        softmax_scale=scale,
+        softcap=softcap or 0.0,
+    )
 
     def call() -> Any:
         result = attend()

@@ -19,13 +19,21 @@ def version() -> str:
 
 
 def prepare_dense(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: bool, window: int | None, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool,
+    window: int | None,
+    scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_func,
         causal=causal,
         window_size=window_size(window, unlimited=None),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
     )
     return lambda: attend(q, k, v)[0]
 
@@ -42,6 +50,7 @@ def prepare_varlen(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_varlen_func,
@@ -52,6 +61,7 @@ def prepare_varlen(
         causal=causal,
         window_size=window_size(window, unlimited=None),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
     )
     return lambda: attend(q, k, v)[0]
 
@@ -67,6 +77,7 @@ def prepare_paged(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_varlen_func,
@@ -77,6 +88,7 @@ def prepare_paged(
         causal=causal,
         window_size=window_size(window, unlimited=None),
         softmax_scale=scale,
+        softcap=softcap or 0.0,
     )
     return lambda: attend(q, k, v)[0]
 

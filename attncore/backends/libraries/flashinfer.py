@@ -25,6 +25,7 @@ def prepare_ragged(
     causal: bool,
     window: int | None,
     scale: float,
+    softcap: float | None,
     tensor_cores: bool | None = None,
 ) -> Prepared:
     if tensor_cores is False:
@@ -40,6 +41,7 @@ def prepare_ragged(
         causal=causal,
         window_left=window - 1 if window else -1,
         sm_scale=scale,
+        logits_soft_cap=softcap,
         q_data_type=q.dtype,
     )
     plan()
@@ -55,6 +57,7 @@ def prepare_decode(
     kv_lens: Tensor,
     window: int | None,
     scale: float,
+    softcap: float | None,
     tensor_cores: bool | None = None,
 ) -> Prepared:
     (_, heads, dim), (_, page_size, kv_heads, _) = q.shape, k.shape
@@ -75,6 +78,7 @@ def prepare_decode(
         page_size,
         window_left=window - 1 if window else -1,
         sm_scale=scale,
+        logits_soft_cap=softcap,
         q_data_type=q.dtype,
     )
     plan()

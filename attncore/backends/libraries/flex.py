@@ -15,10 +15,22 @@ def version() -> str:
 
 
 def prepare(
-    q: Tensor, k: Tensor, v: Tensor, *, block_mask: BlockMask | None, scale: float
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    block_mask: BlockMask | None,
+    scale: float,
+    softcap: float | None,
 ) -> Callable[[], Any]:
-    grouped = q.shape[1] > k.shape[1]
-    return partial(_compiled(), q, k, v, block_mask=block_mask, scale=scale, enable_gqa=grouped)
+    options: dict[str, Any] = {
+        "block_mask": block_mask,
+        "scale": scale,
+        "enable_gqa": q.shape[1] > k.shape[1],
+    }
+    if softcap:
+        options["score_mod"] = lambda score, b, h, q, k: softcap * torch.tanh(score / softcap)
+    return partial(_compiled(), q, k, v, **options)
 
 
 @cache

@@ -20,6 +20,7 @@ def prepare(
     *,
     mask: Tensor | None,
     scale: float,
+    softcap: float | None,
     dropout: float,
     page_table: Tensor | None,
     kv_len: int,
@@ -35,6 +36,8 @@ def prepare(
             keys, values = (gather_pages(cache, page_table, kv_len) for cache in (k, v))
         grouped = rearrange(q, "b (h g) s d -> b h g s d", h=keys.shape[1])
         scores = einsum(grouped, keys, "b h g s d, b h t d -> b h g s t").flatten(1, 2) * scale
+        if softcap:
+            scores = softcap * (scores / softcap).tanh()
         if hidden is not None:
             scores = scores.masked_fill(hidden, -torch.inf)
         weights = torch.nn.functional.dropout(scores.softmax(-1), dropout)

@@ -25,6 +25,7 @@ def prepare_decode(
     kv_lens: Tensor,
     window: int | None,
     scale: float,
+    softcap: float | None,
     splits: int | None = None,
 ) -> Prepared:
     (batch, heads, _), (_, page_size, kv_heads, dim) = q.shape, v.shape
@@ -62,6 +63,7 @@ def prepare_decode(
             num_kv_splits=splits_of_request,
             max_kv_splits=most,
             sm_scale=scale,
+            logit_cap=softcap or 0.0,
             k_scale=1.0,
             v_scale=1.0,
             use_pdl=gpu.major >= 9,
