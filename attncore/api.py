@@ -19,6 +19,7 @@ def run(
     backends: str | Iterable[str] = (),
     kernels: str | Iterable[str] = (),
     tensors: Pathish | None = None,
+    tensors_layout: str | None = None,
     only: str | Iterable[str] = (),
     label: str = "",
     check_only: bool = False,
@@ -44,6 +45,7 @@ def run(
         backends=_texts("backends", backends, "sdpa"),
         kernels=_texts("kernels", kernels, "mine.py:attention"),
         tensors=str(Path(tensors).resolve()) if tensors else None,
+        tensors_layout=tensors_layout,
         only=_texts("only", only, "batch=1"),
         label=str(label),
         check_only=check_only,
@@ -59,8 +61,8 @@ def run(
 def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.DataFrame":
     """A run by its id, the start of its id, or its parquet file; by default, your newest.
 
-    One row for each case and backend: the file's columns, and for `ok` rows `speedup` (over the
-    run's baseline), `tflops` and `gbps`, all by device time.
+    One row for each case and backend: the file's columns, and for `ok` and `approximate` rows
+    `speedup` (over the run's baseline), `tflops` and `gbps`, all by device time.
     """
     from attncore.errors import InputError
     from attncore.store.runs import Store
@@ -92,7 +94,10 @@ def _texts(name: str, given: str | Iterable[str], example: str) -> tuple[str, ..
 
 def _frame(saved: "Run") -> "pd.DataFrame":
     from attncore.report.speedups import with_speedups
+    from attncore.result import PASSED
 
     frame = saved.frame()
-    rated, ok = with_speedups(frame), frame["status"] == "ok"
-    return frame.assign(**{name: rated[name].where(ok) for name in ("speedup", "tflops", "gbps")})
+    rated, passed = with_speedups(frame), frame["status"].isin(PASSED)
+    return frame.assign(
+        **{name: rated[name].where(passed) for name in ("speedup", "tflops", "gbps")}
+    )

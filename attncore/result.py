@@ -9,6 +9,7 @@ class Status(StrEnum):
     """docs/results.md says what each means."""
 
     OK = "ok"
+    APPROXIMATE = "approximate"
     WRONG = "wrong"
     UNSUPPORTED = "unsupported"
     UNAVAILABLE = "unavailable"
@@ -18,6 +19,8 @@ class Status(StrEnum):
     UNCHECKED = "unchecked"
 
 
+PASSED = (Status.OK, Status.APPROXIMATE)
+CHARTED = (*PASSED, Status.UNCHECKED)
 FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT)
 
 
@@ -29,6 +32,7 @@ class Accuracy:
     rel_bounds: dict[str, float] = field(default_factory=dict)
     max_abs_error: float | None = None
     max_abs_diff: float | None = None  # from the baseline's output
+    full_attention_error: float | None = None  # what a sparse window loses, on real tensors
     coverage: float | None = None
     checks: str | None = None
     error_map: str | None = None
@@ -65,6 +69,7 @@ class Result:
     status: Status = Status.UNCHECKED
     reason: str | None = None
     detail: str | None = None  # a traceback, and what the backend printed
+    precision: str | None = None  # "fp8" or "int8", if it declares such arithmetic
     backend_version: str | None = None
     note: str | None = None  # for people; code reads `settings`
     settings: dict[str, Any] = field(default_factory=dict)  # what the adapter chose

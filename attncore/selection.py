@@ -1,6 +1,6 @@
 """Who wins a case, who ties, and which backends run by default: for pages, CLI and advice alike."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from attncore.backends.table import BACKENDS
@@ -13,17 +13,26 @@ if TYPE_CHECKING:
 _TIE_RATIO = 1.02
 
 
-def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
-    """The correct, timed rows, fastest first, each with its place in its case.
+def competes(rows: "pd.DataFrame", allow_approximate: bool = False) -> "pd.Series[bool]":
+    """Which rows may be ranked: the `ok` ones, and the `approximate` ones where they are allowed.
 
-    The rows need `case_id`, `status`, `time_us`, `time_low_us` and `time_high_us`. This adds:
+    On an FP8 cache they always are, since servers run such kernels there.
+    """
+    allowed = rows["kv_dtype"].notna() | allow_approximate
+    return (rows["status"] == Status.OK) | ((rows["status"] == Status.APPROXIMATE) & allowed)
+
+
+def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
+    """The timed rows that compete, fastest first, each with its place in its case.
+
+    The rows need `case_id`, `competes`, `time_us`, `time_low_us` and `time_high_us`. This adds:
 
     - `place`, from 0;
     - `ratio`, the row's time over the winner's;
     - `at_top`, for the winner and those tied with it: within 2%, or with overlapping intervals;
     - `tie`, for all rows of a case that has several at the top.
     """
-    timed = rows[(rows["status"] == Status.OK) & (rows["time_us"] > 0)]
+    timed = rows[rows["competes"] & (rows["time_us"] > 0)]
     timed = timed.sort_values("time_us", kind="stable")
     by_case = timed.groupby("case_id", sort=False)
     best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
@@ -34,12 +43,13 @@ def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
 
 
 def default_backends(
-    cases: Iterable[Case], *, slow_to_compile: bool = True, yardsticks: bool = True
+    cases: Collection[Case], *, slow_to_compile: bool = True, for_ranking: bool = False
 ) -> list[str]:
     """The backends for the workloads of these cases, when a user names none.
 
     A suite takes them all. Where someone is waiting, those that compile for seconds at every
-    shape are left out. A search for the fastest also leaves out the yardsticks, such as `naive`.
+    shape are left out. A search for the fastest also leaves out the yardsticks, such as `naive`,
+    and the approximate kernels. A specialist is taken only if it can run one of the cases.
     """
     workloads = {case.workload for case in cases}
     return [
@@ -47,5 +57,6 @@ def default_backends(
         for name, backend in BACKENDS.items()
         if workloads.intersection(backend.workloads)
         and (slow_to_compile or not backend.compile_s)
-        and (yardsticks or not backend.yardstick)
+        and not (for_ranking and (backend.yardstick or backend.approximate))
+        and (not backend.specialist or any(backend.call_for(case) for case in cases))
     ]

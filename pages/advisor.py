@@ -21,7 +21,7 @@ from attncore.advice.steps import (
 )
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
-from attncore.cases.describe import size
+from attncore.cases.parsers import size
 from attncore.errors import InputError
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.request import Request

@@ -28,6 +28,8 @@ def look_at_machine() -> Machine | None:
         if machine.device_type == "cpu":
             about.insert(0, "no NVIDIA GPU in use")
         text.title(f"Backends on {machine.environment['device']}", " · ".join(about))
+        if machine.unused_gpu:
+            text.notice(machine.why_no_gpu, "warn")
     return machine
 
 

@@ -19,7 +19,7 @@ from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note, small_print
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
-from pages.shared.filters import hold, narrowed, pick_baseline, pick_clock
+from pages.shared.filters import hold, narrowed, pick_approximate, pick_baseline, pick_clock
 
 NOTHING = "There is nothing to draw for this choice."
 
@@ -28,7 +28,8 @@ def choose_view(runs: data.Runs) -> View:
     device = data.pick_device(runs)
     workload = url.select("Workload", "workload", workloads_of(data.rows_of(runs, device, None)))
     rows = data.rows_of(runs, device, workload)
-    view = data.view_of(runs, device, workload, pick_baseline(rows), pick_clock(rows, "stretch"))
+    baseline, clock = pick_baseline(rows), pick_clock(rows, "stretch")
+    view = data.view_of(runs, device, workload, baseline, clock, pick_approximate(rows))
     names = sorted(view.rows["backend"].unique())
     if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
         return view.filtered(view.rows["backend"].isin(chosen))

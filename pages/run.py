@@ -30,9 +30,7 @@ def local_device() -> tuple[str, Machine]:
         device = url.select("Device", "device", devices, "cuda:0")
         machine = probe_machine(device)
     elif machine.device_type == "cpu":
-        text.notice(
-            "No NVIDIA GPU was found. Runs use the CPU, and say nothing about a GPU.", "warn"
-        )
+        text.notice(f"{machine.why_no_gpu} Runs use the CPU, and say nothing about a GPU.", "warn")
     return device, machine
 
 

@@ -14,7 +14,7 @@ from attncore.store.runs import Store
 from pages.shared import data, text, url
 from pages.shared.charts import chart, small_print
 from pages.shared.detail import show_clicked
-from pages.shared.filters import hold, pick_baseline, pick_clock
+from pages.shared.filters import hold, pick_approximate, pick_baseline, pick_clock
 
 MASK_FIELDS = {
     "canvas": ("Canvas (T×H×W tokens)", "12x48x80"),
@@ -67,7 +67,14 @@ def measured() -> None:
         runs = data.pick_runs(data.heaviest_first(holders, "video"), width=280)
         device = data.pick_device(runs, "video")
         rows = data.rows_of(runs, device, "video")
-        view = data.view_of(runs, device, "video", pick_baseline(rows, 160), pick_clock(rows))
+        view = data.view_of(
+            runs,
+            device,
+            "video",
+            pick_baseline(rows, 160),
+            pick_clock(rows),
+            pick_approximate(rows),
+        )
         part = cut(view, ["tile_window"], hold)
     text.say(findings.finding(part.view), "finding")
     text.notice(" ".join(findings.warnings(part.view.rows)), "warn")

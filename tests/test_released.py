@@ -22,6 +22,7 @@ COMMANDS = {
         "--backend": REPEATABLE,
         "--kernel": REPEATABLE,
         "--tensors": None,
+        "--tensors-layout": None,
         "--only": REPEATABLE,
         "--label": "",
         "--check-only": False,

@@ -8,9 +8,11 @@ from attncore.advice.snippets import snippet
 from attncore.advice.steps import BASELINE, Step
 from attncore.backends.capabilities import generation_of
 from attncore.cases.case import Case
-from attncore.result import FAILURES
+from attncore.result import FAILURES, Status
 
 Data = dict[str, Any]
+
+_LEFT_OUT = (*FAILURES, Status.OOM, Status.APPROXIMATE)
 
 
 def to_data(advice: Advice, clock: str = "device") -> Data:
@@ -37,7 +39,7 @@ def _decode_notes(advice: Advice) -> list[str]:
     notes = ["these decode batches have equal lengths, and skewed ones can have another winner"]
     if "attncore" in ranked:
         notes.append("on skewed lengths, attncore's kernel is several times slower than the best")
-    if "flash3" not in ranked:
+    if not ranked & {"flash3", "vllm-flash"}:
         notes.append("FlashAttention 3, the default of vLLM and SGLang, is not in this ranking")
     return notes
 
@@ -84,7 +86,7 @@ def _choice(advice: Advice, step: Step, case: Case, clock: str) -> Data:
         "token_us": step_us and step_us / step.tokens,
         "plan_us_per_step": row.get("plan_us"),
         "layer_us_by_backend": ranking,
-        "failed": {n: r["status"] for n, r in rows.items() if r["status"] in (*FAILURES, "oom")},
+        "failed": {n: r["status"] for n, r in rows.items() if r["status"] in _LEFT_OUT},
         "not_installed": [n for n, r in rows.items() if r["status"] == "unavailable"],
         "not_tried": advice.untried(case),
         "run_id": found and found["run_id"],

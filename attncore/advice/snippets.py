@@ -15,19 +15,20 @@ _MAKES_A_TENSOR = ("torch.", "sees(", "create_block_mask(")
 
 
 def snippet(backend: str, case: Case, generation: int) -> str | None:
-    """Returns None for a user's kernel, a plug-in, and a case with padding or sparse tiles."""
+    """Returns None for a user's kernel, a plug-in, and a case that it cannot make inputs for."""
     try:
         choice = choose_backend(backend)
     except InputError:
         return None
     call = choice.backend.call_for(case, generation)
-    if not call or case.padded or not isinstance(case.mask, Band):
+    plain_inputs = not (case.padded or case.sinks or case.kv_dtype or case.mla)
+    if not call or call.new_tokens or not plain_inputs or not isinstance(case.mask, Band):
         return None
     source, layout = source_of(choice.backend.module, call.function), call.layout(case)
     values = {name: repr(value) for name, value in (plain_options(case) | choice.options).items()}
     values |= {name: _random_tensor(case, layout, name) for name in "qkv"}
     values |= _lengths_and_pages(case) | _masks(case, case.mask)
-    names = dict.fromkeys([*source.required, *choice.options])
+    names = dict.fromkeys([*source.required, *(n for n in choice.options if n in source.optional)])
     tensors = [name for name in names if values[name].startswith(_MAKES_A_TENSOR)]
     arguments = [f"    {name}={name if name in tensors else values[name]}," for name in names]
 
@@ -67,7 +68,7 @@ def _lengths_and_pages(case: Case) -> dict[str, str]:
     pages = pages_of(case, case.kv_len)
     shuffled = f"torch.randperm({case.batch * pages}, {int32}).view({case.batch}, {pages})"
     return {
-        "qkv": "None",
+        **dict.fromkeys(("qkv", "sinks", "sinks_in_dtype", "k_new", "v_new"), "None"),
         "kv_lens": f"torch.full([{case.batch}], {case.kv_len}, {int32})",
         "cu_seqlens_q": f"torch.arange({case.batch + 1}, {int32}) * {case.seq_len}",
         "cu_seqlens_k": f"torch.arange({case.batch + 1}, {int32}) * {case.kv_len}",

@@ -17,6 +17,7 @@ class Source:
     imports: tuple[str, ...]
     definitions: tuple[str, ...]  # what the function uses, and the function itself
     required: tuple[str, ...]  # its arguments without a default
+    optional: tuple[str, ...]
 
 
 @cache
@@ -25,11 +26,12 @@ def source_of(module: str, function: str) -> Source:
     definitions: dict[str, None] = {}
     _collect(module, {function}, imports, definitions)
     [node] = [n for n in _parse(module)[1] if isinstance(n, ast.FunctionDef) and n.name == function]
-    keywords = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
-    required = [*node.args.args, *(argument for argument, default in keywords if not default)]
+    keywords = list(zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True))
+    required = [a.arg for a in node.args.args] + [a.arg for a, default in keywords if not default]
+    optional = [a.arg for a, default in keywords if default]
     lines = [f"import {name}" for name in sorted(imports.pop("import", ()))]
     lines += sorted(f"{start} {', '.join(sorted(names))}" for start, names in imports.items())
-    return Source(tuple(lines), tuple(definitions), tuple(argument.arg for argument in required))
+    return Source(tuple(lines), tuple(definitions), tuple(required), tuple(optional))
 
 
 def _collect(module: str, names: set[str], imports: Imports, definitions: dict[str, None]) -> None:
@@ -59,7 +61,9 @@ def _defined(statement: ast.stmt) -> set[str]:
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     nodes = list(ast.walk(statement))
-    imported = {node.name.partition(".")[0] for node in nodes if isinstance(node, ast.alias)}
+    imported = {
+        node.asname or node.name.partition(".")[0] for node in nodes if isinstance(node, ast.alias)
+    }
     assigned = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return imported | assigned
 

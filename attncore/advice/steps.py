@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from attncore.advice.model import Model
@@ -93,9 +93,9 @@ def derive_steps(model: Model, usage: Usage) -> list[Step]:
     ]
 
 
-def candidates(cases: Iterable[Case], allowed: Sequence[str] = ()) -> list[str]:
+def candidates(cases: Collection[Case], allowed: Sequence[str] = ()) -> list[str]:
     """The backends worth measuring, the baseline first."""
-    usual = default_backends(cases, slow_to_compile=False, yardsticks=False)
+    usual = default_backends(cases, slow_to_compile=False, for_ranking=True)
     named = [choose_backend(name).name for name in allowed if not is_kernel(name)]
     return list(dict.fromkeys([BASELINE, *(named if allowed else usual)]))
 

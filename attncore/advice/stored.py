@@ -10,7 +10,7 @@ import pandas as pd
 from attncore.cases.case import Case
 from attncore.report.units import known
 from attncore.result import Status
-from attncore.selection import rank
+from attncore.selection import competes, rank
 from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run
 from attncore.store.schema import Row
@@ -19,7 +19,7 @@ _COLUMNS = (
     *("run_id", "case_id", "sitting_id", "measured_at", "device", "device_type", "capability"),
     *("backend", "backend_version", "status", "reason", "note", "timing_method", "other_processes"),
     *("device_us", "device_low_us", "device_high_us", "call_us", "call_low_us", "call_high_us"),
-    "plan_us",
+    *("plan_us", "kv_dtype"),
 )
 
 
@@ -87,10 +87,10 @@ def ranked_rows(
         for backend, row in found.rows.items()
         if not allowed or backend in allowed
     ]
-    frame = pd.DataFrame(rows, columns=["case_id", "backend", "status", *times])
+    frame = pd.DataFrame(rows, columns=["case_id", "backend", "status", "kv_dtype", *times])
     frame = frame.astype(dict.fromkeys(times, float)).rename(columns=times)
     by_case = defaultdict(list)
-    for row in rank(frame).to_dict("records"):
+    for row in rank(frame.assign(competes=competes(frame))).to_dict("records"):
         by_case[row["case_id"]].append(row)
     return by_case
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from attncore.advice.advise import Advice
 from attncore.advice.export import Data
 from attncore.advice.steps import BASELINE
-from attncore.cases.describe import size
+from attncore.cases.parsers import size
 from attncore.report import units
 
 HEADINGS = (

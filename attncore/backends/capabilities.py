@@ -45,6 +45,7 @@ class Call:
     when: Callable[[Case], object] = lambda case: True
     trim: bool = False  # as in `Layout`
     fused: bool = False  # it has an entry point for packed QKV
+    new_tokens: bool = False  # as in `Layout`
     scratch_bytes: Callable[[Case], int] = lambda case: 0
     note: str = ""  # what a reader of its times should know
 
@@ -60,7 +61,13 @@ class Call:
 
     def layout(self, case: Case) -> Layout:
         fused = self.fused and case.packed_qkv and case.group == 1
-        return Layout(self.order, self.trim, fused, self.scratch_bytes(case))
+        return Layout(
+            self.order,
+            trim=self.trim,
+            fused=fused,
+            new_tokens=self.new_tokens,
+            scratch_bytes=self.scratch_bytes(case),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,9 +80,13 @@ class Backend:
     install: str = ""  # empty: it comes with PyTorch
     options: Mapping[str, Callable[[str], object]] = field(default_factory=dict)
     fixed: Mapping[str, object] = field(default_factory=dict)  # the options that the name implies
+    # The calls that replace `calls` under an option, by its setting, such as "backend=xqa".
+    variants: Mapping[str, tuple[Call, ...]] = field(default_factory=dict)
     compiles: bool = False  # it builds code with the C compiler of the machine that it runs on
     compile_s: float = 0  # roughly, for every new shape
     yardstick: bool = False  # it is there to be compared with, and is never the fastest
+    specialist: bool = False  # it is for a few cases only, and is not tried on others by default
+    approximate: bool = False  # on every case
     caveat: str = ""
     distribution: str | None = None  # the package that added it, if it is a plug-in
 
@@ -121,7 +132,13 @@ class Backend:
         ]
 
 
+_FEATURE_NAMES = {
+    "two_sided_window": "a two-sided window",
+    "uneven_tiles": "a tile that does not divide the canvas",
+}
+
+
 def _lacks(feature: str) -> str:
     if feature == "tile_window":
         return "is dense: it runs only the full window"
-    return f"does not apply `{feature}`"
+    return f"does not apply {_FEATURE_NAMES.get(feature, f'`{feature}`')}"

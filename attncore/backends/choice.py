@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from attncore.paths import PACKAGE
 # What stands between every backend's module and its library.
 _SHARED_SOURCES = (
     *("layout", "masks", "options", "tensors"),
-    *("libraries/dense", "libraries/flash_family", "libraries/prepared"),
+    *("libraries/dense", "libraries/serving", "libraries/prepared"),
 )
 
 
@@ -29,7 +29,7 @@ class Choice:
 
     @property
     def backend(self) -> Backend:
-        return BACKENDS[self.name.partition(":")[0]]
+        return _with_variant(self.name)
 
     @property
     def options(self) -> dict[str, object]:
@@ -87,6 +87,13 @@ def folder_kernels() -> list[Choice]:
         for file in files
         for defined, assigned in re.findall(pattern, file.read_text(errors="replace"), re.M)
     ]
+
+
+def _with_variant(name: str) -> Backend:
+    base, _, settings = name.partition(":")
+    backend = BACKENDS[base]
+    variants = [calls for key, calls in backend.variants.items() if key in settings.split(",")]
+    return replace(backend, calls=variants[0]) if variants else backend
 
 
 def _parse_options(backend: Backend, text: str) -> dict[str, object]:

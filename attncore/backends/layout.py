@@ -17,6 +17,8 @@ class Layout:
     order: Order
     trim: bool = False  # leave out a video's padded text, so that no mask is needed
     fused: bool = False  # differentiate with respect to `Tensors.qkv`, not to q, k and v
+    cache_heads_first: bool = False  # a transposed cache, although Q is packed
+    new_tokens: bool = False  # also give a step's own K and V apart from the cache
     scratch_bytes: int = 0  # the memory that a call is known to need
 
     def query_slots(self, case: Case) -> tuple[int, ...]:

@@ -18,6 +18,29 @@ def head_sizes_up_to(most: int) -> Limit:
     )
 
 
+def head_size_pairs(*pairs: tuple[int, int]) -> Limit:
+    """For a library that takes a V head size of its own only in some pairs."""
+    listed = " and ".join(f"{dim}/{dim_v}" for dim, dim_v in pairs)
+    return Limit(
+        lambda case: not case.head_dim_v or (case.head_dim, case.head_dim_v) in pairs,
+        f"takes unequal head sizes only as {listed}, not {{case.head_dim}}/{{case.head_dim_v}}",
+    )
+
+
+def page_sizes(*sizes: int) -> Limit:
+    return Limit(
+        lambda case: case.page_size in sizes,
+        f"has pages of {', '.join(map(str, sizes))} only, not {{case.page_size}}",
+    )
+
+
+def never_together(first: str, second: str) -> Limit:
+    return Limit(
+        lambda case: not {first, second} <= case.features,
+        f"cannot apply `{first}` and `{second}` together",
+    )
+
+
 def pages_multiple_of(step: int) -> Limit:
     return Limit(
         lambda case: case.page_size % step == 0,
@@ -37,9 +60,36 @@ ALIGNED = (
 )
 FLASH = (head_sizes_up_to(256), *ALIGNED)
 FLEX = (Limit(lambda case: case.head_dim >= 16, "has head sizes from 16, not {case.head_dim}"),)
-NO_SOFTCAP_WITH_DROPOUT = Limit(
-    lambda case: not (case.softcap and case.dropout), "cannot apply softcap and dropout together"
+DEEPSEEK_PREFILL = head_size_pairs((192, 128))
+DEEPSEEK_DECODE = head_size_pairs((576, 512))
+FLASH4_ON_BLACKWELL = Limit(
+    lambda case: (
+        max(case.head_dim, case.dim_v) <= 128
+        or (case.head_dim, case.dim_v) in ((192, 128), (256, 256))
+    ),
+    "has no head size between 128 and 256 but 192/128",
 )
+FP8_WITH_BF16 = Limit(
+    lambda case: not case.kv_dtype or case.dtype == "bf16", "takes an FP8 cache in bf16 cases only"
+)
+WHOLE_PAGES_IN_A_CHUNK = Limit(
+    lambda case: (case.chunk or 0) % case.page_size == 0,
+    "needs a chunk that is a whole number of pages",
+)
+ONLY_MLA = Limit(lambda case: case.mla, "runs only cases with `mla`")
+ONE_QUERY = Limit(lambda case: case.seq_len == 1, "takes one query for each request")
+EQUAL_QUERIES = Limit(
+    lambda case: not case.q_lengths, "needs the same number of queries in every request"
+)
+SELF_ATTENTION = Limit(
+    lambda case: case.seq_len == case.kv_len, "needs as many keys as queries, without a cache"
+)
+TOP_LEFT_CAUSAL = Limit(
+    lambda case: not case.causal or case.seq_len == case.kv_len,
+    "aligns a causal mask top-left, so it needs as many keys as queries",
+)
+WINDOW_OF_TWO_ON = Limit(lambda case: case.window != 1, "has windows of two keys and more")
+TILE_DIVIDES = Limit(lambda case: case.tiling.divides, "needs a tile that divides the canvas")
 PAGES_POWER_OF_TWO = Limit(
     lambda case: case.page_size.bit_count() == 1,
     "needs pages that are a power of two, not {case.page_size}",
@@ -60,7 +110,7 @@ _FASTVIDEO_WINDOWS = {
 
 def _fastvideo_has_window(case: Case) -> bool:
     windows = _FASTVIDEO_WINDOWS.get(cross(case.tiling.canvas), "")
-    return cross(case.tiling.extent) in windows.split()
+    return all(cross(tiling.extent) in windows.split() for tiling in case.tilings)
 
 
 def _fastvideo_has_text(case: Case) -> bool:

@@ -7,11 +7,27 @@ from attncore.cases.case import Case
 
 def plain_options(case: Case) -> dict[str, Any]:
     """Every field of the case, and what follows from them. `tensors.py` has the tensors."""
-    return case.to_json() | {
+    options = case.to_json() | {
         "scale": case.softmax_scale,
-        "ragged": case.lengths is not None,
+        "k_scale": case.tensors["k"].scale,
+        "v_scale": case.tensors["v"].scale,
+        "window_size": _window_size(case),
+        "ragged": case.ragged,
         "max_seqlen": max(case.query_lengths),
         "max_seqlen_q": max(case.query_lengths),
         "max_seqlen_k": max(case.key_lengths),
-        "tiles_seen": case.tiling.extent if case.kind.tiled else None,
     }
+    del options["sinks"]  # the option is the tensor, and not the flag
+    if case.kind.tiled:
+        tilings = [case.tilings[head % len(case.tilings)] for head in range(case.heads_q)]
+        options["tiles_seen"] = tuple(tiling.extent for tiling in tilings)
+        if case.head_windows:
+            options["head_windows"] = tuple(tiling.window for tiling in tilings)
+    return options
+
+
+def _window_size(case: Case) -> tuple[int, int]:
+    """As flash-attn counts it: the keys to each side of the query, or -1 for all of them."""
+    if not case.window:
+        return -1, -1
+    return case.window - 1, case.window - 1 if case.two_sided else 0

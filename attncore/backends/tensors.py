@@ -31,6 +31,10 @@ class Tensors:
     cu_seqlens_q: Tensor  # int32 [batch + 1]
     cu_seqlens_k: Tensor
     page_table: Tensor | None  # int32 [batch, pages of the longest request]
+    sinks: Tensor | None  # fp32 [query heads]
+    sinks_in_dtype: Tensor | None
+    k_new: Tensor | None  # packed as Q is, with `Layout.new_tokens`
+    v_new: Tensor | None
 
     def option(self, name: str) -> Any:
         """The value of a tensor here, or of one of the `plain_options`."""
@@ -39,7 +43,7 @@ class Tensors:
 
     @property
     def output_shape(self) -> tuple[int, ...]:
-        return *self.q.shape[:-1], self.case.tensors["out"].dim
+        return *self.q.shape[:-1], self.case.dim_v
 
     @property
     def mask(self) -> Tensor | None:
@@ -47,7 +51,7 @@ class Tensors:
 
     @property
     def block_mask(self) -> "BlockMask | None":
-        return masks.flex_block_mask(self.case, self.kv_lens)
+        return masks.flex_block_mask(self.case, self.cu_seqlens_q.diff(), self.kv_lens)
 
     @property
     def block_lists(self) -> Callable[..., list[Tensor]]:

@@ -23,12 +23,24 @@ _ALWAYS_GIVEN = (
     *("causal", "scale", "window", "dropout", "out", "cu_seqlens", "max_seqlen", "lengths"),
     *("page_table", "kv_lens", "canvas", "tile", "tile_window", "text_len"),
 )
-# Every other feature is an option of its own name. In a case that lacks the feature, such a
-# parameter keeps its default, since the function may be older than the option.
-_OPTIONS = (
-    *_ALWAYS_GIVEN,
-    *(name for name, field in FIELDS.items() if field.feature and name not in _ALWAYS_GIVEN),
+# The options through which a feature is applied, where that is not one option of its own name.
+_OPTIONS_FOR = {
+    "q_lengths": ("cu_seqlens_q", "cu_seqlens_k"),
+    "kv_dtype": ("k_scale", "v_scale"),
+    "two_sided_window": ("causal",),
+    "uneven_tiles": ("canvas", "tile"),
+    "head_dim_v": (),  # the tensors' shapes say it all
+    "mla": (),
+}
+_OFFSETS = ("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k")
+# In a case that does not use one of these, a parameter of that name keeps its default, since the
+# function may be older than the option.
+_GIVEN_WHEN_USED = (
+    *_OFFSETS,
+    *_OPTIONS_FOR["kv_dtype"],
+    *(name for name, field in FIELDS.items() if field.feature and name not in _OPTIONS_FOR),
 )
+_OPTIONS = tuple(dict.fromkeys([*_ALWAYS_GIVEN, *_GIVEN_WHEN_USED]))
 _SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
 
 
@@ -40,33 +52,45 @@ class UserKernel:
         self.order: Order = getattr(function, "layout", "bshd")
         if self.order not in ("bshd", "bhsd"):
             raise InputError(f"{name}.layout must be 'bshd' or 'bhsd', not {self.order!r}")
+        self.precision: str | None = getattr(function, "precision", None)
+        if self.precision not in ("fp8", "int8"):
+            self.precision = None  # the function may have such an attribute for its own ends
         self.named = _named_options(function, name)
 
     def accept(self, case: Case) -> Layout:
-        packed = "cu_seqlens" in self.named and not case.kind.paged
-        for option in self._needed(case, packed):
+        for option in self._needed(case):
             if option not in self.named:
                 either = "`lengths` or `cu_seqlens`" if option == "lengths" else f"`{option}`"
                 raise NotImplementedError(f"the function takes no {either}")
         for option, has_it in {"page_table": case.kind.paged, "tile_window": case.tile}.items():
             if self._requires(option) and not has_it:
                 raise NotImplementedError(f"a {case.workload} case has no `{option}` to give")
-        if not packed:
+        if not self._packs(case):
             return Layout(self.order, trim="text_len" not in self.named)
-        if case.query_lengths != case.key_lengths:
+        if case.query_lengths != case.key_lengths and "cu_seqlens_q" not in self.named:
             raise NotImplementedError("one `cu_seqlens` cannot describe unequal lengths")
-        return Layout("packed")
+        return Layout("packed", cache_heads_first=case.kind.paged and self.order == "bhsd")
 
-    def _needed(self, case: Case, packed: bool) -> list[str]:
+    def _packs(self, case: Case) -> bool:
+        """Whether the function gets Q, and K and V unless they are paged, without padding."""
+        if case.q_lengths or (case.kind.paged and case.kind.packed):
+            return True
+        if "cu_seqlens" in self.named and not case.kind.paged:
+            return True
+        has_no_other_way = case.kind.packed and case.padded and "lengths" not in self.named
+        return self._requires("cu_seqlens_q") or (has_no_other_way and "cu_seqlens_q" in self.named)
+
+    def _needed(self, case: Case) -> list[str]:
         """The options without which the function would compute something else than the case."""
-        needed = sorted(case.features)
-        if case.window and "causal" in needed:
-            needed.remove("causal")  # a window implies it
+        features = case.features - ({"causal"} if case.window or case.chunk else set())  # implied
+        needed = [option for name in sorted(features) for option in _OPTIONS_FOR.get(name, [name])]
         if case.kind.paged:
             needed.append("page_table")
             if case.padded or case.kv_len % case.page_size:
                 needed.append("kv_lens")
-        elif case.kind.packed and case.padded and not packed:
+            if case.kind.packed:
+                needed.append("cu_seqlens_q")
+        elif case.kind.packed and case.padded and not self._packs(case):
             needed.append("lengths")
         return needed
 
@@ -74,7 +98,9 @@ class UserKernel:
         return option in self.named and self.named[option].default is inspect.Parameter.empty
 
     def _value(self, option: str, tensors: Tensors) -> Any:
-        if option in _ALWAYS_GIVEN or option in tensors.case.features or self._requires(option):
+        case = tensors.case
+        used = option in self._needed(case) or (option in _OFFSETS and self._packs(case))
+        if used or option in _ALWAYS_GIVEN or self._requires(option):
             return tensors.option(_SAME_AS.get(option, option))
         return self.named[option].default
 
@@ -97,7 +123,7 @@ class UserKernel:
                 result = run()
             return result if out is None else out
 
-        return Prepared(attend)
+        return Prepared(attend, precision=self.precision)
 
 
 def kernel_in_file(kernel: str) -> UserKernel:

@@ -11,19 +11,25 @@ from attncore.cases import parsers
 from attncore.cases.fields import REQUIRED, Field, declare, declare_size
 from attncore.cases.masks.band import Band
 from attncore.cases.masks.causal import Causal
+from attncore.cases.masks.chunked import Chunked
 from attncore.cases.masks.full import Full
 from attncore.cases.masks.sliding_window import SlidingWindow
 from attncore.cases.masks.tiles import Tiling, Triple
+from attncore.cases.masks.two_sided_window import TwoSidedWindow
 from attncore.cases.parsers import boolean, choice, integer, real
+from attncore.cases.requests import parse_requests
 from attncore.cases.workloads import WORKLOADS, Workload
 from attncore.errors import InputError, unknown
 
-ITEM_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4}
+ITEM_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4, "fp8": 1}
+# What multiplies the values of an FP8 cache. Each has three significant bits at most, so that its
+# product with an e4m3 number is exact in bf16.
+_K_SCALE, _V_SCALE = 3 / 16, 5 / 16
 
 _TRAINING = ("dense", "varlen")
-_TEXT = ("dense", "varlen", "decode")
-_RAGGED = ("varlen", "decode")
-_PAGED = ("decode",)
+_TEXT = ("dense", "varlen", "decode", "paged")
+_RAGGED = ("varlen", "decode", "paged")
+_PAGED = ("decode", "paged")
 _VIDEO = ("video",)
 _count = partial(integer, low=0)
 
@@ -36,10 +42,12 @@ class TensorSpec:
     heads: int
     dim: int
     dtype: str
+    scale: float = 1.0  # the stored values are multiplied by it
+    is_view: bool = False  # V is the first channels of K, and has no memory of its own
 
     @property
     def token_bytes(self) -> int:
-        return self.heads * self.dim * ITEM_BYTES[self.dtype]
+        return 0 if self.is_view else self.heads * self.dim * ITEM_BYTES[self.dtype]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -85,17 +93,42 @@ class Case:
         "head size (channels)",
         headings="d dim hdim head_size d_head head_dimension",
     )
+    head_dim_v: int | None = declare(
+        None,
+        partial(integer, high=4096),
+        "int",
+        "V head size (channels)",
+        headings="v_head_dim head_dim_vo d_v dv hdim_v",
+    )
+    mla: bool = declare(False, boolean, "flag", "MLA", _PAGED)
+    kv_dtype: str | None = declare(
+        None, parsers.cache_dtype, "text", "KV dtype", _PAGED, "kv_cache_dtype"
+    )
     causal: bool = declare(False, boolean, "flag", "causal", _TRAINING, "is_causal")
     window: int | None = declare(
         None, integer, "int", "sliding window (tokens)", _TEXT, "window_size sliding_window"
     )
+    chunk: int | None = declare(
+        None, integer, "int", "chunk (tokens)", _TEXT, "attention_chunk_size"
+    )
+    deterministic: bool = declare(False, boolean, "flag", "deterministic", _TRAINING)
     dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING, "dropout_p")
     row_pad: int = declare_size(0, _count, "int", "row padding (elements)", _TRAINING)
     packed_qkv: bool = declare_size(False, boolean, "flag", "packed QKV", _TRAINING)
+    requests: str | None = declare_size(
+        None, parse_requests, "text", "requests", ("paged",), "batch_spec"
+    )
+    q_lengths: tuple[int, ...] | None = declare(
+        None, parsers.length_list, "ints", "query lengths (tokens)", ("varlen", "paged")
+    )
     lengths: tuple[int, ...] | None = declare_size(
         None, parsers.length_list, "ints", "lengths (tokens)", _RAGGED
     )
     min_len: int | None = declare_size(None, _count, "int", "shortest length (tokens)", _RAGGED)
+    median_len: int | None = declare_size(None, integer, "int", "median length (tokens)", _RAGGED)
+    len_sigma: float | None = declare_size(
+        None, partial(real, low=0.01, high=10), "real", "spread of lengths (sigma)", _RAGGED
+    )
     page_size: int = declare_size(
         16, integer, "int", "page size (tokens)", _PAGED, "block_size", blank_elsewhere=True
     )
@@ -110,6 +143,9 @@ class Case:
     canvas: Triple | None = declare_size(None, parsers.triple, "triple", "canvas (tokens)", _VIDEO)
     tile: Triple | None = declare_size(None, parsers.triple, "triple", "tile (tokens)", _VIDEO)
     tile_window: Triple | None = declare(None, parsers.triple, "triple", "window (tiles)", _VIDEO)
+    head_windows: tuple[Triple, ...] | None = declare(
+        None, parsers.triples, "triples", "windows by head (tiles)", _VIDEO
+    )
     text_len: int = declare_size(
         0, _count, "int", "text length (tokens)", _VIDEO, blank_elsewhere=True
     )
@@ -131,6 +167,7 @@ class Case:
         _TEXT,
         "logit_cap logits_soft_cap attn_logit_softcapping",
     )
+    sinks: bool = declare(False, boolean, "flag", "sinks", _TEXT)
     inputs: str = declare_size(
         "normal", partial(choice, names=("normal", "outliers", "extreme")), "text", "inputs"
     )
@@ -156,10 +193,19 @@ class Case:
 
     @cached_property
     def features(self) -> frozenset[str]:
-        """What a backend must apply, beyond plain attention, to compute this case."""
+        """What a backend must apply, beyond its workload's plain attention, to compute this case.
+
+        These are the names of fields, and "two_sided_window" and "uneven_tiles".
+        """
         features = {name for name in self.changed() if FIELDS[name].feature}
         if not self.sparse:
-            features.discard("tile_window")  # a full window is plain attention
+            features -= {"tile_window", "head_windows"}  # a full window is plain attention
+        if self.kind.paged:
+            features -= {"causal", "q_lengths"}  # these are what a server's step is
+        if self.two_sided:
+            features.add("two_sided_window")
+        if self.sparse and not self.tiling.divides:
+            features.add("uneven_tiles")
         return frozenset(features)
 
     @property
@@ -180,9 +226,16 @@ class Case:
     @cached_property
     def query_lengths(self) -> tuple[int, ...]:
         """The valid queries of each request."""
-        if self.kind.packed or self.kind.tiled:
+        if self.q_lengths:
+            return self.q_lengths
+        if self.kind.tiled or (self.kind.packed and not self.kind.paged):
             return self.key_lengths
         return (self.seq_len,) * self.batch
+
+    @property
+    def ragged(self) -> bool:
+        """Whether each request has lengths of its own."""
+        return bool(self.lengths or self.q_lengths)
 
     @cached_property
     def padded(self) -> bool:
@@ -204,15 +257,28 @@ class Case:
         """Query heads per KV head. Query head h reads KV head h // group."""
         return self.heads_q // self.heads_kv
 
+    @property
+    def dim_v(self) -> int:
+        """The channels of V and of the output."""
+        return self.head_dim_v or self.head_dim
+
     @cached_property
     def tensors(self) -> dict[str, TensorSpec]:
         """The shape and dtype of "q", "k", "v" and "out"."""
         queries, keys = sum(self.query_lengths), sum(self.key_lengths)
+        dim, dim_v = self.head_dim, self.dim_v
+        cache_dtype, k_scale, v_scale = self.dtype, 1.0, 1.0
+        if self.kv_dtype:
+            cache_dtype, k_scale, v_scale = (
+                self.kv_dtype,
+                _K_SCALE,
+                _K_SCALE if self.mla else _V_SCALE,
+            )
         return {
-            "q": TensorSpec(queries, self.heads_q, self.head_dim, self.dtype),
-            "k": TensorSpec(keys, self.heads_kv, self.head_dim, self.dtype),
-            "v": TensorSpec(keys, self.heads_kv, self.head_dim, self.dtype),
-            "out": TensorSpec(queries, self.heads_q, self.head_dim, self.dtype),
+            "q": TensorSpec(queries, self.heads_q, dim, self.dtype),
+            "k": TensorSpec(keys, self.heads_kv, dim, cache_dtype, k_scale),
+            "v": TensorSpec(keys, self.heads_kv, dim_v, cache_dtype, v_scale, is_view=self.mla),
+            "out": TensorSpec(queries, self.heads_q, dim_v, self.dtype),
         }
 
     # The scores and the mask.
@@ -221,24 +287,44 @@ class Case:
     def softmax_scale(self) -> float:
         return self.scale or 1 / math.sqrt(self.head_dim)
 
-    @cached_property
-    def mask(self) -> Band | Tiling:
-        if self.sparse:
-            return self.tiling
-        if self.window:
-            return SlidingWindow(self.window)
-        return Causal() if self.causal else Full()
+    @property
+    def two_sided(self) -> bool:
+        return bool(self.window) and not self.causal and not self.kind.paged
 
     @cached_property
-    def tiling(self) -> Tiling:
-        if not (self.canvas and self.tile and self.tile_window):
-            raise ValueError(f"a {self.workload} case has no tiles")
-        return Tiling(self.canvas, self.tile, self.tile_window)
+    def masks(self) -> tuple[Band | Tiling, ...]:
+        """Query head h has mask h modulo their number. Only `head_windows` gives several."""
+        if self.sparse:
+            return self.tilings
+        if self.chunk:
+            return (Chunked(self.chunk),)
+        if self.window:
+            return (TwoSidedWindow(self.window) if self.two_sided else SlidingWindow(self.window),)
+        return (Causal() if self.causal else Full(),)
 
     @property
+    def mask(self) -> Band | Tiling:
+        """The first head's mask."""
+        return self.masks[0]
+
+    @cached_property
+    def tilings(self) -> tuple[Tiling, ...]:
+        """A video's tiles, with each of its windows. Other workloads have none."""
+        if not (self.canvas and self.tile):
+            return ()
+        windows = self.head_windows or filter(None, [self.tile_window])
+        return tuple(Tiling(self.canvas, self.tile, window) for window in windows)
+
+    @property
+    def tiling(self) -> Tiling:
+        if not self.tilings:
+            raise ValueError(f"this {self.workload} case has no tiles")
+        return self.tilings[0]
+
+    @cached_property
     def sparse(self) -> bool:
-        """Whether this is a video case whose window leaves some tiles out."""
-        return self.canvas is not None and self.tiling.extent != self.tiling.grid
+        """Whether this is a video case in which some window leaves tiles out."""
+        return any(tiling.extent != tiling.grid for tiling in self.tilings)
 
 
 FIELDS: dict[str, Field] = {field.name: field.metadata[Field] for field in dataclasses.fields(Case)}

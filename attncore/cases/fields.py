@@ -8,7 +8,7 @@ from attncore.cases.workloads import WORKLOADS
 
 REQUIRED: Any = dataclasses.MISSING
 
-Kind = Literal["text", "int", "real", "flag", "pair", "triple", "ints"]
+Kind = Literal["text", "int", "real", "flag", "pair", "triple", "triples", "ints"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,10 +25,6 @@ class Field:
     # declare it may run the case. Sizes, and the values of the inputs, are not features.
     feature: bool = True
     blank_elsewhere: bool = False  # its column is empty in the workloads that lack it
-
-    @property
-    def is_tuple(self) -> bool:
-        return self.kind in ("pair", "triple", "ints")
 
 
 def declare(default: Any, *facts: Any, **more: Any) -> Any:

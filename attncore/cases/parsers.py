@@ -13,6 +13,7 @@ _DTYPES = {
     "bfloat16": "bf16",
     **dict.fromkeys(("float32", "float", "f32"), "fp32"),
 }
+_CACHE_DTYPES = dict.fromkeys(("e4m3", "fp8_e4m3", "float8_e4m3fn"), "fp8") | {"none": "auto"}
 _PHASES = {"forward": "fwd", "backward": "bwd", "both": "fwd_bwd", "fwd+bwd": "fwd_bwd"}
 _TRUE = ("true", "yes", "y", "t", "1", "1.0", "on", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "n", "f", "0", "0.0", "off", "falsch", "faux", "falso")
@@ -26,12 +27,26 @@ def integer(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
     if re.fullmatch(r"[1-9]\d{0,2}([,.'’_ \u00a0\u202f]\d{3})+", text) and isinstance(value, str):
         text = re.sub(r"\D", "", text)
     match = re.fullmatch(r"([+-]?\d{1,18})(?:[.,](\d{1,2}|0+))?\s*([km]?)", text)
-    size = match and float(f"{match[1]}.{match[2] or 0}") * 1024 ** " km".index(match[3] or " ")
-    if size is None or not size.is_integer():
+    number = match and float(f"{match[1]}.{match[2] or 0}") * 1024 ** " km".index(match[3] or " ")
+    if number is None or not number.is_integer():
         raise InputError(f"{value!r} is not a whole number")
-    if not low <= size <= high:
+    if not low <= number <= high:
         raise InputError(f"{value!r} is outside the range {low:,} to {high:,}")
-    return int(size)
+    return int(number)
+
+
+def size(count: int) -> str:
+    """Writes a size as `integer` reads it: 4096 is 4k, and one that is no multiple stays exact."""
+    for unit, step in (("M", 2**20), ("k", 2**10)):
+        if count >= step and count % step == 0:
+            return f"{count // step}{unit}"
+    return str(count)
+
+
+def cache_dtype(value: object) -> str | None:
+    """None stands for the case's own dtype."""
+    name = choice(value, ("fp8", "auto"), _CACHE_DTYPES)
+    return None if name == "auto" else name
 
 
 def dtype_name(value: object) -> str:
@@ -101,6 +116,16 @@ def triple(value: object) -> tuple[int, ...]:
     if len(sizes) != 3:
         raise InputError(f"{value!r} must be three sizes: time, height, width")
     return sizes
+
+
+def triples(value: object) -> tuple[tuple[int, ...], ...]:
+    """A list of triples, or text such as `1x3x3, 3x3x3`."""
+    sizes = [one for item in _items(value) for one in _items(item)]
+    is_nested = any(isinstance(item, list | tuple) for item in _items(value))
+    groups = _items(value) if is_nested else [sizes[at : at + 3] for at in range(0, len(sizes), 3)]
+    if not groups:
+        raise InputError("there must be at least one window")
+    return tuple(map(triple, groups))
 
 
 def length_list(value: object) -> tuple[int, ...]:

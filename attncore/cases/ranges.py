@@ -11,11 +11,19 @@ _MAX_VALUES = 1000
 
 
 def parse_values(field: str, text: str) -> list[Any]:
-    """Commas, semicolons or spaces part the values; lists of lengths, by semicolons only."""
-    items = text.split(";") if FIELDS[field].kind == "ints" else split_list(field, text)
+    """Commas, semicolons or spaces part the values; those that are lists, only semicolons."""
+    is_list = FIELDS[field].kind in ("ints", "triples")
+    items = text.split(";") if is_list else split_list(field, text)
     values = [v for item in items if item.strip() for v in _expand(field, item)]
     parsed = dict.fromkeys(parse_field(field, value) for value in values)
-    return [list(value) if isinstance(value, tuple) else value for value in parsed]
+    return [_as_typed(value) for value in parsed]
+
+
+def _as_typed(value: Any) -> Any:
+    """A parsed value as a suite file holds it."""
+    if isinstance(value, tuple):
+        return [_as_typed(item) for item in value]
+    return "auto" if value is None else value
 
 
 def split_list(field: str, text: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
+from attncore.cases.suite import Suite
 from attncore.errors import InputError
 
 
@@ -17,10 +18,22 @@ class TensorShapes:
     heads_q: int
     heads_kv: int
     head_dim: int
+    head_dim_v: int
     dtype: str
     text_slots: int | None  # None without a text mask
     text_len: int | None
     sha256: str
+
+
+def with_shapes_of(suite: Suite, shapes: TensorShapes) -> Suite:
+    """Lets the tensors stand in for the sizes that a suite leaves out."""
+    sweeps = []
+    for sweep in suite.sweeps:
+        sizes = {"heads": [shapes.heads_q, shapes.heads_kv], "head_dim": shapes.head_dim}
+        if not sweep.keys() & {"canvas", "seq_len", "kv_len", "lengths", "requests"}:
+            sizes |= {"batch": shapes.batch, "seq_len": shapes.seq_len, "kv_len": shapes.kv_len}
+        sweeps.append(sizes | sweep)
+    return replace(suite, sweeps=tuple(sweeps))
 
 
 def with_tensors(cases: list[Case], shapes: TensorShapes, keep_dtype: bool) -> list[Case]:
@@ -35,8 +48,13 @@ def with_tensors(cases: list[Case], shapes: TensorShapes, keep_dtype: bool) -> l
             "kv_len": shapes.kv_len,
             "heads": (shapes.heads_q, shapes.heads_kv),
             "head_dim": shapes.head_dim,
+            "head_dim_v": shapes.head_dim_v,
             "dtype": case.dtype if keep_dtype else shapes.dtype,
         }
+        if case.mla:
+            raise InputError("--tensors cannot go with mla, whose V is a part of K")
+        if not case.ragged:
+            fields.pop("requests", None)  # the sizes spell it again
         if case.canvas:
             if math.prod(case.canvas) != tokens:
                 continue

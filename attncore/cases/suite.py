@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ MAX_CASES = 50_000
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
 _SWEEP_SETTINGS = ("only_on", "extra_backends")
+
+# A case leaves these fields empty at their defaults, which `--only` may still spell out.
+_AS_USED = {"head_dim_v": "dim_v"}
 
 Sweep = dict[str, Any]
 
@@ -54,6 +58,11 @@ class Suite:
             if "extra_backends" in sweep
             for case in with_full_windows(list(_expand(sweep)))
         }
+
+    @property
+    def extra_backend_names(self) -> list[str]:
+        added = (_as_list(sweep.get("extra_backends", [])) for sweep in self.sweeps)
+        return [str(name) for names in added for name in names]
 
     def to_data(self) -> dict[str, Any]:
         values = (self.name, self.description, list(self.backends), self.baseline, [*self.sweeps])
@@ -138,6 +147,7 @@ def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
             wanted.setdefault("id", []).extend(matches)
         else:
             value = integer(text) if name in ("heads_q", "heads_kv") else parse_field(name, text)
+            name = _AS_USED.get(name, name)
             wanted.setdefault(name, []).append(value)
     kept = [c for c in cases if all(getattr(c, n) in values for n, values in wanted.items())]
     if only and not kept:
@@ -150,10 +160,21 @@ def _axes(sweep: Sweep) -> dict[str, list[Any]]:
     axes = {}
     for name, value in sweep.items():
         values = _as_list(value)
-        takes_tuples = name in SUITE_FIELDS and SUITE_FIELDS[name].is_tuple
-        is_one_tuple = takes_tuples and values and all(map(_is_number, values))
-        axes[name] = [values] if is_one_tuple else values
+        axes[name] = [values] if values and _is_one_value(name, values) else values
     return {name: values for name, values in axes.items() if name not in _SWEEP_SETTINGS}
+
+
+def _is_one_value(name: str, values: list[Any]) -> bool:
+    kind = SUITE_FIELDS[name].kind if name in SUITE_FIELDS else ""
+    if kind == "triples":  # such as [[1, 3, 3], [3, 3, 3]], or ["1x3x3", "3x3x3"]
+        return all(_is_number(value) or _is_one_triple(value) for value in values)
+    return kind in ("pair", "triple", "ints") and all(map(_is_number, values))
+
+
+def _is_one_triple(value: object) -> bool:
+    if isinstance(value, str):
+        return len(re.findall(r"\d+", value)) <= 3
+    return all(map(_is_number, _as_list(value)))
 
 
 def _expand(sweep: Sweep) -> Iterator[Case]:

@@ -13,20 +13,25 @@ _PRODUCTS = {"fwd": (1, 1), "bwd": (3, 2), "fwd_bwd": (4, 3)}
 _TIMES_FORWARD_BYTES = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
 
 
-def pairs(case: Case) -> int:
+def pairs(case: Case, head: int = 0) -> int:
     """The attended (query, key) pairs of one head, summed over the batch."""
     total = 0
     for request, copies in _distinct_requests(case):
         cuts = row_runs(case, request)
-        start, stop = key_spans(case, request, cuts[:-1])
+        start, stop = key_spans(case, request, cuts[:-1], head)
         total += copies * int((stop - start).sum(axis=-1) @ np.diff(cuts))
     return total
+
+
+def pairs_of_all_heads(case: Case) -> int:
+    masks = len(case.masks)
+    return sum(pairs(case, head) * len(range(head, case.heads_q, masks)) for head in range(masks))
 
 
 def flops(case: Case) -> int:
     over_q, over_v = _PRODUCTS[case.phase]
     channels = over_q * case.tensors["q"].dim + over_v * case.tensors["v"].dim
-    return 2 * case.heads_q * pairs(case) * channels
+    return 2 * pairs_of_all_heads(case) * channels
 
 
 def bytes_moved(case: Case) -> int:
@@ -48,7 +53,7 @@ def tensor_bytes(case: Case, queries: int, keys: int) -> int:
 
 def theoretical_speedup(case: Case) -> float:
     """How many times fewer pairs a video case has than its full window."""
-    return case.batch * case.key_lengths[0] ** 2 / pairs(case)
+    return case.batch * case.heads_q * case.key_lengths[0] ** 2 / pairs_of_all_heads(case)
 
 
 def _distinct_requests(case: Case) -> list[tuple[int, int]]:

@@ -17,6 +17,7 @@ _ALL = (
     Workload("dense", "Dense attention"),
     Workload("varlen", "Variable lengths", packed=True),
     Workload("decode", "Paged decode", paged=True, one_query=True),
+    Workload("paged", "A server's step", packed=True, paged=True),
     Workload("video", "Sliding-tile video", tiled=True),
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}

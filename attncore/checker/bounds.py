@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
+from attncore.checker.block import unit_error
 from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
 from attncore.checker.inputs import Outputs
-from attncore.checker.reference import Expected, unit_error
+from attncore.checker.reference import Expected
 from attncore.checker.verdict import Verdict, non_finite
 from attncore.result import Accuracy
 
@@ -16,6 +17,7 @@ _TIMES_NAIVE = {"out": 2, "dq": 3, "dk": 3, "dv": 3}
 _TIMES_NOISE_IN_ALL = 0.6
 _TIMES_NOISE_IN_A_ROW = 2.5
 _BIAS_UNITS = 1.5  # an honest kernel may round its scale, or truncate its weights
+_APPROXIMATE_BIAS = 0.02
 _TF32_ERRORS = (5e-5, 3e-3)
 
 
@@ -72,6 +74,7 @@ def _looks_like_tf32(relative_error: float) -> bool:
 def _bias(case: Case, name: str, result: Tensor, error: Tensor, e: Expected) -> str | None:
     """A factor too small to stand out of the rounding noise still shows in the mean."""
     floor = _BIAS_UNITS * unit_error(case, result.dtype, result.device)
+    floor = _APPROXIMATE_BIAS if e.approximate else floor
     found = []
     for what, direction in (("the softmax scale", e.slope), (TENSOR_NAMES[name], e.value)):
         if direction is None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from attncore.cases.case import Case
+from attncore.cases.case import Case, TensorSpec
 
 DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
+FP8 = torch.float8_e4m3fn
 _EXTREME_LOGIT = -200.0
 
 Outputs = dict[str, Tensor]  # "out" and, after a backward pass, "dq", "dk" and "dv"
@@ -15,12 +16,29 @@ Outputs = dict[str, Tensor]  # "out" and, after a backward pass, "dq", "dk" and 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Each is [tokens, heads, dim]."""
+    """Tensors [tokens, heads, dim] in the case's dtype. An FP8 cache is held dequantised."""
 
     q: Tensor
     k: Tensor
     v: Tensor
     do: Tensor | None  # the output's gradient
+    sinks: Tensor | None  # one logit for each query head
+
+
+def make_inputs(
+    case: Case, q: Tensor, k: Tensor, v: Tensor, do: Tensor | None, sinks: Tensor | None
+) -> Inputs:
+    """Rounds K and V to what the cache can hold, and under MLA makes V a view of K."""
+    k = as_cached(k, case.tensors["k"])
+    v = k[..., : case.dim_v] if case.mla else as_cached(v, case.tensors["v"])
+    return Inputs(q, k, v, do, sinks)
+
+
+def as_cached(x: Tensor, spec: TensorSpec) -> Tensor:
+    if spec.dtype != "fp8":
+        return x
+    limit = torch.finfo(FP8).max
+    return (x / spec.scale).clamp_(-limit, limit).to(FP8).to(x.dtype).mul_(spec.scale)
 
 
 def empty_tensor(case: Case, name: str, device: torch.device) -> Tensor:
@@ -39,15 +57,20 @@ def random_inputs(case: Case, device: torch.device, kind: str, draw: int = 0) ->
             x += rare * torch.empty_like(x).normal_(0, 10, generator=generator)
         return x
 
-    q, k, v = random("q"), random("k"), random("v")
+    q, k = random("q"), random("k")
+    v = k if case.mla else random("v")
+    do = random("out", outliers=False) if case.backward else None
+    sinks = q.new_empty(case.heads_q).normal_(1, 1.5, generator=generator) if case.sinks else None
     if case.scale:  # as in a model that was trained with this scale, scores have unit variance
         q *= case.head_dim**-0.5 / case.scale
     if kind == "extreme":
         shift_logits(case, q, k, _EXTREME_LOGIT)
-    return Inputs(q, k, v, random("out", outliers=False) if case.backward else None)
+        sinks = None if sinks is None else sinks + _EXTREME_LOGIT
+    return make_inputs(case, q, k, v, do, sinks)
 
 
 def shift_logits(case: Case, q: Tensor, k: Tensor, logit: float | Tensor) -> None:
-    """Makes channel 0 add the same amount to all of a row's scores."""
-    q[..., 0] = logit / case.softmax_scale / 32
-    k[..., 0] = 32
+    """Makes one channel add the same amount to all of a row's scores."""
+    channel = -1 if case.mla else 0  # never one of V's
+    q[..., channel] = logit / case.softmax_scale / 32
+    k[..., channel] = 32

@@ -15,7 +15,14 @@ from attncore.cases.case import Case
 from attncore.cases.masks.band import Ints
 from attncore.cases.spans import key_spans
 from attncore.checker.error_map import ErrorMap
-from attncore.checker.inputs import Inputs, Outputs, empty_tensor, shift_logits
+from attncore.checker.inputs import (
+    Inputs,
+    Outputs,
+    as_cached,
+    empty_tensor,
+    make_inputs,
+    shift_logits,
+)
 from attncore.checker.tokens import first_tokens, places
 from attncore.checker.verdict import Verdict, wrong_at
 
@@ -28,7 +35,7 @@ _CHUNK = 2**26
 
 class MaskProbe:
     def __init__(self, case: Case, device: torch.device) -> None:
-        self.case, self.device, self._dim = case, device, case.tensors["v"].dim
+        self.case, self.device, self._dim = case, device, case.dim_v
         sizes = list(zip(case.query_lengths, case.key_lengths, strict=True))
         marks = {size: _marks(case, *size) for size in set(sizes)}
         self._marks = torch.from_numpy(np.stack([marks[size] for size in sizes])).to(device)
@@ -36,17 +43,23 @@ class MaskProbe:
         signs = torch.randint(2, shape, generator=torch.Generator().manual_seed(case.seed)) * 2 - 1
         self._signs = signs.to(device, torch.float32)
         self._request = places(case.query_lengths, device)[0]
-        self._counts, self._keys = self._count()
+        self._mark = float(as_cached(torch.tensor(_MARK), case.tensors["v"]))
+        by_mask = [self._count(head) for head in range(len(case.masks))]
+        self._counts, self._keys = (torch.stack(part, dim=1) for part in zip(*by_mask, strict=True))
 
     def inputs(self) -> Inputs:
         case = self.case
         q, k, v = (empty_tensor(case, name, self.device).zero_() for name in "qkv")
         shift_logits(case, q, k, _LOGIT)
+        v = k[..., : self._dim] if case.mla else v
         request, number = (self._marks >= 0).nonzero(as_tuple=True)
         starts = torch.from_numpy(first_tokens(case.key_lengths)).to(self.device)
         token, channel = starts[request] + self._marks[request, number], number % self._dim
         v[token, :, channel] = (_MARK * self._signs[request, :, channel]).to(v.dtype)
-        return Inputs(q, k, v, None)
+        sinks = (
+            q.new_full((case.heads_q,), 2 * _LOGIT) if case.sinks else None
+        )  # these weigh nothing
+        return make_inputs(case, q, k, v, None, sinks)
 
     def judge(self, outputs: Outputs) -> Verdict:
         out = outputs["out"]
@@ -64,22 +77,30 @@ class MaskProbe:
         subnormal = self.case.kv_len * 2.0**-24 if out.dtype == torch.float16 else 0
         for at in range(0, len(out), step):
             rows = slice(at, at + step)
-            keys = self._keys[rows, None, None, None]
-            due = self._counts[rows, None, None].float()
+            keys = self._by_head(self._keys[rows])[..., None]
+            due = self._by_head(self._counts[rows]).float()
             signs = self._signs[self._request[rows], :, None]
             # A row that sees no key is magnified, since it must be zero.
-            unit = signs * torch.where(keys > 0, keys, 2**20) / _MARK
+            unit = signs * torch.where(keys > 0, keys, 2**20) / self._mark
             seen = out[rows].unflatten(1, (self.case.heads_kv, -1)) * unit
             yield seen, due, due.clamp(min=1) * (_TOLERANCE + subnormal)
 
-    def _count(self) -> tuple[Tensor, Tensor]:
-        """The marks that each row sees in each channel, and how many keys it sees."""
+    def _by_head(self, x: Tensor) -> Tensor:
+        """From [rows, masks, ...] to what broadcasts to [rows, KV heads, group, ...]."""
+        case = self.case
+        if len(case.masks) == 1:
+            return x[:, None]
+        mask_of_head = torch.arange(case.heads_q, device=x.device) % len(case.masks)
+        return torch.unflatten(x[:, mask_of_head], 1, (case.heads_kv, -1))
+
+    def _count(self, head: int) -> tuple[Tensor, Tensor]:
+        """The marks that each row of a head sees in each channel, and how many keys it sees."""
         requests, rows = (x.numpy() for x in places(self.case.query_lengths, torch.device("cpu")))
         step = max(_CHUNK // 8 // self._marks.shape[1], 1)
         counts, keys = [], []
         for at in range(0, len(rows), step):
             some = slice(at, at + step)
-            spans = key_spans(self.case, requests[some], rows[some])
+            spans = key_spans(self.case, requests[some], rows[some], head)
             start, stop = (torch.from_numpy(edge).to(self.device) for edge in spans)
             marks = self._marks[self._request[some]]
             seen = torch.zeros_like(marks, dtype=torch.bool)
@@ -92,17 +113,18 @@ class MaskProbe:
 
 def _marks(case: Case, queries: int, length: int) -> Ints:
     """The marked keys of a request, then -1. Mark i is in channel i modulo V's head size."""
-    room = _MARKS_PER_CHANNEL * case.tensors["v"].dim
+    room = _MARKS_PER_CHANNEL * case.dim_v
     keys = np.arange(min(length, room))
     if length > room:
         ends = [0, 2, length - 1, *(length // block * block for block in (16, 32, 64, 128, 256))]
         ends += [length - queries, length, *case.mask.edges(length)]
-        steps = [64, case.page_size]
+        steps = [case.chunk] if case.chunk else []
+        borders = [np.arange(0, length, step) for step in (*steps, 64, case.page_size)]
         if case.kind.tiled:
             ends.append(case.tiling.tokens)
-            steps.insert(0, case.tiling.tile_tokens)
+            borders.insert(0, case.tiling.starts)
         generator = np.random.default_rng(case.seed)
-        edges = [generator.permutation(np.arange(0, length, step))[: room // 8] for step in steps]
+        edges = [generator.permutation(border)[: room // 8] for border in borders]
         sides = (np.concatenate([ends, *edges])[:, None] - [0, 1]).flatten()
         wanted = np.concatenate([sides, generator.choice(length, room, replace=False)])
         wanted = wanted[(wanted >= 0) & (wanted < length)]

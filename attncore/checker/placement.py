@@ -7,6 +7,7 @@ both clocks use.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,11 +15,12 @@ from torch import Tensor
 from attncore.backends.layout import Layout, pages_of
 from attncore.backends.tensors import Tensors
 from attncore.cases.case import Case, TensorSpec
-from attncore.checker.inputs import DTYPES, Inputs
+from attncore.checker.inputs import DTYPES, FP8, Inputs
 from attncore.checker.tokens import first_tokens, places
 
 _CHECKSUM_WORDS = 512
 _CHECKSUM_BYTES = 8 * _CHECKSUM_WORDS
+_NEW = {"k_new": "k", "v_new": "v"}  # the K and V of a step's own tokens
 
 
 class Slots:
@@ -34,7 +36,8 @@ class Slots:
         if self.index is None:
             target.copy_(tokens.view(target.shape))
         else:
-            target[self.index] = tokens
+            bits = torch.uint8 if tokens.dtype == FP8 else tokens.dtype  # FP8 cannot be indexed
+            target.view(bits)[self.index] = tokens.view(bits)
 
     def take(self, source: Tensor) -> Tensor:
         """Returns a copy of the tokens, end to end."""
@@ -58,12 +61,16 @@ class Buffer:
         row_pad: int = 0,
         random_padding: bool = True,
     ) -> None:
-        dtype, widths = DTYPES[specs[0].dtype], [spec.heads * spec.dim for spec in specs]
+        dtype = FP8 if specs[0].dtype == "fp8" else DTYPES[specs[0].dtype]
+        widths = [spec.heads * spec.dim for spec in specs]
         size, step = math.prod(slots.shape) * (sum(widths) + row_pad), _CHECKSUM_BYTES
-        self.slots = slots
+        self.slots, self._scale = slots, specs[0].scale
         self.memory = torch.zeros(-(-size // step) * step, dtype=dtype, device=device)
         if random_padding and size > specs[0].tokens * sum(widths):
-            self.memory.normal_(generator=torch.Generator(device).manual_seed(size))
+            noise = self.memory.half() if dtype == FP8 else self.memory
+            self.memory = noise.normal_(generator=torch.Generator(device).manual_seed(size)).to(
+                dtype
+            )
         if slots.heads_first and len(specs) == 1 and not row_pad:
             (batch, length), spec = slots.shape, specs[0]
             self.rows = None
@@ -76,7 +83,7 @@ class Buffer:
 
     def write(self, *values: Tensor) -> None:
         for view, tokens in zip(self.views, values, strict=True):
-            self.slots.put(view, tokens)
+            self.slots.put(view, (tokens / self._scale).to(FP8) if view.dtype == FP8 else tokens)
         self._checksum = self._sum_up()
 
     def unchanged(self) -> bool:
@@ -94,6 +101,10 @@ class Workspace:
     def __init__(self, case: Case, inputs: Inputs) -> None:
         self.case, self.inputs, self.device = case, inputs, inputs.q.device
         self.page_table = self._page_table() if case.kind.paged else None
+        # Each sink is held in fp32 and in the case's dtype, since libraries differ.
+        self.sinks = (
+            () if inputs.sinks is None else (inputs.sinks.float().clone(), inputs.sinks.clone())
+        )
         self._buffers: dict[tuple[tuple[str, ...], tuple[int, ...], bool], Buffer] = {}
 
     def load(self, inputs: Inputs) -> None:
@@ -104,6 +115,9 @@ class Workspace:
         """Writes the loaded inputs again, after a kernel that may have changed them."""
         for (names, _, _), buffer in self._buffers.items():
             self._write(names, buffer)
+        for copy in self.sinks:
+            assert self.inputs.sinks is not None
+            copy.copy_(self.inputs.sinks)
 
     def buffer(self, names: tuple[str, ...], layout: Layout) -> Buffer:
         """The buffer that holds these fields of `Inputs` for this layout."""
@@ -115,6 +129,9 @@ class Workspace:
             slots = Slots(shape, self._index(shape, of_keys), heads_first)
             if names == ("do",):
                 buffer = Buffer([case.tensors["out"]], slots, self.device, random_padding=False)
+            elif names[0] in _NEW:  # one for each query, and never in FP8
+                spec = replace(case.tensors[_NEW[names[0]]], dtype=case.dtype, tokens=shape[0])
+                buffer = Buffer([spec], slots, self.device)
             else:
                 buffer = Buffer([case.tensors[n] for n in names], slots, self.device, case.row_pad)
             self._buffers[key] = buffer
@@ -122,9 +139,17 @@ class Workspace:
         return self._buffers[key]
 
     def _write(self, names: tuple[str, ...], buffer: Buffer) -> None:
-        values = [getattr(self.inputs, name) for name in names]
+        values = [getattr(self.inputs, _NEW.get(name, name)) for name in names]
+        if names[0] in _NEW:
+            values = [values[0][self._new_keys()]]
         if values[0] is not None:
             buffer.write(*values)
+
+    def _new_keys(self) -> Tensor:
+        """The key at the position of each query."""
+        request, row = places(self.case.query_lengths, self.device)
+        firsts = first_tokens(self.case.key_lengths)[1:] - self.case.query_lengths
+        return torch.from_numpy(firsts).to(self.device)[request] + row
 
     def _index(self, shape: tuple[int, ...], of_keys: bool) -> tuple[Tensor, Tensor] | None:
         lengths = self.case.key_lengths if of_keys else self.case.query_lengths
@@ -150,10 +175,13 @@ class Placement:
 
     def __init__(self, workspace: Workspace, layout: Layout) -> None:
         self.case, self.layout, self.device = workspace.case, layout, workspace.device
-        self._page_table = workspace.page_table
+        self._page_table, self._sinks = workspace.page_table, workspace.sinks
         together: list[tuple[str, ...]]
         together = [("q", "k", "v")] if self.case.packed_qkv else [("q",), ("k",), ("v",)]
+        if self.case.mla:
+            together.remove(("v",))
         together += [("do",)] if self.case.backward else []
+        together += [("k_new",), ("v_new",)] if layout.new_tokens else []
         self._buffers = [workspace.buffer(names, layout) for names in together]
         self._views = {
             name: view
@@ -183,7 +211,11 @@ class Placement:
         def int32(numbers: object) -> Tensor:
             return torch.tensor(numbers, dtype=torch.int32, device=self.device)
 
-        q, k, v = (leaf(self._in_order(self._views[name])) for name in "qkv")
+        views = self._views | ({"v": self._views["k"][..., : case.dim_v]} if case.mla else {})
+        q, k, v = (leaf(self._in_order(views[name])) for name in "qkv")
+        if self.layout.cache_heads_first:
+            k, v = k.transpose(1, 2), v.transpose(1, 2)
+        sinks, sinks_in_dtype = self._sinks or (None, None)
         fused = self._buffers[0].rows if self.layout.fused else None
         return Tensors(
             case,
@@ -195,6 +227,10 @@ class Placement:
             cu_seqlens_q=int32(first_tokens(case.query_lengths)),
             cu_seqlens_k=int32(first_tokens(case.key_lengths)),
             page_table=None if self._page_table is None else self._page_table.int(),
+            sinks=sinks,
+            sinks_in_dtype=sinks_in_dtype,
+            k_new=views.get("k_new"),
+            v_new=views.get("v_new"),
         )
 
     def output_gradient(self) -> Tensor:

@@ -1,36 +1,41 @@
 """A user's own Q, K and V, from .pt or .safetensors files. Loading them never runs code."""
 
 import hashlib
-import math
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import torch
-from einops import rearrange
 from torch import Tensor
 
 from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes
-from attncore.checker.inputs import DTYPES, Inputs, random_inputs
+from attncore.checker.inputs import DTYPES, Inputs, make_inputs, random_inputs
 from attncore.checker.tokens import places
 from attncore.errors import InputError
 
 _QKV = ("query", "key", "value")
+_AXES = {"bshd": "[batch, seq, heads, dim]", "bhsd": "[batch, heads, seq, dim]"}
 
 
-def shapes_in(folder: Path) -> TensorShapes:
-    found = _load(folder)
-    q, k, v = (found[name] for name in _QKV)
-    for name, x in zip(_QKV, (q, k, v), strict=True):
+def shapes_in(folder: Path, layout: str | None = None) -> TensorShapes:
+    """With no `layout`, the tensors are [batch, seq, heads, dim], unless that is unlikely."""
+    found, axes = _load(folder), _AXES[layout or "bshd"]
+    for name in _QKV:
+        x = found[name]
         if x.ndim != 4 or not x.numel() or not x.is_floating_point():
-            what = f"{x.dtype} {list(x.shape)}"
-            raise InputError(f"--tensors: {name} is {what}, not floats [batch, seq, heads, dim]")
+            raise InputError(f"--tensors: {name} is {x.dtype} {list(x.shape)}, not floats {axes}")
         if not x.float().isfinite().all():
             raise InputError(f"--tensors: {name} holds NaN or Inf")
-    if k.shape != v.shape or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
-        shapes = ", ".join(f"{name} {list(found[name].shape)}" for name in _QKV)
-        raise InputError(f"--tensors: {shapes} do not go together as [batch, seq, heads, dim]")
+    shapes = ", ".join(f"{name} {list(found[name].shape)}" for name in _QKV)
+    found = _token_major(found, layout)
+    q, k, v = (found[name] for name in _QKV)
+    if k.shape[:3] != v.shape[:3] or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3]):
+        raise InputError(f"--tensors: {shapes} do not go together as {axes}")
+    if layout is None and k.shape[2] > k.shape[1]:
+        raise InputError(
+            f"--tensors: as {axes}, key {list(k.shape)} would have more heads than tokens. If it "
+            f"is {_AXES['bhsd']}, add --tensors-layout bhsd; if not, --tensors-layout bshd"
+        )
     digest = hashlib.sha256()
     for name, x in sorted(found.items()):
         digest.update(f"{name} {x.dtype} {list(x.shape)}".encode())
@@ -43,6 +48,7 @@ def shapes_in(folder: Path) -> TensorShapes:
         heads_q=q.shape[2],
         heads_kv=k.shape[2],
         head_dim=q.shape[3],
+        head_dim_v=v.shape[3],
         text_slots=slots,
         text_len=valid,
         dtype=next((name for name, dtype in DTYPES.items() if dtype == q.dtype), "fp32"),
@@ -50,24 +56,27 @@ def shapes_in(folder: Path) -> TensorShapes:
     )
 
 
-def real_inputs(case: Case, folder: Path, device: torch.device) -> Inputs:
-    tensors = {}
+def real_inputs(case: Case, folder: Path, layout: str | None, device: torch.device) -> Inputs:
+    found, tensors = _token_major(_load(folder), layout), []
     for name in _QKV:
-        x = _load(folder)[name].to(device, DTYPES[case.dtype])
+        x = found[name].to(device, DTYPES[case.dtype])
         if not x.isfinite().all():
             raise InputError(f"--tensors: {name} holds values too large for {case.dtype}")
         lengths = case.query_lengths if name == "query" else case.key_lengths
-        tensors[name[0]] = (_tiled(x, case) if case.kind.tiled else x)[places(lengths, device)]
-    return replace(random_inputs(case, device, "normal"), **tensors)
+        tensors.append((_tiled(x, case) if case.kind.tiled else x)[places(lengths, device)])
+    q, k, v = tensors
+    drawn = random_inputs(case, device, "normal")
+    return make_inputs(case, q, k, v, drawn.do, drawn.sinks)
+
+
+def _token_major(found: dict[str, Tensor], layout: str | None) -> dict[str, Tensor]:
+    return found | {name: found[name].transpose(1, 2) for name in _QKV if layout == "bhsd"}
 
 
 def _tiled(x: Tensor, case: Case) -> Tensor:
     """Reorders the tokens from raster order to tile after tile. The text stays last."""
-    tiling = case.tiling
-    sizes = dict(zip("THWthw", (*tiling.grid, *tiling.tile), strict=True))
-    pattern = "b (T t H h W w) n d -> b (T H W t h w) n d"
-    tokens = math.prod(tiling.canvas)
-    return torch.cat([rearrange(x[:, :tokens], pattern, **sizes), x[:, tokens:]], dim=1)
+    order = torch.from_numpy(case.tiling.raster_order()).to(x.device)
+    return torch.cat([x[:, order], x[:, len(order) :]], dim=1)
 
 
 def _text(mask: Tensor, batch: int) -> tuple[int, int]:

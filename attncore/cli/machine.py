@@ -28,6 +28,8 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
     versions = ", ".join(machine.versions)
     output.print(f"Device: {machine.environment['device']}{remark}", style="bold")
     output.print(f"attncore {__version__}, {versions}\nResults: {results_dir(results)}\n")
+    if machine.unused_gpu:
+        output.print(f"{machine.why_no_gpu}\n", style="yellow", soft_wrap=True)
     table = new_table("backend", "state", "version, or what is missing", left=3)
     commands = []
     for name, state in machine.backends.items():

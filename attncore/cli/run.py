@@ -41,6 +41,10 @@ def run(
     tensors: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use your own Q, K and V.")
     ] = None,
+    tensors_layout: Annotated[
+        str | None,
+        typer.Option(metavar="bshd|bhsd", help="Whether their tokens or their heads come first."),
+    ] = None,
     only: Annotated[
         list[str] | None, repeatable("--only", "FIELD=VALUE", "Keeps the cases that match.")
     ] = None,
@@ -68,7 +72,7 @@ def run(
     from attncore.cli.tables import print_run
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
-    from attncore.result import FAILURES
+    from attncore.result import FAILURES, PASSED
     from attncore.store.runs import Store
 
     request = Request(
@@ -76,6 +80,7 @@ def run(
         backends=tuple(backends or ()),
         kernels=tuple(kernels or ()),
         tensors=str(tensors.resolve()) if tensors else None,
+        tensors_layout=tensors_layout,
         only=tuple(only or ()),
         label=label,
         check_only=check_only or once,
@@ -98,7 +103,7 @@ def run(
     if (log := store.log_path(saved.id)).exists():
         output.print(f"What the backends printed is in {log}", soft_wrap=True)
     statuses = dict(saved.statuses)
-    if "ok" not in statuses or statuses.keys() & set(FAILURES):
+    if not statuses.keys() & set(PASSED) or statuses.keys() & set(FAILURES):
         raise typer.Exit(1)
 
 
@@ -130,7 +135,8 @@ def _introduce(plan: "Plan") -> None:
         hint = " To start afresh, add --no-resume." if plan.resumes else ""
         output.print(printable(plan.resume_note + hint), soft_wrap=True)
     if plan.machine.device_type == "cpu" and plan.request.device == "auto":
-        output.print("No NVIDIA GPU was found. These are CPU times, and say nothing about a GPU.")
+        warning = f"{plan.machine.why_no_gpu} These are CPU times, and say nothing about a GPU."
+        output.print(warning, soft_wrap=True)
     if len(cards) > 1:
         output.print("The cards differ: times of different cases may come from different models.")
 
@@ -159,7 +165,8 @@ def _call_once(plan: "Plan") -> None:
             for choice in task.choices
             if plan.availability(choice).ready and (not named or choice.backend.name in named)
         ]
-        for choice, why_not in call_once(task.case, choices, request.device, request.tensors):
+        tensors = (request.tensors, request.tensors_layout)
+        for choice, why_not in call_once(task.case, choices, request.device, *tensors):
             outcome = f"unsupported: {why_not}" if why_not else "called once"
             output.print(f"{describe(task.case)}: {choice.name}: {outcome}", soft_wrap=True)
             called |= not why_not

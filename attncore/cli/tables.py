@@ -12,13 +12,15 @@ from rich.text import Text
 from attncore.cases.describe import describe
 from attncore.cases.workloads import TILED
 from attncore.cli.common import output, printable
-from attncore.report import units
+from attncore.report import findings, units
 from attncore.report.speedups import geometric_means, with_speedups
 from attncore.result import FAILURES
 from attncore.store.runs import Run
 from attncore.store.schema import case_of
 
-_STYLES = {"ok": "green", "oom": "yellow"} | {str(status): "bold red" for status in FAILURES}
+_STYLES = {"ok": "green", "approximate": "cyan", "oom": "yellow"} | {
+    str(status): "bold red" for status in FAILURES
+}
 _NOT_RUN = ("unsupported", "unavailable")
 _MAX_REASONS = 25
 
@@ -60,10 +62,11 @@ def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
     """Plain lines, since a case's name spans the columns and a run may have thousands."""
     ran = [row for row in rows if row["status"] not in _NOT_RUN]
     width = max((len(row["backend"]) for row in ran), default=0)
+    status_width = max([7, *(len(row["status"]) for row in ran)])
 
     def line(backend: str, status: str, *numbers: str) -> Text:
         cells = "".join(f" {x:>{w}}" for x, w in zip(numbers, (8, 8, 7, 8, 9, 7), strict=True))
-        coloured = (f"{printable(status):<7}", _STYLES.get(status, ""))
+        coloured = (f"{printable(status):<{status_width}}", _STYLES.get(status, ""))
         return Text.assemble(f"  {printable(backend):<{width}} ", coloured, cells)
 
     lines = [line("", "", "device", "call", "speedup", "TFLOP/s", "memory", "error")]
@@ -83,6 +86,8 @@ def _print_rows(rows: list[dict[Any, Any]], cases: dict[str, str]) -> None:
                 units.error(row["rel_error"]),
             )
         )
+        if units.known(lost := row["full_attention_error"]):
+            lines[-1].append(f"  {units.share(lost)} from full attention")
     if any(row["converged"] is False for row in ran):
         lines.append(Text("~ the median's 95% interval is wider than 1%", "dim"))
     if ran:
@@ -110,9 +115,11 @@ def _print_summary(rated: pd.DataFrame, clock: str) -> None:
         video = " Video is against its full window." if has_video else ""
         say(
             f"Speedup: geometric mean against {rated['baseline'].iloc[0]} in {timed}, over the "
-            f"cases where both are ok.{video}",
+            f"cases where both passed.{video}",
             "dim",
         )
+    for sentence in findings.approximations(rated):
+        say(sentence, "cyan")
     for note in rated["baseline_note"].dropna().unique():
         say(f"{note}.", "yellow")
     if (rated["other_processes"] > 0).any():

@@ -10,7 +10,7 @@ from attncore.backends.choice import Choice, choose_backend, choose_kernel
 from attncore.backends.kernel_files import kernel_files
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
-from attncore.cases.real import TensorShapes, with_tensors
+from attncore.cases.real import TensorShapes, with_shapes_of, with_tensors
 from attncore.cases.suite import select, with_full_windows
 from attncore.errors import InputError
 from attncore.jobs.probe import Availability, Machine, installed_packages
@@ -90,32 +90,34 @@ class Plan:
 def plan_for(
     request: Request,
     probe_all: Callable[[list[str]], list[Machine]],
-    shapes_in: Callable[[str], TensorShapes],
+    shapes_in: Callable[[str, str | None], TensorShapes],
 ) -> Plan:
     """A plan that reuses nothing. Of several machines, the first decides what runs."""
     suite = request.suite
     # Mistakes are reported first, since the probe may take seconds.
-    cases = suite.cases()
+    cases = [] if request.tensors else suite.cases()  # tensors may stand in for some sizes
     if not request.tensors:
         select(cases, request.only)
     kernels = _distinct_kernels(request.kernels)
     listed = [choose_backend(name) for name in request.backends or suite.backends]
-    extras = {} if request.backends else suite.extra_backends()
-    added = {case: [choose_backend(name) for name in names] for case, names in extras.items()}
+    extra = [] if request.backends else list(map(choose_backend, suite.extra_backend_names))
     named = [k for k in kernels if k.name == suite.baseline]
     named = named or ([choose_backend(suite.baseline)] if suite.baseline else [])
-    everything = [*named, *listed, *(choice for some in added.values() for choice in some)]
+    everything = [*named, *listed, *extra]
     names = [choice.backend.name for choice in everything if not choice.kernel]
     machines = probe_all(list(dict.fromkeys(names) if listed else BACKENDS))
     machine = machines[0]
 
-    if any("only_on" in sweep for sweep in suite.sweeps):
+    shapes = shapes_in(request.tensors, request.tensors_layout) if request.tensors else None
+    if shapes:
+        suite = with_shapes_of(suite, shapes)
+    if shapes or any("only_on" in sweep for sweep in suite.sweeps):
         cases = suite.cases(machine.device_type)
     if not cases:
         raise InputError(f"{suite.name}: only_on leaves no sweep for {machine.device_type}")
-    if request.tensors:
+    if shapes:
         keep_dtype = any("dtype" in sweep for sweep in suite.sweeps)
-        cases = with_tensors(cases, shapes_in(request.tensors), keep_dtype)
+        cases = with_tensors(cases, shapes, keep_dtype)
     selected = select(cases, request.only)
     # A sliding-tile case's speedup is against its full window, so that is timed too.
     cases = selected if request.check_only else with_full_windows(selected, among=cases)
@@ -123,6 +125,8 @@ def plan_for(
     listed = listed or [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
     choices = [*named, *listed, *kernels]
     baseline, note = _baseline(choices, machine)
+    by_case = suite.extra_backends() if extra else {}
+    added = {case: list(map(choose_backend, names)) for case, names in by_case.items()}
     tasks = [
         Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
         for case in cases
@@ -159,9 +163,9 @@ def _distinct_kernels(texts: Iterable[str]) -> list[Choice]:
     return kernels
 
 
-def tensor_shapes(folder: str, supervisor: Supervisor) -> TensorShapes:
+def tensor_shapes(folder: str, layout: str | None, supervisor: Supervisor) -> TensorShapes:
     try:
-        return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder))
+        return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder, layout=layout))
     except Fault as fault:
         raise InputError(f"--tensors {folder}: {fault.result.reason}") from None
 

@@ -43,6 +43,11 @@ class Machine:
     device_key: str  # names the very card, for locks; never stored with results
     devices: dict[str, str]  # every device that could be chosen, and its name
     backends: dict[str, Availability]
+    unused_gpu: str | None = None  # why PyTorch cannot use a GPU that is there
+
+    @property
+    def why_no_gpu(self) -> str:
+        return f"{self.unused_gpu or 'No NVIDIA GPU was found'}."
 
     @property
     def device_type(self) -> str:

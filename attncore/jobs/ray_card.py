@@ -28,8 +28,8 @@ class CardActor:
         self._machine = probe(self._supervisor, names)
         return self._machine
 
-    def tensor_shapes(self, folder: str) -> TensorShapes:
-        return tensor_shapes(self._moved.get(folder, folder), self._supervisor)
+    def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
+        return tensor_shapes(self._moved.get(folder, folder), layout, self._supervisor)
 
     def claim(self) -> None:
         """Ray keeps its own jobs apart; this also waits for those that did not come through it."""

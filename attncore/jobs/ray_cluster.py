@@ -73,10 +73,10 @@ class Cluster:
         models = [machine.environment["device"] for machine in machines]
         return sorted(machines, key=lambda m: (-models.count(m.environment["device"]), repr(m)))
 
-    def tensor_shapes(self, folder: str) -> TensorShapes:
+    def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
         card = next(card for card in self.cards if card.machine)
         try:
-            shapes: TensorShapes = ray.get(card.actor.tensor_shapes.remote(folder))
+            shapes: TensorShapes = ray.get(card.actor.tensor_shapes.remote(folder, layout))
         except RayError as error:
             raise InputError(_cause(error)) from None
         return shapes

@@ -16,6 +16,7 @@ class Request:
     backends: tuple[str, ...] = ()  # replaces the suite's list
     kernels: tuple[str, ...] = ()  # FILE.py:FUNCTION; adds to the list
     tensors: str | None = None
+    tensors_layout: str | None = None  # None: "bshd", if the shapes make that likely
     only: tuple[str, ...] = ()
     label: str = ""
     check_only: bool = False
@@ -30,6 +31,10 @@ class Request:
         check_device(self.device)
         if self.ray is not None:
             _check_ray(self.ray, self.device)
+        if self.tensors_layout not in (None, "bshd", "bhsd"):
+            raise InputError(f"--tensors-layout: must be bshd or bhsd, not {self.tensors_layout!r}")
+        if self.tensors_layout and not self.tensors:
+            raise InputError("--tensors-layout says how --tensors are laid out, so give those too")
         if not self.timeout_s > 0:
             raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s:g}")
 

@@ -89,7 +89,9 @@ def save_run(
 
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
     """Measures the case's backends together."""
-    options = {"check_only": plan.request.check_only, "tensors": plan.request.tensors}
+    request = plan.request
+    options: dict[str, object] = {"check_only": request.check_only, "tensors": request.tensors}
+    options["tensors_layout"] = request.tensors_layout
     return task_rows(
         plan,
         task,

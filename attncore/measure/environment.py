@@ -1,6 +1,7 @@
 """The machine that a row was measured on, and the state of its GPU."""
 
 import contextlib
+import os
 import platform
 import re
 import statistics
@@ -29,18 +30,23 @@ _THROTTLES = {
     0x40: "hardware temperature",
     0x80: "power brake",
 }
+_FIRST_DRIVER = {12: 525, 13: 580}  # for each major version of CUDA
 _LOOK_EVERY_S = 0.02
 
 
 def open_device(name: str) -> torch.device:
     count = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    if count and torch.version.hip:
+        raise InputError(
+            "device: this PyTorch is for ROCm, and attncore measures only NVIDIA GPUs and CPUs; "
+            "choose the device cpu"
+        )
     if name == "cpu" or (name == "auto" and not count):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
     if index >= count:
-        raise InputError(
-            f"device: there is no {name}; PyTorch {torch.__version__} sees {count} GPUs"
-        )
+        seen = f"PyTorch {torch.__version__} sees {count} GPUs"
+        raise InputError(f"device: there is no {name}; {unused_gpu() or seen}")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
@@ -67,12 +73,44 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
             "capability": f"{gpu.major}.{gpu.minor}",
             "device_memory_bytes": gpu.total_memory,
             "cuda": torch.version.cuda,
-            "cudnn": str(torch.backends.cudnn.version()),
+            "cudnn": _cudnn_version(),
             "driver": _card() and pynvml.nvmlSystemGetDriverVersion(),
         }
         names = map(torch.cuda.get_device_name, range(torch.cuda.device_count()))
         devices, key = {f"cuda:{i}": name for i, name in enumerate(names)} | devices, str(gpu.uuid)
-    return {"environment": columns, "device_key": key, "devices": devices}
+    machine = {"environment": columns, "device_key": key, "devices": devices}
+    return machine | {"unused_gpu": unused_gpu()}
+
+
+def unused_gpu() -> str | None:
+    """Why PyTorch cannot use a GPU that the driver has, if that is so."""
+    if torch.cuda.is_available() or "CUDA_VISIBLE_DEVICES" in os.environ:
+        return None
+    try:
+        pynvml.nvmlInit()
+        card = pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(0))
+        driver = pynvml.nvmlSystemGetDriverVersion()
+        newest_cuda = pynvml.nvmlSystemGetCudaDriverVersion() // 1000
+    except pynvml.NVMLError:
+        return None
+    problem = f"PyTorch {torch.__version__} cannot use the {card}"
+    if not torch.version.cuda:
+        return f"{problem}, since it is a CPU build: install one for CUDA {newest_cuda}"
+    needed_cuda = int(torch.version.cuda.partition(".")[0])
+    if needed_cuda <= newest_cuda:
+        return f"{problem}, although driver {driver} is new enough for it"
+    upgrade = f" to {_FIRST_DRIVER[needed_cuda]} or later" if needed_cuda in _FIRST_DRIVER else ""
+    return (
+        f"{problem}: it is built for CUDA {needed_cuda}, and driver {driver} goes up to CUDA "
+        f"{newest_cuda}. Upgrade the driver{upgrade}, or install a PyTorch for CUDA {newest_cuda}"
+    )
+
+
+def _cudnn_version() -> str | None:
+    try:
+        return str(torch.backends.cudnn.version())
+    except RuntimeError:  # two copies of cuDNN clash, or some visible card is too old for it
+        return None
 
 
 @dataclass
@@ -87,7 +125,7 @@ class ClockWatch:
         if (card := _card()) and perf_counter() - self.looked_at > _LOOK_EVERY_S:
             with contextlib.suppress(pynvml.NVMLError):
                 self.sm_mhz.append(pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM))
-                self.throttles |= pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+                self.throttles |= pynvml.nvmlDeviceGetCurrentClocksEventReasons(card)
             self.looked_at = perf_counter()
 
     def report(self, state: DeviceState) -> None:

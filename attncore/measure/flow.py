@@ -29,6 +29,7 @@ class Settings:
     baseline: str = ""
     check_only: bool = False
     tensors: str | None = None
+    tensors_layout: str | None = None
     graphs: bool = True
 
 
@@ -78,22 +79,25 @@ def _measure_together(
 def _check_and_time(
     case: Case, candidates: list[Candidate], device: torch.device, settings: Settings
 ) -> None:
-    workspace = Workspace(case, case_inputs(case, device, settings.tensors))
+    workspace = Workspace(
+        case, case_inputs(case, device, settings.tensors, settings.tensors_layout)
+    )
     for candidate in candidates:
         _prepare(case, candidate, Placement(workspace, candidate.layout))
         if not candidate.active:
             workspace.restore()
 
-    for check in first_checks(case, workspace.inputs):
+    precisions = {candidate.result.precision for candidate in active(candidates)}
+    for check in first_checks(case, workspace.inputs, precisions):
         _run_on_all(check, candidates, workspace, settings.baseline)
     if not settings.check_only:
         time_together(candidates, device, settings.graphs)
-    for check in later_checks(case, device):
+    for check in later_checks(case, device, precisions):
         _run_on_all(check, candidates, workspace)
 
     for candidate in active(candidates):
-        if candidate.result.status != Status.WRONG:
-            candidate.result.status = Status.OK
+        if (result := candidate.result).status != Status.WRONG:
+            result.status = Status.APPROXIMATE if result.precision else Status.OK
 
 
 def _admit(case: Case, candidate: Candidate) -> None:
@@ -112,7 +116,7 @@ def _admit(case: Case, candidate: Candidate) -> None:
 def needed_bytes(case: Case, layout: Layout) -> int:
     """The values and a copy of the results, which have no padding, and the backend's tensors."""
     copies = 2 if case.backward else 1  # for the gradients
-    unpadded = Layout("packed").placed_bytes(case)
+    unpadded = Layout("packed").placed_bytes(replace(case, kv_dtype=None))
     return (1 + copies) * unpadded + copies * layout.placed_bytes(case) + layout.scratch_bytes
 
 
@@ -130,6 +134,7 @@ def _prepare(case: Case, candidate: Candidate, placement: Placement) -> None:
             candidate.runner_without_dropout = Runner(without, candidate.adapter, placement)
         result.setup_ms = 1e3 * (runner.prepare_s + runner.last_call_s)
         result.input_bytes = placement.input_bytes
+        result.precision = runner.prepared.precision
         result.note, result.settings = runner.prepared.note or None, runner.prepared.settings
 
 
@@ -144,9 +149,9 @@ def _run_on_all(
         workspace.load(check.inputs)
     baseline_out: Tensor | None = None
 
-    def judge(name: str, outputs: Outputs) -> Verdict:
+    def judge(name: str, outputs: Outputs, precision: str | None) -> Verdict:
         nonlocal baseline_out
-        verdict = check.judge(outputs)
+        verdict = check.judge(outputs, precision)
         if name == baseline and not check.with_dropout:
             baseline_out = outputs["out"].clone()
         if baseline_out is not None:

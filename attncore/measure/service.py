@@ -41,8 +41,8 @@ class Service:
             first_line = str(error).strip().partition("\n")[0][:300]
             return {"reason": f"it does not import: {type(error).__name__}: {first_line}"}
 
-    def tensor_shapes(self, folder: str) -> dict[str, Any]:
-        return asdict(shapes_in(Path(folder)))
+    def tensor_shapes(self, folder: str, layout: str | None) -> dict[str, Any]:
+        return asdict(shapes_in(Path(folder), layout))
 
     def measure(
         self, case: dict[str, Any], choices: list[dict[str, Any]], **options: Any

@@ -14,11 +14,11 @@ from attncore.measure.environment import open_device
 
 
 def call_once(
-    case: Case, choices: Sequence[Choice], device_name: str, tensors: str | None
+    case: Case, choices: Sequence[Choice], device_name: str, tensors: str | None, layout: str | None
 ) -> Iterator[tuple[Choice, str | None]]:
     """Yields each choice, and why it was not called. Exceptions are left to the debugger."""
     device = open_device(device_name)
-    inputs = case_inputs(case, device, tensors)
+    inputs = case_inputs(case, device, tensors, layout)
     for choice in choices:
         try:
             adapter = load_adapter(choice, device)

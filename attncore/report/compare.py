@@ -9,7 +9,7 @@ import pandas as pd
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.report.compare_environments import Difference, differences
-from attncore.result import FAILURES
+from attncore.result import CHARTED, FAILURES, PASSED
 from attncore.store.runs import Run
 from attncore.store.schema import CASE_COLUMNS, case_of
 
@@ -55,7 +55,8 @@ class Comparison:
     new: Run
     threshold_percent: float
     drift_percent: float
-    # case_id, case, backend, verdict, old_us, new_us, change, noise, remark; the worst first.
+    # case_id, case, backend, verdict, old_us, new_us, change, noise, status_changed and remark,
+    # with the worst first.
     # `change` and `noise` are fractions of the old time, and only the TIMED verdicts have them.
     results: pd.DataFrame
     differences: list[Difference]
@@ -104,10 +105,11 @@ def compare(
     results = pairs[_KEY].assign(
         case=pairs["case_id"].map(_case_names(before, after)),
         verdict=verdict,
-        old_us=old_us.where(pairs["status_old"] == "ok"),
-        new_us=new_us.where(pairs["status_new"] == "ok"),
+        old_us=old_us.where(pairs["status_old"].isin(PASSED)),
+        new_us=new_us.where(pairs["status_new"].isin(PASSED)),
         change=change.where(timed),
         noise=noise.where(timed),
+        status_changed=pairs["status_old"] != pairs["status_new"],
         remark=_remarks(pairs, timed),
     )
     order = results.assign(rank=verdict.map(list(VERDICTS).index), size=-results["change"].abs())
@@ -133,26 +135,25 @@ def _verdicts(
 ) -> "pd.Series[str]":
     was, now = pairs["status_old"], pairs["status_new"]
     failed, fails = (status.isin((*FAILURES, "oom")) for status in (was, now))
+    passed, passes = was.isin(PASSED), now.isin(PASSED)
     not_run = now.isin(("unsupported", "unavailable"))
     ids = pairs["measurement_id_old"]
-    timed = (
-        (was == "ok") & (now == "ok") & (pairs[["device_us_old", "device_us_new"]] > 0).all(axis=1)
-    )
+    timed = passed & passes & (pairs[["device_us_old", "device_us_new"]] > 0).all(axis=1)
     large, significant = change.abs() > threshold, change.abs() > noise
     # What ran on this card before and does not now is broken; another card may simply lack it.
     lost = (now == "oom") | (not_run & (pairs["device_old"] == pairs["device_new"]))
     rules = [  # the first that applies
-        ("reused", ids.notna() & (ids == pairs["measurement_id_new"]) & (now == "ok")),
+        ("reused", ids.notna() & (ids == pairs["measurement_id_new"]) & passes),
         ("slower", timed & large & significant & (change > 0)),
         ("faster", timed & large & significant),
         ("unclear", timed & large),
         ("same", timed),
-        ("newly failing", (now.isin(FAILURES) & ~was.isin(FAILURES)) | ((was == "ok") & lost)),
+        ("newly failing", (now.isin(FAILURES) & ~was.isin(FAILURES)) | (passed & lost)),
         ("still failing", failed & fails),
-        ("fixed", failed & (now == "ok")),
-        ("missing", (failed | was.isin(("ok", "unchecked"))) & (now.isna() | not_run)),
-        ("untimed", was.isin(("ok", "unchecked")) | (was.notna() & (now == "unchecked"))),
-        ("new", now.isin(("ok", "unchecked", "oom"))),
+        ("fixed", failed & passes),
+        ("missing", (failed | was.isin(CHARTED)) & (now.isna() | not_run)),
+        ("untimed", was.isin(CHARTED) | (was.notna() & (now == "unchecked"))),
+        ("new", now.isin((*CHARTED, "oom"))),
     ]
     chosen = np.select([rule for _, rule in rules], [name for name, _ in rules], "not run")
     return pd.Series(chosen, index=pairs.index)
@@ -166,7 +167,8 @@ def _remarks(pairs: pd.DataFrame, timed: "pd.Series[bool]") -> "pd.Series[str]":
     statuses, methods = both("status"), both("timing_method")
     reason = pairs["reason_new"].fillna(pairs["reason_old"])
     remarks = (statuses[0] + (": " + reason).fillna("")).where(statuses[1] | reason.notna(), "")
-    return remarks.mask(timed, ("timed differently: " + methods[0]).where(methods[1], ""))
+    differently = ("timed differently: " + methods[0]).where(methods[1], "")
+    return remarks.mask(timed & ~statuses[1], differently)
 
 
 def _case_names(*frames: pd.DataFrame) -> dict[str, str]:

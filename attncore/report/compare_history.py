@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from attncore.result import PASSED
 from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run
 
@@ -25,8 +26,8 @@ _COLUMNS = (
 
 
 def history(runs: Iterable[Run], case_id: str) -> pd.DataFrame:
-    """The case's `ok` times, oldest first. A reused one appears once, in the run that made it."""
+    """The times of the case's passing results, oldest first. A reused one appears only once."""
     rows = rows_of_cases(runs, [case_id], _COLUMNS)
-    timed = rows[(rows["status"] == "ok") & rows["device_us"].notna()]
+    timed = rows[rows["status"].isin(PASSED) & rows["device_us"].notna()]
     distinct = timed.sort_values("run_started_at").drop_duplicates(["measurement_id", "backend"])
     return distinct.sort_values(["measured_at", "backend"])

@@ -60,7 +60,9 @@ def cautions(comparison: Comparison) -> list[str]:
             "CPU times drift far more than a GPU's, by half on a busy machine: "
             "allow for more drift."
         )
-    if (timed["remark"] != "").any():
+    if timed["status_changed"].any():
+        said.append("Some results are approximate in only one of the runs, so their errors differ.")
+    if ((timed["remark"] != "") & ~timed["status_changed"]).any():
         said.append(
             "Some results were timed by different methods, which alone can move a small kernel."
         )

@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 
 from attncore.cases.case import FIELDS
-from attncore.cases.describe import describe, size
+from attncore.cases.describe import describe, short_requests
+from attncore.cases.parsers import size
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report.units import known
 from attncore.store.schema import case_of
 
 _LEADING = (
     *("workload", "phase", "dtype", "canvas", "tile", "tile_window"),
-    *("seq_len", "batch", "kv_len", "head_dim", "heads"),
+    *("requests", "seq_len", "batch", "kv_len", "head_dim", "heads"),
 )
-_IN_LENGTHS = ("min_len",)  # these show in the label of `lengths`
+# These have no label of their own: they show in that of `lengths`, or of `tile_window`.
+_FOLDED = ("min_len", "median_len", "len_sigma", "head_windows")
 TITLES = {
-    **{field: FIELDS[field].title for field in (*_LEADING, *FIELDS) if field not in _IN_LENGTHS},
+    **{field: FIELDS[field].title for field in (*_LEADING, *FIELDS) if field not in _FOLDED},
     "case_id": "case id",  # tells apart cases that differ only in a field that we do not know
 }
 SIZES = ("seq_len", "kv_len", "batch", "head_dim", "page_size")  # positive, so fit for a log axis
@@ -42,7 +44,9 @@ def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
     cases = frame.drop_duplicates("case_id")
     raw: dict[str, Any] = {field: cases.get(field) for field in TITLES}
     raw["heads"] = pd.Series(list(zip(cases["heads_q"], cases["heads_kv"], strict=True)))
-    raw["lengths"] = pd.Series(map(_lengths, cases["lengths"], cases["min_len"]))
+    raw["tile_window"] = cases["head_windows"].str.replace(",", "+").fillna(cases["tile_window"])
+    raw["requests"] = cases["requests"].map(short_requests, na_action="ignore")
+    raw["lengths"], raw["q_lengths"] = _length_labels(cases)
     labelled = {}
     for field, values in raw.items():
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
@@ -85,6 +89,8 @@ def constants(frame: pd.DataFrame) -> list[str]:
     silent = {"workload", "case_id", *varied}
     if (kind := WORKLOADS.get(row["workload"])) and (kind.one_query or kind.tiled):
         silent |= {"seq_len", "causal"}
+    if row[column("requests")] != "none":
+        silent |= {"seq_len", "kv_len", "causal"}
     silent |= {"kv_len"} if row["kv_len"] == row["seq_len"] else set()
     labels = {field: row[column(field)] for field in TITLES if field not in silent}
     plain = ("none", "0", "equal", "normal", "no")
@@ -124,15 +130,33 @@ def _label(field: str, value: Any) -> str:
     return f"{value:g}" if _kind(field) == "real" else size(int(value))
 
 
-def _lengths(lengths: Any, min_len: Any) -> str:
-    if not hasattr(lengths, "__len__") or not len(lengths):
-        return "equal"
-    if known(min_len):
-        return f"ragged from {size(int(min_len))}"
-    text = ",".join(map(str, lengths))
-    if len(lengths) <= 4:
-        return text
-    return f"{min(lengths)}–{max(lengths)} #{zlib.crc32(text.encode()) % 4096:03x}"
+def _length_labels(cases: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[str]"]:
+    """For the keys and for the queries. Where `requests` spells them out, there is none."""
+    spelt = cases["requests"].notna()
+    keys, queries = (_list_labels(cases[name]) for name in ("lengths", "q_lengths"))
+    keys = keys.mask(spelt, "none").fillna("equal")
+    drawn = map(_drawn_label, cases["min_len"], cases["median_len"], cases["len_sigma"])
+    return pd.Series(drawn, keys.index, dtype=object).fillna(keys), queries.mask(spelt)
+
+
+def _drawn_label(min_len: Any, median_len: Any, sigma: Any) -> str | None:
+    if known(median_len):
+        return f"median {size(int(median_len))}, sigma {sigma:g}"
+    return f"ragged from {size(int(min_len))}" if known(min_len) else None
+
+
+def _list_labels(lists: "pd.Series[Any]") -> "pd.Series[str]":
+    """A long list is its range and a hash, of more digits if a few would not tell it apart."""
+    texts = lists.map(lambda numbers: ",".join(map(str, numbers)), na_action="ignore")
+
+    def label(text: str, digits: int) -> str:
+        numbers = list(map(int, filter(None, text.split(","))))
+        digest = f"{zlib.crc32(text.encode()):08x}"[-digits:]
+        return text if len(numbers) <= 4 else f"{min(numbers)}–{max(numbers)} #{digest}"
+
+    distinct = texts.dropna().unique()
+    digits = 3 if len({label(text, 3) for text in distinct}) == len(distinct) else 8
+    return texts.map({text: label(text, digits) for text in distinct}).astype(object)
 
 
 def _natural(label: str) -> list[tuple[float, str]]:

@@ -10,7 +10,8 @@ from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
 from attncore.report.ranking import mean_ranking, wins
 from attncore.report.units import count
-from attncore.result import FAILURES
+from attncore.result import CHARTED, FAILURES, PASSED
+from attncore.selection import competes
 from attncore.store.runs import Run
 
 _NO_VERDICT = ("crashed", "timeout", "oom", "unchecked")
@@ -26,13 +27,15 @@ def finding(view: View) -> str:
     rows = view.rows
     if rows["time_us"].isna().all():
         return "Nothing was timed, so there is no ranking."
-    if not (rows["status"] == "ok").any():
+    if not rows["status"].isin(PASSED).any():
         return "No result has passed a check, so there is no ranking."
-    if ((rows["theoretical_speedup"] > 1) & rows["speedup"].notna()).any():
+    if not rows["competes"].any():
+        return "Every result that passed is approximate, so there is no ranking."
+    if (rows["competes"] & (rows["theoretical_speedup"] > 1) & rows["speedup"].notna()).any():
         return _best_window(view)
     won, contested = wins(view)
     if not contested:
-        names = listed(list(rows.loc[rows["status"] == "ok", "series"].unique()))
+        names = listed(list(rows.loc[rows["competes"], "series"].unique()))
         return f"No case has two correct results to compare: only {names} ran."
     leaders = _leaders(won)
     alone, tied = won.loc[leaders].iloc[0]
@@ -52,7 +55,9 @@ def other_clock(view: View) -> str:
     """A second sentence, for when a Python loop would crown another backend."""
     if view.clock != "device" or not view.rows["host_bound"].any():
         return ""
-    (here, _), (there, contested) = wins(view), wins(View.of(view.rows, view.baseline, "call"))
+    allowed = bool(view.approximate_rows["competes"].all())
+    by_call = View.of(view.rows, view.baseline, "call", allowed)
+    (here, _), (there, contested) = wins(view), wins(by_call)
     if not contested or set(leaders := _leaders(there)) & set(_leaders(here)):
         return ""
     return f"By call time, {listed(leaders)} {'lead' if len(leaders) > 1 else 'leads'}."
@@ -61,12 +66,14 @@ def other_clock(view: View) -> str:
 def verdict(rows: pd.DataFrame) -> str:
     counts = rows["status"].value_counts()
     right, wrong = int(counts.get("ok", 0)), int(counts.get("wrong", 0))
+    approximate = int(counts.get("approximate", 0))
+    checked = count(right + approximate + wrong, "checked result")
     if wrong:
-        text = (
-            f"{wrong:,} of {count(right + wrong, 'checked result')} wrong: {_who(rows, 'wrong')}."
-        )
+        text = f"{wrong:,} of {checked} wrong: {_who(rows, 'wrong')}."
+    elif approximate:
+        text = f"{right:,} of {checked} correct, and {approximate:,} approximate as declared."
     elif right:
-        text = f"{right:,} of {count(right, 'checked result')} correct."
+        text = f"{right:,} of {checked} correct."
     else:
         text = "No result was checked."
     others = [f"{counts[s]:,} {s} ({_who(rows, s)})" for s in _NO_VERDICT if s in counts]
@@ -92,19 +99,34 @@ def warnings(rows: pd.DataFrame) -> list[str]:
         said.append(f"Another process used the card during {count(shared, 'result')}.")
     if (rows["status"] == "unchecked").any():
         said.append("Unchecked results are drawn hollow, and enter no speedup or ranking.")
+    return said + approximations(rows)
+
+
+def approximations(rows: pd.DataFrame) -> list[str]:
+    """The error of each approximate backend, beside that of the exact ones on the same cases."""
+    approximate = rows[rows["status"] == "approximate"]
+    if approximate.empty:
+        return []
+    errors = approximate.groupby("backend", sort=False)["rel_error"].max()
+    each = ", ".join(f"{name} up to {units.share(error)} off" for name, error in errors.items())
+    exact = rows[(rows["status"] == "ok") & rows["case_id"].isin(approximate["case_id"])]
+    beside = f"; exact kernels are up to {units.share(exact['rel_error'].max())} off"
+    said = [f"Approximate results: {each}{beside if len(exact) else ''}."]
+    if not competes(approximate).all():
+        said.append("They are ranked only on an FP8 cache or if you allow it.")
     return said
 
 
 def host_bound_rows(view: View) -> pd.DataFrame:
     """The correct results whose launch takes the host longer than they take the GPU."""
-    return view.rows[view.rows["host_bound"] & (view.rows["status"] == "ok")]
+    return view.rows[view.rows["host_bound"] & view.rows["status"].isin(PASSED)]
 
 
 def host_bound(view: View) -> str:
     bound = host_bound_rows(view)
     if bound.empty:
         return ""
-    results = count(int((view.rows["status"] == "ok").sum()), "result")
+    results = count(int(view.rows["status"].isin(PASSED).sum()), "result")
     worst = (bound["call_us"] / bound["device_us"]).max()
     return (
         f"Host-bound: in a Python loop, {len(bound):,} of {results} cost over "
@@ -115,7 +137,7 @@ def host_bound(view: View) -> str:
 
 def remarks(view: View) -> list[str]:
     """Smaller print on the results that a chart shows."""
-    rows = view.rows[view.rows["status"].isin(["ok", "unchecked"])]
+    rows = view.rows[view.rows["status"].isin(CHARTED)]
     said = []
     if loose := int(rows["converged"].eq(False).sum()):
         said.append(
@@ -131,7 +153,7 @@ def remarks(view: View) -> list[str]:
 def absences(view: View, metric: str = "time_us") -> list[str]:
     """Why results are not on a chart."""
     rows = view.rows
-    charted = rows["status"].isin(["ok", "unchecked"])
+    charted = rows["status"].isin(CHARTED)
     absent = rows.loc[~charted, ["series", "status", "reason"]].fillna(
         {"reason": "no reason given"}
     )
@@ -143,7 +165,7 @@ def absences(view: View, metric: str = "time_us") -> list[str]:
         f"{series}: {status} in {count(size, 'case')}{', such as' if several else ''}: {reason}"
         for series, status, size, reason, several in summary.to_numpy()
     ]
-    unrated = (rows["status"] == "ok") & rows["time_us"].notna() & rows["speedup"].isna()
+    unrated = rows["status"].isin(PASSED) & rows["time_us"].notna() & rows["speedup"].isna()
     if metric == "speedup" and unrated.any():
         cases = count(rows.loc[unrated, "case_id"].nunique(), "case")
         said.insert(0, f"No speedup in {cases}, where {view.against} has no correct result.")
@@ -169,8 +191,13 @@ def _leaders(won: pd.DataFrame) -> list[str]:
 
 def _best_window(view: View) -> str:
     """The best speedup, with the runner-up and the best dense kernel: the baseline may be slow."""
-    rows = view.rows.dropna(subset="speedup").sort_values("speedup", ascending=False)
+    rows = (
+        view.rows[view.rows["competes"]]
+        .dropna(subset="speedup")
+        .sort_values("speedup", ascending=False)
+    )
     best = rows[rows["theoretical_speedup"] > 1].iloc[0]
+    window = best["by_tile_window"]
     rivals = {
         "": rows[rows["case_id"] == best["case_id"]].iloc[1:2],
         "best dense, ": rows[rows["theoretical_speedup"] == 1].head(1),
@@ -181,7 +208,7 @@ def _best_window(view: View) -> str:
         for row in found.to_dict("records")
     ]
     return (
-        f"At best, on window {best['tile_window']} with {units.times(best['theoretical_speedup'])} "
+        f"At best, on window {window} with {units.times(best['theoretical_speedup'])} "
         f"less work, {best['series']} has {units.times(best['speedup'])} the speed of "
         f"{view.against} ({'; '.join(others)})."
     )

@@ -11,6 +11,8 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report import fields
 from attncore.report.speedups import with_speedups
+from attncore.result import PASSED, Status
+from attncore.selection import competes
 from attncore.store.runs import Run
 from attncore.store.schema import SCHEMA
 
@@ -39,8 +41,8 @@ def workloads_of(frame: pd.DataFrame) -> list[str]:
 
 
 def baselines_of(frame: pd.DataFrame) -> list[str]:
-    """The backends that could be the baseline; first the run's own, if it has an `ok` row here."""
-    able = list(frame.loc[frame["status"] == "ok", "backend"].value_counts().index)
+    """The backends that could be the baseline; first the run's own, if it passed here."""
+    able = list(frame.loc[frame["status"].isin(PASSED), "backend"].value_counts().index)
     own = [name for name in frame["baseline"].dropna().unique() if name in able]
     return list(dict.fromkeys([*own, *able])) or [frame["backend"].iloc[0]]
 
@@ -60,13 +62,23 @@ class View:
     clock: str
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, baseline: str = "", clock: str = "") -> "View":
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        baseline: str = "",
+        clock: str = "",
+        allow_approximate: bool = False,
+    ) -> "View":
         if frame["device"].nunique() != 1:
             raise ValueError("a view holds one device")
         baseline, clock = baseline or baselines_of(frame)[0], clock or clocks_of(frame)[0]
         # Speedups come first, since a reused row is a baseline in each run that holds it.
         rated = with_speedups(frame, baseline, clock).drop_duplicates("measurement_id")
-        return cls(rated.assign(series=_series(rated)), baseline, clock)
+        return cls(
+            rated.assign(series=_series(rated), competes=competes(rated, allow_approximate)),
+            baseline,
+            clock,
+        )
 
     def filtered(self, keep: "pd.Series[bool]") -> "View":
         return self if keep.all() else View(self.rows[keep], self.baseline, self.clock)
@@ -87,6 +99,10 @@ class View:
     @property
     def device(self) -> str:
         return str(self.rows["device"].iloc[0])
+
+    @property
+    def approximate_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows["status"] == Status.APPROXIMATE]
 
     @property
     def is_video(self) -> bool:

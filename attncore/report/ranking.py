@@ -1,4 +1,4 @@
-"""Who wins a case, and who is ahead over many. Only `ok` rows take part."""
+"""Who wins a case, and who is ahead over many. `selection` says which rows take part."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ def wins(view: View) -> tuple[pd.DataFrame, int]:
 
 
 def _ranked(view: View) -> pd.DataFrame:
-    names = ["case_id", "series", "measurement_id", "status"]
+    names = ["case_id", "series", "measurement_id", "competes", "precision", "rel_error"]
     return rank(view.rows[[*names, "time_us", "time_low_us", "time_high_us"]])
 
 
@@ -47,7 +47,7 @@ def mean_ranking(view: View) -> MeanRanking:
 
     A series that would cut those cases to under half is left out, and not averaged apart.
     """
-    rated = view.rows[view.rows["speedup"] > 0]
+    rated = view.rows[view.rows["competes"] & (view.rows["speedup"] > 0)]
     case_numbers, distinct = pd.factorize(rated["case_id"])
     counts = rated["series"].value_counts()
     shared, members, left_out = np.ones(len(distinct), dtype=bool), [], {}

@@ -10,7 +10,7 @@ from attncore.report.fields import column
 from attncore.report.frames import View
 
 MAX_PANELS = 24
-_ALONG = ("tile_window", "seq_len", "kv_len", "batch")
+_ALONG = ("tile_window", "requests", "seq_len", "kv_len", "batch")
 _ACROSS = ("phase", "heads", "causal", "batch", "head_dim", "dropout", "text_len")
 
 # Given a field, its values and the best of them, returns the value to hold it at.

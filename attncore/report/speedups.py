@@ -1,4 +1,4 @@
-"""Rates and speedups. Only `ok` rows enter a speedup, and only against a row of the same run."""
+"""Rates and speedups. Only a row that passed its checks gets a speedup, within its own run."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ import pandas as pd
 from attncore.cases.build import full_window
 from attncore.cases.work import theoretical_speedup
 from attncore.cases.workloads import TILED
+from attncore.result import PASSED
 from attncore.store.schema import CASE_COLUMNS, case_of
 
 
@@ -21,8 +22,8 @@ def with_speedups(
     on its full window.
     """
     time, low, high = (frame[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
-    ok = (frame["status"] == "ok") & (time > 0)
-    is_baseline = ok & (frame["backend"] == (baseline or frame["baseline"]))
+    passed = frame["status"].isin(PASSED) & (time > 0)
+    is_baseline = passed & (frame["backend"] == (baseline or frame["baseline"]))
     keys = ["run_id", "device", "case_id"]
     bases = frame.loc[is_baseline, keys].assign(
         base=time[is_baseline], low=low[is_baseline], high=high[is_baseline]
@@ -31,7 +32,7 @@ def with_speedups(
     wanted = frame[keys].assign(case_id=dense_ids)
     base = wanted.merge(bases.drop_duplicates(keys), how="left", on=keys).set_index(frame.index)
     itself = is_baseline & (dense_ids == frame["case_id"])
-    speedup = (base["base"] / time).where(ok)
+    speedup = (base["base"] / time).where(passed)
     return frame.assign(
         time_us=time,
         time_low_us=low,
@@ -39,8 +40,8 @@ def with_speedups(
         tflops=frame["flops"] / time / 1e6,
         gbps=frame["bytes"] / time / 1e3,
         speedup=speedup,
-        speedup_low=(base["low"] / high).where(ok).mask(itself, 1.0),
-        speedup_high=(base["high"] / low).where(ok).mask(itself, 1.0),
+        speedup_low=(base["low"] / high).where(passed).mask(itself, 1.0),
+        speedup_high=(base["high"] / low).where(passed).mask(itself, 1.0),
         theoretical_speedup=theory,
         efficiency=speedup / theory,
     )
@@ -48,7 +49,7 @@ def with_speedups(
 
 @dataclass(frozen=True)
 class Mean:
-    """A backend against the baseline, over the cases in which both are `ok`."""
+    """A backend against the baseline, over the cases in which both passed their checks."""
 
     backend: str
     speedup: float

@@ -41,6 +41,11 @@ def error(value: Any) -> str:
     return f"{value:.1e}" if known(value) else _MISSING
 
 
+def share(fraction: Any) -> str:
+    """A relative error as a percentage, with two digits."""
+    return f"{float(f'{100 * fraction:.2g}'):g}%" if known(fraction) else _MISSING
+
+
 def count(how_many: int, noun: str) -> str:
     return f"1 {noun}" if how_many == 1 else f"{how_many:,} {noun}s"
 

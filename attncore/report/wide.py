@@ -4,24 +4,26 @@ import pandas as pd
 
 from attncore.report import fields
 from attncore.report.frames import View, split_views
+from attncore.result import CHARTED
 
 
 def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
-    """Numbers of `ok` and `unchecked` rows. A `status` column appears wherever one is not `ok`."""
+    """The numbers of the charted rows. A `status` appears wherever one is not `ok`."""
     rows = view.rows
     shape = [f for f in (fields.TITLES if every_field else view.swept) if f != "phase"]
-    shape = [f for f in shape if f != "case_id" and (rows[fields.column(f)] != "none").any()]
+    shape = [f for f in shape if f != "case_id" and _says_something(rows, f)]
     shape = shape or ["seq_len"]
     if rows.duplicated([*map(fields.column, shape), "by_phase", "series"]).any():
         shape.append("case_id")
     groups = rows.groupby([fields.column(f) for f in shape], observed=True)
     table = groups.size().index.to_frame(index=False).set_axis(shape, axis=1)
-    shown = rows["status"].isin(["ok", "unchecked"])
+    shown = rows["status"].isin(CHARTED)
     numbers = {
         f"{view.clock_name} (µs)": rows["time_us"],
         "TFLOP/s": rows["tflops"],
         "memory (MiB)": rows["peak_bytes"] / 2**20,
         f"speedup over {view.against}": rows["speedup"],
+        "error (%)": 100 * rows["rel_error"].where(rows["status"] == "approximate"),
     }
     long = pd.DataFrame({name: values.where(shown) for name, values in numbers.items()})
     long = long.assign(status=rows["status"], phase=rows["by_phase"], series=rows["series"])
@@ -33,6 +35,11 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
         part = part.drop(columns="status") if (part["status"] == "ok").all() else part
         blocks.append(part.add_prefix(f"{series} {phase}: ").reindex(table.index))
     return pd.concat(blocks, axis=1)
+
+
+def _says_something(rows: pd.DataFrame, field: str) -> bool:
+    unset = ["none"] if field in ("causal", "packed_qkv") else ["none", "no"]
+    return not rows[fields.column(field)].isin(unset).all()
 
 
 def wide_tables(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from attncore.cases.case import FIELDS, Case
 from attncore.cases.describe import cross
+from attncore.cases.parsers import triples
 from attncore.cases.work import bytes_moved, flops
 from attncore.intervals import converged, median_interval
 from attncore.result import Result
@@ -28,6 +29,7 @@ _KINDS: dict[str, tuple[pa.DataType, Any]] = {
     "real": (_REAL, float),
     "flag": (_FLAG, bool),
     "triple": (_TEXT, lambda text: tuple(map(int, str(text).split("x")))),
+    "triples": (_TEXT, triples),
     "ints": (pa.list_(_INT), lambda numbers: tuple(map(int, numbers))),
 }
 
@@ -52,7 +54,7 @@ SCHEMA = pa.schema(
     {
         **_all(_TEXT, "run_id suite label case_id backend backend_version device"),
         **_CASE,
-        **_all(_TEXT, "status reason note settings detail baseline baseline_note"),
+        **_all(_TEXT, "status precision reason note settings detail baseline baseline_note"),
         # work and time
         **_all(_INT, "flops bytes"),
         **_all(_REAL, "device_us device_low_us device_high_us call_us call_low_us call_high_us"),
@@ -64,7 +66,7 @@ SCHEMA = pa.schema(
         **_all(_REAL, "setup_ms plan_us wall_ms"),
         **_all(_INT, "peak_bytes input_bytes"),
         # correctness
-        **_all(_REAL, "rel_error max_abs_error max_abs_diff"),
+        **_all(_REAL, "rel_error max_abs_error max_abs_diff full_attention_error"),
         **{f"{name}_{part}": _REAL for name in TENSORS for part in ("rel_error", "rel_bound")},
         "coverage": _REAL,
         **_all(_TEXT, "checks error_map"),
@@ -97,6 +99,8 @@ def case_columns(case: Case) -> Row:
             row[name] = None
         elif field.kind == "triple" and row[name]:
             row[name] = cross(row[name])
+        elif field.kind == "triples" and row[name]:
+            row[name] = ",".join(map(cross, row[name]))
     work = {"flops": flops(case), "bytes": bytes_moved(case)}
     return row | {"case_id": case.id} | {k: v if v < 2**63 else None for k, v in work.items()}
 
@@ -105,6 +109,7 @@ def result_columns(result: Result) -> Row:
     accuracy, timing = result.accuracy, result.timing
     row = asdict(result.device) | {
         "status": str(result.status),
+        "precision": result.precision,
         "reason": result.reason,
         "detail": result.detail,
         "backend_version": result.backend_version,
@@ -116,6 +121,7 @@ def result_columns(result: Result) -> Row:
         "rel_error": accuracy.rel_errors.get("out"),
         "max_abs_error": accuracy.max_abs_error,
         "max_abs_diff": accuracy.max_abs_diff,
+        "full_attention_error": accuracy.full_attention_error,
         "coverage": accuracy.coverage,
         "checks": accuracy.checks,
         "error_map": accuracy.error_map,

@@ -8,6 +8,7 @@ import streamlit as st
 from attncore.report import findings
 from attncore.report.figures.style import MAX_POINTS, Figure
 from attncore.report.frames import View
+from attncore.result import PASSED
 from attncore.store.runs import file_stem
 from pages.shared import text
 from pages.shared.server import PLOTLY_SCRIPT
@@ -39,5 +40,5 @@ def small_print(view: View, metric: str = "time_us") -> None:
 
 
 def sampling_note(view: View) -> str:
-    many = (view.rows["status"] == "ok").sum() > MAX_POINTS
+    many = view.rows["status"].isin(PASSED).sum() > MAX_POINTS
     return f"The dots are a random sample of about {MAX_POINTS:,} results." if many else ""

@@ -31,9 +31,14 @@ def rows_of(runs: Runs, device: str, workload: str | None) -> pd.DataFrame:
 
 @lru_cache(maxsize=16)
 def view_of(
-    runs: Runs, device: str, workload: str | None, baseline: str = "", clock: str = ""
+    runs: Runs,
+    device: str,
+    workload: str | None,
+    baseline: str = "",
+    clock: str = "",
+    allow_approximate: bool = False,
 ) -> View:
-    return View.of(rows_of(runs, device, workload), baseline, clock)
+    return View.of(rows_of(runs, device, workload), baseline, clock, allow_approximate)
 
 
 @lru_cache(maxsize=16)

@@ -67,7 +67,10 @@ def _close() -> None:
 @st.dialog("Result", width="medium", position="right", on_dismiss=_close)
 def _drawer(row: Row) -> None:
     text.title(row["backend"], case_name(row))
-    if row["status"] != "ok":
+    if row["status"] == "approximate":
+        error = units.share(row["rel_error"])
+        text.notice(f"Approximate: it declares {row['precision']} arithmetic, and is {error} off.")
+    elif row["status"] != "ok":
         where_wrong(row, "drawer_error_map")
     text.notice(row["note"] or "")
     if row["device_us"] and (row["call_us"] or 0) > HOST_BOUND_RATIO * row["device_us"]:
@@ -111,6 +114,8 @@ def _facts(row: Row) -> list[tuple[str, str]]:
         error, bound = row[f"{tensor}_rel_error"], row[f"{tensor}_rel_bound"]
         if error is not None:
             facts.append((f"{name} error", f"{units.error(error)}, allowed {units.error(bound)}"))
+    if row["full_attention_error"] is not None:
+        facts.append(("distance from full attention", units.share(row["full_attention_error"])))
     if row["coverage"] is not None:
         facts.append(("rows compared", units.number(100 * row["coverage"], "%")))
     if row["checks"]:

@@ -7,6 +7,7 @@ import streamlit as st
 
 from attncore.report import fields
 from attncore.report.frames import View, baselines_of, clocks_of
+from attncore.selection import competes
 from pages.shared import url
 
 _CLOCKS_HELP = (
@@ -22,6 +23,14 @@ def pick_baseline(rows: pd.DataFrame, width: int | Literal["stretch"] = "stretch
 def pick_clock(rows: pd.DataFrame, width: Literal["stretch", "content"] = "content") -> str:
     clocks = {clock: clock.capitalize() for clock in clocks_of(rows)}
     return url.switch("Clock", "clock", clocks, help=_CLOCKS_HELP, width=width)
+
+
+def pick_approximate(rows: pd.DataFrame) -> bool:
+    """Whether to rank approximate kernels. It is asked only where that changes something."""
+    if competes(rows).equals(competes(rows, allow_approximate=True)):
+        return False
+    hint = "They use FP8 or INT8 arithmetic, and have larger errors than exact kernels."
+    return url.toggle("Rank approximate kernels", "approximate", help=hint)
 
 
 def hold(field: str, values: list[str], best: str) -> str:

@@ -8,8 +8,7 @@ import streamlit as st
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage, default_contexts, derive_steps, stages_of, suite_for
 from attncore.cases.case import SUITE_FIELDS
-from attncore.cases.describe import size
-from attncore.cases.parsers import PHASES, integer
+from attncore.cases.parsers import PHASES, integer, size
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.tables import TABLE_SUFFIXES
@@ -17,6 +16,7 @@ from attncore.cases.workloads import WORKLOADS
 from pages.shared import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
+_REQUESTS = "Requests are in vLLM's notation: 63q1s1k is 63 requests with 1 query and 1k keys."
 _PREFILL = {"seq_len": "1k..8k", "batch": "1", "heads": "32/8", "head_dim": "128", "causal": "yes"}
 _ON_GPU = {
     "dense": _PREFILL,
@@ -24,6 +24,12 @@ _ON_GPU = {
     "decode": {
         "kv_len": "1k..8k",
         "batch": "1, 16",
+        "heads": "32/8",
+        "head_dim": "128",
+        "page_size": "16",
+    },
+    "paged": {
+        "requests": "32q4s4k, q2ks8k_63q1s1k",
         "heads": "32/8",
         "head_dim": "128",
         "page_size": "16",
@@ -42,11 +48,12 @@ _ON_CPU = {
     "heads": "4/2",
     "head_dim": "64",
     "min_len": "16",
+    "requests": "4q4s256, q64s256_7q1s128",
     "canvas": "2x16x16",
     "tile": "2x4x4",
     "tile_window": "1x1x3, 1x3x3",
 }
-_DERIVED = {"varlen": ["kv_len"], "decode": ["seq_len", "phase"], "video": ["seq_len", "kv_len"]}
+_DERIVED = {"decode": ["seq_len", "phase"], "paged": ["phase"], "video": ["seq_len", "kv_len"]}
 
 
 def built_in(on_cpu: bool) -> Suite:
@@ -78,7 +85,7 @@ def sweep(on_cpu: bool) -> Suite:
     typed = _entries(workload, usual)
     with st.expander("More fields"):
         typed |= _entries(workload, dict.fromkeys(rare, ""))
-    text.small(_RANGES)
+    text.small(_RANGES, _REQUESTS if "requests" in usual else "")
     given |= {field: parse_values(field, value) for field, value in typed.items() if value.strip()}
     return Suite(workload, (given,))
 

@@ -1,61 +1,115 @@
 """Awkward cases of every workload and feature, and the backends that run each on a Hopper GPU."""
 
 VIDEO = {"workload": "video", "canvas": [2, 8, 16], "tile": [2, 4, 4], "text_slots": 16}
-VARLEN, DECODE = {"workload": "varlen"}, {"workload": "decode"}
+VARLEN = {"workload": "varlen", "lengths": [150, 20]}
+DECODE = {"workload": "decode", "lengths": [300, 17], "heads": [8, 2]}
+MIXED = {"workload": "paged", "requests": "q40s300_2q1s200_q1s17", "heads": [8, 2]}
+MLA = {"mla": True, "head_dim": 576, "heads": [16, 1], "page_size": 64, "scale": 0.1352}
+GPT_OSS = {"heads": [16, 2], "head_dim": 64, "sinks": True}
+CAUSAL, BOTH = {"seq_len": 150, "causal": True}, {"phase": "fwd_bwd"}
 
 SDPA = "sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn"
-TRAINING = f"naive {SDPA} torch-varlen flex flash2 flash3 flash4 cudnn-graph"
-PREFILL = f"{TRAINING} flashinfer"
-DECODING = f"naive {SDPA} flash3 flash4 flashinfer sglang cudnn-graph attncore"
+MASKED = f"naive {SDPA}"
+TRAINING = f"{MASKED} torch-varlen flex flash2 flash3 flash4 cudnn-graph"
+PREFILL = f"{TRAINING} flashinfer vllm-flash"
+SERVERS = "flashinfer sglang vllm-flash vllm-triton"
+PAGED = f"{MASKED} flash3 flash4 cudnn-graph {SERVERS}"
+LARGE_PAGES = "flash2 torch-varlen"
 
 _MATRIX = {
-    "causal gqa": ({"seq_len": 150, "heads": [4, 2], "causal": True, "phase": "fwd_bwd"}, TRAINING),
+    "causal gqa": (CAUSAL | BOTH | {"heads": [4, 2]}, TRAINING),
     "few queries": ({"seq_len": 33, "kv_len": 150, "causal": True, "batch": 2}, PREFILL),
-    "window": ({"seq_len": 150, "window": 40, "row_pad": 32}, PREFILL),
+    "window": ({"seq_len": 150, "window": 40, "row_pad": 32}, f"{PREFILL} sglang"),
+    "whole blocks": ({"seq_len": 256, "heads": [4, 2]}, f"{PREFILL} sglang sage"),
     "fp32": (
         {"seq_len": 40, "dtype": "fp32"},
         "naive sdpa sdpa-math sdpa-flash sdpa-efficient flex",
     ),
-    "ragged": (VARLEN | {"lengths": [130, 7], "packed_qkv": True, "phase": "bwd"}, TRAINING),
-    "dropout": (
-        VARLEN | {"lengths": [130, 70], "dropout": 0.125, "phase": "fwd_bwd"},
-        f"naive {SDPA} flash2",
-    ),
-    "decode": (
-        DECODE | {"lengths": [300, 17], "heads": [10, 2], "page_size": 256},
-        f"{DECODING} flash2",
-    ),
-    "decode window": (
-        DECODE | {"kv_len": 300, "window": 40, "page_size": 1, "heads": [8, 2]},
-        DECODING,
+    "ragged": (VARLEN | {"packed_qkv": True, "phase": "bwd"}, TRAINING),
+    "dropout": (VARLEN | BOTH | {"dropout": 0.125}, f"{MASKED} flash2"),
+    "decode": (DECODE | {"heads": [10, 2], "page_size": 256}, f"{PAGED} {LARGE_PAGES} attncore"),
+    "decode window": (DECODE | {"window": 40}, f"{PAGED} attncore"),
+    "small pages": (
+        DECODE | {"page_size": 1},
+        f"{MASKED} flash3 flash4 cudnn-graph flashinfer sglang vllm-flash attncore",
     ),
     "tiles": (
-        VIDEO | {"tile_window": [1, 1, 3], "text_len": 5},
-        f"naive {SDPA} flex flash4 attncore",
+        VIDEO | {"tile_window": [1, 1, 3], "text_len": 5, "scale": 0.2},
+        f"{MASKED} flex flash4 attncore",
     ),
-    "scale": ({"seq_len": 150, "causal": True, "scale": 1.0, "phase": "fwd_bwd"}, TRAINING),
-    "scale varlen": (VARLEN | {"seq_len": 150, "causal": True, "scale": 0.02}, PREFILL),
+    "full window": (
+        VIDEO | {"tile_window": [1, 3, 5], "text_slots": 160, "text_len": 128},
+        f"{PREFILL} sage attncore",
+    ),
+    "scale": (CAUSAL | BOTH | {"scale": 1.0}, TRAINING),
+    "scale varlen": (VARLEN | {"causal": True, "scale": 0.02}, f"{PREFILL} sglang"),
     "scale decode": (
-        DECODE | {"kv_len": 300, "heads": [8, 2], "page_size": 256, "scale": 1 / 12},
-        f"{DECODING} flash2",
+        DECODE | {"page_size": 256, "scale": 1 / 12},
+        f"{PAGED} {LARGE_PAGES} attncore",
     ),
-    "scale tiles": (
-        VIDEO | {"tile_window": [1, 1, 3], "scale": 0.2},
-        f"naive {SDPA} flex flash4 attncore",
-    ),
-    "softcap": (
-        {"seq_len": 150, "causal": True, "softcap": 50, "phase": "fwd_bwd"},
-        "naive flex flash2 flash3 flash4",
-    ),
+    "softcap": (CAUSAL | BOTH | {"softcap": 50}, "naive flex flash2 flash3 flash4"),
     "softcap varlen": (
-        VARLEN | {"lengths": [150, 20], "causal": True, "softcap": 30, "scale": 1 / 12},
-        "naive flex flash2 flash3 flash4 flashinfer cudnn-graph",
+        VARLEN | {"causal": True, "softcap": 30, "scale": 1 / 12},
+        "naive flex flash2 flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
     ),
     "softcap decode": (
-        DECODE | {"kv_len": 300, "heads": [8, 2], "page_size": 256, "softcap": 50},
-        "naive flash2 flash3 flash4 flashinfer sglang cudnn-graph",
+        DECODE | {"page_size": 256, "softcap": 50},
+        f"naive flash2 flash3 flash4 cudnn-graph {SERVERS}",
     ),
-    "full window": (VIDEO | {"tile_window": [1, 3, 5], "text_len": 5}, f"{PREFILL} attncore"),
+    "mixed": (MIXED | {"page_size": 256}, f"{PAGED} {LARGE_PAGES}"),
+    "mixed window": (MIXED | {"window": 64}, PAGED),
+    "speculative": (
+        MIXED | {"requests": "2q4s300_q4s5", "page_size": 256},
+        f"{PAGED} {LARGE_PAGES}",
+    ),
+    "cross": (VARLEN | BOTH | {"q_lengths": [7, 130]}, TRAINING),
+    "cross causal": (VARLEN | {"q_lengths": [130, 7], "causal": True}, PREFILL),
+    "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS}"),
+    "fp8 mixed": (MIXED | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS}"),
+    "v head size": (
+        CAUSAL | {"head_dim": 192, "head_dim_v": 128},
+        f"{MASKED} flex flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
+    ),
+    "v head size backward": (
+        CAUSAL | BOTH | {"head_dim": 192, "head_dim_v": 128},
+        f"{MASKED} flex flash4 cudnn-graph",
+    ),
+    "mla": (DECODE | MLA, f"{MASKED} flash3 flashmla {SERVERS}"),
+    "mla speculative": (
+        MIXED | MLA | {"requests": "q2s300_q2s17"},
+        f"{MASKED} flash3 flashmla flashinfer vllm-flash",
+    ),
+    "sinks": (CAUSAL | GPT_OSS, "naive flex flash4 sglang vllm-flash cudnn-graph"),
+    "sinks backward": (CAUSAL | BOTH | GPT_OSS, "naive flex flash4"),
+    "sinks decode": (DECODE | GPT_OSS | {"window": 128}, f"naive flash4 cudnn-graph {SERVERS}"),
+    "sinks mixed": (MIXED | GPT_OSS, f"naive flash4 cudnn-graph {SERVERS}"),
+    "two-sided": (VARLEN | BOTH | {"window": 65, "causal": False}, TRAINING),
+    "two-sided forward": (CAUSAL | {"window": 65, "causal": False}, f"{TRAINING} vllm-flash"),
+    "chunk": (CAUSAL | BOTH | {"chunk": 64}, f"{MASKED} flex"),
+    "chunk decode": (DECODE | {"chunk": 64}, f"{MASKED} flash3 {SERVERS}"),
+    "chunk mixed": (MIXED | {"chunk": 96}, f"{MASKED} flash3 flashinfer vllm-flash vllm-triton"),
+    "deterministic": (
+        BOTH | {"seq_len": 1024, "deterministic": True},
+        f"{MASKED} flex flash2 flash3 flash4 cudnn-graph",
+    ),
+    "uneven tiles": (
+        VIDEO | {"canvas": [3, 9, 18], "tile_window": [1, 1, 3]},
+        f"{MASKED} flex flash4",
+    ),
+    "head windows": (
+        VIDEO | {"heads": [4, 2], "head_windows": [[1, 1, 3], [1, 3, 1], [1, 3, 5]]},
+        f"{MASKED} flex flash4 attncore",
+    ),
 }
 CASES = {n: {"heads": 2, "head_dim": 128, "dtype": "bf16"} | row[0] for n, row in _MATRIX.items()}
 RUNS = {name: set(backends.split()) for name, (_, backends) in _MATRIX.items()}
+
+# Backends with options, and the cases on which each is tried.
+VARIANTS = {
+    "flashinfer:backend=xqa": ("decode window", "fp8 decode", "sinks decode"),
+    "flashinfer:backend=fa2": ("mixed",),
+    "flashinfer:tensor_cores=false": ("small pages",),
+    "flex:autotune=true": ("whole blocks",),
+    "flex:backend=flash": ("few queries", "tiles"),
+    "sglang:splits=4": ("decode",),
+}

@@ -5,33 +5,42 @@ import pytest
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.cases.build import make_case
-from tests.backends.matrix import CASES, RUNS
+from tests.backends.matrix import CASES, RUNS, VARIANTS
 
-ON_A_CPU = {"flex": ("tiles",)}  # it compiles for half a minute each
+ON_A_CPU = {"flex": ("head windows",)}  # it compiles for half a minute each
+PAIRS = [(backend, name) for name in CASES for backend in sorted(RUNS[name])]
+PAIRS += [(backend, name) for backend, names in VARIANTS.items() for name in names]
 
 
 def may_decline(backend, case, reason, on_cpu):
     """The refusals that only the library can make, when it is called."""
     if backend == "sdpa-flash":
-        masked = case.window or case.sparse or (case.padded and not case.kind.tiled)
-        return case.dropout if on_cpu else masked or case.dtype == "fp32"
+        if on_cpu:
+            return case.dropout or case.head_dim_v
+        masked = case.window or case.chunk or case.sparse or case.kind.paged or case.ragged
+        return masked or case.head_dim_v or case.dtype == "fp32"
+    if backend == "sdpa-cudnn":
+        return case.mla or case.deterministic
+    if backend == "torch-varlen":
+        return "reads no pages in torch" in reason
     return backend == "cudnn-graph" and case.backward and "needs a newer cuDNN" in reason
 
 
-@pytest.mark.parametrize(
-    ("backend", "name"), [(backend, name) for name in CASES for backend in sorted(RUNS[name])]
-)
+@pytest.mark.parametrize(("backend", "name"), PAIRS)
 def test_an_adapter_is_right_on_all_that_it_declares(measure, generation, installed, backend, name):
     case, on_cpu = make_case(CASES[name]), generation == CPU
     installed(backend)
-    if on_cpu and name not in ON_A_CPU.get(backend, CASES):
+    if on_cpu and name not in ON_A_CPU.get(backend.partition(":")[0], CASES):
         pytest.skip("too slow on a CPU")
-    if reason := choose_backend(backend).refusal(case, generation):
-        pytest.skip(reason)  # not on this device; test_capabilities.py pins Hopper's
+    if generation != 9 and (reason := choose_backend(backend).refusal(case, generation)):
+        pytest.skip(reason)
     (row,) = measure(backend, **CASES[name])
     if row["status"] == "unsupported" and may_decline(backend, case, row["reason"], on_cpu):
         pytest.skip(row["reason"])
-    assert (row["status"], row["reason"]) == ("ok", None), row["detail"]
+    rounds = backend == "sage" or (case.kv_dtype and row["precision"])
+    assert (row["status"], row["reason"]) == ("approximate" if rounds else "ok", None), row[
+        "detail"
+    ]
 
 
 @pytest.mark.gpu

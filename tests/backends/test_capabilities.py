@@ -13,13 +13,28 @@ from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
 from tests.backends.matrix import CASES, RUNS
 
-CALLS = [(backend, call) for backend in BACKENDS.values() for call in backend.calls]
+CALLS = [
+    (backend, call)
+    for backend in BACKENDS.values()
+    for calls in (backend.calls, *backend.variants.values())
+    for call in calls
+]
 MASKS = {"mask", "block_mask", "block_lists"}
 # The options, other than the one of its own name, through which a feature can reach a library.
 CARRIED_BY = {
     "causal": MASKS,
-    "window": MASKS,
+    "window": MASKS | {"window_size"},
+    "two_sided_window": MASKS | {"window_size"},
+    "chunk": MASKS,
     "tile_window": MASKS | {"tiles_seen"},
+    "head_windows": MASKS | {"tiles_seen"},
+    "uneven_tiles": MASKS,
+    "q_lengths": MASKS | {"cu_seqlens_k", "cu_seqlens_q"},
+    "kv_dtype": {"k_scale"},
+    "sinks": {"sinks_in_dtype"},
+    "head_dim_v": {"v"},
+    "mla": {"v"},
+    "deterministic": MASKS,  # naive and FlexAttention always are
 }
 
 
@@ -47,9 +62,9 @@ def test_a_new_field_is_a_feature_unless_it_says_otherwise():
 @pytest.mark.parametrize(("backend", "call"), CALLS, ids=lambda x: getattr(x, "name", ""))
 def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declares(backend, call):
     asked = set(source_of(backend.module, call.function).required)
-    offered = {*plain_options(make_case(CASES["window"])), *backend.fixed}
+    offered = {*plain_options(make_case(CASES["tiles"])), *backend.fixed}
     assert asked <= offered | {*dir(Tensors), *Tensors.__annotations__}
-    assert all(FIELDS[feature].feature for feature in call.features)
+    assert all(feature in CARRIED_BY or FIELDS[feature].feature for feature in call.features)
     cases = [make_case(fields) for fields in CASES.values()]
     for case in (case for case in cases if backend.call_for(case, 9) is call):
         for feature in case.features - ({"causal"} if "bottom_right" in call.function else set()):
@@ -59,12 +74,23 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
 @pytest.mark.parametrize(
     ("backend", "fields", "generation", "sentence"),
     [
-        ("sglang", CASES["window"], 9, "sglang does not run the dense workload"),
+        ("vllm-triton", CASES["window"], 9, "vllm-triton does not run the dense workload"),
+        ("flash4", CASES["ragged"], 8, "has no backward pass on compute capability 8.x"),
+        (
+            "flash4",
+            CASES["softcap varlen"],
+            8,
+            "does not apply `softcap` on compute capability 8.x",
+        ),
+        ("flash4", CASES["tiles"], 10, "only the full window on compute capability 10.x"),
+        ("flash4", CASES["window"] | {"head_dim": 160}, 10, "192/128 on compute capability 10.x"),
+        ("vllm-flash", CASES["sinks"], 8, "does not apply `sinks` on compute capability 8.x"),
+        ("flashinfer", CASES["two-sided forward"], 9, "does not apply a two-sided window"),
         ("flash4", CASES["dropout"], 9, "flash4 does not apply `dropout`"),
         ("flash2", CASES["tiles"], 9, "flash2 is dense: it runs only the full window"),
         ("flash2", CASES["fp32"], 9, "flash2 takes fp16 and bf16 only"),
         ("flex", CASES["ragged"], CPU, "flex has no backward pass on a CPU"),
-        ("flash2", CASES["decode window"], 9, "needs pages that are a multiple of 256, not 1"),
+        ("flash2", CASES["small pages"], 9, "needs pages that are a multiple of 256, not 1"),
         ("attncore", CASES["decode"] | {"head_dim": 96}, 9, "64, 128 and 256 only, not 96"),
     ],
 )

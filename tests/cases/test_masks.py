@@ -10,19 +10,24 @@ from tests.cases import brute
 
 @given(brute.cases)
 def test_spans_cover_each_seen_key_once(case):
-    start, stop = key_spans(case, np.arange(case.batch)[:, None], np.arange(case.seq_len))
+    head = case.heads_q - 1
+    start, stop = key_spans(case, np.arange(case.batch)[:, None], np.arange(case.seq_len), head)
     keys = np.arange(case.kv_len)[:, None]
     covered = ((keys >= start[:, :, None]) & (keys < stop[:, :, None])).sum(-1)
-    assert (covered == brute.mask(case)).all()
+    assert (covered == brute.mask(case, head)).all()
 
 
 @given(brute.cases)
 def test_work_is_counted_exactly(case):
-    mask = brute.mask(case)
-    assert pairs(case) == mask.sum()
-    assert flops(case) == 4 * case.heads_q * mask.sum() * case.head_dim
-    vectors = sum(case.query_lengths) * case.heads_q + mask.any(axis=1).sum() * case.heads_kv
-    assert bytes_moved(case) == 2 * vectors * case.head_dim * 2
+    masks = np.stack([brute.mask(case, head) for head in range(case.heads_q)])
+    dim, dim_v = case.head_dim, case.head_dim_v or case.head_dim
+    assert pairs(case) == masks[0].sum()
+    assert flops(case) == 2 * masks.sum() * (dim + dim_v)
+    of_queries = sum(case.query_lengths) * case.heads_q * (dim + dim_v) * 2
+    key_bytes = (dim if case.mla else dim + dim_v) * (1 if case.kv_dtype else 2)
+    assert (
+        bytes_moved(case) == of_queries + masks.any(axis=(0, 2)).sum() * case.heads_kv * key_bytes
+    )
 
 
 @given(brute.cases)

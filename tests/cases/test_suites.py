@@ -58,13 +58,12 @@ def test_a_video_sweep_adds_its_full_window_once():
         ("heads = 4\nseq_len = []", "seq_len: the list is empty"),
         ("heads = 4\nseq_len = 1.5", "seq_len: 1.5 is not a whole number"),
         ("heads = 4\nseq_len = 8\npage_size = 4", "page_size: belongs to decode"),
-        ("heads = 4\nseq_len = 8\nwindow = 4\ncausal = false", "window:"),
         ('workload = "decode"\nheads = 4\nkv_len = 8\nphase = "bwd"', "phase: decode has no"),
         ('workload = "varlen"\nheads = 4\nseq_len = 8\nlengths = [9]', "lengths: 9 is more"),
         (
             'workload = "video"\nheads = 1\ncanvas = [2, 4, 8]\ntile = [1, 3, 2]\n'
-            "tile_window = [1, 1, 1]",
-            r"tile: \[1, 3, 2\] does not divide the canvas",
+            "tile_window = [1, 1]",
+            "tile_window: .* must be three sizes",
         ),
         ("heads = ", "not valid TOML"),
         ("heads = " + "[" * 5000, "TOML|nested"),

@@ -21,15 +21,18 @@ def by_hand(case, inputs):
     """One query and one head at a time."""
     q, k, v = (x.double().requires_grad_() for x in (inputs.q, inputs.k, inputs.v))
     keys_of, values_of = k.split(case.key_lengths), v.split(case.key_lengths)
-    mask, out = torch.from_numpy(brute.mask(case)), torch.zeros_like(q)
-    for b, i in mask.any(-1).nonzero().tolist():
-        token, seen = sum(case.query_lengths[:b]) + i, mask[b, i, : case.key_lengths[b]]
-        for h in range(case.heads_q):
+    out = q.new_zeros(len(q), case.heads_q, v.shape[-1])
+    for h in range(case.heads_q):
+        mask = torch.from_numpy(brute.mask(case, h))
+        for b, i in mask.any(-1).nonzero().tolist():
+            token, seen = sum(case.query_lengths[:b]) + i, mask[b, i, : case.key_lengths[b]]
             keys, values = (x[b][seen, h // case.group] for x in (keys_of, values_of))
             scores = keys @ q[token, h] * (case.scale or case.head_dim**-0.5)
             if case.softcap:
                 scores = case.softcap * torch.tanh(scores / case.softcap)
-            out[token, h] = scores.softmax(0) @ values
+            total = scores.exp().sum() + (inputs.sinks[h].double().exp() if case.sinks else 0)
+            out[token, h] = scores.exp() / total @ values
+    out = out + 0 * (q.sum() + k.sum() + v.sum())  # so that gradients exist if no row sees a key
     if inputs.do is None:
         return {"out": out.detach()}
     gradients = torch.autograd.grad(out, (q, k, v), inputs.do.double())
@@ -39,7 +42,7 @@ def by_hand(case, inputs):
 @pytest.mark.parametrize("chunk", [2**20, 40])
 @given(brute.cases)
 def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
-    case = case if case.workload == "decode" else replace(case, phase="fwd_bwd")
+    case = case if case.kind.paged else replace(case, phase="fwd_bwd")
     values = random_inputs(case, CPU, "normal")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("attncore.checker.reference._CHUNK", {"cpu": max(chunk, case.kv_len**2 // 3)})
@@ -52,7 +55,8 @@ def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
             if name in ("dk", "dv")
             else (case.query_lengths, case.heads_q)
         )
-        assert len(e.value) == sum(lengths) * heads
+        queried = [n for n, rows in zip(lengths, case.query_lengths, strict=True) if rows]
+        assert len(e.value) == sum(queried) * heads
         torch.testing.assert_close(e.value, truth[name][e.token, e.head])
 
 

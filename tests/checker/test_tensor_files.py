@@ -35,7 +35,7 @@ def test_video_tensors_set_the_shapes_and_are_tiled(tmp_path):
     (case,) = with_tensors(CASES, shapes_in(saved(tmp_path)), keep_dtype=False)
     assert (case.heads, case.head_dim, case.dtype) == ((2, 1), 4, "bf16")
     assert (case.canvas, case.text_len, case.text_slots) == ((1, 4, 4), 2, 3)
-    order = real_inputs(case, tmp_path, torch.device("cpu")).q[:, 0, 0].tolist()
+    order = real_inputs(case, tmp_path, None, torch.device("cpu")).q[:, 0, 0].tolist()
     assert order == [
         0,
         1,
@@ -88,3 +88,15 @@ def test_bad_tensors_are_named(tmp_path, capsys, changes, words):
     with pytest.raises(InputError, match=words):
         with_tensors(CASES, shapes_in(saved(tmp_path, **changes)), keep_dtype=False)
     assert "code ran" not in capsys.readouterr().out
+
+
+def test_heads_first_tensors_are_questioned_and_then_read_as_told(tmp_path):
+    for name in ("bshd", "bhsd"):
+        (tmp_path / name).mkdir()
+    turned = {name: x.transpose(1, 2) for name, x in tensors().items() if x.ndim == 4}
+    saved(tmp_path / "bhsd", **turned | {"query": turned["query"][:, :1]})
+    saved(tmp_path / "bshd", query=tensors()["query"][:, :, :1])
+    with pytest.raises(InputError, match=r"more heads than tokens.*--tensors-layout bhsd"):
+        shapes_in(tmp_path / "bhsd")
+    assert shapes_in(tmp_path / "bhsd", "bhsd") == shapes_in(tmp_path / "bshd")
+    assert shapes_in(tmp_path / "bhsd", "bshd").heads_kv == 19

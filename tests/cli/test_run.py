@@ -71,6 +71,27 @@ def test_real_tensors_set_the_shapes(run, store, tmp_path):
     assert (row["seq_len"], row["heads_q"], row["dtype"], row["inputs"]) == (50, 3, "bf16", "real")
 
 
+def test_real_video_tensors_stand_in_for_heads_and_show_what_a_window_loses(
+    attncore, store, tmp_path
+):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 2, 30, 8)
+    for name, x in {"query": q, "key": k, "value": v}.items():
+        torch.save(x, tmp_path / f"{name}.pt")
+    sweep = 'workload = "video"\ncanvas = "1x1x30"\ntile = "1x1x8"\ntile_window = "1x1x1"'
+    (tmp_path / "video.toml").write_text(f"[[sweep]]\n{sweep}")
+    options = ("--backend=naive", "--device=cpu", "--tensors=.", "--tensors-layout=bhsd")
+    done = attncore("run", "video.toml", *options)
+    sparse, full = store.find().frame().to_dict("records")
+    tile = torch.arange(30) // 8
+    attend = torch.nn.functional.scaled_dot_product_attention
+    lost = attend(q, k, v, tile[:, None] == tile) - attend(q, k, v)
+    assert sparse["full_attention_error"] == pytest.approx(
+        lost.norm() / attend(q, k, v).norm(), 1e-4
+    )
+    assert pd.isna(full["full_attention_error"]) and "% from full attention" in done.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

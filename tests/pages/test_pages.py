@@ -121,7 +121,8 @@ def test_warnings_reach_the_page(store, open_page):
 
 def test_the_mask_needs_no_results_and_names_bad_input(open_page, examples):
     assert "9.10×" in said(open_page("video", view="mask", **{"mask.tile_window": "2x6x1"}))
-    assert "does not divide" in said(open_page("video", view="mask", **{"mask.tile": "5x8x8"}))
+    assert "of 180 tiles" in said(open_page("video", view="mask", **{"mask.tile": "5x8x8"}))
+    assert "three sizes" in said(open_page("video", view="mask", **{"mask.tile": "8x8"}))
 
 
 def test_the_run_form_counts_before_it_starts(open_page):
@@ -130,6 +131,8 @@ def test_the_run_form_counts_before_it_starts(open_page):
     assert "do not divide" in said(open_page("run", **query, **{"dense.heads": "7/2"}))
     assert "8/2 heads" in said(open_page("run", shapes="model", model="llama-3.1-8b", tp="4"))
     assert "2 cases" in said(open_page("run", shapes="table"))
+    step = {"shapes": "sweep", "workload": "paged", "paged.kv_dtype": "auto, fp8"}
+    assert "4 cases" in said(open_page("run", **step))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,15 @@
 """What it takes to give a mask or a paged cache to a library that knows only dense tensors."""
 
+import torch
 from torch import Tensor
 
 
-def gather_pages(cache: Tensor, page_table: Tensor, keys: int) -> Tensor:
-    """Copies a cache [pages, heads, page_size, dim] to [batch, heads, keys, dim]."""
+def gather_pages(
+    cache: Tensor, page_table: Tensor, keys: int, scale: float, dtype: torch.dtype
+) -> Tensor:
+    """Copies a cache [pages, heads, page_size, dim] to [batch, heads, keys, dim], in `dtype`."""
+    if cache.dtype != dtype:
+        cache = cache.to(dtype) * scale
     return cache.transpose(1, 2)[page_table].flatten(1, 2)[:, :keys].transpose(1, 2)
 
 

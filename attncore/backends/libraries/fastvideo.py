@@ -22,7 +22,7 @@ def prepare(
     v: Tensor,
     *,
     canvas: tuple[int, ...],
-    tiles_seen: tuple[int, ...],
+    tiles_seen: tuple[tuple[int, ...], ...],
     text_len: int,
     text_slots: int,
 ) -> Callable[[], Tensor]:
@@ -31,7 +31,7 @@ def prepare(
         q,
         k,
         v,
-        window_size=[tiles_seen] * q.shape[1],
+        window_size=list(tiles_seen),
         text_length=text_len,
         has_text=text_slots > 0,
         seq_shape="x".join(map(str, canvas)),

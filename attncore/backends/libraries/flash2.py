@@ -14,8 +14,6 @@ from flash_attn import (
 )
 from torch import Tensor
 
-from attncore.backends.libraries.flash_family import window_size
-
 
 def version() -> str:
     return str(flash_attn.__version__)
@@ -28,10 +26,11 @@ def prepare_dense(
     *,
     qkv: Tensor | None,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
     dropout: float,
+    deterministic: bool,
 ) -> Callable[[], Tensor]:
     if qkv is None:
         attend = partial(flash_attn_func, q, k, v)
@@ -40,10 +39,11 @@ def prepare_dense(
     return partial(
         attend,
         causal=causal,
-        window_size=window_size(window),
+        window_size=window_size,
         softmax_scale=scale,
         softcap=softcap or 0.0,
         dropout_p=dropout,
+        deterministic=deterministic,
     )
 
 
@@ -58,10 +58,11 @@ def prepare_varlen(
     max_seqlen_q: int,
     max_seqlen_k: int,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
     dropout: float,
+    deterministic: bool,
 ) -> Callable[[], Tensor]:
     if qkv is None:
         lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
@@ -71,10 +72,11 @@ def prepare_varlen(
     return partial(
         attend,
         causal=causal,
-        window_size=window_size(window),
+        window_size=window_size,
         softmax_scale=scale,
         softcap=softcap or 0.0,
         dropout_p=dropout,
+        deterministic=deterministic,
     )
 
 
@@ -83,22 +85,27 @@ def prepare_paged(
     k: Tensor,
     v: Tensor,
     *,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
     page_table: Tensor,
     kv_lens: Tensor,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
 ) -> Callable[[], Tensor]:
+    if q.ndim == 4:
+        attend = partial(flash_attn_with_kvcache, q, k, v, cache_seqlens=kv_lens)
+    else:
+        lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+        attend = partial(flash_attn_varlen_func, q, k, v, *lengths)
     return partial(
-        flash_attn_with_kvcache,
-        q,
-        k,
-        v,
-        cache_seqlens=kv_lens,
+        attend,
         block_table=page_table,
         causal=causal,
-        window_size=window_size(window),
+        window_size=window_size,
         softmax_scale=scale,
         softcap=softcap or 0.0,
     )

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from attncore.backends.libraries.flash_family import window_size
+from attncore.backends.libraries.prepared import Prepared
+from attncore.backends.libraries.serving import descales
 
 try:
     from flash_attn_3 import flash_attn_interface
@@ -19,21 +20,7 @@ def version() -> str:
     return metadata.version("flash-attn-3")
 
 
-def prepare_dense(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    causal: bool,
-    window: int | None,
-    scale: float,
-    softcap: float | None,
-) -> Callable[[], Tensor]:
-    attend = partial(flash_attn_interface.flash_attn_func, q, k, v)
-    return _with_options(attend, causal, window, scale, softcap)
-
-
-def prepare_varlen(
+def prepare_unpaged(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -43,21 +30,27 @@ def prepare_varlen(
     max_seqlen_q: int,
     max_seqlen_k: int,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
+    chunk: int | None,
     scale: float,
     softcap: float | None,
+    deterministic: bool,
 ) -> Callable[[], Tensor]:
+    if q.ndim == 4:
+        attend = partial(flash_attn_interface.flash_attn_func, q, k, v)
+    else:
+        lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
+        attend = partial(flash_attn_interface.flash_attn_varlen_func, q, k, v, *lengths)
     attend = partial(
-        flash_attn_interface.flash_attn_varlen_func,
-        q,
-        k,
-        v,
-        cu_seqlens_q=cu_seqlens_q,
-        cu_seqlens_k=cu_seqlens_k,
-        max_seqlen_q=max_seqlen_q,
-        max_seqlen_k=max_seqlen_k,
+        attend,
+        causal=causal,
+        window_size=window_size,
+        attention_chunk=chunk or 0,
+        softmax_scale=scale,
+        softcap=softcap or 0.0,
+        deterministic=deterministic,
     )
-    return _with_options(attend, causal, window, scale, softcap)
+    return lambda: _output(attend())
 
 
 def prepare_paged(
@@ -65,41 +58,47 @@ def prepare_paged(
     k: Tensor,
     v: Tensor,
     *,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
     page_table: Tensor,
     kv_lens: Tensor,
-    causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
+    chunk: int | None,
     scale: float,
     softcap: float | None,
-) -> Callable[[], Tensor]:
+    k_scale: float,
+    v_scale: float,
+    mla: bool,
+) -> Prepared:
     attend = partial(
         flash_attn_interface.flash_attn_with_kvcache,
-        q,
-        k,
-        v,
+        cu_seqlens_q=cu_seqlens_q,
+        max_seqlen_q=max_seqlen_q,
         cache_seqlens=kv_lens,
         page_table=page_table,
-    )
-    return _with_options(attend, causal, window, scale, softcap)
-
-
-def _with_options(
-    attend: Callable[..., Any],
-    causal: bool,
-    window: int | None,
-    scale: float,
-    softcap: float | None,
-) -> Callable[[], Tensor]:
-    attend = partial(
-        attend,
-        causal=causal,
-        window_size=window_size(window),
+        causal=True,
+        window_size=window_size,
+        attention_chunk=chunk or 0,
         softmax_scale=scale,
         softcap=softcap or 0.0,
     )
+    if mla:
+        latent = v.shape[-1]
+        attend = partial(attend, qv=q[..., :latent])
+        q, k = q[..., latent:], k[..., latent:]
+    if k.dtype == q.dtype:
+        return Prepared(lambda: _output(attend(q, k, v)))
+    requests = len(kv_lens)
+    scales = {
+        "k_descale": descales(k_scale, requests, k),
+        "v_descale": descales(v_scale, requests, v),
+    }
+    return Prepared(
+        lambda: _output(attend(q.to(k.dtype), k, v, **scales)),
+        "rounds Q to FP8 on every call",
+        precision="fp8",
+    )
 
-    def call() -> Any:
-        result = attend()
-        return result[0] if isinstance(result, tuple) else result  # older releases add the LSE
 
-    return call
+def _output(result: Any) -> Any:
+    return result[0] if isinstance(result, tuple) else result  # older releases add the LSE

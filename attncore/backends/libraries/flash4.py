@@ -11,34 +11,13 @@ from flash_attn.cute import flash_attn_func, flash_attn_varlen_func, utils
 from flash_attn.cute.block_sparsity import BlockSparseTensorsTorch
 from torch import Tensor
 
-from attncore.backends.libraries.flash_family import window_size
-
 
 def version() -> str:
-    return metadata.version("flash-attn-4")  # flash-attn 2 ships an older `cute`, but no such name
+    own = metadata.version("flash-attn-4")  # flash-attn 2 ships an older `cute`, but no such name
+    return f"{own} (CuTe DSL {cutlass.__version__} for CUDA {cutlass.CUDA_VERSION.major})"
 
 
-def prepare_dense(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    *,
-    causal: bool,
-    window: int | None,
-    scale: float,
-    softcap: float | None,
-) -> Callable[[], Tensor]:
-    attend = partial(
-        flash_attn_func,
-        causal=causal,
-        window_size=window_size(window, unlimited=None),
-        softmax_scale=scale,
-        softcap=softcap or 0.0,
-    )
-    return lambda: attend(q, k, v)[0]
-
-
-def prepare_varlen(
+def prepare_unpaged(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -48,20 +27,30 @@ def prepare_varlen(
     max_seqlen_q: int,
     max_seqlen_k: int,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
+    sinks: Tensor | None,
+    deterministic: bool,
 ) -> Callable[[], Tensor]:
+    if q.ndim == 4:
+        attend = partial(flash_attn_func)
+    else:
+        attend = partial(
+            flash_attn_varlen_func,
+            cu_seqlens_q=cu_seqlens_q,
+            cu_seqlens_k=cu_seqlens_k,
+            max_seqlen_q=max_seqlen_q,
+            max_seqlen_k=max_seqlen_k,
+        )
     attend = partial(
-        flash_attn_varlen_func,
-        cu_seqlens_q=cu_seqlens_q,
-        cu_seqlens_k=cu_seqlens_k,
-        max_seqlen_q=max_seqlen_q,
-        max_seqlen_k=max_seqlen_k,
+        attend,
         causal=causal,
-        window_size=window_size(window, unlimited=None),
+        window_size=_window(window_size),
         softmax_scale=scale,
         softcap=softcap or 0.0,
+        learnable_sink=sinks,
+        deterministic=deterministic,
     )
     return lambda: attend(q, k, v)[0]
 
@@ -71,26 +60,41 @@ def prepare_paged(
     k: Tensor,
     v: Tensor,
     *,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
     page_table: Tensor,
     kv_lens: Tensor,
-    kv_len: int,
+    max_seqlen_k: int,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
+    sinks: Tensor | None,
+    mla: bool,
 ) -> Callable[[], Tensor]:
     attend = partial(
         flash_attn_varlen_func,
         seqused_k=kv_lens,
         page_table=page_table,
-        max_seqlen_k=kv_len,
+        max_seqlen_k=max_seqlen_k,
         num_splits=0,
         causal=causal,
-        window_size=window_size(window, unlimited=None),
+        window_size=_window(window_size),
         softmax_scale=scale,
         softcap=softcap or 0.0,
+        learnable_sink=sinks,
     )
+    if q.ndim == 3:
+        attend = partial(attend, cu_seqlens_q=cu_seqlens_q, max_seqlen_q=max_seqlen_q)
+    if mla:
+        latent = v.shape[-1]
+        attend = partial(attend, qv=q[..., :latent])
+        q, k = q[..., latent:], k[..., latent:]
     return lambda: attend(q, k, v)[0]
+
+
+def _window(window_size: tuple[int, int]) -> tuple[int | None, ...]:
+    return tuple(None if side < 0 else side for side in window_size)
 
 
 def prepare_tiles(
@@ -109,7 +113,11 @@ def prepare_tiles(
     if q.requires_grad:
         sparsity["block_sparse_tensors_bwd"] = blocks(transpose=True)
     if sparsity["block_sparse_tensors"].mask_block_cnt.any():
-        sparsity |= {"mask_mod": _look_up, "aux_tensors": list(zone_table())}
+        zone, sees = zone_table()
+        if len(sees) == 1:
+            sparsity |= {"mask_mod": _look_up, "aux_tensors": [zone, sees[0]]}
+        else:
+            sparsity |= {"mask_mod": _look_up_by_head, "aux_tensors": [zone, sees]}
     return lambda: flash_attn_func(q, k, v, softmax_scale=scale, **sparsity)[0]
 
 
@@ -117,3 +125,9 @@ def prepare_tiles(
 def _look_up(batch: Any, head: Any, query: Any, key: Any, lengths: Any, tables: Any) -> Any:
     zone, sees = tables[0], tables[1]
     return utils.scalar_to_ssa(sees[zone[query[0]], zone[key[0]]], cutlass.Int32) != 0
+
+
+@cute.jit
+def _look_up_by_head(batch: Any, head: Any, query: Any, key: Any, lengths: Any, tables: Any) -> Any:
+    zone, sees = tables[0], tables[1]
+    return utils.scalar_to_ssa(sees[head[0], zone[query[0]], zone[key[0]]], cutlass.Int32) != 0

@@ -1,5 +1,6 @@
 """Compiled FlexAttention."""
 
+import importlib.util
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import Tensor
-from torch.nn.attention.flex_attention import BlockMask, flex_attention
+from torch.nn.attention.flex_attention import AuxRequest, BlockMask, flex_attention
 
 
 def version() -> str:
@@ -22,20 +23,34 @@ def prepare(
     block_mask: BlockMask | None,
     scale: float,
     softcap: float | None,
+    sinks: Tensor | None,
+    autotune: bool = False,
+    backend: str = "triton",
 ) -> Callable[[], Any]:
-    options: dict[str, Any] = {
-        "block_mask": block_mask,
-        "scale": scale,
-        "enable_gqa": q.shape[1] > k.shape[1],
-    }
+    grouped = q.shape[1] > k.shape[1]
+    options: dict[str, Any] = {"block_mask": block_mask, "scale": scale, "enable_gqa": grouped}
     if softcap:
         options["score_mod"] = lambda score, b, h, q, k: softcap * torch.tanh(score / softcap)
-    return partial(_compiled(), q, k, v, **options)
+    if backend == "flash":
+        if not importlib.util.find_spec("flash_attn"):
+            raise NotImplementedError("its flash backend needs flash-attn 4")
+        options["kernel_options"] = {"BACKEND": "FLASH"}
+    mode = "max-autotune-no-cudagraphs" if autotune else None
+    if sinks is None:
+        return partial(_compiled(flex_attention, mode), q, k, v, **options)
+    return partial(_compiled(_with_sinks, mode), q, k, v, sinks, **options)
+
+
+def _with_sinks(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor, **options: Any) -> Any:
+    """A sink takes its share of each row's weight, which the row's log-sum-exp gives."""
+    out, extras = flex_attention(q, k, v, return_aux=AuxRequest(lse=True), **options)
+    assert extras.lse is not None
+    return (out * torch.sigmoid(extras.lse - sinks[:, None])[..., None]).to(q.dtype)
 
 
 @cache
-def _compiled() -> Callable[..., Any]:
+def _compiled(function: Callable[..., Any], mode: str | None) -> Callable[..., Any]:
     # Past its recompile limit, a compiled function silently runs unfused; fullgraph makes it raise.
     torch._dynamo.config.recompile_limit = 1_000_000
     torch._dynamo.config.accumulated_recompile_limit = 1_000_000
-    return torch.compile(flex_attention, fullgraph=True, dynamic=False)
+    return torch.compile(function, fullgraph=True, dynamic=False, mode=mode)

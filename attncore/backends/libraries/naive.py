@@ -21,9 +21,12 @@ def prepare(
     mask: Tensor | None,
     scale: float,
     softcap: float | None,
+    sinks_in_dtype: Tensor | None,
     dropout: float,
     page_table: Tensor | None,
     kv_len: int,
+    k_scale: float,
+    v_scale: float,
 ) -> Callable[[], Tensor]:
     hidden, blind = None, None
     if mask is not None:
@@ -33,14 +36,20 @@ def prepare(
     def call() -> Tensor:
         keys, values = k, v
         if page_table is not None:
-            keys, values = (gather_pages(cache, page_table, kv_len) for cache in (k, v))
+            keys = gather_pages(k, page_table, kv_len, k_scale, q.dtype)
+            values = gather_pages(v, page_table, kv_len, v_scale, q.dtype)
         grouped = rearrange(q, "b (h g) s d -> b h g s d", h=keys.shape[1])
         scores = einsum(grouped, keys, "b h g s d, b h t d -> b h g s t").flatten(1, 2) * scale
         if softcap:
             scores = softcap * (scores / softcap).tanh()
         if hidden is not None:
             scores = scores.masked_fill(hidden, -torch.inf)
-        weights = torch.nn.functional.dropout(scores.softmax(-1), dropout)
+        if sinks_in_dtype is None:
+            weights = scores.softmax(-1)
+        else:
+            sinks = sinks_in_dtype[:, None, None].expand(*scores.shape[:3], 1)
+            weights = torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+        weights = torch.nn.functional.dropout(weights, dropout)
         weights = rearrange(weights, "b (h g) s t -> b h g s t", h=keys.shape[1])
         out = einsum(weights, values, "b h g s t, b h t d -> b h g s d").flatten(1, 2)
         return out if blind is None else out.masked_fill(blind, 0)

@@ -34,9 +34,12 @@ def prepare_tiles(
     *,
     canvas: tuple[int, ...],
     tile: tuple[int, ...],
-    tile_window: tuple[int, ...],
+    tile_window: tuple[int, ...] | None,
+    head_windows: tuple[tuple[int, ...], ...] | None,
     text_len: int,
     scale: float,
 ) -> Callable[[], Tensor]:
-    attend = partial(sliding_tile_attention, canvas=canvas, tile=tile, window=tile_window)
+    window = head_windows or tile_window
+    assert window
+    attend = partial(sliding_tile_attention, canvas=canvas, tile=tile, window=window)
     return partial(attend, q, k, v, text_len=text_len, scale=scale)

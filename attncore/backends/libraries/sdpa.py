@@ -3,9 +3,8 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,19 +21,48 @@ def version() -> str:
 
 
 def prepare_dense(
-    q: Tensor, k: Tensor, v: Tensor, *, causal: bool, scale: float, dropout: float, pin: str | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool,
+    scale: float,
+    dropout: float,
+    deterministic: bool,
+    pin: str | None,
 ) -> Prepared:
-    return _prepare(q, lambda: (k, v), pin, is_causal=causal, scale=scale, dropout_p=dropout)
+    return _prepare(
+        q,
+        lambda: (k, v),
+        _context(pin, deterministic),
+        is_causal=causal,
+        scale=scale,
+        dropout_p=dropout,
+    )
 
 
 def prepare_bottom_right(
-    q: Tensor, k: Tensor, v: Tensor, *, scale: float, dropout: float, pin: str | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float,
+    dropout: float,
+    deterministic: bool,
+    pin: str | None,
 ) -> Prepared:
     """With fewer queries than keys, `is_causal` would align the mask top-left."""
     from torch.nn.attention.bias import causal_lower_right  # slow, since it imports the compiler
 
     bias = causal_lower_right(q.shape[2], k.shape[2])
-    return _prepare(q, lambda: (k, v), pin, attn_mask=bias, scale=scale, dropout_p=dropout)
+    return _prepare(
+        q,
+        lambda: (k, v),
+        _context(pin, deterministic),
+        attn_mask=bias,
+        scale=scale,
+        dropout_p=dropout,
+    )
 
 
 def prepare_masked(
@@ -45,20 +73,25 @@ def prepare_masked(
     mask: Tensor | None,
     page_table: Tensor | None,
     kv_len: int,
+    k_scale: float,
+    v_scale: float,
     scale: float,
     dropout: float,
+    deterministic: bool,
     pin: str | None,
 ) -> Prepared:
     def keys_and_values() -> tuple[Tensor, Tensor]:
         if page_table is None:
             return k, v
-        return gather_pages(k, page_table, kv_len), gather_pages(v, page_table, kv_len)
+        keys = gather_pages(k, page_table, kv_len, k_scale, q.dtype)
+        return keys, gather_pages(v, page_table, kv_len, v_scale, q.dtype)
 
+    context = _context(pin, deterministic)
     if mask is None:
-        return _prepare(q, keys_and_values, pin, scale=scale)
+        return _prepare(q, keys_and_values, context, scale=scale)
     seen, blind = reveal_blind_rows(mask)
     bias = torch.zeros_like(seen, dtype=q.dtype).masked_fill_(~seen, -torch.inf)
-    plain = _prepare(q, keys_and_values, pin, attn_mask=bias, scale=scale, dropout_p=dropout)
+    plain = _prepare(q, keys_and_values, context, attn_mask=bias, scale=scale, dropout_p=dropout)
     note = "; ".join(filter(None, ("given an explicit mask", plain.note)))
     if blind is None:
         return replace(plain, note=note)
@@ -66,9 +99,11 @@ def prepare_masked(
 
 
 def _prepare(
-    q: Tensor, keys_and_values: Callable[[], tuple[Tensor, Tensor]], pin: str | None, **options: Any
+    q: Tensor,
+    keys_and_values: Callable[[], tuple[Tensor, Tensor]],
+    context: Callable[[], Any],
+    **options: Any,
 ) -> Prepared:
-    pinned: Any = partial(sdpa_kernel, getattr(SDPBackend, pin)) if pin else nullcontext
     group = q.shape[1] // keys_and_values()[0].shape[1]
 
     def grouped() -> Tensor:
@@ -80,14 +115,28 @@ def _prepare(
 
     if group > 1:  # only a call shows whether the pinned kernel takes grouped heads
         try:
-            with pinned(), warnings.catch_warnings(action="ignore"):
+            with context(), warnings.catch_warnings(action="ignore"):
                 grouped()
         except RuntimeError as error:
             if not _is_refusal(error):
                 raise
             note = "expands the KV heads on every call"
-            return Prepared(expanded, note, {"expands_kv_heads": True}, pinned)
-    return Prepared(grouped, context=pinned)
+            return Prepared(expanded, note, {"expands_kv_heads": True}, context)
+    return Prepared(grouped, context=context)
+
+
+def _context(pin: str | None, deterministic: bool) -> Callable[[], Any]:
+    @contextmanager
+    def context() -> Iterator[None]:
+        with ExitStack() as stack:
+            if pin:
+                stack.enter_context(sdpa_kernel(getattr(SDPBackend, pin)))
+            if deterministic:  # this is the flag of torch.use_deterministic_algorithms
+                stack.callback(torch.set_deterministic_debug_mode, "default")
+                torch.set_deterministic_debug_mode("error")
+            yield
+
+    return context
 
 
 def _is_refusal(error: RuntimeError) -> bool:

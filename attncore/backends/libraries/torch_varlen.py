@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
+from attncore.backends.libraries.prepared import Prepared
+
 
 def version() -> str:
     return str(torch.__version__)
@@ -23,13 +25,30 @@ def prepare(
     cu_seqlens_k: Tensor,
     max_seqlen_q: int,
     max_seqlen_k: int,
+    page_table: Tensor | None,
+    kv_lens: Tensor,
     causal: bool,
-    window: int | None,
+    window_size: tuple[int, int],
     scale: float,
-) -> Callable[[], Any]:
-    left = window - 1 if window else -1
-    options: dict[str, Any] = {"window_size": (left, 0 if causal else -1), "scale": scale}
-    if "enable_gqa" in inspect.signature(varlen_attn).parameters:  # implicit in torch 2.11
-        options["enable_gqa"] = q.shape[1] > k.shape[1]
+) -> Prepared:
+    left, right = window_size
+    options: dict[str, Any] = {"window_size": (left, 0 if causal else right), "scale": scale}
+    takes = inspect.signature(varlen_attn).parameters
+    if "enable_gqa" in takes:  # implicit in torch 2.11
+        options["enable_gqa"] = q.shape[-2] > k.shape[-2]
+    if page_table is not None:
+        if "block_table" not in takes:
+            raise NotImplementedError(f"varlen_attn reads no pages in torch {torch.__version__}")
+        options |= {"block_table": page_table, "seqused_k": kv_lens}
     lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
-    return partial(varlen_attn, q, k, v, *lengths, **options)
+    call = partial(varlen_attn, q, k, v, *lengths, **options)
+    kernel = _kernel_of(call)
+    return Prepared(call, f"runs on {kernel}", {"kernel": kernel})
+
+
+def _kernel_of(call: Callable[[], object]) -> str:
+    """PyTorch chooses between two kernels, and only the operators that it runs show which."""
+    with torch.autograd.profiler.profile() as profile:
+        call()
+    on_cudnn = any("cudnn" in event.name for event in profile.function_events)
+    return "cuDNN" if on_cudnn else "FlashAttention"

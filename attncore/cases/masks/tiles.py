@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,8 @@ Triple = tuple[int, int, int]
 class Tiling:
     """How a canvas is cut into tiles, and how many of them a query tile sees.
 
-    It has the methods of a `Band` that `attncore.cases.spans` calls.
+    Where the tile does not divide the canvas, the last tile on that axis is short. This class has
+    the methods of a `Band` that `attncore.cases.spans` calls.
     """
 
     canvas: Triple
@@ -24,7 +26,7 @@ class Tiling:
     @property
     def grid(self) -> Triple:
         """The tiles along each axis."""
-        t, h, w = (size // step for size, step in zip(self.canvas, self.tile, strict=True))
+        t, h, w = (-(-size // step) for size, step in zip(self.canvas, self.tile, strict=True))
         return t, h, w
 
     @property
@@ -39,25 +41,47 @@ class Tiling:
 
     @property
     def tile_tokens(self) -> int:
+        """The tokens in a whole tile."""
         return math.prod(self.tile)
+
+    @property
+    def divides(self) -> bool:
+        return self.tokens == math.prod(self.grid) * self.tile_tokens
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The first token of each tile, and then the end of the last."""
+        t, h, w = (
+            np.minimum(size - np.arange(0, size, step), step)
+            for size, step in zip(self.canvas, self.tile, strict=True)
+        )
+        return np.concatenate([[0], np.cumsum(t[:, None, None] * h[:, None] * w)])
+
+    def raster_order(self) -> Ints:
+        """For each token in tile order, its index in the canvas's own row-major order."""
+        position = np.unravel_index(np.arange(self.tokens), self.canvas)
+        of_tile = tuple(x // step for x, step in zip(position, self.tile, strict=True))
+        return np.argsort(np.ravel_multi_index(of_tile, self.grid), kind="stable")
 
     def spans(self, rows: Ints, queries: Ints, keys: Ints) -> tuple[Ints, Ints]:
         """One range for each run of tiles along w, then one for the text."""
-        grid, extent, size = self.grid, self.extent, self.tile_tokens
-        position = np.unravel_index(np.clip(rows, 0, self.tokens - 1) // size, grid)
+        grid, extent = self.grid, self.extent
+        tile = np.searchsorted(self.starts, np.clip(rows, 0, self.tokens - 1), side="right") - 1
         t, h, w = (
             np.clip(x - k // 2, 0, n - e)[..., None]
-            for x, k, n, e in zip(position, self.window, grid, extent, strict=True)
+            for x, k, n, e in zip(
+                np.unravel_index(tile, grid), self.window, grid, extent, strict=True
+            )
         )
         dt, dh = np.divmod(np.arange(extent[0] * extent[1]), extent[1])
-        first = (((t + dt) * grid[1] + h + dh) * grid[2] + w) * size
+        first = ((t + dt) * grid[1] + h + dh) * grid[2] + w
         image = (rows < self.tokens)[..., None]  # a text query has one range: everything valid
-        start = np.concatenate([first, np.full_like(t, self.tokens)], axis=-1) * image
-        stop = np.concatenate([(first + extent[2] * size) * image, keys[..., None]], axis=-1)
+        start = np.concatenate([self.starts[first], np.full_like(t, self.tokens)], axis=-1) * image
+        stop = np.concatenate([self.starts[first + extent[2]] * image, keys[..., None]], axis=-1)
         return start, stop
 
     def row_runs(self, queries: int) -> Ints:
-        return np.union1d(np.arange(0, self.tokens + 1, self.tile_tokens), [queries])
+        return np.union1d(self.starts, [queries])
 
     def edges(self, keys: int) -> list[int]:
-        return [self.tile_tokens, self.tokens - self.tile_tokens, self.tokens]
+        return [int(self.starts[1]), int(self.starts[-2]), self.tokens]

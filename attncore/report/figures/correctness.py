@@ -20,6 +20,7 @@ BOUNDS_CAPTION = (
 )
 _FILLS = {
     "ok": "#A9D3EE",
+    "approximate": "#CFE8D5",
     "wrong": "#C62F1B",
     "crashed": "#7A2A6B",
     "timeout": "#E69F00",
@@ -41,12 +42,15 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
     firsts = style.records(rows.drop_duplicates("case_id"), "case_id", *CASE_COLUMNS)
     names = {row["case_id"]: fields.case_name(row) for row in firsts}
     cells = []
-    for row in style.records(rows, "case_id", "series", "status", "reason", "measurement_id"):
+    columns = ("case_id", "series", "status", "reason", "rel_error", "measurement_id")
+    for row in style.records(rows, *columns):
         status = row["status"]
         kind = Kind(status, _FILLS.get(status, style.faded(style.GREY, 0.1)), in_legend=False)
         hover = style.lines(f"{row['series']}: {status}", names[row["case_id"]], row["reason"])
         place = series.index(row["series"]), case_ids.index(row["case_id"])
         word = "✓" if status == "ok" else style.inert(status, 12)
+        if status == "approximate":
+            word = f"≈ {units.share(row['rel_error'])}"
         cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
     across = style.labelled_axis("", series, side="top")
     if len(series) > 8:

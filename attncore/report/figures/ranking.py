@@ -45,6 +45,9 @@ def ranking_figure(view: View, result: MeanRanking, height: int = 0) -> Figure |
     up = style.downwards(list(result.means))
     wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()
     flags = {series: f" (wrong in {count:,})" for series, count in wrong.items() if count}
+    approximate = result.rows[result.rows["status"] == "approximate"]
+    for name, error in approximate.groupby("series", observed=True)["rel_error"].max().items():
+        flags[name] = f"{flags.get(name, '')} (up to {units.share(error)} off)"
     up["ticktext"] = [
         f"{style.inert(series, 40)}{flags.get(series, '')}  <b>{units.times(mean)}</b> "
         for series, mean in result.means.items()

@@ -4,6 +4,7 @@ from attncore.report import units
 from attncore.report.figures import style
 from attncore.report.figures.style import Figure
 from attncore.report.frames import View
+from attncore.result import CHARTED
 
 CAPTION = (
     "The ceilings are a large matrix product and a plain read or copy, measured on this device. "
@@ -14,9 +15,9 @@ CAPTION = (
 def roofline_figure(view: View, height: int = 440) -> Figure | None:
     """None without ceilings. Each dtype has its own arithmetic ceiling."""
     rows = view.rows
-    rows = rows[rows["status"].isin(["ok", "unchecked"]) & (rows["tflops"] > 0)]
+    rows = rows[rows["status"].isin(CHARTED) & (rows["tflops"] > 0)]
     rows = rows.assign(intensity=rows["flops"] / rows["bytes"])
-    decode = (rows["workload"] == "decode").all()  # it reads, and hardly writes
+    decode = rows["page_size"].notna().all()  # a paged cache is read, and little is written
     kind = "read" if decode else "copy"
     gbps = rows[f"ceiling_{kind}_gbps"].median()
     peaks = rows.groupby("dtype")["ceiling_tflops"].median().dropna()

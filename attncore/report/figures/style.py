@@ -29,7 +29,17 @@ _FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
 _PATTERNS = ("", "/", ".", "\\", "x")
-_HOVERED = ("case_id", "series", "status", "reason", "note", "time_us", "speedup", "tflops")
+_HOVERED = (
+    "case_id",
+    "series",
+    "status",
+    "reason",
+    "note",
+    "time_us",
+    "speedup",
+    "tflops",
+    "rel_error",
+)
 
 
 @dataclass(frozen=True)
@@ -251,6 +261,8 @@ def _hover(row: Mapping[str, Any], names: Mapping[str, str]) -> str:
     facts = [] if row["status"] == "ok" else [row["status"]]
     if units.known(row["time_us"]):
         facts += [units.duration(row["time_us"]), units.number(row["tflops"], " TFLOP/s")]
+    if row["status"] == "approximate":
+        facts.append(f"error {units.share(row['rel_error'])}")
     if units.known(row["speedup"]):
         facts.append(f"speedup {units.times(row['speedup'])}")
     bound = row["host_bound"] and f"host-bound: {units.duration(row['call_us'])} a call in a loop"

@@ -11,6 +11,7 @@ from attncore.report.figures import style
 from attncore.report.figures.style import Figure, Look, Part
 from attncore.report.metrics import measure
 from attncore.report.slices import Slice
+from attncore.result import CHARTED
 
 _DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "customdata")
 
@@ -22,7 +23,7 @@ def trend_figure(
     view, (x, *facet) = part.view, part.axes
     measured = measure(view, metric)
     rows = view.rows.assign(y=measured.value, low=measured.low, high=measured.high)
-    rows = rows[rows["status"].isin(["ok", "unchecked"]) & rows["y"].notna()]
+    rows = rows[rows["status"].isin(CHARTED) & rows["y"].notna()]
     if rows.empty:
         return None
     rows = rows.assign(host_bound=rows["host_bound"] & (metric != "peak_bytes"))
@@ -43,6 +44,11 @@ def trend_figure(
         data.append(trace | legend | style.in_panel(int(str(panel))))
         data[-1]["showlegend"] = series not in named
         named.add(series)
+    if (slim["status"] == "approximate").any():
+        key = {"symbol": "diamond-open"} if as_lines else {"symbol": "square", "opacity": 0.35}
+        data.append(
+            style.key_entry("hollow: approximate" if as_lines else "pale: approximate", **key)
+        )
     if as_lines:
         data += _rings(slim[slim["host_bound"]])
     elif slim["host_bound"].any():
@@ -92,7 +98,9 @@ def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
     if len(rows) < len(places):
         rows = rows.drop_duplicates("x").set_index("x").reindex(places).reset_index()
         rows = rows.fillna({"hovertext": "", "customdata": ""})
-    symbols = [look.symbol + "-open" * (status == "unchecked") for status in rows["status"]]
+    symbols = [
+        look.symbol if status == "ok" else f"{look.symbol}-open" for status in rows["status"]
+    ]
     return _common(rows, look.colour) | {
         "type": "scatter",
         "mode": "lines+markers",
@@ -102,11 +110,12 @@ def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
 
 
 def _bars(rows: pd.DataFrame, look: Look) -> Part:
-    fills = [style.CLEAR if status == "unchecked" else look.colour for status in rows["status"]]
+    fill_of = {"unchecked": style.CLEAR, "approximate": style.faded(look.colour, 0.35)}
+    fills = [fill_of.get(status, look.colour) for status in rows["status"]]
     marker = {"color": fills, "line": {"color": look.colour, "width": 1.5}}
     return _common(rows, style.GREY) | {
         "type": "bar",
-        "text": ["○" * bound for bound in rows["host_bound"]],
+        "text": ["○" if bound else "" for bound in rows["host_bound"]],
         "textposition": "outside",
         "cliponaxis": False,
         "offsetgroup": f"{look.colour}{look.dash}",

@@ -60,13 +60,13 @@ def mask_figure(case: Case, height: int = 440) -> Figure:
 
 def window_figure(case: Case, query: Triple, height: int = 330) -> Figure | None:
     """The canvas, a panel for each step in time, with the tiles that one query tile sees."""
-    grid, tile = case.tiling.grid, case.tiling.tile_tokens
+    grid, firsts = case.tiling.grid, case.tiling.starts
     if math.prod(grid) > _MAX_TILES_DRAWN:
         return None
     seen = np.zeros(math.prod(grid))
-    starts, stops = key_spans(case, 0, np.ravel_multi_index(query, grid) * tile)
+    starts, stops = key_spans(case, 0, firsts[np.ravel_multi_index(query, grid)])
     for start, stop in zip(starts, stops, strict=True):
-        seen[start // tile : stop // tile] = 1
+        seen[(firsts[:-1] >= start) & (firsts[:-1] < stop)] = 1
     frames = seen.reshape(grid)
     frames[query] = 2
     wide = math.ceil(math.sqrt(grid[0] * grid[1] / grid[2] * 1.5))

@@ -9,6 +9,7 @@ from attncore.report.figures.cells import Cell, Kind, cell_traces
 from attncore.report.figures.style import Figure, Look
 from attncore.report.ranking import contests
 from attncore.report.slices import Slice
+from attncore.result import PASSED
 
 CAPTION = (
     "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's. "
@@ -25,7 +26,7 @@ def winner_figure(part: Slice) -> Figure:
     view, (x, *y) = part.view, part.axes
     across = fields.values_of(view.cases, x)
     down = fields.values_of(view.cases, y[0]) if y else [""]
-    names = ("case_id", "series", "status", "reason", "time_us", "measurement_id")
+    names = ("case_id", "series", "status", "reason", "time_us", "rel_error", "measurement_id")
     by_place: dict[tuple[str, str], list[Row]] = {}
     for row in style.records(view.rows, *names, *map(fields.column, part.axes)):
         place = row[fields.column(x)], row[fields.column(y[0])] if y else ""
@@ -61,6 +62,8 @@ def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[
         return _TIE, both if roomy else "tie"
     margin = units.times(contest["margin"]) if units.known(contest["margin"]) else "alone"
     text = f"{winner}<br><b>{margin}</b>" if roomy else margin
+    if roomy and units.known(contest["precision"]):
+        text += f"<br>{units.share(contest['rel_error'])} off"
     return Kind(contest["series"], look.colour, look.pattern), text
 
 
@@ -68,10 +71,16 @@ def _why(row: Row) -> str:
     return "not timed" if row["status"] == "ok" else str(row["status"])
 
 
+def _error(row: Row) -> str:
+    if row["status"] != "approximate":
+        return ""
+    return f" (approximate, {units.share(row['rel_error'])} off)"
+
+
 def _hover(rows: list[Row]) -> str:
-    timed = [row for row in rows if row["status"] == "ok" and units.known(row["time_us"])]
+    timed = [row for row in rows if row["status"] in PASSED and units.known(row["time_us"])]
     said = [
-        f"{row['series']}: {units.duration(row['time_us'])}"
+        f"{row['series']}: {units.duration(row['time_us'])}{_error(row)}"
         for row in sorted(timed, key=lambda row: row["time_us"])
     ]
     for row in (row for row in rows if row not in timed):

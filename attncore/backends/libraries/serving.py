@@ -1,0 +1,30 @@
+"""What servers do around their kernels."""
+
+import torch
+from torch import Tensor
+
+
+def chunks_as_requests(
+    cu_seqlens_q: Tensor, kv_lens: Tensor, page_table: Tensor, page_size: int, chunk: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Makes each chunk that holds queries a request of its own, so that a causal kernel serves.
+
+    It returns the first three arguments for those requests. A chunk is a whole number of pages.
+    """
+    pages = chunk // page_size
+    padded_table = torch.nn.functional.pad(page_table, (0, pages))
+    starts, lengths, tables = [0], [], []
+    sizes = zip(cu_seqlens_q.diff().tolist(), kv_lens.tolist(), strict=True)
+    for request, (queries, keys) in enumerate(sizes):
+        first_query = keys - queries
+        for first_key in range(max(first_query, 0) // chunk * chunk, max(keys, 1), chunk):
+            stop = min(first_key + chunk, keys)
+            starts.append(starts[-1] + (stop - max(first_key, first_query) if keys else queries))
+            lengths.append(stop - first_key)
+            tables.append(padded_table[request, first_key // page_size :][:pages])
+    return kv_lens.new_tensor(starts), kv_lens.new_tensor(lengths), torch.stack(tables)
+
+
+def descales(scale: float, requests: int, cache: Tensor) -> Tensor:
+    """One scale as flash-attn takes it: for each request and KV head."""
+    return torch.full([1], scale, device=cache.device).expand(requests, cache.shape[-2])

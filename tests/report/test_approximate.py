@@ -1,0 +1,56 @@
+"""Approximate results are always shown with their error, and ranked only where allowed."""
+
+import json
+
+import pytest
+
+import attncore
+from attncore.report import findings
+from attncore.report.compare import compare
+from attncore.report.figures.ranking import ranking_figure
+from attncore.report.figures.trend import trend_figure
+from attncore.report.ranking import mean_ranking, wins
+from attncore.report.slices import default_slice
+from tests.synthetic import result, save, view_of
+
+ON_FP8 = {"workload": "decode", "kv_len": 64, "kv_dtype": "fp8"}
+
+
+def rows(**fields):
+    return [
+        result("naive", 30, columns={"rel_error": 0.002}, **fields),
+        result("flash2", 20, columns={"rel_error": 0.0021}, **fields),
+        result("sage", 10, "approximate", {"rel_error": 0.0123, "precision": "int8"}, **fields),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "allowed", "winner"),
+    [({}, False, "flash2"), ({}, True, "sage"), (ON_FP8, False, "sage")],
+)
+def test_it_is_ranked_if_allowed_or_on_an_fp8_cache(store, fields, allowed, winner):
+    view = view_of(store, rows(**fields), allow_approximate=allowed)
+    assert list(wins(view)[0].index) == [winner]
+    ranking = mean_ranking(view)
+    assert next(iter(ranking.means)) == winner
+    assert ("up to 1.2% off" in json.dumps(ranking_figure(view, ranking))) == (winner == "sage")
+
+
+def test_it_is_shown_with_its_speed_and_error_even_when_it_is_not_ranked(store):
+    view = view_of(store, rows())
+    drawn = trend_figure(default_slice(view), "speedup")["data"]
+    [sage] = [trace for trace in drawn if trace["name"] == "sage"]
+    assert sage["y"] == [3] and "error 1.2%" in sage["hovertext"][0]
+    assert findings.warnings(view.rows)[0] == (
+        "Approximate results: sage up to 1.2% off; exact kernels are up to 0.21% off."
+    )
+    assert not findings.has_failures(view.rows) and not findings.absences(view)
+    assert attncore.load(store.find().path)["speedup"].tolist() == [1, 1.5, 3]
+
+
+def test_compare_times_it_and_says_when_a_kernel_became_approximate(store):
+    old = save(store, [result("sage", 10), result("xqa", 10, "approximate")], "old")
+    new = save(store, [result(name, 20, "approximate") for name in ("sage", "xqa")], "new")
+    results = compare(old, new).results
+    assert results["verdict"].tolist() == ["slower", "slower"]
+    assert results["remark"].str.startswith("ok → approximate").tolist() == [True, False]
