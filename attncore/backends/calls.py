@@ -316,9 +316,11 @@ def cudnn_graph() -> tuple[Call, ...]:
     call = Call(
         "prepare", _UNPAGED, "bhsd", features, backward=True, limits=limits.FLASH, trim=True
     )
-    forward = replace(call, features=features | {"softcap", "sinks"}, backward=False)
+    forward = replace(call, features=features | {"sinks"}, backward=False)
     paged = (*limits.FLASH, limits.PAGES_POWER_OF_TWO)
-    return call, forward, replace(forward, workloads=_PAGED, limits=paged)
+    # A softcap is a `score_mod`, and with one of those cuDNN switches off all of its own masks.
+    capped = replace(forward, workloads=["dense"], features={"scale", "softcap", "head_dim_v"})
+    return call, forward, replace(forward, workloads=_PAGED, limits=paged), capped
 
 
 def fastvideo() -> tuple[Call, ...]:

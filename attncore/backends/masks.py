@@ -126,7 +126,8 @@ def _mask_mod(case: Case, q_lens: Tensor, kv_lens: Tensor) -> MaskMod:
         zone, sees = zone_table(case, kv_lens.device)
         if len(sees) > 1:
             return lambda b, h, q, k: sees[h, zone[q], zone[k]] != 0
-        return lambda b, h, q, k: sees[0, zone[q], zone[k]] != 0
+        shared = sees[0]  # the flash backend of torch 2.11 cannot compile a constant index
+        return lambda b, h, q, k: shared[zone[q], zone[k]] != 0
     if isinstance(mask, Tiling) or case.kind.tiled:  # only the padded text is left to hide
         valid = case.key_lengths[0]
         return lambda b, h, q, k: k < valid

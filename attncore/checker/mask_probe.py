@@ -51,6 +51,11 @@ class MaskProbe:
         case = self.case
         q, k, v = (empty_tensor(case, name, self.device).zero_() for name in "qkv")
         shift_logits(case, q, k, _LOGIT)
+        if case.kv_dtype:
+            # A kernel may round Q to FP8 for cached keys and not for new ones. Q is given so few
+            # bits that this changes nothing, and the scores stay equal.
+            fraction, exponent = torch.frexp(q.float())
+            q.copy_(torch.ldexp((fraction * 16).round() / 16, exponent))
         v = k[..., : self._dim] if case.mla else v
         request, number = (self._marks >= 0).nonzero(as_tuple=True)
         starts = torch.from_numpy(first_tokens(case.key_lengths)).to(self.device)
@@ -69,7 +74,7 @@ class MaskProbe:
             return Verdict()
         what = "rows weigh the wrong keys" if out.isfinite().all() else "the output is NaN or Inf"
         errors = ErrorMap.everywhere(self.case, "out", ratio)
-        return wrong_at(f"with every score at {_LOGIT:g}, {what}", errors)
+        return wrong_at(f"with every score near {_LOGIT:g}, {what}", errors)
 
     def read(self, out: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """The marks seen, the marks due and the tolerance, as [some rows, KV heads, group, dim]."""

@@ -50,11 +50,15 @@ _MATRIX = {
     "softcap": (CAUSAL | BOTH | {"softcap": 50}, "naive flex flash2 flash3 flash4"),
     "softcap varlen": (
         VARLEN | {"causal": True, "softcap": 30, "scale": 1 / 12},
+        "naive flex flash2 flash3 flash4 flashinfer sglang vllm-flash",
+    ),
+    "softcap unmasked": (
+        {"seq_len": 150, "softcap": 30},
         "naive flex flash2 flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
     ),
     "softcap decode": (
         DECODE | {"page_size": 256, "softcap": 50},
-        f"naive flash2 flash3 flash4 cudnn-graph {SERVERS}",
+        f"naive flash2 flash3 flash4 {SERVERS}",
     ),
     "mixed": (MIXED | {"page_size": 256}, f"{PAGED} {LARGE_PAGES}"),
     "mixed window": (MIXED | {"window": 64}, PAGED),

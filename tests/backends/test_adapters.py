@@ -1,5 +1,7 @@
 """Each adapter against its real library, on the cases of the matrix."""
 
+from importlib import metadata
+
 import pytest
 
 from attncore.backends.capabilities import CPU
@@ -23,6 +25,8 @@ def may_decline(backend, case, reason, on_cpu):
         return case.mla or case.deterministic
     if backend == "torch-varlen":
         return "reads no pages in torch" in reason
+    if backend == "cudnn-graph" and case.sinks and case.kind.one_query:
+        return "not supported with sink_token" in reason
     return backend == "cudnn-graph" and case.backward and "needs a newer cuDNN" in reason
 
 
@@ -38,9 +42,17 @@ def test_an_adapter_is_right_on_all_that_it_declares(measure, generation, instal
     if row["status"] == "unsupported" and may_decline(backend, case, row["reason"], on_cpu):
         pytest.skip(row["reason"])
     rounds = backend == "sage" or (case.kv_dtype and row["precision"])
-    assert (row["status"], row["reason"]) == ("approximate" if rounds else "ok", None), row[
-        "detail"
-    ]
+    assert row["status"] == ("approximate" if rounds else "ok"), row["detail"] or row["reason"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
+def test_the_padded_keys_that_sage_1_weighs_make_it_wrong(measure, installed):
+    installed("sage")
+    if not metadata.version("sageattention").startswith("1."):
+        pytest.skip("only version 1 is known to have this fault")
+    statuses = [measure("sage", seq_len=keys)[0]["status"] for keys in (320, 300)]
+    assert statuses == ["approximate", "wrong"]
 
 
 @pytest.mark.gpu

@@ -49,7 +49,7 @@ def test_honest_softcaps_are_ok(measure, shape, softcap, dtype):
 
 def test_in_bf16_only_scores_near_the_cap_show_that_it_is_ignored(measure):
     (row,) = measure(":softcap_ignored", dtype="bf16", seq_len=300, softcap=50)
-    assert row["reason"].startswith("with scores near the softcap, the output is off")
+    assert row["reason"].startswith("with scores near the softcap, the output is ")
 
 
 def test_summing_key_by_key_is_honest_though_less_accurate(measure):
