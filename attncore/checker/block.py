@@ -118,6 +118,8 @@ class Block:
         do_size2, p2, dp2 = _size2(do), p.square(), dp.square_()
         in_sum = _U32**2 * do_size2 * (p @ self.v_size2)
         mean_var = self.u2 * _size2(do * out) + (p_var * dp2).sum(-1, keepdim=True) + in_sum
+        if self.case.sinks:  # a kernel may attend without the sinks, and scale its rows afterwards
+            mean_var /= p.sum(-1, keepdim=True).square().clamp(min=1e-300)
         ds_var = (dp2.mul_(self.u2).add_(mean_var)).mul_(p2).addcmul_(p_var, centred.square_())
         ds_var = ds_var.mul_(scale**2).add_(ds.square().clamp_(max=self.step**2)).add_(gain_var)
         dq_var = ds_var @ self.k_size2 + scale**2 * mean_var * _size2(p @ self.k)

@@ -87,7 +87,7 @@ def test_real_video_tensors_stand_in_for_heads_and_show_what_a_window_loses(
     attend = torch.nn.functional.scaled_dot_product_attention
     lost = attend(q, k, v, tile[:, None] == tile) - attend(q, k, v)
     assert sparse["full_attention_error"] == pytest.approx(
-        lost.norm() / attend(q, k, v).norm(), 1e-4
+        float(lost.norm() / attend(q, k, v).norm()), 1e-4
     )
     assert pd.isna(full["full_attention_error"]) and "% from full attention" in done.stdout
 

@@ -32,7 +32,7 @@ def expected(q, k, v, canvas, tile, windows, text_len):
             | {"text_slots": q.shape[1] - math.prod(canvas)}
         )
         spans = key_spans(case, 0, np.arange(case.seq_len))
-        seen = spans_to_mask(*spans, range(case.kv_len), q.device)
+        seen = spans_to_mask(*spans, case.kv_len, q.device)
         query, key, value = (x[:, :, head * x.shape[2] // q.shape[2]].double() for x in (q, k, v))
         scores = (query @ key.mT / q.shape[3] ** 0.5).masked_fill(~seen, -torch.inf)
         out.append(scores.softmax(-1).nan_to_num() @ value.nan_to_num())
