@@ -15,7 +15,7 @@ from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.backends.libraries import naive
 from attncore.backends.table import BACKENDS
-from attncore.cases.build import given_fields
+from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
 from tests.backends import matrix
 

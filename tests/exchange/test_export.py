@@ -24,7 +24,7 @@ def run(store, tmp_path):
     odd |= {"flops": 2**62 + 1, "detail": "= a long trace " * 12_000, "kernels": [HOSTILE]}
     rows.append(result("odd", 0.1 + 0.2, "novel", odd))
     table = save(Store(tmp_path / "first"), rows, label="+v2").table()
-    table = table.append_column("softcap", pa.array([None, *[30.5] * (len(table) - 1)]))
+    table = table.append_column("of_a_later_release", pa.array([None, *[30.5] * (len(table) - 1)]))
     return store.add(table.append_column("gpu", pa.array(["12"] * len(table))))
 
 
