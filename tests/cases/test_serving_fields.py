@@ -141,3 +141,18 @@ def test_two_ragged_cases_never_get_the_same_label(store):
     frame = load_frame([save(store, [result("naive", 1, **fields) for fields in cases])])
     assert len(values_of(frame[frame["workload"] == "decode"], "lengths")) == len(sets)
     assert len(values_of(frame[frame["workload"] == "paged"], "requests")) == 2
+
+
+@pytest.mark.parametrize(
+    ("requests", "sizes"),
+    [
+        ("q512", (1, 512, 512)),
+        ("64q1s4k", (64, 64, 64 * 4096)),
+        ("2q2k_8q1s1k", (10, 2 * 2048 + 8, 2 * 2048 + 8 * 1024)),
+        ("16q8s1k", (16, 128, 16 * 1024)),
+        ("2q1ks4k", (2, 2048, 8192)),
+    ],
+)
+def test_each_kind_of_standard_vllm_batch(requests, sizes):
+    case = make_case(PAGED | {"requests": requests})
+    assert (case.batch, sum(case.query_lengths), sum(case.key_lengths)) == sizes

@@ -89,8 +89,8 @@ def test_compare_opens_on_the_examples_of_two_cards(open_page):
     app = open_page("compare")
     assert "The runs are from different cards" in said(app)
     assert [name for name in app.selectbox[0].options if name.startswith(("llama", "gqa"))] == [
-        "llama-3-8b · H200 · example",
         "gqa · example",
+        "llama-3-8b · H200 · example",
         "llama-3-8b · H100 80GB HBM3 · example",
     ]
 
