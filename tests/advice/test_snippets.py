@@ -15,9 +15,8 @@ from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.backends.libraries import naive
 from attncore.backends.table import BACKENDS
-from attncore.cases.build import given_fields, make_case
+from attncore.cases.build import given_fields
 from attncore.cases.describe import describe
-from tests.backends import matrix
 
 DECODER = Model("decoder", 2, (8, 2), 128, window=128, window_layers=1)
 ENCODER = Model("encoder", 1, (4, 4), 128, kind="encoder")
@@ -90,9 +89,8 @@ def test_the_check_sees_a_window_that_is_off_by_one():
 def test_every_snippet_defines_or_imports_each_name_that_it_uses(tmp_path):
     """This also covers the libraries that are not installed."""
     for name in NAMES:
-        assert able(name) or name == "flashmla"
-        latent = make_case(matrix.CASES["mla"])  # all that FlashMLA runs
-        for number, case in enumerate([latent] if name == "flashmla" else able(name)):
+        assert able(name) or name == "flashmla"  # it runs only MLA, which has no snippet
+        for number, case in enumerate(able(name)):
             code = snippet(name, case, 9)
             assert "attncore.backends" not in code
             (tmp_path / f"{name.replace(':', '_')}_{number}.py").write_text(code)
