@@ -1,4 +1,4 @@
-"""What a user asks to run: a backend with its options, or a function in a file."""
+"""What a user asks to run: a backend with its options, or a function of their own."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from attncore.backends.capabilities import Backend
+from attncore.backends.kernel_spec import KernelSpec, parse_kernels
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
@@ -25,7 +26,13 @@ class Choice:
     """One series of results. `name` is what its rows carry in `backend`."""
 
     name: str
-    kernel: str | None = None  # a user's kernel, as /absolute/file.py:function
+    kernel: str | None = None  # a user's kernel, as `--kernel` takes it, with an absolute path
+
+    @property
+    def spec(self) -> KernelSpec:
+        """The parts of `kernel`."""
+        (spec,) = parse_kernels(str(self.kernel))
+        return spec
 
     @property
     def backend(self) -> Backend:
@@ -65,15 +72,23 @@ def choose_backend(text: str) -> Choice:
     return Choice(f"{name}:{spelt}" if spelt else name)
 
 
+def choose_kernels(text: str) -> list[Choice]:
+    """Reads `FILE.py:FUNCTION` or `MODULE:FUNCTION`. With `:NAME=A,B`, each value is a choice."""
+    specs = parse_kernels(text)
+    if file := specs[0].file:
+        path = file.expanduser().absolute()
+        if not path.is_file():
+            raise InputError(f"--kernel {text}: there is no file {specs[0].source}")
+        specs = [replace(spec, source=str(path)) for spec in specs]
+    return list(dict.fromkeys(Choice(spec.name, spec.text) for spec in specs))
+
+
 def choose_kernel(text: str) -> Choice:
-    """Reads `FILE.py:FUNCTION`."""
-    file, _, function = text.rpartition(":")
-    if not file.endswith(".py") or not function.isidentifier():
-        raise InputError(f"--kernel {text}: write it as FILE.py:FUNCTION")
-    path = Path(file).expanduser().absolute()
-    if not path.is_file():
-        raise InputError(f"--kernel {text}: there is no file {file}")
-    return Choice(f"{path.stem}.{function}", f"{path}:{function}")
+    """As `choose_kernels`, where only one will do."""
+    first, *more = choose_kernels(text)
+    if more:
+        raise InputError(f"--kernel {text}: give one value for each option here")
+    return first
 
 
 def folder_kernels() -> list[Choice]:

@@ -1,8 +1,13 @@
 """The files that a user's kernel is made of, found without running it."""
 
 import contextlib
+import importlib.util
+import site
 from modulefinder import ModuleFinder
 from pathlib import Path
+
+from attncore.backends.kernel_spec import KernelSpec
+from attncore.errors import InputError
 
 _NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin", ".so")
 
@@ -12,6 +17,31 @@ def kernel_files(file: Path) -> set[Path]:
     beside = [*file.parent.iterdir(), *file.parent.glob("csrc/**/*")]
     native = (path for path in beside if path.suffix in _NATIVE and path.is_file())
     return {file, *_imported_by(file), *native}
+
+
+def module_files(module: str) -> set[Path]:
+    """The code of the whole package that a module is in; nothing if it is not installed here."""
+    try:
+        found = importlib.util.find_spec(module.partition(".")[0])  # which imports nothing
+    except ValueError:  # such as `__main__`
+        return set()
+    if found and found.submodule_search_locations:
+        folders = map(Path, found.submodule_search_locations)
+        code = (".py", *_NATIVE)
+        return {path for folder in folders for path in folder.rglob("*") if path.suffix in code}
+    if not (found and found.has_location and found.origin):
+        return set()
+    file = Path(found.origin)
+    among_libraries = str(file.parent) in (*site.getsitepackages(), site.getusersitepackages())
+    return kernel_files(file) if file.suffix == ".py" and not among_libraries else {file}
+
+
+def not_installed(spec: KernelSpec) -> InputError:
+    file = f"{spec.source.replace('.', '/')}.py"
+    return InputError(
+        f"--kernel: no module {spec.source} is installed or on PYTHONPATH; "
+        f"for a file, write {file}:{spec.function}"
+    )
 
 
 def _imported_by(file: Path) -> list[Path]:

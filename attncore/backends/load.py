@@ -13,10 +13,11 @@ import torch
 
 from attncore.backends.capabilities import CPU, Call
 from attncore.backends.choice import Choice
+from attncore.backends.kernel_import import import_kernel
 from attncore.backends.layout import Layout
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.tensors import Tensors
-from attncore.backends.user import UserKernel, kernel_in_file
+from attncore.backends.user import UserKernel
 from attncore.cases.case import Case
 
 
@@ -36,7 +37,7 @@ class Adapter(Protocol):
 def load_adapter(choice: Choice, device: torch.device) -> Adapter:
     """Imports the library. NotImplementedError says why it cannot work on this device."""
     if choice.kernel:
-        return kernel_in_file(choice.kernel)
+        return import_kernel(choice.spec)
     if package := choice.backend.distribution:
         function = pkgutil.resolve_name(choice.backend.module)
         return UserKernel(function, choice.name, metadata.version(package))

@@ -1,22 +1,20 @@
 """A user's own function as a backend. docs/your-kernel.md is the contract."""
 
-import hashlib
-import importlib.util
 import inspect
-import sys
+import math
 from collections.abc import Callable
-from functools import cache, partial
-from pathlib import Path
-from types import ModuleType
+from functools import partial
 from typing import Any
 
 import torch
 
 from attncore.backends.layout import Layout, Order
 from attncore.backends.libraries.prepared import Prepared
+from attncore.backends.options import plain_options
+from attncore.backends.signature import bound_keywords, declared, free_parameters, renaming_hint
 from attncore.backends.tensors import Tensors
 from attncore.cases.case import FIELDS, Case
-from attncore.errors import InputError, unknown
+from attncore.errors import InputError
 
 # The options that a function is given whenever it names them.
 _ALWAYS_GIVEN = (
@@ -42,26 +40,33 @@ _GIVEN_WHEN_USED = (
 )
 _OPTIONS = tuple(dict.fromkeys([*_ALWAYS_GIVEN, *_GIVEN_WHEN_USED]))
 _SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
+# A positive value of one of these changes the result even of a case that does not use it. Other
+# names, such as `chunk` and `tile`, are as likely to be a kernel's own block sizes.
+_NEVER_HARMLESS = ("causal", "scale", "window", "dropout", "softcap")
 
 
 class UserKernel:
     """A function whose signature declares what it supports."""
 
     def __init__(self, function: Callable[..., Any], name: str, version: str) -> None:
-        self.function, self.version = function, version
-        self.order: Order = getattr(function, "layout", "bshd")
+        self.function, self.name, self.version = function, name, version
+        self.order: Order = declared(function, "layout", "bshd")
         if self.order not in ("bshd", "bhsd"):
             raise InputError(f"{name}.layout must be 'bshd' or 'bhsd', not {self.order!r}")
-        self.precision: str | None = getattr(function, "precision", None)
+        self.precision: str | None = declared(function, "precision")
         if self.precision not in ("fp8", "int8"):
             self.precision = None  # the function may have such an attribute for its own ends
-        self.named = _named_options(function, name)
+        self._bound = bound_keywords(function)  # a case never overrides these
+        self._free = free_parameters(function, name, _OPTIONS)
+        self.named = {option: p for option, p in self._free.items() if option in _OPTIONS}
 
     def accept(self, case: Case) -> Layout:
+        self._accept_bound_values(case)
         for option in self._needed(case):
-            if option not in self.named:
+            if option not in self.named and option not in self._bound:
                 either = "`lengths` or `cu_seqlens`" if option == "lengths" else f"`{option}`"
-                raise NotImplementedError(f"the function takes no {either}")
+                hint = renaming_hint(self.name, option, self._free)
+                raise NotImplementedError(f"the function takes no {either}{hint}")
         for option, has_it in {"page_table": case.kind.paged, "tile_window": case.tile}.items():
             if self._requires(option) and not has_it:
                 raise NotImplementedError(f"a {case.workload} case has no `{option}` to give")
@@ -70,6 +75,22 @@ class UserKernel:
         if case.query_lengths != case.key_lengths and "cu_seqlens_q" not in self.named:
             raise NotImplementedError("one `cu_seqlens` cannot describe unequal lengths")
         return Layout("packed", cache_heads_first=case.kind.paged and self.order == "bhsd")
+
+    def _accept_bound_values(self, case: Case) -> None:
+        """Declines a case that needs another value than the one that a keyword is bound to."""
+        needed, values = self._needed(case), plain_options(case)
+        if max(case.query_lengths) == 1 and "causal" not in needed:
+            values["causal"] = self._bound.get("causal")  # one query sees every key either way
+        for option, value in self._bound.items():
+            is_positive = isinstance(value, int | float) and value > 0
+            if option not in needed and not (option in _NEVER_HARMLESS and is_positive):
+                continue
+            if option not in values:  # a tensor, which only the case can supply
+                raise NotImplementedError(f"`{option}` is bound, and the case has its own")
+            if not _same(value, values[option]):
+                raise NotImplementedError(
+                    f"`{option}` is bound to {value!r}, and the case needs {values[option]!r}"
+                )
 
     def _packs(self, case: Case) -> bool:
         """Whether the function gets Q, and K and V unless they are paged, without padding."""
@@ -126,47 +147,9 @@ class UserKernel:
         return Prepared(attend, precision=self.precision)
 
 
-def kernel_in_file(kernel: str) -> UserKernel:
-    """Loads FILE.py:FUNCTION."""
-    file, _, name = kernel.rpartition(":")
-    path = Path(file)
-    module = _import(path)
-    functions = [key for key, value in vars(module).items() if callable(value)]
-    if name not in functions:
-        raise InputError(f"{path.name}: {unknown('function', name, functions)}")
-    version = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
-    return UserKernel(getattr(module, name), name, version)
-
-
-@cache
-def _import(path: Path) -> ModuleType:
-    name = f"attncore_kernel_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))  # as for a script: its neighbours can be imported
-    # Cached bytecode is matched by size and whole seconds, so a quick edit could run stale.
-    sys.dont_write_bytecode = True
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-def _named_options(function: Callable[..., Any], name: str) -> dict[str, inspect.Parameter]:
-    """The options that the signature names after q, k and v."""
-    try:
-        signature = inspect.signature(getattr(function, "forward", function))
-    except (TypeError, ValueError):
-        return {}
-    parameters = list(signature.parameters.values())
-    tensors = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:3]
-    if len(tensors) < 3 and not any(p.kind is p.VAR_POSITIONAL for p in parameters):
-        raise InputError(f"{name}{signature} must take q, k and v as its first three arguments")
-    named = {}
-    for p in parameters:
-        if p in tensors or p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-            continue
-        if p.name in _OPTIONS:
-            named[p.name] = p
-        elif p.default is p.empty:
-            raise InputError(f"{name}: {unknown('argument', p.name, _OPTIONS)}")
-    return named
+def _same(bound: Any, needed: Any) -> bool:
+    if isinstance(bound, int | float) and isinstance(needed, int | float):
+        return math.isclose(bound, needed, rel_tol=1e-6)
+    if isinstance(bound, list | tuple) and isinstance(needed, list | tuple):
+        return len(bound) == len(needed) and all(map(_same, bound, needed))
+    return bound is needed

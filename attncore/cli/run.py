@@ -36,7 +36,13 @@ def run(
         list[str] | None, repeatable("--backend", "NAME", "Replaces the suite's list.")
     ] = None,
     kernels: Annotated[
-        list[str] | None, repeatable("--kernel", "FILE.py:FUNCTION", "Adds your own kernel.")
+        list[str] | None,
+        repeatable(
+            "--kernel",
+            "FILE.py:FUNCTION[:NAME=A,B]",
+            "Adds your own kernel, once for each value of its options. "
+            "An installed MODULE may stand for FILE.py.",
+        ),
     ] = None,
     tensors: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use your own Q, K and V.")

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
+import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from attncore.backends.choice import Choice, choose_backend, choose_kernel
-from attncore.backends.kernel_files import kernel_files
+from attncore.backends.choice import Choice, choose_backend, choose_kernels
+from attncore.backends.kernel_files import kernel_files, module_files, not_installed
+from attncore.backends.kernel_spec import KernelSpec
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes, with_shapes_of, with_tensors
 from attncore.cases.suite import select, with_full_windows
 from attncore.errors import InputError
-from attncore.jobs.probe import Availability, Machine, installed_packages
+from attncore.jobs.probe import Availability, Machine, installed_packages, modification_times
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.result import Result, Status
@@ -39,7 +40,7 @@ class Plan:
     baseline_note: str | None
     cached: dict[str, list[Row]]  # by case id
     machines: tuple[Machine, ...]  # more than `machine` on a cluster: one for each card
-    kernel_hashes: dict[str, str]  # by the name of a user's kernel
+    kernel_hashes: dict[str, str]  # by the name of a user's kernel or of a plug-in
     resumes: Run | None = None  # the unfinished run that this goes on from
     resume_note: str = ""  # says so, or says why an unfinished run is not resumed
 
@@ -99,6 +100,7 @@ def plan_for(
     if not request.tensors:
         select(cases, request.only)
     kernels = _distinct_kernels(request.kernels)
+    hashes = _kernel_hashes(kernels, on_this_machine=request.ray in (None, "local"))
     listed = [choose_backend(name) for name in request.backends or suite.backends]
     extra = [] if request.backends else list(map(choose_backend, suite.extra_backend_names))
     named = [k for k in kernels if k.name == suite.baseline]
@@ -131,18 +133,33 @@ def plan_for(
         Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
         for case in cases
     ]
-    hashes = {kernel.name: _kernel_hash(kernel) for kernel in kernels}
+    for choice in {choice for task in tasks for choice in task.choices if not choice.kernel}:
+        if choice.backend.distribution:  # an editable install changes, and keeps its version
+            files = module_files(choice.backend.module.partition(":")[0])
+            hashes[choice.name] = _digest(modification_times(files))
     return Plan(request, machine, tasks, baseline.name, note, {}, tuple(machines), hashes)
 
 
-def _kernel_hash(kernel: Choice) -> str:
+def _kernel_hashes(kernels: list[Choice], on_this_machine: bool) -> dict[str, str]:
+    specs = {kernel.spec.source: kernel.spec for kernel in kernels}
+    by_source = {source: _source_hash(spec, on_this_machine) for source, spec in specs.items()}
+    return {kernel.name: by_source[kernel.spec.source] for kernel in kernels}
+
+
+def _source_hash(spec: KernelSpec, on_this_machine: bool) -> str:
     """Covers the kernel's files, and any package that is installed, as its extension may be."""
     try:
-        files = sorted(kernel_files(Path(str(kernel.kernel).rpartition(":")[0])))
-        contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+        if spec.file:
+            files = sorted(kernel_files(spec.file))
+            contents = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
+            return _digest([contents, installed_packages()])
+        if not on_this_machine:
+            return uuid.uuid4().hex  # the nodes' copies may change unseen, so nothing is reused
+        if not (package := module_files(spec.source)):
+            raise not_installed(spec)
+        return _digest([modification_times(package), installed_packages()])  # it may be gigabytes
     except OSError as error:
         raise InputError(f"--kernel: cannot read {error.filename}: {error.strerror}") from None
-    return _digest([contents, installed_packages()])
 
 
 def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | None]:
@@ -155,7 +172,7 @@ def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | No
 
 
 def _distinct_kernels(texts: Iterable[str]) -> list[Choice]:
-    kernels = list(dict.fromkeys(map(choose_kernel, texts)))
+    kernels = list(dict.fromkeys(kernel for text in texts for kernel in choose_kernels(text)))
     names = [kernel.name for kernel in kernels]
     for name in names:
         if names.count(name) > 1:

@@ -100,7 +100,7 @@ def _fingerprint(device: str) -> str:
     facts: list[Any] = [device, sys.executable, platform.node(), os.cpu_count(), _gpus()]
     facts += [os.environ.get(name) for name in _VARIABLES]
     facts += [shutil.which(name) for name in ("gcc", "g++", "clang", "nvcc")]
-    facts += _modified([*PACKAGE.glob("backends/**/*.py"), *PACKAGE.glob("measure/*.py")])
+    facts += modification_times([*PACKAGE.glob("backends/**/*.py"), *PACKAGE.glob("measure/*.py")])
     facts += installed_packages()
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     facts += [entry for entry in given if entry and Path(entry).resolve() != PACKAGE.parent]
@@ -113,10 +113,10 @@ def installed_packages() -> list[tuple[str, int]]:
     for folder in {Path(entry).resolve() for entry in sys.path if entry}:
         with contextlib.suppress(OSError):
             files += [folder / name for name in os.listdir(folder) if name.endswith(_METADATA)]
-    return _modified(files)
+    return modification_times(files)
 
 
-def _modified(files: list[Path]) -> list[tuple[str, int]]:
+def modification_times(files: Iterable[Path]) -> list[tuple[str, int]]:
     times = []
     for file in sorted(files):
         with contextlib.suppress(OSError):

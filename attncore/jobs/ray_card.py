@@ -46,6 +46,6 @@ class CardActor:
         self._stack.close()
 
     def _local(self, choice: Choice) -> Choice:
-        file, _, function = (choice.kernel or "").rpartition(":")
-        moved = self._moved.get(file)
-        return replace(choice, kernel=f"{moved}:{function}") if moved else choice
+        if choice.kernel and (moved := self._moved.get(choice.spec.source)):
+            return replace(choice, kernel=replace(choice.spec, source=moved).text)
+        return choice

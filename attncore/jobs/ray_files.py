@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attncore.backends.choice import choose_kernel
+from attncore.backends.choice import choose_kernels
 from attncore.backends.kernel_files import kernel_files
 from attncore.errors import InputError
 from attncore.jobs.request import Request
@@ -34,8 +34,8 @@ class FileBundle:
 def pack(request: Request) -> FileBundle:
     wanted: dict[Path, set[Path]] = {}
     for text in request.kernels:
-        file = Path(str(choose_kernel(text).kernel).rpartition(":")[0])
-        wanted.setdefault(file.parent, set()).update(kernel_files(file))
+        if file := choose_kernels(text)[0].spec.file:  # a module is installed on the nodes
+            wanted.setdefault(file.parent, set()).update(kernel_files(file))
     if request.tensors:
         folder = Path(request.tensors)
         if not (tensors := [path for path in folder.glob("*") if path.suffix in _TENSORS]):

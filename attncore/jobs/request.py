@@ -14,7 +14,7 @@ DEFAULT_TIMEOUT_S = 300.0
 class Request:
     suite: Suite
     backends: tuple[str, ...] = ()  # replaces the suite's list
-    kernels: tuple[str, ...] = ()  # FILE.py:FUNCTION; adds to the list
+    kernels: tuple[str, ...] = ()  # as `--kernel` takes them; adds to the list
     tensors: str | None = None
     tensors_layout: str | None = None  # None: "bshd", if the shapes make that likely
     only: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -110,6 +110,8 @@ def task_rows(
     rows = []
     for choice in task.choices:
         result = foregone[choice] or measured[choice.name]
+        if choice.kernel and not choice.spec.file:  # its name alone could be a file's
+            result = replace(result, settings=result.settings | {"module": choice.spec.source})
         identity = {
             "backend": choice.name,
             "backend_version": result.backend_version or plan.availability(choice).version,

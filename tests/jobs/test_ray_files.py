@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from attncore.backends.choice import choose_kernel, choose_kernels
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
+from attncore.jobs.ray_card import CardActor
 from attncore.jobs.ray_files import pack
 from attncore.jobs.request import Request
 
@@ -44,3 +46,17 @@ def test_too_much_is_refused(tmp_path):
         file.truncate(2**30 + 1)
     with pytest.raises(InputError, match="over the limit of 1 GiB"):
         pack(request)
+
+
+def test_a_file_travels_once_for_all_its_options_and_a_module_not_at_all(tmp_path):
+    (tmp_path / "mine.py").write_text("")
+    kernels = (f"{tmp_path}/mine.py:attention:block=64,128", "on_the_nodes.ops:attention")
+    files = pack(Request(load_suite("quick"), kernels=kernels))
+    assert files.folders == {str(tmp_path): {"mine.py": b""}}
+    card = CardActor("cpu", 1, files)
+    here = choose_kernels(kernels[0])[1]
+    there, module = card._local(here), choose_kernel(kernels[1])
+    assert (there.name, there.spec.options) == (here.name, {"block": 128})
+    assert there.spec.file.is_file() and there.spec.file != here.spec.file
+    assert card._local(module) == module
+    card.close()
