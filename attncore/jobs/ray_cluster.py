@@ -19,6 +19,7 @@ from attncore.jobs.ray_card import CardActor
 from attncore.jobs.ray_connect import connected
 from attncore.jobs.ray_files import FileBundle, pack
 from attncore.jobs.request import Request
+from attncore.measure.messages import without_colour
 
 _POLL_S = 1.0
 _LATECOMERS_S = 20.0  # after the first card answers; later ones still join the sweep
@@ -141,4 +142,4 @@ def _cause(error: RayError) -> str:
         return str(cause)
     if "No module named 'attncore" in str(error):
         return "attncore is not installed on the node"
-    return str(error).strip().splitlines()[-1][:300]
+    return without_colour(str(error)).strip().splitlines()[-1][:300]

@@ -14,6 +14,7 @@ from attncore.jobs.estimate import plan_seconds, task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.ray_cluster import CardHandle, Cluster
 from attncore.jobs.sweep import Progress, Report, save_run, task_rows
+from attncore.measure.messages import without_colour
 from attncore.result import Result, Status
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
@@ -82,7 +83,8 @@ class _Sweep:
         if isinstance(cause := getattr(answer, "cause", None), InputError):
             raise InputError(str(cause))
         self._losses[task.case] += 1
-        self._events.append(f"Node {card.node[:8]} was lost during {describe(task.case)}: {answer}")
+        why = without_colour(str(answer))
+        self._events.append(f"Node {card.node[:8]} was lost during {describe(task.case)}: {why}")
         again = self._losses[task.case] < _MAX_LOSSES
         if left := [task, *card.tasks] if again else card.tasks:
             self._queue.appendleft(left)

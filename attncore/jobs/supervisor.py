@@ -13,6 +13,7 @@ from attncore.cases.case import Case
 from attncore.errors import InputError
 from attncore.jobs.process import Event, WorkerProcess
 from attncore.jobs.request import DEFAULT_TIMEOUT_S
+from attncore.measure.messages import without_colour
 from attncore.result import Result, Status
 
 _UNTIMED_LIMIT_S = 3600.0  # imports, which may compile an extension, and the harness's own work
@@ -47,7 +48,8 @@ class Supervisor:
         """What the workers have printed."""
         end = self._logged()
         start = max(start, end - _MAX_OUTPUT_BYTES)
-        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace").strip()
+        printed = os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
+        return without_colour(printed).strip()
 
     def measure(self, case: Case, choices: Sequence[Choice], **options: Any) -> dict[str, Result]:
         """A result for each choice. After a fault, the others are measured afresh, together."""

@@ -16,6 +16,7 @@ import traceback
 from typing import NoReturn
 
 from attncore.errors import InputError
+from attncore.measure.messages import summary_with_type, without_colour
 from attncore.result import Result, Status
 
 _PR_SET_PDEATHSIG = 1
@@ -58,8 +59,8 @@ def main(device: str, supervisor: int) -> None:
         except BrokenDevice as broken:
             give_up(fault=broken.result.to_json())
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}".splitlines()[0]
-            give_up(fault=Result(Status.CRASHED, reason, traceback.format_exc()).to_json())
+            detail = without_colour(traceback.format_exc())
+            give_up(fault=Result(Status.CRASHED, summary_with_type(error), detail).to_json())
 
 
 def _end_with(supervisor: int) -> None:

@@ -11,6 +11,7 @@ import torch
 
 from attncore.checker.runner import Misbehaved, synchronise
 from attncore.errors import InputError
+from attncore.measure.messages import summary, summary_with_type, without_colour
 from attncore.paths import PACKAGE
 from attncore.result import Result, Status
 
@@ -63,15 +64,13 @@ class Guard:
 
 
 def failure(error: BaseException) -> Result:
-    lines = str(error).strip().splitlines() or [""]
     if isinstance(error, Misbehaved):
         return Result(Status.WRONG, str(error))
     if isinstance(error, NotImplementedError):
-        return Result(Status.UNSUPPORTED, lines[0][:300] or "it is not implemented")
+        return Result(Status.UNSUPPORTED, summary(error) or "it is not implemented")
     if is_out_of_memory(error):
-        return Result(Status.OOM, ". ".join(lines[0].split(". ")[:2]) or "out of memory")
-    reason = f"{type(error).__name__}: {lines[0][:300]}".removesuffix(": ")
-    return Result(Status.CRASHED, reason, _their_traceback(error))
+        return Result(Status.OOM, ". ".join(summary(error).split(". ")[:2]) or "out of memory")
+    return Result(Status.CRASHED, summary_with_type(error), without_colour(_their_traceback(error)))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ from attncore.measure.ceilings import ceilings
 from attncore.measure.environment import describe_machine, open_device, other_processes
 from attncore.measure.flow import Settings, measure_case
 from attncore.measure.guard import Guard, Journal
+from attncore.measure.messages import summary, summary_with_type
 
 
 class Service:
@@ -34,12 +35,11 @@ class Service:
         try:
             return {"version": load_adapter(Choice(**choice), self._device).version}
         except NotImplementedError as error:
-            return {"reason": str(error)}
+            return {"reason": summary(error) or "it is not implemented"}
         except ModuleNotFoundError as error:
             return {"reason": f"{error.name} is not installed"}
         except Exception as error:  # an optional library can fail on import in any way
-            first_line = str(error).strip().partition("\n")[0][:300]
-            return {"reason": f"it does not import: {type(error).__name__}: {first_line}"}
+            return {"reason": f"it does not import: {summary_with_type(error)}"}
 
     def tensor_shapes(self, folder: str, layout: str | None) -> dict[str, Any]:
         return asdict(shapes_in(Path(folder), layout))

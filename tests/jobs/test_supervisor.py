@@ -86,9 +86,13 @@ def test_a_hang_is_a_timeout():
 
 
 def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
+    coloured = "import os; os.write(2, b'\\x1b[31mno launch\\x1b[0m'); os._exit(3)"
+    (tmp_path / "dies.py").write_text(coloured)
     (tmp_path / "broken.py").write_text("raise RuntimeError('nvcc failed\\nkernel.cu(7): error')")
     with Supervisor("cpu") as supervisor:
         (row,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
+        (dead,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/dies.py:f")]).values()
+    assert dead["detail"] == "no launch"
     assert row["status"] == "crashed"
     assert "kernel.cu(7): error" in row["detail"]
 
