@@ -1,14 +1,14 @@
-"""`attncore.run` and `attncore.load`. Each imports the engine only when it is called."""
+"""`attncore.run`, `check` and `load`. Each imports the engine only when it is called."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+    import torch
 
     from attncore.cases.suite import Suite
-    from attncore.store.runs import Run
 
 Pathish = str | PathLike[str]
 
@@ -55,7 +55,38 @@ def run(
         ray=ray,
     )
     with launch(request, Store(fspath(results) if results else None)) as (_, carry_out):
-        return _frame(carry_out(lambda progress: None))
+        return _with_rates(carry_out(lambda progress: None).frame())
+
+
+def check(
+    fn: Callable[..., Any],
+    suite: Pathish | Mapping[str, Any] = "edge-cases",
+    *,
+    only: str | Iterable[str] = (),
+    device: "str | torch.device" = "auto",
+) -> "pd.DataFrame":
+    """Checks a function on a suite's cases, in this process. Nothing is timed or saved.
+
+    Returns a row for each case, as `run` does. Raises AssertionError, with the reasons, if the
+    function is wrong or crashes on any case, or if it runs none; bad input raises ValueError.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line and the reasons, not this code
+    import warnings
+
+    from attncore.errors import InputError
+    from attncore.jobs.in_process import check_function, complaint
+    from attncore.store.schema import to_table
+
+    if not callable(fn):
+        hint = "; attncore.run(..., kernels=...) takes a file" if isinstance(fn, str) else ""
+        raise InputError(f"check: takes a function of q, k and v, not a {type(fn).__name__}{hint}")
+    rows = check_function(fn, _suite(suite), _texts("only", only, "batch=1"), str(device))
+    if message := complaint(rows):
+        raise AssertionError(message)
+    if too_large := sum(row["status"] == "oom" for row in rows):
+        message = f"{too_large} of {len(rows)} cases ran out of memory, so they were not checked"
+        warnings.warn(message, stacklevel=2)
+    return _with_rates(to_table(rows).to_pandas())
 
 
 def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.DataFrame":
@@ -71,7 +102,7 @@ def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.D
     found = store.find(fspath(run) if run else None)
     if not run and found.origin == "example":  # which a script would take for its own numbers
         raise InputError(f"there are no runs in {store.root}; {found.id} is a shipped example")
-    return _frame(found)
+    return _with_rates(found.frame())
 
 
 def _suite(source: Pathish | Mapping[str, Any]) -> "Suite":
@@ -92,11 +123,10 @@ def _texts(name: str, given: str | Iterable[str], example: str) -> tuple[str, ..
     return texts
 
 
-def _frame(saved: "Run") -> "pd.DataFrame":
+def _with_rates(frame: "pd.DataFrame") -> "pd.DataFrame":
     from attncore.report.speedups import with_speedups
     from attncore.result import PASSED
 
-    frame = saved.frame()
     rated, passed = with_speedups(frame), frame["status"].isin(PASSED)
     return frame.assign(
         **{name: rated[name].where(passed) for name in ("speedup", "tflops", "gbps")}

@@ -36,6 +36,12 @@ def declared(function: Callable[..., Any], attribute: str, default: Any = None) 
     return next(found, default)
 
 
+def name_of(function: Callable[..., Any]) -> str:
+    inner = _layers(function)[-1]
+    name = str(getattr(inner, "__name__", type(inner).__name__))
+    return name if name.isidentifier() else "kernel"  # a lambda
+
+
 def bound_keywords(function: Callable[..., Any]) -> dict[str, Any]:
     partials = [layer for layer in reversed(_layers(function)) if isinstance(layer, partial)]
     return {name: value for layer in partials for name, value in layer.keywords.items()}
