@@ -90,7 +90,7 @@ def check(
 
 
 def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.DataFrame":
-    """A run by its id, the start of its id, or its parquet file; by default, your newest.
+    """A run by its label, its id or the start of it, or its file; by default, your newest.
 
     One row for each case and backend: the file's columns, and for `ok` and `approximate` rows
     `speedup` (over the run's baseline), `tflops` and `gbps`, all by device time.

@@ -8,7 +8,6 @@ from attncore.report import compare_text
 from attncore.report.compare import (
     DRIFT_PERCENT,
     THRESHOLD_PERCENT,
-    TIMED,
     VERDICTS,
     Comparison,
     compare,
@@ -90,8 +89,8 @@ def environment(comparison: Comparison) -> None:
 
 
 @st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
-def comparison_of(old: Run, new: Run, threshold: float, drift: float) -> Comparison:
-    return compare(old, new, threshold, drift)
+def comparison_of(old: Run, new: Run, threshold: float, drift: float, pair: str) -> Comparison:
+    return compare(old, new, threshold, drift, [pair] if pair else [])
 
 
 @st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
@@ -107,9 +106,11 @@ with st.container(horizontal=True, vertical_alignment="bottom"):
     old, new = pick_pair(runs)
     threshold = percentage("Threshold", "threshold", THRESHOLD_PERCENT, "The least that counts.")
     drift = percentage("Drift", "drift", DRIFT_PERCENT, "How far times move between runs.")
+    hint = "Compares two differently named kernels, as --as does."
+    pair = url.entry("Renamed", "as", placeholder="OLD=NEW", width=160, help=hint).strip()
     download = st.empty()
 try:
-    comparison = comparison_of(old, new, threshold, drift)
+    comparison = comparison_of(old, new, threshold, drift, pair)
 except InputError as error:
     text.empty(str(error))
     st.stop()
@@ -122,12 +123,13 @@ download.download_button(
     icon=":material/download:",
     help="For a pull request.",
 )
-tone: text.Tone = "good" if len(comparison.having(*TIMED)) else "warn"
+tone: text.Tone = "good" if comparison.timed and not comparison.only_old else "warn"
 text.notice(
     f"{compare_text.headline(comparison)}: {compare_text.tally(comparison)}.",
     "bad" if comparison.regressions else tone,
 )
-text.notice("\n".join(compare_text.cautions(comparison)), "warn")
+warnings = [*compare_text.cautions(comparison), *compare_text.pairing(comparison)]
+text.notice("\n".join(warnings), "warn")
 left, right = st.columns(2, gap="medium")
 with left:
     if figure := changes_figure(comparison, height=320):

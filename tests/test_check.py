@@ -87,7 +87,9 @@ def test_an_approximate_kernel_passes_and_a_case_that_does_not_fit_warns():
         check(rough, SWEEP)
     rough.precision, small = "fp8", SWEEP | {"causal": False}
     with pytest.warns(UserWarning, match="1 of 2 cases ran out of memory"):
-        rows = check(rough, {"sweep": [small, small | {"batch": 4096, "heads": 256, "seq_len": 2**18}]})
+        rows = check(
+            rough, {"sweep": [small, small | {"batch": 4096, "heads": 256, "seq_len": 2**18}]}
+        )
     assert rows["status"].tolist() == ["approximate", "oom"]
 
 

@@ -10,7 +10,7 @@ from attncore.advice.advise import advise
 from attncore.advice.export import to_data
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage
-from attncore.backends.choice import choose_backend
+from attncore.backends.choice import choose_backend, choose_kernels
 from attncore.cases.suite import built_in_suites
 from attncore.cli import commands
 
@@ -33,6 +33,7 @@ COMMANDS = {
         "--no-resume": False,
         "--dry-run": False,
         "--ray": None,
+        "--strict": False,
     },
     "show": {"run": None},
     "export": {"run": None, "--out": REQUIRED},
@@ -44,6 +45,8 @@ COMMANDS = {
         "--drift": None,
         "--markdown": False,
         "--all": False,
+        "--strict": False,
+        "--as": REPEATABLE,
     },
     "advise": {
         "model": REQUIRED,
@@ -70,6 +73,7 @@ COMMANDS = {
 SIGNATURES = {
     "attncore.run": "suite, *, backends=(), kernels=(), tensors=None, only=(), label='', "
     "check_only=False, device='auto', timeout=300, force=False, ray=None, results=None",
+    "attncore.check": "fn, suite='edge-cases', *, only=(), device='auto'",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
     "window=None",
@@ -123,6 +127,17 @@ def test_a_function_keeps_its_arguments_and_defaults(name):
 def test_backends_and_suites_keep_their_names():
     assert [choose_backend(name).name for name in BACKENDS.split()] == BACKENDS.split()
     assert set(SUITES.split()) <= set(built_in_suites())
+
+
+def test_kernels_keep_their_forms_and_names(tmp_path):
+    (tmp_path / "mine.py").touch()
+    names = {
+        f"{tmp_path}/mine.py:f": "mine.f",
+        f"{tmp_path}/mine.py:f:n=1,2": "mine.f:n=1 mine.f:n=2",
+        "my.ops:f": "my.ops.f",
+        "my.ops:f:b=True:a=None,0.5": "my.ops.f:a=none,b=true my.ops.f:a=0.5,b=true",
+    }
+    assert {text: " ".join(k.name for k in choose_kernels(text)) for text in names} == names
 
 
 def test_the_advice_keeps_its_keys(store):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from attncore.cli.common import ResultsOption, output
+from attncore.errors import InputError
 
 if TYPE_CHECKING:
     from attncore.report.compare import Comparison
@@ -14,7 +15,9 @@ _STYLES = {"newly failing": "red", "slower": "red", "faster": "green", "fixed": 
 
 
 def compare(
-    old: Annotated[str, typer.Argument(help="A run's id, the start of it, or a parquet file.")],
+    old: Annotated[
+        str, typer.Argument(help="A run's label, its id or the start of it, or a parquet file.")
+    ],
     new: Annotated[str, typer.Argument(help="The run to judge against it.")],
     threshold: Annotated[
         float | None,
@@ -28,29 +31,44 @@ def compare(
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
     ] = False,
     every_row: Annotated[bool, typer.Option("--all", help="List every result.")] = False,
+    pair: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--as",
+            metavar="OLD_BACKEND=NEW_BACKEND",
+            help="Compare two differently named kernels. Repeatable.",
+        ),
+    ] = None,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also exit 1 if a result could not be compared.")
+    ] = False,
     results: ResultsOption = None,
 ) -> None:
     """Compare two runs; exit 1 if a result got slower or began to fail."""
     from attncore.report import compare as engine
     from attncore.report.compare_text import to_markdown
+    from attncore.report.gate import comparison_gaps
     from attncore.store.runs import Store
 
+    if strict and not (old and new):  # as from a shell variable that was never set
+        raise InputError("a run's name is empty, which would be taken for the newest run")
     store = Store(results)
     given = {"threshold_percent": threshold, "drift_percent": drift}
     limits = {name: value for name, value in given.items() if value is not None}
-    comparison = engine.compare(store.find(old), store.find(new), **limits)
+    comparison = engine.compare(store.find(old), store.find(new), pair=pair or (), **limits)
     if markdown:
-        typer.echo(to_markdown(comparison), nl=False)
+        typer.echo(to_markdown(comparison, strict), nl=False)
     else:
-        _print(comparison, every_row)
-    if comparison.regressions:
+        _print(comparison, every_row, strict)
+    if comparison.regressions or (strict and comparison_gaps(comparison)):
         raise typer.Exit(1)
 
 
-def _print(comparison: "Comparison", every_row: bool) -> None:
+def _print(comparison: "Comparison", every_row: bool, strict: bool) -> None:
     from attncore.cli.tables import print_table, say
     from attncore.report import compare_text as text
     from attncore.report.compare import VERDICTS
+    from attncore.report.gate import comparison_gaps
 
     say(f"Old: {text.run_name(comparison.old)}\nNew: {text.run_name(comparison.new)}")
     for verdict, count in comparison.counts.items():
@@ -71,7 +89,11 @@ def _print(comparison: "Comparison", every_row: bool) -> None:
     else:
         say("The environments are the same.")
     say(f"\n{text.rule(comparison)}", "dim")
-    for sentence in text.cautions(comparison):
+    for sentence in (*text.cautions(comparison), *text.pairing(comparison)):
         say(sentence, "yellow")
     say(f"{text.tally(comparison)}.")
-    say(f"{text.headline(comparison)}.", "bold red" if comparison.regressions else "bold")
+    gaps = comparison_gaps(comparison) if strict else []
+    for gap in gaps:
+        say(f"--strict: {gap}", "red")
+    failed = comparison.regressions or gaps
+    say(f"{text.headline(comparison, strict)}.", "bold red" if failed else "bold")

@@ -8,7 +8,7 @@ import typer
 from attncore.cli.common import ResultsOption, errors, output, printable, write_out
 
 RunArgument = Annotated[
-    str | None, typer.Argument(help="A run's id, the start of it, or a parquet file.")
+    str | None, typer.Argument(help="A run's label, its id or the start of it, or a parquet file.")
 ]
 
 

@@ -56,6 +56,10 @@ def run(
     ] = None,
     label: Annotated[str, typer.Option(help="A name for this run, such as v2.")] = "",
     check_only: Annotated[bool, typer.Option("--check-only", help="Check; do not time.")] = False,
+    strict: Annotated[
+        bool,
+        typer.Option("--strict", help="Also exit 1 if a result that you asked for did not run."),
+    ] = False,
     once: Annotated[
         bool, typer.Option("--once", help="One plain call in this process, for a debugger.")
     ] = False,
@@ -74,10 +78,11 @@ def run(
     results: ResultsOption = None,
 ) -> None:
     """Check and time a suite, and save the results."""
-    from attncore.cases.suite import load_suite
-    from attncore.cli.tables import print_run
+    from attncore.cases.suite import built_in_suites, load_suite
+    from attncore.cli.tables import print_run, say
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
+    from attncore.report.gate import ran_no_case, run_gaps
     from attncore.result import FAILURES, PASSED
     from attncore.store.runs import Store
 
@@ -99,17 +104,29 @@ def run(
     store = Store(results)
     if once and ray:
         raise InputError("--once calls in this process, so it cannot go with --ray")
+    if strict and (dry_run or once):
+        raise InputError("--strict needs verdicts, which --dry-run and --once do not give")
     if dry_run or once:
         with launch(request, store) as (plan, _):
             pass
         return _list_cases(plan) if dry_run else _call_once(plan)
+    named = request.named_backends
     saved = carry_out(request, store)
     print_run(saved, every_row=saved.rows <= _EVERY_ROW_UP_TO)
     output.print(f"\nSaved {saved.path}", soft_wrap=True)
     if (log := store.log_path(saved.id)).exists():
         output.print(f"What the backends printed is in {log}", soft_wrap=True)
+    rows = saved.frame()
+    for warning in ran_no_case(rows, named):
+        say(f"Warning: {warning}", "bold yellow")
+    # Beside what the user names, a built-in suite's backends and the default ones are bystanders.
+    lists_backends = suite not in built_in_suites() and request.suite.backends
+    asked = named if named and not lists_backends else saved.backends
+    gaps = run_gaps(rows, asked) if strict else []
+    for gap in gaps:
+        say(f"--strict: {gap}", "bold red")
     statuses = dict(saved.statuses)
-    if not statuses.keys() & set(PASSED) or statuses.keys() & set(FAILURES):
+    if gaps or not statuses.keys() & set(PASSED) or statuses.keys() & set(FAILURES):
         raise typer.Exit(1)
 
 

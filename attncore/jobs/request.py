@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any
 
+from attncore.backends.choice import choose_backend, choose_kernels
 from attncore.cases.suite import Suite, suite_from_data
 from attncore.errors import InputError
 
@@ -37,6 +38,12 @@ class Request:
             raise InputError("--tensors-layout says how --tensors are laid out, so give those too")
         if not self.timeout_s > 0:
             raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s:g}")
+
+    @property
+    def named_backends(self) -> list[str]:
+        """The series that were asked for by name, rather than through the suite."""
+        kernels = [kernel for text in self.kernels for kernel in choose_kernels(text)]
+        return [choice.name for choice in (*map(choose_backend, self.backends), *kernels)]
 
     def to_json(self) -> dict[str, Any]:
         data = {field.name: getattr(self, field.name) for field in fields(self)}

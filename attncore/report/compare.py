@@ -1,6 +1,7 @@
 """Two runs, matched by case and backend, with a verdict on each pair of results."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.report.compare_environments import Difference, differences
+from attncore.report.compare_pairs import read_renames, renamed
 from attncore.result import CHARTED, FAILURES, PASSED
 from attncore.store.runs import Run
 from attncore.store.schema import CASE_COLUMNS, case_of
@@ -36,6 +38,7 @@ VERDICTS = {
 REGRESSIONS = ("newly failing", "slower")
 TIMED = ("slower", "faster", "unclear", "same")
 
+_NOT_RUN = ("unsupported", "unavailable")
 _KEY = ["case_id", "backend"]
 _KEPT = [
     "status",
@@ -55,11 +58,15 @@ class Comparison:
     new: Run
     threshold_percent: float
     drift_percent: float
-    # case_id, case, backend, verdict, old_us, new_us, change, noise, status_changed and remark,
-    # with the worst first.
+    # case_id, case, backend, verdict, old_us, new_us, change, noise, old_status, new_status,
+    # status_changed and remark, with the worst first.
     # `change` and `noise` are fractions of the old time, and only the TIMED verdicts have them.
     results: pd.DataFrame
     differences: list[Difference]
+    renames: dict[str, str]  # for a backend of the new run, the one that stood for it in the old
+    # The backends that ran in one of the runs, and have no row at all in the other.
+    only_old: list[str]
+    only_new: list[str]
 
     def having(self, *verdicts: str) -> pd.DataFrame:
         return self.results[self.results["verdict"].isin(verdicts)]
@@ -72,6 +79,10 @@ class Comparison:
     @property
     def regressions(self) -> int:
         return len(self.having(*REGRESSIONS))
+
+    @property
+    def timed(self) -> int:
+        return len(self.having(*TIMED))
 
     def by_backend(self) -> list[tuple[str, float, int]]:
         """Each backend's geometric mean change, and over how many cases."""
@@ -86,17 +97,24 @@ def compare(
     new: Run,
     threshold_percent: float = THRESHOLD_PERCENT,
     drift_percent: float = DRIFT_PERCENT,
+    pair: Iterable[str] = (),
 ) -> Comparison:
+    """`pair` has `OLD_BACKEND=NEW_BACKEND` for each backend whose name differs."""
     for name, percent in (("threshold", threshold_percent), ("drift", drift_percent)):
         if not 0 <= percent < math.inf:
             raise InputError(f"{name}: must be a percentage of 0 or more, not {percent:g}")
     before, after = (run.frame().drop_duplicates(_KEY, keep="last") for run in (old, new))
+    renames = read_renames(pair, old.backends, new.backends)
+    before = renamed(before, renames, new.backends)
     pairs = before[_KEY + _KEPT].merge(
         after[_KEY + _KEPT], on=_KEY, how="outer", suffixes=("_old", "_new")
     )
     if not (pairs["status_old"].notna() & pairs["status_new"].notna()).any():
         shared = "backend" if set(before["case_id"]) & set(after["case_id"]) else "case"
-        raise InputError(f"{old.id} and {new.id} have no {shared} in common: nothing to compare")
+        hint = "; --as OLD_BACKEND=NEW_BACKEND pairs two names" if shared == "backend" else ""
+        raise InputError(
+            f"{old.id} and {new.id} have no {shared} in common: nothing to compare{hint}"
+        )
 
     old_us, new_us = pairs["device_us_old"], pairs["device_us_new"]
     change, noise = new_us / old_us - 1, _noise_us(pairs, drift_percent / 100) / old_us
@@ -109,15 +127,29 @@ def compare(
         new_us=new_us.where(pairs["status_new"].isin(PASSED)),
         change=change.where(timed),
         noise=noise.where(timed),
+        old_status=pairs["status_old"],
+        new_status=pairs["status_new"],
         status_changed=pairs["status_old"] != pairs["status_new"],
         remark=_remarks(pairs, timed),
     )
     order = results.assign(rank=verdict.map(list(VERDICTS).index), size=-results["change"].abs())
     results = results.loc[order.sort_values(["rank", "size", "case", "backend"]).index]
-    changed = differences(before, after)
     return Comparison(
-        old, new, threshold_percent, drift_percent, results.reset_index(drop=True), changed
+        old,
+        new,
+        threshold_percent,
+        drift_percent,
+        results.reset_index(drop=True),
+        differences(before, after),
+        renames,
+        only_old=_unpaired(before, after),
+        only_new=_unpaired(after, before),
     )
+
+
+def _unpaired(rows: pd.DataFrame, others: pd.DataFrame) -> list[str]:
+    ran = rows.loc[~rows["status"].isin(_NOT_RUN), "backend"]
+    return sorted(set(ran) - set(others["backend"]))
 
 
 def _noise_us(pairs: pd.DataFrame, drift: float) -> "pd.Series[float]":
@@ -136,7 +168,7 @@ def _verdicts(
     was, now = pairs["status_old"], pairs["status_new"]
     failed, fails = (status.isin((*FAILURES, "oom")) for status in (was, now))
     passed, passes = was.isin(PASSED), now.isin(PASSED)
-    not_run = now.isin(("unsupported", "unavailable"))
+    not_run = now.isin(_NOT_RUN)
     ids = pairs["measurement_id_old"]
     timed = passed & passes & (pairs[["device_us_old", "device_us_new"]] > 0).all(axis=1)
     large, significant = change.abs() > threshold, change.abs() > noise

@@ -1,12 +1,14 @@
 """A comparison in words and cells, which the terminal, the page and Markdown share."""
 
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
 from attncore.report import units
 from attncore.report.compare import DRIFT_FLOOR_US, TIMED, VERDICTS, Comparison
+from attncore.report.gate import comparison_gaps
 from attncore.store.runs import Run
 
 NOTABLE = ("newly failing", "slower", "faster", "fixed", "unclear", "missing", "still failing")
@@ -24,12 +26,13 @@ def run_name(run: Run) -> str:
     return f"{run.id} ({', '.join(filter(None, about))})"
 
 
-def headline(comparison: Comparison) -> str:
-    timed, regressions = len(comparison.having(*TIMED)), comparison.regressions
-    if regressions:
-        return units.count(regressions, "regression")
-    if timed:
-        return f"No regression in {units.count(timed, 'timed result')}"
+def headline(comparison: Comparison, strict: bool = False) -> str:
+    if comparison.regressions:
+        return units.count(comparison.regressions, "regression")
+    if strict and comparison_gaps(comparison):
+        return "Failed under --strict"
+    if comparison.timed:
+        return f"No regression in {units.count(comparison.timed, 'timed result')}"
     return "No times were compared"
 
 
@@ -76,6 +79,24 @@ def cautions(comparison: Comparison) -> list[str]:
     return said
 
 
+def pairing(comparison: Comparison, quote: Callable[[str], str] = str) -> list[str]:
+    """Which backends were compared under another name, and which with nothing."""
+    said = [
+        f"{quote(now)} is compared with the old run's {quote(was)}."
+        for now, was in comparison.renames.items()
+    ]
+    old, new = comparison.only_old, comparison.only_new
+    for names, other in ((old, "new"), (new, "old")):
+        if names:
+            listed = ", ".join(map(quote, names))
+            said.append(f"Not compared, for lack of a counterpart in the {other} run: {listed}.")
+    if old and new:
+        names_of_pair = f"{old[0]}={new[0]}" if len(old + new) == 2 else "OLD_BACKEND=NEW_BACKEND"
+        option = quote(f"--as {shlex.quote(names_of_pair)}")
+        said.append(f"If a kernel was renamed, pair its names with {option}")
+    return said
+
+
 def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
     """One tuple for each result, under HEADINGS."""
     return [
@@ -92,10 +113,18 @@ def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
     ]
 
 
-def to_markdown(comparison: Comparison) -> str:
+def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     old, new = (_code(run_name(run)) for run in (comparison.old, comparison.new))
-    parts = [f"## attncore: {headline(comparison)}", f"{old} → {new}", f"{tally(comparison)}."]
-    parts += [f"> {sentence}" for sentence in cautions(comparison)]
+    parts = [
+        f"## attncore: {headline(comparison, strict)}",
+        f"{old} → {new}",
+        f"{tally(comparison)}.",
+    ]
+    parts += [f"> {sentence}" for sentence in (*pairing(comparison, _code), *cautions(comparison))]
+    if strict and (gaps := comparison_gaps(comparison, _code)):
+        parts += ["### Refused by --strict", "\n".join(f"- {gap}" for gap in gaps[:_MARKDOWN_ROWS])]
+        if len(gaps) > _MARKDOWN_ROWS:
+            parts.append(f"And {len(gaps) - _MARKDOWN_ROWS:,} more.")
     for verdict in NOTABLE:
         if count := len(results := comparison.having(verdict)):
             rows = [

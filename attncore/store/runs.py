@@ -100,21 +100,31 @@ class Store:
         return Listing(list(first.values()), skipped)
 
     def find(self, reference: str | Path | None = None) -> Run:
-        """A run by its id, the start of its id, or its path; with none, the newest."""
+        """A run by its path, its id, its label or the start of its id; with none, the newest."""
         path = Path(reference or "")
         if path.suffix in (".parquet", ".partial") or path.is_file():
             return self.labelled(open_run(path, "file"))
         runs = self.list().runs
-        matches = [run for run in runs if run.id == reference] or [
-            run for run in runs if run.id.startswith(str(reference or ""))
-        ]
         if not runs:
             raise InputError(f"there are no runs in {self.root}")
+        if not reference:
+            return runs[0]
+        name = str(reference)
+        if exact := [run for run in runs if run.id == name]:
+            return exact[0]
+        labelled = [run for run in runs if run.label == name]
+        starting = [run for run in runs if run.id.startswith(name)]
+        if labelled and len(starting) > 1:  # a label such as "2", which is no use as an id
+            starting = []
+        matches = list(dict.fromkeys(labelled + starting))
         if not matches:
-            raise unknown("run", str(reference), [run.id for run in runs[:20]])
-        if reference and len(matches) > 1:
+            known = [*(run.label for run in runs[:20]), *(run.id for run in runs[:20])]
+            raise unknown("run", name, dict.fromkeys(filter(None, known)))
+        if len(matches) > 1:  # the newest may be left from an earlier job, so it is not assumed
+            how = [("have the label", labelled), ("start with", starting)]
+            match = " or ".join(words for words, found in how if found)
             some = ", ".join(run.id for run in matches[:5])
-            raise InputError(f"{len(matches)} runs start with {reference!r}: {some}")
+            raise InputError(f"{len(matches)} runs {match} {name!r}: {some}")
         return matches[0]
 
     def add(self, table: pa.Table) -> Run:

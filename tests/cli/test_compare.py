@@ -38,3 +38,15 @@ def test_a_kernel_that_really_got_slower(attncore, store, tmp_path):
     result = attncore("compare", old.id, new.id)
     assert result.returncode == 1
     assert "Slower (1)" in result.stdout and "mine.attention" in result.stdout
+
+
+def test_a_kernel_that_was_renamed_and_slowed(attncore, store):
+    for label, own in {"main": {"mine.v1": 10}, "pr": {"mine.v2": 20}}.items():
+        save(store, together(dense(), {"sdpa": 50} | own), label=label)
+    lenient = attncore("compare", "main", "pr")
+    assert lenient.returncode == 0 and "--as mine.v1=mine.v2" in lenient.stdout
+    strict = attncore("compare", "main", "pr", "--strict")
+    assert strict.returncode == 1 and "--strict: mine.v1: 1 missing" in strict.stdout
+    paired = ("compare", "main", "pr", "--strict", "--as", "mine.v1=mine.v2")
+    assert "Slower (1)" in attncore(*paired).stdout
+    assert attncore(*paired, "--threshold", 200).returncode == 0

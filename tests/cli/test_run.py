@@ -123,3 +123,19 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(attncore):
     assert (states["naive"], states["flashinfer"]) == ("ready", "unavailable")
     assert "pip install flashinfer-python" in printed
     assert "not yet run" in printed
+
+
+def test_a_kernel_that_ran_no_case_is_a_warning_and_under_strict_a_failure(run, tmp_path):
+    (tmp_path / "mine.py").write_text("def attention(q, k, v, page_table): ...")
+    for more, code in (((), 0), (("--strict",), 1)):
+        done = run("--kernel", "mine.py:attention", "--check-only", *more)
+        assert done.returncode == code and "Warning: mine.attention ran no case" in done.stdout
+    assert "--strict: mine.attention did not pass 2 of 2 cases: 2 unsupported" in done.stdout
+
+
+def test_strict_holds_only_what_was_asked_for(attncore, store):
+    few = ("edge-cases", "--only=seq_len=97", "--only=phase=fwd", "--check-only", "--device=cpu")
+    done = attncore("run", *few, "--strict", f"--kernel={APP_ROOT}/examples/chunked.py:attention")
+    assert done.returncode == 0 and "unavailable" in dict(store.find().statuses)
+    done = attncore("run", *few, "--strict", "--backend=sdpa", "--backend=flash3")
+    assert done.returncode == 1 and "--strict: flash3 did not pass" in done.stdout

@@ -1,0 +1,123 @@
+"""What `compare --strict` refuses, renamed kernels, and runs by label."""
+
+from dataclasses import replace
+
+import pytest
+
+from attncore.errors import InputError
+from attncore.report.compare import compare
+from attncore.report.compare_text import pairing, to_markdown
+from attncore.report.gate import comparison_gaps
+from tests.made_up_runs import dense, save, together
+
+ABSENT = object()
+ROUGH = {"status": "approximate", "device_us": 100}
+
+
+def runs(store, *results):
+    return [save(store, together(dense(), {"sdpa": 50} | own)) for own in results]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "gap"),
+    [
+        (100, 101, None),
+        (ROUGH, ROUGH, None),
+        ("wrong", 100, None),
+        (ABSENT, 100, None),
+        ("unsupported", 100, None),
+        (100, ABSENT, "missing from the new run"),
+        ("wrong", "unsupported", "missing from the new run"),
+        ("unsupported", "unsupported", "run in neither"),
+        (ABSENT, "unavailable", "run in neither"),
+        ("timeout", "timeout", "still failing"),
+        ("oom", "oom", "still failing"),
+        (ABSENT, "oom", "new, and oom"),
+        (ABSENT, "unchecked", "new, and unchecked"),
+        (100, {"status": "unchecked", "device_us": 1}, "not timed or not checked, so not compared"),
+        (100, {"status": "ok"}, "not timed or not checked, so not compared"),
+        (100, ROUGH, "now only approximate"),
+    ],
+)
+def test_what_is_no_regression_and_still_fails_the_gate(store, old, new, gap):
+    def run(result):
+        second = {"sdpa": 50} | ({} if result is ABSENT else {"my.f": result})
+        return save(store, together(dense(1), {"my.f": 9}), together(dense(2), second))
+
+    comparison = compare(run(old), run(new))
+    assert not comparison.regressions
+    assert comparison_gaps(comparison) == ([f"my.f: 1 {gap}."] if gap else [])
+
+
+def test_cached_rows_unfinished_runs_and_a_kernel_without_a_past_fail_it(store):
+    old, new = runs(store, {}, {"my.f": 5})
+    assert "1 reused from the cache" in comparison_gaps(compare(old, old))[0]
+    assert comparison_gaps(compare(old, new)) == ["my.f is not in the old run."]
+    comparison = compare(*runs(store, {}, {}))
+    stopped = replace(comparison, new=replace(new, path=new.path.with_suffix(".partial")))
+    assert comparison_gaps(stopped) == ["The new run is unfinished."]
+    fixed = compare(*runs(store, {"sdpa": "wrong"}, {}))
+    assert comparison_gaps(fixed) == ["No times were compared."]
+
+
+def test_a_built_in_suites_missing_library_does_not_fail_a_kernel(store):
+    def gaps(suite, results):
+        old, new = runs(store, results, results)
+        return comparison_gaps(compare(old, replace(new, suite=suite)))
+
+    assert not gaps("edge-cases", {"flash3": "unavailable", "my.f": 5})
+    assert not gaps("serving", {"vllm-flash": "unavailable"})
+    assert gaps("edge-cases", {"flash3": "unavailable"})
+    assert gaps("edge-cases", {"my.f": "unsupported"})
+    assert gaps("my-own", {"flash3": "unavailable", "my.f": 5})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "pair", "slower"),
+    [
+        ({"a.f": 10}, {"b.f": 20}, ["a.f=b.f"], ["b.f"]),
+        ({"a.f:n=1": 10}, {"a.f:n=2": 20}, ["a.f:n=1=a.f:n=2"], ["a.f:n=2"]),
+        ({"a.f:n=1": 9, "a.f:n=2": 30}, {"b.f:n=1": 30, "b.f:n=2": 30}, ["a.f=b.f"], ["b.f:n=1"]),
+        ({"a.f": 10, "b.f": 20}, {"a.f": 20, "b.f": 10}, ["a.f=b.f", "b.f=a.f"], []),
+        ({}, {"a.f": 60}, ["sdpa=a.f"], ["a.f"]),
+    ],
+)
+def test_a_renamed_kernel_is_compared_with_its_old_self(store, old, new, pair, slower):
+    comparison = compare(*runs(store, old, new), pair=pair)
+    assert list(comparison.having("slower")["backend"]) == slower
+    assert comparison.timed == len(new) + 1 and not comparison_gaps(comparison)
+
+
+@pytest.mark.parametrize(
+    ("pair", "words"),
+    [
+        (["a.f"], "write it as OLD_BACKEND=NEW_BACKEND"),
+        (["a.g=b.f"], "in the old run, unknown backend 'a.g'; did you mean 'a.f'"),
+        (["a.f=b.g"], "in the new run, unknown backend 'b.g'"),
+        (["a.f=b.f", "sdpa=b.f"], "paired with both"),
+    ],
+)
+def test_a_pair_that_names_nothing_is_refused(store, pair, words):
+    with pytest.raises(InputError, match=words):
+        compare(*runs(store, {"a.f": 10}, {"b.f": 20}), pair=pair)
+
+
+def test_a_backend_without_a_counterpart_is_named_and_stays_text(store):
+    comparison = compare(*runs(store, {"a.f": 10}, {"@team <b>.f": 20}))
+    assert "counterpart in the new run: a.f." in pairing(comparison)[0]
+    assert pairing(comparison)[2].endswith("--as 'a.f=@team <b>.f'")
+    markdown = to_markdown(comparison, strict=True)
+    assert markdown.startswith("## attncore: Failed under --strict")
+    assert "@team" in markdown and "@team" not in "".join(markdown.split("`")[::2])
+
+
+def test_a_run_is_found_by_its_label_unless_two_have_it(store):
+    main, two, again = (
+        save(store, together(dense(), {"sdpa": 5}), label=label) for label in ("main", "2", "other")
+    )
+    assert (store.find("main").id, store.find("2").id) == (main.id, two.id)
+    with pytest.raises(InputError, match="did you mean 'main'"):
+        store.find("mian")
+    store.set_label(again, "main")
+    with pytest.raises(InputError, match=f"2 runs have the label 'main': .*{main.id}"):
+        store.find("main")
