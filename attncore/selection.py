@@ -1,16 +1,23 @@
 """Who wins a case, who ties, and which backends run by default: for pages, CLI and advice alike."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from attncore.backends.choice import Choice, choose_backend
 from attncore.backends.table import BACKENDS
+from attncore.cases.bugs import Bug
 from attncore.cases.case import Case
+from attncore.cases.describe import describe
+from attncore.cases.suite import Suite
+from attncore.errors import InputError
 from attncore.result import Status
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TIE_RATIO = 1.02
+
+KnownBugs = dict[tuple[str, str], Bug]  # by case id and backend
 
 
 def competes(rows: "pd.DataFrame", allow_approximate: bool = False) -> "pd.Series[bool]":
@@ -60,3 +67,21 @@ def default_backends(
         and not (for_ranking and (backend.yardstick or backend.approximate))
         and (not backend.specialist or any(backend.call_for(case) for case in cases))
     ]
+
+
+def sweep_backends(names: Sequence[str | None], asked: Sequence[str]) -> list[Choice]:
+    """The backends that sweeps name for themselves. `--backend` keeps those that it `asked` for."""
+    wanted = {choose_backend(name).name for name in asked}
+    choices = dict.fromkeys(choose_backend(name) for name in names if name is not None)
+    return [c for c in choices if not wanted or wanted & {c.name, c.backend.name}]
+
+
+def known_bugs(suite: Suite) -> KnownBugs:
+    bugs: KnownBugs = {}
+    for case, name, bug in suite.bugs():
+        if bugs.setdefault((case.id, choose_backend(name).name), bug) != bug:
+            raise InputError(
+                f"{suite.name}: two bugs have the case {describe(case)} on {name}; "
+                "give one of them another seed"
+            )
+    return bugs

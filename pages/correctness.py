@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from attncore.report import findings
+from attncore.report import findings, known_bugs
 from attncore.report.fields import case_name
 from attncore.report.figures import correctness, style
 from attncore.report.frames import View, workloads_of
@@ -18,7 +18,14 @@ MAX_FAILURES_LISTED = 500
 NO_ERRORS = "No result here has a measured error."
 
 
+def bugs(view: View) -> None:
+    if found := known_bugs.outcomes(view.rows):
+        text.say(known_bugs.summary(found), "finding")
+        st.html(known_bugs.html_table(found))
+
+
 def verdicts(view: View) -> None:
+    bugs(view)
     head, lines = correctness.tally(view)
     case_ids = correctness.failures_first(view)
     pages = {

@@ -27,6 +27,8 @@ class TensorShapes:
 
 def with_shapes_of(suite: Suite, shapes: TensorShapes) -> Suite:
     """Lets the tensors stand in for the sizes that a suite leaves out."""
+    if any("backends" in sweep for sweep in suite.sweeps):
+        raise InputError("--tensors change the cases, so no sweep may name its own backends")
     sweeps = []
     for sweep in suite.sweeps:
         sizes = {"heads": [shapes.heads_q, shapes.heads_kv], "head_dim": shapes.head_dim}

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from attncore.cases.bugs import Bug, bug_of
 from attncore.cases.build import full_window, make_case
 from attncore.cases.case import SUITE_FIELDS, Case, parse_field
 from attncore.cases.parsers import integer
@@ -20,7 +21,7 @@ from attncore.errors import InputError, unknown
 MAX_CASES = 50_000
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
-_SWEEP_SETTINGS = ("only_on", "extra_backends")
+_SWEEP_SETTINGS = ("only_on", "extra_backends", "backends", "bug", "link")
 
 # A case leaves these fields empty at their defaults, which `--only` may still spell out.
 _AS_USED = {"head_dim_v": "dim_v"}
@@ -44,6 +45,7 @@ class Suite:
         cases: dict[Case, None] = {}
         for number, sweep in enumerate(self.sweeps, 1):
             try:
+                _check_settings(sweep)
                 if _meant_for(sweep, device_type):
                     cases.update(dict.fromkeys(_expand(sweep)))
             except InputError as error:
@@ -63,6 +65,38 @@ class Suite:
     def extra_backend_names(self) -> list[str]:
         added = (_as_list(sweep.get("extra_backends", [])) for sweep in self.sweeps)
         return [str(name) for names in added for name in names]
+
+    def own_backends(self, device_type: str | None = None) -> dict[Case, list[str | None]]:
+        """The backends of the cases whose sweeps name their own, in place of the suite's.
+
+        None stands for the suite's, which a case keeps if another sweep has it too.
+        """
+        own: dict[Case, list[str | None]] = {}
+        if any("backends" in sweep for sweep in self.sweeps):
+            for sweep in self.sweeps:
+                if _meant_for(sweep, device_type):
+                    for case in with_full_windows(list(_expand(sweep))):
+                        own.setdefault(case, []).extend(_as_list(sweep.get("backends", [None])))
+        return own
+
+    @property
+    def own_backend_names(self) -> list[str]:
+        return [name for sweep in self.sweeps for name in _as_list(sweep.get("backends", []))]
+
+    @property
+    def uses_its_list(self) -> bool:
+        """Whether some sweep runs on the suite's backends, and not on its own."""
+        return any("backends" not in sweep for sweep in self.sweeps)
+
+    def bugs(self) -> list[tuple[Case, str, Bug]]:
+        """Each known bug, with a case and a backend that it shows on."""
+        return [
+            (case, name, bug)
+            for sweep in self.sweeps
+            if (bug := bug_of(sweep))
+            for case in _expand(sweep)
+            for name in _as_list(sweep["backends"])
+        ]
 
     def to_data(self) -> dict[str, Any]:
         values = (self.name, self.description, list(self.backends), self.baseline, [*self.sweeps])
@@ -186,11 +220,20 @@ def _expand(sweep: Sweep) -> Iterator[Case]:
         yield make_case(dict(zip(axes, combination, strict=True)))
 
 
+def _check_settings(sweep: Sweep) -> None:
+    if not all(isinstance(name, str) for name in _as_list(sweep.get("backends", []))):
+        raise InputError(f"backends: must be a list of names, not {sweep['backends']!r}")
+    if "backends" in sweep and "extra_backends" in sweep:
+        raise InputError("extra_backends: give either backends or extra_backends, not both")
+    bug_of(sweep)
+
+
 def _meant_for(sweep: Sweep, device_type: str | None) -> bool:
     only_on = sweep.get("only_on")
     if only_on not in (None, "cpu", "cuda"):
         raise InputError(f"only_on: must be 'cpu' or 'cuda', not {only_on!r}")
-    return only_on is None or device_type in (None, only_on)
+    # A known bug stays, so that its results say that it could not be tried.
+    return only_on is None or device_type in (None, only_on) or bool(bug_of(sweep))
 
 
 def _is_number(value: object) -> bool:

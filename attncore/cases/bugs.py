@@ -1,0 +1,37 @@
+"""A known bug, which a suite's sweep reproduces on the backends that it names."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from attncore.errors import InputError
+
+
+@dataclass(frozen=True)
+class Bug:
+    about: str  # a sentence; empty if there is only a link
+    link: str  # whatever the suite's file says, so not always an address
+    only_on: str | None = field(default=None, compare=False)  # the kind of device that has it
+
+    @property
+    def has_web_link(self) -> bool:
+        return bool(re.fullmatch(r"https?://[^\s/]\S*", self.link, re.IGNORECASE))
+
+    def obstacle(self, device_type: str) -> str | None:
+        """Why it cannot be tried on a device, where a pass would say nothing about it."""
+        if self.only_on in (None, device_type):
+            return None
+        return f"this bug needs {'an NVIDIA GPU' if self.only_on == 'cuda' else 'a CPU'}"
+
+
+def bug_of(sweep: Mapping[str, Any]) -> Bug | None:
+    about, link = (sweep.get(key, "") for key in ("bug", "link"))
+    for key, value in (("bug", about), ("link", link)):
+        if not isinstance(value, str):
+            raise InputError(f"{key}: must be text in quotes, not {value!r}")
+    if not (about.strip() or link.strip()):
+        return None
+    if not sweep.get("backends"):
+        raise InputError('a sweep with a bug must name those that have it: backends = ["NAME"]')
+    return Bug(about.strip(), link.strip(), sweep.get("only_on"))

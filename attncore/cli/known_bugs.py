@@ -1,0 +1,24 @@
+"""A run's known bugs in a terminal."""
+
+import itertools
+
+from attncore.cli.common import output, printable
+from attncore.report.known_bugs import Answer, outcomes, summary
+from attncore.selection import KnownBugs
+from attncore.store.runs import Run
+
+_STYLES = {Answer.SHOWED: "bold red", Answer.NOT_TRIED: "yellow", Answer.DID_NOT_SHOW: "green"}
+
+
+def print_known_bugs(run: Run, of_suite: KnownBugs | None = None) -> None:
+    """Prints nothing for a run that tried for none."""
+    if not (found := outcomes(run.frame(), of_suite)):
+        return
+    lines = [("", ""), (summary(found), "bold")]
+    for bug, on_backends in itertools.groupby(found, lambda outcome: outcome.bug):
+        lines += [("", ""), *((text, "") for text in (bug.about, bug.link) if text)]
+        for outcome in on_backends:
+            why = f" ({outcome.why})" if outcome.why else ""
+            lines.append((f"  {outcome.backend}: {outcome.answer}{why}", _STYLES[outcome.answer]))
+    for text, style in lines:
+        output.print(printable(text), style=style, soft_wrap=True)
