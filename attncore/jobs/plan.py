@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernels
 from attncore.backends.kernel_files import kernel_files, module_files, not_installed
@@ -18,7 +18,7 @@ from attncore.jobs.probe import Availability, Machine, installed_packages, modif
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.result import Result, Status
-from attncore.selection import default_backends
+from attncore.selection import KnownBugs, default_backends, known_bugs, sweep_backends
 from attncore.store.runs import Run
 from attncore.store.schema import Row
 
@@ -43,6 +43,7 @@ class Plan:
     kernel_hashes: dict[str, str]  # by the name of a user's kernel or of a plug-in
     resumes: Run | None = None  # the unfinished run that this goes on from
     resume_note: str = ""  # says so, or says why an unfinished run is not resumed
+    bugs: KnownBugs = field(default_factory=dict)
 
     @property
     def to_measure(self) -> list[Task]:
@@ -75,7 +76,9 @@ class Plan:
         state = self.availability(choice)
         if state.reason:
             return Result(Status.UNAVAILABLE, state.reason)
-        if reason := choice.refusal(case, self.machine.generation):
+        bug = self.bugs.get((case.id, choice.name))
+        obstacle = bug.obstacle(self.machine.device_type) if bug else None
+        if reason := obstacle or choice.refusal(case, self.machine.generation):
             return Result(Status.UNSUPPORTED, reason)
         return None
 
@@ -105,9 +108,12 @@ def plan_for(
     extra = [] if request.backends else list(map(choose_backend, suite.extra_backend_names))
     named = [k for k in kernels if k.name == suite.baseline]
     named = named or ([choose_backend(suite.baseline)] if suite.baseline else [])
-    everything = [*named, *listed, *extra]
+    own = sweep_backends(suite.own_backend_names, request.backends)
+    listed = listed if suite.uses_its_list else own
+    takes_all = suite.uses_its_list and not listed
+    everything = [*named, *listed, *extra, *own]
     names = [choice.backend.name for choice in everything if not choice.kernel]
-    machines = probe_all(list(dict.fromkeys(names) if listed else BACKENDS))
+    machines = probe_all(list(BACKENDS if takes_all else dict.fromkeys(names)))
     machine = machines[0]
 
     shapes = shapes_in(request.tensors, request.tensors_layout) if request.tensors else None
@@ -124,20 +130,47 @@ def plan_for(
     # A sliding-tile case's speedup is against its full window, so that is timed too.
     cases = selected if request.check_only else with_full_windows(selected, among=cases)
 
-    listed = listed or [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
-    choices = [*named, *listed, *kernels]
+    if takes_all:
+        listed = [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
+    if not (choices := [*named, *listed, *kernels]):
+        raise _nothing_to_run(request)
     baseline, note = _baseline(choices, machine)
+    note = note if suite.uses_its_list or named else None  # nobody chose that baseline
     by_case = suite.extra_backends() if extra else {}
     added = {case: list(map(choose_backend, names)) for case, names in by_case.items()}
     tasks = [
         Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
         for case in cases
     ]
+    tasks = _with_own_backends(tasks, request, kernels, machine)
     for choice in {choice for task in tasks for choice in task.choices if not choice.kernel}:
         if choice.backend.distribution:  # an editable install changes, and keeps its version
             files = module_files(choice.backend.module.partition(":")[0])
             hashes[choice.name] = _digest(modification_times(files))
-    return Plan(request, machine, tasks, baseline.name, note, {}, tuple(machines), hashes)
+    bugs = known_bugs(suite)
+    return Plan(
+        request, machine, tasks, baseline.name, note, {}, tuple(machines), hashes, bugs=bugs
+    )
+
+
+def _with_own_backends(
+    tasks: list[Task], request: Request, kernels: list[Choice], machine: Machine
+) -> list[Task]:
+    """A sweep that names its own backends runs on those and on the user's kernels alone."""
+    own, kept = request.suite.own_backends(machine.device_type), []
+    for task in tasks:
+        names = own.get(task.case, [None])
+        usual = task.choices if None in names else ()
+        if choices := [*usual, *sweep_backends(names, request.backends), *kernels]:
+            kept.append(Task(task.case, tuple(dict.fromkeys(choices))))
+    if not kept:
+        raise _nothing_to_run(request)
+    return kept
+
+
+def _nothing_to_run(request: Request) -> InputError:
+    asked = " or ".join(request.backends) or "a backend, and there is no --kernel"
+    return InputError(f"{request.suite.name}: no sweep that is to run names {asked}")
 
 
 def _kernel_hashes(kernels: list[Choice], on_this_machine: bool) -> dict[str, str]:

@@ -1,0 +1,128 @@
+import pandas as pd
+import pytest
+
+from attncore.cases.bugs import Bug
+from attncore.cases.suite import load_suite, parse_suite
+from attncore.errors import InputError
+from attncore.jobs.plan import plan_for
+from attncore.jobs.probe import Availability, Machine
+from attncore.jobs.request import Request
+from attncore.report.known_bugs import Answer, Outcome, html_table, outcomes, summary
+from attncore.selection import known_bugs
+
+SWEEP = "[[sweep]]\nheads = 1\nhead_dim = 64\nseq_len = 8\n"
+
+
+def suite(text):
+    return parse_suite(text.encode(), "mine.toml")
+
+
+def plan(suite, device_type="cuda", **request):
+    def probe(names):
+        environment = {"device_type": device_type, "capability": "9.0" * (device_type == "cuda")}
+        return [Machine(environment, "", {}, dict.fromkeys(names, Availability()))]
+
+    return plan_for(Request(suite, **request), probe, None)
+
+
+def names(plan):
+    return [[choice.name for choice in task.choices] for task in plan.tasks]
+
+
+def test_each_known_bug_runs_on_just_its_backends_and_they_support_it():
+    planned = plan(load_suite("known-bugs"))
+    work = [(task.case, choice) for task in planned.tasks for choice in task.choices]
+    assert {(case.id, choice.name) for case, choice in work} == set(planned.bugs)
+    assert not any(planned.foregone_result(*pair) for pair in work)
+    assert all(bug.about and (bug.has_web_link or not bug.link) for bug in planned.bugs.values())
+
+
+def test_a_pass_on_a_cpu_says_nothing_about_a_gpus_bug():
+    planned = plan(load_suite("known-bugs"), "cpu", backends=("sdpa-flash",), only=("batch=65536",))
+    (task,) = planned.tasks
+    assert (
+        planned.foregone_result(task.case, *task.choices).reason == "this bug needs an NVIDIA GPU"
+    )
+
+
+def test_a_sweeps_backends_replace_the_suites():
+    mixed = suite(
+        f'backends = ["naive"]\n{SWEEP}{SWEEP}seed = [0, 1]\nbackends = ["sglang:splits=2", "sdpa"]'
+    )
+    assert names(plan(mixed)) == [["naive", "sglang:splits=2", "sdpa"], ["sglang:splits=2", "sdpa"]]
+    assert names(plan(mixed, backends=("sglang",)))[1] == ["sglang:splits=2"]
+    assert names(plan(mixed, backends=("flex",))) == [["flex"]]
+    with pytest.raises(InputError, match="no sweep that is to run names naive"):
+        plan(load_suite("known-bugs"), backends=("naive",))
+
+
+def test_a_bug_leaves_the_case_id_alone():
+    with_bug = suite(f'{SWEEP}backends = "SDPA"\nbug = "It is wrong"')
+    assert known_bugs(with_bug) == {(suite(SWEEP).cases()[0].id, "sdpa"): Bug("It is wrong", "")}
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ('bug = "x"', "must name those that have it"),
+        ('backends = ["sdpa"]\nlink = 7', "link: must be text"),
+        ("backends = [7]", "must be a list of names"),
+        ('backends = ["spda"]', "did you mean 'sdpa'"),
+        (f'backends = "sdpa"\nbug = "a"\n{SWEEP}backends = "sdpa"\nbug = "b"', "two bugs"),
+    ],
+)
+def test_a_bad_entry_is_named(lines, words):
+    with pytest.raises(InputError, match=words):
+        plan(suite(SWEEP + lines))
+
+
+@pytest.mark.parametrize(
+    ("statuses", "reason", "answer"),
+    [
+        ("ok ok", None, "did not show"),
+        ("ok wrong", "it is off", "showed"),
+        ("oom crashed", "launch error", "showed"),
+        ("ok oom", None, "could not be tried"),
+        ("timeout unavailable", None, "could not be tried"),
+        ("crashed", "outside any backend's code: killed", "could not be tried"),
+    ],
+)
+def test_a_bug_did_not_show_only_if_all_its_cases_passed(statuses, reason, answer):
+    row = {"suite": "mine", "case_id": "1", "backend": "sdpa", "bug": "b", "reason": reason}
+    found = outcomes(pd.DataFrame([row | {"status": status} for status in statuses.split()]))
+    assert [outcome.answer for outcome in found] == [answer]
+    assert f"1 {answer}" in summary(found)
+
+
+@pytest.mark.parametrize(
+    ("link", "is_live"),
+    [
+        ("https://example.org/1?a=b&c", True),
+        ('http://example.org/"><b>', True),
+        ("javascript:alert(1)//https://example.org", False),
+        ("file:///notes", False),
+        ("<a href='https://example.org'>x</a>", False),
+    ],
+)
+def test_only_a_web_address_becomes_a_link(link, is_live):
+    html = html_table([Outcome(Bug("<b>", link), "<b>", Answer.NOT_TRIED, "<b>")])
+    assert ("<a " in html) == is_live
+    assert "<b>" not in html
+
+
+def test_a_run_prints_each_bug_and_its_page_shows_them(attncore, store, tmp_path):
+    from streamlit.testing.v1 import AppTest
+
+    from attncore.paths import APP_ROOT
+
+    done = attncore("run", "known-bugs", "--device=cpu", "--backend=sdpa-flash")
+    assert "issues/146704\n  sdpa-flash: could not be tried (unsupported: this bug" in done.stdout
+    assert done.returncode == 1
+
+    app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=90)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ATTNCORE_RESULTS", str(store.root))
+        app.switch_page("correctness.py").run()
+    html = "".join(element.proto.body for element in app.get("html"))
+    assert '<a href="https://github.com/pytorch/pytorch/issues/146704"' in html
+    assert "0 showed, 0 did not show and 1 could not be tried" in html
