@@ -9,11 +9,12 @@ from attncore.paths import PACKAGE
 ORDER = [
     *("errors", "files", "paths", "intervals", "result"),
     *("kernels", "cases", "backends", "selection", "checker", "measure", "store", "jobs"),
-    *("report", "exchange", "advice", "api", "cli"),
+    *("fuzz", "report", "exchange", "advice", "api", "cli"),
 ]
 NEVER = {
     "kernels": ORDER[: ORDER.index("kernels")],
     "store": ("backends", "checker", "measure"),
+    "fuzz": ("checker", "measure"),
     "report": ("checker", "measure", "jobs"),
     "advice": ("checker", "measure", "jobs"),
 }

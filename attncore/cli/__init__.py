@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from attncore import __version__
-from attncore.cli import advise, compare, machine, results, run
+from attncore.cli import advise, compare, fuzz, machine, results, run
 from attncore.cli.common import errors
 from attncore.errors import InputError
 
@@ -18,6 +18,7 @@ commands = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 commands.command("run")(run.run)
+commands.command("fuzz")(fuzz.fuzz)
 commands.command("show")(results.show)
 commands.command("export")(results.export)
 commands.command("import")(results.import_)

@@ -1,0 +1,1 @@
+"""Drawing awkward cases for a kernel, and shrinking those that it fails."""

@@ -1,0 +1,139 @@
+"""The search for one backend's failures: draw a case, check it, and shrink it if it fails.
+
+It has no clock, so a seed always gives the same course. Its caller stops it, at any moment, by
+raising from `check`; what has been found until then stays in `drawn` and `findings`.
+"""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from attncore.cases.case import Case
+from attncore.errors import InputError
+from attncore.fuzz.draw import Drawer
+from attncore.fuzz.recipe import complexity, traits
+from attncore.fuzz.shrink import shrink
+from attncore.result import FAILURES, Result, Status
+
+_MOST_DRAWS = 4000  # in a row without a case that runs; then there is taken to be none left
+_MOST_SKIPS = 50  # of cases in a row that are likely to teach nothing new
+_REFUSALS_TO_LEARN = 4
+
+
+@dataclass
+class Finding:
+    first: Case  # as it was drawn
+    case: Case  # the simplest that is known to fail alike
+    result: Result
+    shrunk: bool = False  # shrinking came to its end
+    intermittent: bool = False  # the case passed when it was checked again
+
+    def may_explain(self, case: Case, result: Result) -> bool:
+        return _symptom(result) == _symptom(self.result) and traits(self.case) <= traits(case)
+
+
+@dataclass
+class Search:
+    drawer: Drawer
+    refusal: Callable[[Case], str | None]  # what is known to be unsupported without asking
+    check: Callable[[Case], Result]
+    drawn: dict[Case, Result] = field(default_factory=dict)  # the drawn cases that were supported
+    findings: list[Finding] = field(default_factory=list)
+    refusals: Counter[str] = field(default_factory=Counter)  # why other draws were not run
+
+    def __post_init__(self) -> None:
+        self._numbers = itertools.count()
+        self._results: dict[Case, Result] = {}
+        self._tries_to_shrink = 0
+        self._supported: set[str] = set()  # the traits of the cases that ran
+        self._refused: Counter[str] = Counter()
+
+    def step(self) -> bool:
+        """Checks one more case, and shrinks it if it fails. False if no case is left to draw."""
+        if not (case := self._run_a_new_case()):
+            return False
+        if (result := self.drawn[case]).status in FAILURES:
+            self._follow_up(case, result)
+        return True
+
+    def _run_a_new_case(self) -> Case | None:
+        skips = 0
+        for number in itertools.islice(self._numbers, _MOST_DRAWS):
+            try:
+                case = self.drawer.case(number)
+            except InputError as error:
+                self.refusals[str(error)] += 1
+                continue
+            if case in self.drawn or not self.drawer.pins.allow(case):
+                continue
+            if reason := self.refusal(case):
+                self.refusals[reason] += 1
+            elif self._is_unpromising(case) and skips < _MOST_SKIPS:
+                skips += 1
+            elif (result := self._result(case)).status == Status.UNSUPPORTED:
+                self._learn_from_refusal(case, result)
+                skips = 0
+            else:
+                self._supported |= traits(case)
+                self.drawn[case] = result
+                return case
+        return None
+
+    def _is_unpromising(self, case: Case) -> bool:
+        """Whether it will probably be refused, or crash or hang in a way that is known."""
+        has = traits(case)
+        if any(self._refused[trait] >= _REFUSALS_TO_LEARN for trait in has - self._supported):
+            return True
+        costly = (found for found in self.findings if found.result.status != Status.WRONG)
+        return any(traits(found.case) and traits(found.case) <= has for found in costly)
+
+    def _learn_from_refusal(self, case: Case, result: Result) -> None:
+        self.refusals[result.reason or "it is unsupported"] += 1
+        if len(untried := traits(case) - self._supported) == 1:
+            self._refused.update(untried)
+
+    def _result(self, case: Case) -> Result:
+        if case not in self._results:
+            self._results[case] = self.check(case)
+        return self._results[case]
+
+    def _follow_up(self, case: Case, result: Result) -> None:
+        """Shrinks a failure, and keeps it unless it ends as one that is known."""
+        finding = Finding(case, case, result)
+        if not any(known.may_explain(case, result) for known in self.findings):
+            self.findings.append(finding)  # now, since the time may run out while it shrinks
+            self._shrink(finding)
+            self.findings.pop()
+        elif result.status == Status.WRONG and self._tries_to_shrink < 2 * len(self.drawn):
+            self._shrink(finding)  # wrong outputs all look alike, so it may still be another bug
+        else:
+            return
+        for at, known in enumerate(self.findings):
+            if known.may_explain(finding.case, result) and finding.may_explain(
+                known.case, known.result
+            ):
+                self.findings[at] = min(known, finding, key=lambda found: complexity(found.case))
+                return
+        self.findings.append(finding)
+        if result.status == Status.WRONG:
+            finding.intermittent = self.check(finding.case).status not in FAILURES
+
+    def _shrink(self, finding: Finding) -> None:
+        def allowed(case: Case) -> bool:
+            return self.drawer.pins.allow(case) and not self.refusal(case)
+
+        def fails_alike(case: Case) -> bool:
+            self._tries_to_shrink += case not in self._results
+            return _symptom(self._result(case)) == _symptom(finding.result)
+
+        for case in shrink(finding.case, allowed, fails_alike):
+            finding.case, finding.result = case, self._results[case]
+        finding.shrunk = True
+
+
+def _symptom(result: Result) -> tuple[Status, str]:
+    """Which check finds a wrong output varies with the size, but a crash keeps its message."""
+    message = (result.reason or "") if result.status == Status.CRASHED else ""
+    return result.status, re.sub(r"0x[\da-f]+|\d+", "N", message)

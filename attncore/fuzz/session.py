@@ -1,0 +1,161 @@
+"""One fuzzing session: the backends take turns on one worker until the time is up."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+from attncore.backends.choice import Choice
+from attncore.cases.case import Case
+from attncore.cases.describe import describe
+from attncore.cases.suite import Suite
+from attncore.errors import InputError
+from attncore.files import write_atomically
+from attncore.fuzz.draw import Drawer
+from attncore.fuzz.pins import Pins
+from attncore.fuzz.recipe import PLAIN
+from attncore.fuzz.search import Search
+from attncore.jobs.plan import Plan, Task, plan_for, tensor_shapes
+from attncore.jobs.probe import probe
+from attncore.jobs.request import Request
+from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.jobs.sweep import device_to_ourselves, task_rows
+from attncore.result import Result
+from attncore.store.runs import Run, Store
+from attncore.store.schema import Row
+from attncore.store.writer import RunWriter
+
+
+class OutOfTime(BaseException):
+    """It is no Exception, so that nothing on its way up takes it for a failure."""
+
+
+@dataclass
+class Session:
+    request: Request  # from `fuzz_request`
+    pins: Pins
+    seconds: float
+    seed: int
+    report: Callable[[str], None] = lambda activity: None
+    device: str = ""  # its name, once that is known
+    searches: dict[Choice, Search] = field(default_factory=dict)
+    unavailable: dict[Choice, str] = field(default_factory=dict)
+    # What was under way when the time ran out, and for how many seconds it had been.
+    cut_short: tuple[str, float] | None = None
+    interrupted: bool = False
+
+    def run(self, store: Store) -> Run | None:
+        """Returns the stored run, or None if no case ran."""
+        self._deadline = time.monotonic() + self.seconds
+        self._rows: dict[tuple[Choice, Case], Row] = {}
+        shared = {"label": self.request.label or None}
+        with (
+            contextlib.closing(RunWriter(store, self.request.suite.name, shared)) as writer,
+            Supervisor(self.request.device, self.request.timeout_s) as supervisor,
+        ):
+            try:
+                self._search(supervisor)
+            except OutOfTime:
+                pass
+            except KeyboardInterrupt:
+                self.interrupted = True
+            if not (rows := self._rows_to_store()):
+                return None
+            writer.append(rows)
+            if printed := supervisor.output():
+                with contextlib.suppress(OSError):
+                    write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
+            return writer.finish()
+
+    def _search(self, supervisor: Supervisor) -> None:
+        with self._until_deadline("starting PyTorch and importing the kernels"):
+            shapes = partial(tensor_shapes, supervisor=supervisor)
+            plan = plan_for(self.request, lambda names: [probe(supervisor, names)], shapes)
+            self.device = plan.machine.environment["device"]
+            for choice in plan.tasks[0].choices:
+                self._add_search(choice, plan, supervisor)
+        with contextlib.ExitStack() as stack:
+            if plan.needs_device_alone:
+                with self._until_deadline("waiting for another job on this device"):
+                    stack.enter_context(device_to_ourselves(plan.machine.device_key, lambda: None))
+            spent_s = dict.fromkeys(self.searches, 0.0)
+            while spent_s and time.monotonic() < self._deadline:
+                choice, began = min(spent_s, key=lambda c: spent_s[c]), time.monotonic()
+                if self.searches[choice].step():
+                    spent_s[choice] += time.monotonic() - began
+                else:
+                    del spent_s[choice]
+
+    def _add_search(self, choice: Choice, plan: Plan, supervisor: Supervisor) -> None:
+        machine = plan.machine
+        reason = _import_error(choice, supervisor) if choice.kernel else None
+        if reason := reason or plan.availability(choice).reason:
+            self.unavailable[choice] = reason
+            return
+        on_gpu = machine.device_type == "cuda"
+        self.searches[choice] = Search(
+            Drawer(
+                self.seed, self.pins, machine.environment["device_memory_bytes"] if on_gpu else 0
+            ),
+            refusal=partial(choice.refusal, generation=machine.generation),
+            check=partial(self._check, choice, plan, supervisor),
+        )
+
+    def _check(self, choice: Choice, plan: Plan, supervisor: Supervisor, case: Case) -> Result:
+        with self._until_deadline(f"{choice.name} on {describe(case)}"):
+            results = supervisor.measure(case, [choice], check_only=True)
+        if (choice, case) not in self._rows:  # a second check does not replace the first
+            (row,) = task_rows(plan, Task(case, (choice,)), lambda _: results)
+            self._rows[choice, case] = row | {"baseline": choice.name}
+        return results[choice.name]
+
+    def _rows_to_store(self) -> list[Row]:
+        """The findings, and then every case that was drawn. Tries at shrinking are left out."""
+        rows = {}
+        for choice, search in self.searches.items():
+            for finding in search.findings:
+                row = self._rows[choice, finding.case]
+                notes = (row["note"], f"a finding of the fuzzer, with seed {self.seed}")
+                rows[choice, finding.case] = row | {"note": "; ".join(filter(None, notes))}
+        for choice, search in self.searches.items():
+            for case in search.drawn:
+                rows.setdefault((choice, case), self._rows[choice, case])
+        return list(rows.values())
+
+    @contextlib.contextmanager
+    def _until_deadline(self, activity: str) -> Iterator[None]:
+        """Breaks off a wait for the worker, whether for an import, a compiler or a hang."""
+
+        def ring(*_: object) -> None:
+            self.cut_short = activity, time.monotonic() - began
+            raise OutOfTime
+
+        if (began := time.monotonic()) >= self._deadline:
+            raise OutOfTime
+        self.report(activity)
+        if not hasattr(signal, "SIGALRM"):
+            raise InputError("on Windows attncore browses results; to fuzz, run it under WSL")
+        before = signal.signal(signal.SIGALRM, ring)
+        signal.setitimer(signal.ITIMER_REAL, self._deadline - began)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, before)
+
+
+def fuzz_request(backends: list[str], kernels: list[str], **settings: Any) -> Request:
+    """A request whose one case stands for all that will be drawn, and runs on just these."""
+    suite = Suite("fuzz", (PLAIN | {"seq_len": 1, "backends": backends},))
+    return Request(suite, kernels=tuple(kernels), check_only=True, **settings)
+
+
+def _import_error(choice: Choice, supervisor: Supervisor) -> str | None:
+    try:
+        answer: dict[str, str] = supervisor.ask("availability", choice=asdict(choice))
+    except Fault as fault:
+        return f"on import, {fault.result.reason}"
+    return answer.get("reason")
