@@ -61,7 +61,12 @@ _BUILT_IN = (
         dtypes=("fp16", "bf16"),
     ),
     Backend(
-        "torch-varlen", "torch_varlen", "PyTorch's varlen_attn", "#B8A1E3", calls.torch_varlen()
+        "torch-varlen",
+        "torch_varlen",
+        "PyTorch's varlen_attn",
+        "#B8A1E3",
+        calls.torch_varlen(),
+        options={"splits": partial(integer, high=128)},
     ),
     Backend(
         "flex",

@@ -1,6 +1,6 @@
 """Compiled FlexAttention."""
 
-import importlib.util
+import importlib
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -32,8 +32,10 @@ def prepare(
     if softcap:
         options["score_mod"] = lambda score, b, h, q, k: softcap * torch.tanh(score / softcap)
     if backend == "flash":
-        if not importlib.util.find_spec("flash_attn"):
-            raise NotImplementedError("its flash backend needs flash-attn 4")
+        try:
+            importlib.import_module("flash_attn.cute")
+        except ImportError as error:
+            raise NotImplementedError(f"its flash backend needs flash-attn 4: {error}") from None
         options["kernel_options"] = {"BACKEND": "FLASH"}
     mode = "max-autotune-no-cudagraphs" if autotune else None
     if sinks is None:

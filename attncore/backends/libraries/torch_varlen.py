@@ -30,8 +30,10 @@ def prepare(
     causal: bool,
     window_size: tuple[int, int],
     scale: float,
+    splits: int | None = None,
 ) -> Prepared:
     left, right = window_size
+    notes = []
     options: dict[str, Any] = {"window_size": (left, 0 if causal else right), "scale": scale}
     takes = inspect.signature(varlen_attn).parameters
     if "enable_gqa" in takes:  # implicit in torch 2.11
@@ -39,11 +41,18 @@ def prepare(
     if page_table is not None:
         if "block_table" not in takes:
             raise NotImplementedError(f"varlen_attn reads no pages in torch {torch.__version__}")
-        options |= {"block_table": page_table, "seqused_k": kv_lens}
+        options |= {"block_table": page_table, "seqused_k": kv_lens, "num_splits": splits}
+        # With split keys it writes all requests over the first (pytorch issue 194167), except in
+        # an unmasked decode of grouped heads, which it reshapes into a plain batch.
+        if max_seqlen_q == 1 and left < 0 and options["enable_gqa"]:
+            options["window_size"] = (-1, -1)
+        elif splits is None:
+            options["num_splits"] = 1
+            notes.append("keys are not split, since its own choice of splits can be wrong here")
     lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
     call = partial(varlen_attn, q, k, v, *lengths, **options)
     kernel = _kernel_of(call)
-    return Prepared(call, f"runs on {kernel}", {"kernel": kernel})
+    return Prepared(call, "; ".join([f"runs on {kernel}", *notes]), {"kernel": kernel})
 
 
 def _kernel_of(call: Callable[[], object]) -> str:
