@@ -89,8 +89,11 @@ def free_parameters(
         )
     for p in free.values():
         if p.default is p.empty and p.name not in options:
+            problem = str(unknown("argument", p.name, options))
+            if p.name in _USUAL_NAMES:
+                problem = f"unknown argument {p.name!r}; did you mean {_USUAL_NAMES[p.name]!r}?"
             raise InputError(
-                f"{name}: {unknown('argument', p.name, options)}\n"
+                f"{name}: {problem}\n"
                 f"Give it a value, with :{p.name}=VALUE after --kernel's function or with "
                 f"functools.partial. Or wrap the function:\n\n{_adapter(name, free, options)}"
             )
@@ -107,8 +110,9 @@ def renaming_hint(name: str, option: str, free: Mapping[str, Parameter]) -> str:
 
 
 def _layers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
-    """The function, and what each partial wraps, outermost first."""
-    return [function, *_layers(function.func)] if isinstance(function, partial) else [function]
+    """The function, and what each partial or compiled module wraps, outermost first."""
+    inner = function.func if isinstance(function, partial) else getattr(function, "_orig_mod", None)
+    return [function] if inner is None else [function, *_layers(inner)]
 
 
 def _adapter(name: str, free: Mapping[str, Parameter], options: Collection[str]) -> str:

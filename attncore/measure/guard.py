@@ -18,7 +18,7 @@ from attncore.result import Result, Status
 Journal = Callable[[str | None, str], None]  # tells the supervisor which backend runs, and for what
 
 _NO_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "alloc_failed")
-_HARNESS = (str(PACKAGE / "measure"), str(PACKAGE / "checker"))
+_HARNESS = tuple(str(PACKAGE / part) for part in ("measure", "checker", "jobs", "backends/user.py"))
 
 
 @dataclass

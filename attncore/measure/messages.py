@@ -6,7 +6,8 @@ from rich.text import Text
 
 _MAX_REASON = 300
 # Rules and frames at the ends of a line, drawn with punctuation or with box characters.
-_FRAME = r"(?:[-=*#~_+!]{3,}|[\u2500-\u259f]|\s)+"
+# The repeats are possessive, or a long rule in the middle of a line would take for ever.
+_FRAME = r"(?:[-=*#~_+!]{3,}+|[\u2500-\u259f]|\s)++"
 _ONLY_A_HEADING = re.compile(r"\W*(?:\w+ )?\w*(?:error|exception)\W*|.*:", re.I)
 
 

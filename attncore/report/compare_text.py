@@ -82,8 +82,8 @@ def cautions(comparison: Comparison) -> list[str]:
 def pairing(comparison: Comparison, quote: Callable[[str], str] = str) -> list[str]:
     """Which backends were compared under another name, and which with nothing."""
     said = [
-        f"{quote(now)} is compared with the old run's {quote(was)}."
-        for now, was in comparison.renames.items()
+        f"{quote(name)} is compared with the old run's {quote(former)}."
+        for name, former in comparison.renames.items()
     ]
     old, new = comparison.only_old, comparison.only_new
     for names, other in ((old, "new"), (new, "old")):
@@ -91,7 +91,13 @@ def pairing(comparison: Comparison, quote: Callable[[str], str] = str) -> list[s
             listed = ", ".join(map(quote, names))
             said.append(f"Not compared, for lack of a counterpart in the {other} run: {listed}.")
     if old and new:
-        names_of_pair = f"{old[0]}={new[0]}" if len(old + new) == 2 else "OLD_BACKEND=NEW_BACKEND"
+        was, now = ({name.partition(":")[0] for name in names} for names in (old, new))
+        if len(old) == len(new) == 1:
+            names_of_pair = f"{old[0]}={new[0]}"
+        elif len(was) == len(now) == 1 and was != now:  # one kernel, with several series
+            names_of_pair = f"{was.pop()}={now.pop()}"
+        else:
+            names_of_pair = "OLD_BACKEND=NEW_BACKEND"
         option = quote(f"--as {shlex.quote(names_of_pair)}")
         said.append(f"If a kernel was renamed, pair its names with {option}")
     return said

@@ -86,8 +86,9 @@ def test_a_partial_keeps_what_its_function_declares():
     own = partial(tunable, block=64)
     own.layout = "bshd"
     assert UserKernel(partial(own, chunk=2), "f", "").order == "bshd"
-    kernel = UserKernel(partial(Layer(), block=2), "f", "")
-    assert (kernel.order, list(kernel.named)) == ("bhsd", ["causal"])
+    for layer in (Layer(), torch.compile(Layer(), backend="eager")):
+        kernel = UserKernel(partial(layer, block=2), "f", "")
+        assert (kernel.order, list(kernel.named)) == ("bhsd", ["causal"])
     assert list(UserKernel(partial(lambda plan, q, k, v, scale: q, 0), "f", "").named) == ["scale"]
 
 
@@ -136,7 +137,7 @@ def test_the_suggested_wrappers_work():
     def theirs(query, key, value, sm_scale, is_causal=False, block=64):
         return sm_scale, is_causal
 
-    with pytest.raises(InputError) as raised:
+    with pytest.raises(InputError, match="did you mean 'scale'") as raised:
         UserKernel(theirs, "theirs", "")
     names = {"theirs": theirs}
     exec(textwrap.dedent(str(raised.value).rpartition("\n\n")[2]), names)

@@ -15,6 +15,7 @@ RED, END = "\x1b[91m\x1b[1m", "\x1b[0m"
         (f"{RED}\n{'=' * 700}{END}\r\n\r\n{RED}grid too large{END}\r\n", "grid too large"),
         ("╭── Launch Error ──╮\n│ grid too large │\n╰──╯", "Launch Error: grid too large"),
         (f"{RED}Error:{END}\n  grid too large\n  more", "Error: grid too large"),
+        (f"a {'=' * 200} b", f"a {'=' * 200} b"),
         ("-1 is not a size of __init__", "-1 is not a size of __init__"),
     ],
 )

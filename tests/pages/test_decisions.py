@@ -85,6 +85,14 @@ def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
     assert_inert(page)
 
 
+def test_compare_pairs_a_renamed_kernel(open_page, store):
+    old, new = (
+        save(store, together(dense(), {"sdpa": 50} | own)) for own in ({"a.f": 10}, {"b.f": 20})
+    )
+    assert "--as a.f=b.f" in said(open_page("compare", old=old.id, new=new.id))
+    assert "1 regression" in said(open_page("compare", old=old.id, new=new.id, **{"as": "a.f=b.f"}))
+
+
 def test_compare_opens_on_the_examples_of_two_cards(open_page):
     app = open_page("compare")
     assert "The runs are from different cards" in said(app)
