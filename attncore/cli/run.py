@@ -123,7 +123,8 @@ def run(
     for warning in ran_no_case(rows, named):
         say(f"Warning: {warning}", "bold yellow")
     # Beside what the user names, a built-in suite's backends and the default ones are bystanders.
-    lists_backends = suite not in built_in_suites() and request.suite.backends
+    listed = [*request.suite.backends, *request.suite.own_backend_names]
+    lists_backends = listed and suite not in built_in_suites()
     asked = named if named and not lists_backends else saved.backends
     gaps = run_gaps(rows, asked) if strict else []
     for gap in gaps:
