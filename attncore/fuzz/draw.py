@@ -63,13 +63,13 @@ class Drawer:
             large = self._large(kind, options, random)
             if large and self.pins.allow(case := large.case()):
                 return case
-        most_scores = 2**28 if self.gpu_bytes else 2**20
+        most_cost = 2**28 if self.gpu_bytes else 2**21
         tried = []
-        for _ in range(8):
+        for _ in range(20):
             tried.append(self._recipe(kind, options, random).case())
-            if _scores(tried[-1]) <= most_scores:
+            if _cost(tried[-1]) <= most_cost:
                 break
-        return min(tried, key=_scores)
+        return min(tried, key=_cost)
 
     def _pinned(self, name: str, drawn: Any, random: Random) -> Any:
         return random.choice(self.pins.values.get(name, [drawn]))
@@ -88,7 +88,8 @@ class Drawer:
             options.pop("chunk", None)
             options["causal"] = kind.paged or random.random() < 0.7
         options["head_dim"] = random.choice(_HEAD_DIMS)
-        kv_heads, group = random.choice((1, 1, 2, 2, 3, 4)), random.choice(_GROUPS)
+        group = random.choice(_GROUPS)
+        kv_heads = random.choice((1, 1, 2, 2, 3, 4) if group < 7 else (1, 1, 2))
         if self._pinned("mla", options.get("mla"), random):
             options |= {"mla": True, "head_dim": 576, "head_dim_v": 512}
             kv_heads = 1
@@ -210,6 +211,9 @@ class Drawer:
         return None
 
 
-def _scores(case: Case) -> int:
-    """Roughly what a case costs to check. Reading a key costs as much as several scores."""
-    return case.batch * case.heads_q * (case.seq_len + 16) * case.kv_len
+def _cost(case: Case) -> int:
+    """Roughly what a case takes to check, in scores. An element of Q or K costs several."""
+    scores = case.heads_q * case.seq_len * case.kv_len
+    rows = case.heads_q * case.seq_len + case.heads_kv * case.kv_len
+    elements = rows * max(case.head_dim, case.dim_v)
+    return case.batch * (scores + 3 * elements) * (2 if case.backward else 1)

@@ -1,7 +1,7 @@
 """The search for one backend's failures: draw a case, check it, and shrink it if it fails.
 
 It has no clock, so a seed always gives the same course. Its caller stops it, at any moment, by
-raising from `check`; what has been found until then stays in `drawn` and `findings`.
+raising an exception; what has been found until then stays in `drawn` and `findings`.
 """
 
 import itertools
@@ -102,21 +102,20 @@ class Search:
     def _follow_up(self, case: Case, result: Result) -> None:
         """Shrinks a failure, and keeps it unless it ends as one that is known."""
         finding = Finding(case, case, result)
-        if not any(known.may_explain(case, result) for known in self.findings):
+        earlier = list(self.findings)
+        if not any(known.may_explain(case, result) for known in earlier):
             self.findings.append(finding)  # now, since the time may run out while it shrinks
-            self._shrink(finding)
-            self.findings.pop()
-        elif result.status == Status.WRONG and self._tries_to_shrink < 2 * len(self.drawn):
-            self._shrink(finding)  # wrong outputs all look alike, so it may still be another bug
-        else:
-            return
-        for at, known in enumerate(self.findings):
-            if known.may_explain(finding.case, result) and finding.may_explain(
-                known.case, known.result
+        elif result.status != Status.WRONG or self._tries_to_shrink >= 2 * len(self.drawn):
+            return  # wrong outputs all look alike, so those are shrunk when there is time to spare
+        self._shrink(finding)
+        for at, known in enumerate(earlier):
+            if known.may_explain(finding.case, result) and traits(known.case) == traits(
+                finding.case
             ):
-                self.findings[at] = min(known, finding, key=lambda found: complexity(found.case))
+                earlier[at] = min(known, finding, key=lambda found: complexity(found.case))
+                self.findings = earlier
                 return
-        self.findings.append(finding)
+        self.findings = [*earlier, finding]
         if result.status == Status.WRONG:
             finding.intermittent = self.check(finding.case).status not in FAILURES
 

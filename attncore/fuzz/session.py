@@ -49,7 +49,6 @@ class Session:
 
     def run(self, store: Store) -> Run | None:
         """Returns the stored run, or None if no case ran."""
-        self._deadline = time.monotonic() + self.seconds
         self._rows: dict[tuple[Choice, Case], Row] = {}
         shared = {"label": self.request.label or None}
         with (
@@ -57,7 +56,8 @@ class Session:
             Supervisor(self.request.device, self.request.timeout_s) as supervisor,
         ):
             try:
-                self._search(supervisor)
+                with _time_limit(self.seconds):
+                    self._search(supervisor)
             except OutOfTime:
                 pass
             except KeyboardInterrupt:
@@ -71,7 +71,7 @@ class Session:
             return writer.finish()
 
     def _search(self, supervisor: Supervisor) -> None:
-        with self._until_deadline("starting PyTorch and importing the kernels"):
+        with self._doing("starting PyTorch and importing the kernels"):
             shapes = partial(tensor_shapes, supervisor=supervisor)
             plan = plan_for(self.request, lambda names: [probe(supervisor, names)], shapes)
             self.device = plan.machine.environment["device"]
@@ -79,10 +79,10 @@ class Session:
                 self._add_search(choice, plan, supervisor)
         with contextlib.ExitStack() as stack:
             if plan.needs_device_alone:
-                with self._until_deadline("waiting for another job on this device"):
+                with self._doing("waiting for another job on this device"):
                     stack.enter_context(device_to_ourselves(plan.machine.device_key, lambda: None))
             spent_s = dict.fromkeys(self.searches, 0.0)
-            while spent_s and time.monotonic() < self._deadline:
+            while spent_s:
                 choice, began = min(spent_s, key=lambda c: spent_s[c]), time.monotonic()
                 if self.searches[choice].step():
                     spent_s[choice] += time.monotonic() - began
@@ -105,7 +105,7 @@ class Session:
         )
 
     def _check(self, choice: Choice, plan: Plan, supervisor: Supervisor, case: Case) -> Result:
-        with self._until_deadline(f"{choice.name} on {describe(case)}"):
+        with self._doing(f"{choice.name} on {describe(case)}"):
             results = supervisor.measure(case, [choice], check_only=True)
         if (choice, case) not in self._rows:  # a second check does not replace the first
             (row,) = task_rows(plan, Task(case, (choice,)), lambda _: results)
@@ -126,25 +126,33 @@ class Session:
         return list(rows.values())
 
     @contextlib.contextmanager
-    def _until_deadline(self, activity: str) -> Iterator[None]:
-        """Breaks off a wait for the worker, whether for an import, a compiler or a hang."""
-
-        def ring(*_: object) -> None:
-            self.cut_short = activity, time.monotonic() - began
-            raise OutOfTime
-
-        if (began := time.monotonic()) >= self._deadline:
-            raise OutOfTime
+    def _doing(self, activity: str) -> Iterator[None]:
+        began = time.monotonic()
         self.report(activity)
-        if not hasattr(signal, "SIGALRM"):
-            raise InputError("on Windows attncore browses results; to fuzz, run it under WSL")
-        before = signal.signal(signal.SIGALRM, ring)
-        signal.setitimer(signal.ITIMER_REAL, self._deadline - began)
         try:
             yield
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, before)
+        except OutOfTime:
+            self.cut_short = activity, time.monotonic() - began
+            raise
+
+
+@contextlib.contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Raises OutOfTime wherever the program is then: in a wait for a compiler or a hang too."""
+
+    def ring(*_: object) -> None:
+        raise OutOfTime
+
+    if not hasattr(signal, "SIGALRM"):
+        raise InputError("on Windows attncore browses results; to fuzz, run it under WSL")
+    before = signal.signal(signal.SIGALRM, ring)
+    try:
+        # It rings again each second, since Python ignores an exception inside a finaliser.
+        signal.setitimer(signal.ITIMER_REAL, seconds, 1)
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def fuzz_request(backends: list[str], kernels: list[str], **settings: Any) -> Request:

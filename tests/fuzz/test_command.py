@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -53,7 +52,7 @@ def test_a_crash_is_survived_stored_and_reproduced(attncore, store, tmp_path):
 def test_the_deadline_breaks_off_a_hang(store):
     def report(activity):
         if "KV65" in activity:  # the deadline comes a moment after the worker is asked
-            session._deadline = 0.2 + time.monotonic()
+            signal.setitimer(signal.ITIMER_REAL, 0.5)
 
     request = fuzz_request([], [f"{PLANTED}:hangs_on_a_tail"], device="cpu", timeout_s=900)
     pins = Pins.parse(TWO_CASES.replace("kv_len=64 ", "").split())

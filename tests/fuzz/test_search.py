@@ -29,12 +29,12 @@ def draws(count, *only, seed=0, gpu_bytes=0):
     return cases
 
 
-def search(check, steps, *only, seed=0, refusal=lambda case: None):
+def search(check, steps, *only, seed=0, refusal=lambda case: None, first_only=False):
     """Returns the search, and every case that it checked."""
     checked = []
     found = Search(Drawer(seed, Pins.parse(only)), refusal, lambda c: checked.append(c) or check(c))
     for _ in range(steps):
-        if not found.step():
+        if not found.step() or (first_only and found.findings):
             break
     return found, checked
 
@@ -60,6 +60,11 @@ def test_draws_cover_every_workload_and_field_and_can_be_spelt_again():
     assert {"two_sided_window", "uneven_tiles"} <= {name for c in cases for name in c.features}
     assert {c.workload for c in cases if 0 in c.key_lengths} == {"varlen", "decode"}
     assert all(make_case(given_fields(c)) == c == Recipe.of(c).case() for c in cases)
+
+
+def test_draws_for_a_cpu_have_few_elements_as_well_as_few_scores():
+    sizes = [x.tokens * x.heads * x.dim for case in draws(600) for x in case.tensors.values()]
+    assert max(sizes) < 2**22
 
 
 def test_a_seed_fixes_the_draws():
@@ -151,10 +156,7 @@ def test_it_goes_on_and_tells_bugs_apart(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_shrinking_a_hang_takes_few_hangs(seed):
     hang = Result(Status.TIMEOUT, "too long")
-    found, checked = search(lambda case: OK, 0, seed=seed)
-    found.check = lambda case: checked.append(case) or (hang if has_tail(case) else OK)
-    while not found.findings:
-        found.step()
+    found, checked = search(lambda c: hang if has_tail(c) else OK, 20, seed=seed, first_only=True)
     assert shrunk(found) == ["dense fwd fp16 B1 S65 H1 D64"]
     assert sum(map(has_tail, checked)) <= 5
 
@@ -188,4 +190,4 @@ def test_a_planted_tail_bug_is_found_and_shrunk_by_the_real_checker(monkeypatch)
     def check(case):
         return measure_case(case, [kernel], guard, Settings(check_only=True))[kernel.name]
 
-    assert shrunk(search(check, 3)[0]) == ["dense fwd fp16 B1 S65 H1 D64"]
+    assert shrunk(search(check, 20, first_only=True)[0]) == ["dense fwd fp16 B1 S65 H1 D64"]
