@@ -34,6 +34,7 @@ class Accuracy:
     max_abs_diff: float | None = None  # from the baseline's output
     full_attention_error: float | None = None  # what a sparse window loses, on real tensors
     coverage: float | None = None
+    repeatable: bool | None = None  # further calls gave the very same bits
     checks: str | None = None
     error_map: str | None = None
 

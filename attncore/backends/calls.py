@@ -179,7 +179,8 @@ def flash4() -> tuple[Call, ...]:
                 calls.append(unpaged(["varlen"], "packed"))
         note = "chooses its own KV splits" if 10 in generations else ""
         paged = partial(call, "prepare_paged", features=forward - {"deterministic"}, note=note)
-        calls += [paged(["decode"], "bshd"), paged(["paged"], "packed")]
+        if 8 not in generations:  # where its paged kernel does not compile
+            calls += [paged(["decode"], "bshd"), paged(["paged"], "packed")]
     mla = (limits.DEEPSEEK_DECODE,)
     return (
         *calls,

@@ -34,14 +34,24 @@ def judge(case: Case, outputs: Outputs, expected: dict[str, Expected]) -> Verdic
     return Verdict(problem, accuracy)
 
 
+def row_ratios(name: str, result: Tensor, e: Expected) -> Tensor:
+    """The error of each expected row, as a multiple of its bound."""
+    error: Tensor = torch.linalg.vector_norm(result[e.token, e.head].double() - e.value, dim=-1)
+    return error / _row_bounds(name, e)
+
+
+def _row_bounds(name: str, e: Expected) -> Tensor:
+    naive = e.naive_error.nan_to_num(0, 0)
+    return torch.maximum(_TIMES_NAIVE[name] * naive, _TIMES_NOISE_IN_A_ROW * e.noise)
+
+
 def _compare(
     case: Case, name: str, result: Tensor, e: Expected, accuracy: Accuracy
 ) -> Verdict | None:
     """Notes the error and its bound in `accuracy`, and returns a verdict if it is too large."""
     error = result[e.token, e.head].double() - e.value
     row_error, naive = error.norm(dim=-1), e.naive_error.nan_to_num(0, 0)
-    row_bound = torch.maximum(_TIMES_NAIVE[name] * naive, _TIMES_NOISE_IN_A_ROW * e.noise)
-    errors = ErrorMap(case, name, e.token, e.head, row_error / row_bound)
+    errors = ErrorMap(case, name, e.token, e.head, row_error / _row_bounds(name, e))
     sizes = [x.norm() for x in (row_error, e.value, naive, e.noise, e.noise.square())]
     total, size, naive_total, noise, noise2, worst_row, largest = torch.stack(
         [*sizes, errors.ratio.max(), error.abs().max()]

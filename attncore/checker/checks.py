@@ -1,8 +1,9 @@
 """The checks that make up a verdict, each on inputs of its own. docs/method.md has the reasons."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,12 +12,14 @@ from torch import Tensor
 from attncore.backends.load import Adapter
 from attncore.cases.build import full_window
 from attncore.cases.case import Case
-from attncore.checker import dropout
-from attncore.checker.bounds import judge
+from attncore.checker.comparison import Comparison
 from attncore.checker.error_map import TENSOR_NAMES
 from attncore.checker.inputs import Inputs, Outputs, random_inputs
-from attncore.checker.mask_probe import MaskProbe
 from attncore.checker.placement import Placement, Workspace
+from attncore.checker.probes import dropout, gradients
+from attncore.checker.probes.keys import KeyProbe
+from attncore.checker.probes.mask import MaskProbe
+from attncore.checker.probes.peaks import peak_probes
 from attncore.checker.reference import NAIVE_LIMIT, reference
 from attncore.checker.runner import Runner
 from attncore.checker.sample import Sample, some_groups, some_rows
@@ -24,14 +27,13 @@ from attncore.checker.telling_inputs import telling_inputs, telling_names
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict
+from attncore.checker.visibility import Visibility
 
 # Scores near 50 are a quarter apart in bf16, so a kernel that rounds them is several percent off.
 _LARGE_SCORES_LIMIT = 0.25
+_REPEATS, _DETERMINISTIC_REPEATS = 2, 4
 
-
-_REPEATS = 4  # of a deterministic kernel's call
-
-Precisions = Collection[str | None]  # those that the kernels declare; None is the case's dtype
+Precisions = set[str | None]  # those that the kernels declare; None is the case's dtype
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Check:
     judge: Callable[[Outputs, str | None], Verdict]  # it also gets the kernel's precision
     with_dropout: bool = False  # the others check a case with dropout at p = 0
     forward_only: bool = False
-    repeats: int = 0  # further calls, which must give the very same bits
+    repeats: int = 0  # further calls, which are compared with the first bit for bit
 
 
 def case_inputs(
@@ -59,22 +61,27 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
     device = inputs.q.device
     sample = some_groups(case, device) if case.backward else None
     sample = sample or some_rows(case, device, draw=0)
-    expected = {name: reference(case, inputs, sample, name) for name in precisions}
+    comparison = Comparison(case, inputs, sample, precisions)
     full = None
     if case.sparse and case.tensors_sha256:  # on random values, every key matters as much
         forward = replace(full_window(case), phase="fwd")
         full = reference(forward, replace(inputs, do=None), sample)["out"]
 
     def against_reference(outputs: Outputs, precision: str | None) -> Verdict:
-        verdict = judge(case, outputs, expected[precision])
+        verdict = comparison.judge(outputs, precision)
         accuracy = verdict.accuracy
-        accuracy.coverage, accuracy.checks = sample.coverage(case), _names_of_checks(case)
+        accuracy.coverage = sample.coverage(case) if case.backward else 1.0
+        accuracy.checks = _names_of_checks(case)
         if full:
             lost = outputs["out"][full.token, full.head] - full.value
             accuracy.full_attention_error = float(lost.norm() / full.value.norm())
         return verdict
 
-    yield Check(inputs, against_reference, repeats=_REPEATS if case.deterministic else 0)
+    yield Check(
+        inputs,
+        against_reference,
+        repeats=_DETERMINISTIC_REPEATS if case.deterministic else _REPEATS,
+    )
     if case.dropout:
         yield Check(
             inputs,
@@ -86,14 +93,27 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
 def later_checks(case: Case, device: torch.device, precisions: Precisions) -> Iterator[Check]:
     """The checks on other inputs. After timing, they also catch a kernel that goes stale."""
     fresh = random_inputs(case, device, "normal", draw=1)
-    yield _on_sampled_rows(case, fresh, precisions, "right at first, but on fresh inputs")
+    yield _against_reference(case, fresh, precisions, "right at first, but on fresh inputs")
     del fresh
     for name, inputs in telling_inputs(case, device):
-        yield _on_sampled_rows(case, inputs, precisions, f"with {name},", _LARGE_SCORES_LIMIT)
-    probe = MaskProbe(case, device)
+        yield _against_reference(case, inputs, precisions, f"with {name},", _LARGE_SCORES_LIMIT)
+    visibility = Visibility(case, device)
+    yield from _mask_checks(MaskProbe(visibility))
+    for peaks in peak_probes(visibility):
+        yield Check(peaks.inputs(), peaks.judge)
+    yield from _key_checks(KeyProbe(visibility))
+    if case.backward and case.head_dim >= gradients.MIN_HEAD_SIZE:
+        terms = gradients.GradientProbe(visibility)
+        yield Check(terms.inputs, terms.judge)
+    if case.backward and case.dropout and min(case.head_dim, case.dim_v) >= dropout.MIN_HEAD_SIZE:
+        dropped = dropout.DropoutProbe(visibility)
+        yield Check(dropped.inputs, dropped.judge, with_dropout=True)
+
+
+def _mask_checks(probe: MaskProbe) -> Iterator[Check]:
     inputs = probe.inputs()
     yield Check(inputs, lambda outputs, _: probe.judge(outputs), forward_only=True)
-    if case.dropout:
+    if probe.case.dropout:
         yield Check(
             inputs,
             lambda outputs, _: dropout.judge_rate_and_scale(probe, outputs),
@@ -102,12 +122,20 @@ def later_checks(case: Case, device: torch.device, precisions: Precisions) -> It
         )
 
 
+def _key_checks(probe: KeyProbe) -> Iterator[Check]:
+    for favouring in (False, True):
+        yield Check(probe.inputs(favouring), partial(probe.judge, favouring), forward_only=True)
+
+
 def _names_of_checks(case: Case) -> str:
-    names = ["float64 reference", "fresh inputs after timing", *telling_names(case), "mask probe"]
-    if case.deterministic:
-        names.append("repeated calls")
+    names = ["float64 reference", "repeated calls", "fresh inputs", *telling_names(case)]
+    names += ["mask probe", "peaked scores", "cancelling values"]
+    if case.backward:
+        names.append("gradient probe")
     if case.dropout:
-        names.append("all at dropout 0; dropout's rate and scale checked statistically")
+        names.append("all at dropout 0; then dropout's rate and scale")
+    if case.dropout and case.backward:
+        names.append("and its mask in each gradient")
     return ", ".join(names)
 
 
@@ -118,12 +146,16 @@ def run_check(check: Check, runner: Runner) -> Verdict:
         outputs = runner.outputs(gated, check.forward_only)
         verdict = check.judge(outputs, runner.prepared.precision)
         if check.repeats and not verdict.problem:
-            verdict = replace(verdict, problem=_unrepeatable(outputs, runner, check.repeats))
+            verdict = _after_repeats(check, runner, outputs, verdict)
         runner.spoil(outputs)
         return verdict
 
     gated = attempt(gated=True)
-    if not gated.problem or runner.placement.device.type != "cuda":
+    if (
+        not gated.problem
+        or runner.placement.device.type != "cuda"
+        or gated.accuracy.repeatable is False
+    ):
         return gated
     if (synchronised := attempt(gated=False)).problem:
         return synchronised
@@ -139,46 +171,55 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
     with torch.set_grad_enabled(case.backward):
         runner = Runner(case, adapter, placement)
         exact = Runner(replace(case, dropout=0.0), adapter, placement) if case.dropout else runner
-        precisions = [runner.prepared.precision]
+        precisions = {runner.prepared.precision}
         first = first_checks(case, workspace.inputs, precisions)
         for check in itertools.chain(first, later_checks(case, device, precisions)):
             workspace.load(check.inputs)
             with runner.prepared.context():
                 verdicts.append(run_check(check, runner if check.with_dropout else exact))
-    return next((verdict for verdict in verdicts if verdict.problem), verdicts[0])
+            if verdicts[-1].problem:
+                accuracy = replace(verdicts[0].accuracy, error_map=verdicts[-1].accuracy.error_map)
+                return Verdict(verdicts[-1].problem, accuracy)
+    return verdicts[0]
 
 
-def _unrepeatable(first: Outputs, runner: Runner, repeats: int) -> str | None:
-    for _ in range(repeats):
-        for name, result in runner.outputs(gated=False).items():
-            if differing := int((result != first[name]).sum()):
-                return (
-                    f"it is not deterministic: {differing:,} values of {TENSOR_NAMES[name]} "
+def _after_repeats(check: Check, runner: Runner, first: Outputs, verdict: Verdict) -> Verdict:
+    """Calls again. A result with other bits must pass too, and is wrong in deterministic mode."""
+    accuracy = replace(verdict.accuracy, repeatable=True)
+    for _ in range(check.repeats):
+        again = runner.outputs(gated=False)
+        differing = {name: int((x != first[name]).sum()) for name, x in again.items()}
+        found = Verdict()
+        if name := next((name for name, count in differing.items() if count), None):
+            accuracy.repeatable = False
+            found = check.judge(again, runner.prepared.precision)
+            found = found.prefaced("right at first, but in another call on the same inputs")
+            if runner.case.deterministic and not found.problem:
+                found = Verdict(
+                    f"it is not deterministic: {differing[name]:,} values of {TENSOR_NAMES[name]} "
                     "differ between two calls on the same inputs"
                 )
-    return None
+        runner.spoil(again)
+        if found.problem:
+            return Verdict(found.problem, replace(accuracy, error_map=found.accuracy.error_map))
+    return Verdict(None, accuracy)
 
 
-def _on_sampled_rows(
+def _against_reference(
     case: Case,
     inputs: Inputs,
     precisions: Precisions,
     preface: str,
     naive_limit: float = NAIVE_LIMIT,
 ) -> Check:
-    """Compares some rows of every head with the reference, and every head's dK and dV."""
+    """Compares the output, some rows of every head's dQ, and every head's dK and dV."""
     sample = some_rows(case, inputs.q.device, draw=1)
     if inputs.do is not None:
         # With dO zero elsewhere, the sampled rows alone give dK and dV.
         inputs.do.mul_(_is_sampled(case, sample).to(inputs.do.device)[..., None])
         sample = replace(sample, has_key_gradients=True)
-    expected = {name: reference(case, inputs, sample, name, naive_limit) for name in precisions}
-
-    def against_reference(outputs: Outputs, precision: str | None) -> Verdict:
-        verdict = judge(case, outputs, expected[precision])
-        return replace(verdict, problem=verdict.problem and f"{preface} {verdict.problem}")
-
-    return Check(inputs, against_reference)
+    comparison = Comparison(case, inputs, sample, precisions, naive_limit)
+    return Check(inputs, lambda *result: comparison.judge(*result).prefaced(preface))
 
 
 def _is_sampled(case: Case, sample: Sample) -> Tensor:

@@ -15,6 +15,20 @@ TENSOR_NAMES = {"out": "the output", "dq": "dQ", "dk": "dK", "dv": "dV"}
 
 
 @dataclass(frozen=True)
+class _Axis:
+    index: Tensor  # of each vector
+    size: int
+
+    @property
+    def step(self) -> int:
+        return -(-self.size // _BINS)
+
+    @property
+    def bins(self) -> int:
+        return -(-self.size // self.step)
+
+
+@dataclass(frozen=True)
 class ErrorMap:
     """Vectors of one result, each with its error as a multiple of what is allowed."""
 
@@ -45,19 +59,32 @@ class ErrorMap:
         return f"{', '.join(said)} ({int(bad.sum()):,} of {len(bad):,} checked)"
 
     def to_json(self) -> str:
-        """The worst ratio in each bin of heads by slots, with null where none was checked."""
-        case, (_, slot) = self.case, self._places()
-        slots = case.kv_len if self.of_keys else case.seq_len
-        heads = case.heads_kv if self.of_keys else case.heads_q
-        slot_step, head_step = -(-slots // _BINS), -(-heads // _BINS)
-        shape = (-(-heads // head_step), -(-slots // slot_step))
-        cell = self.head // head_step * shape[1] + slot // slot_step
+        """The worst ratio in each bin of heads by slots, with null where none was checked.
+
+        With several requests, it also has those by slots and by heads.
+        """
+        case, (request, slot) = self.case, self._places()
+        slots = _Axis(slot, case.kv_len if self.of_keys else case.seq_len)
+        heads = _Axis(self.head, case.heads_kv if self.of_keys else case.heads_q)
+        found: dict[str, object] = {
+            "tensor": self.tensor,
+            "slot_step": slots.step,
+            "head_step": heads.step,
+        }
+        found["ratio"] = self._worst(heads, slots)
+        if case.batch > 1:
+            requests = _Axis(request, case.batch)
+            found["request_step"] = requests.step
+            found["request_by_slot"] = self._worst(requests, slots)
+            found["request_by_head"] = self._worst(requests, heads)
+        return json.dumps(found)
+
+    def _worst(self, down: _Axis, across: _Axis) -> list[list[float | None]]:
+        cell = down.index // down.step * across.bins + across.index // across.step
         ratio = self.ratio.float().nan_to_num(_CAP, _CAP).clamp(max=_CAP)
-        worst = ratio.new_full((shape[0] * shape[1],), -1).scatter_reduce(0, cell, ratio, "amax")
-        grid = worst.view(shape).tolist()
-        cells = [[None if x < 0 else float(f"{x:.3g}") for x in line] for line in grid]
-        steps = {"slot_step": slot_step, "head_step": head_step}
-        return json.dumps({"tensor": self.tensor, **steps, "ratio": cells})
+        empty = ratio.new_full((down.bins * across.bins,), -1)
+        grid = empty.scatter_reduce(0, cell, ratio, "amax").view(down.bins, -1).tolist()
+        return [[None if x < 0 else float(f"{x:.3g}") for x in line] for line in grid]
 
     def _places(self) -> tuple[Tensor, Tensor]:
         lengths = self.case.key_lengths if self.of_keys else self.case.query_lengths

@@ -74,3 +74,16 @@ def shift_logits(case: Case, q: Tensor, k: Tensor, logit: float | Tensor) -> Non
     channel = -1 if case.mla else 0  # never one of V's
     q[..., channel] = logit / case.softmax_scale / 32
     k[..., channel] = 32
+
+
+def perturbed(case: Case, inputs: Inputs, draw: int) -> Inputs:
+    """Inputs that differ in every value, but whose scores are much the same.
+
+    A kernel that skips work according to the scores therefore takes as long on them.
+    """
+    generator = torch.Generator(inputs.q.device).manual_seed(draw)
+    noise = inputs.q.new_empty(max(case.head_dim, case.dim_v)).uniform_(-1, 1, generator=generator)
+    gains = torch.copysign(0.9 + noise.abs() / 16, noise)  # for each channel
+    q, k, v = (x * gains[: x.shape[-1]] for x in (inputs.q, inputs.k, inputs.v))
+    do = None if inputs.do is None else inputs.do * gains[: case.dim_v]
+    return make_inputs(case, q, k, v, do, inputs.sinks)

@@ -108,16 +108,23 @@ class Workspace:
         self._buffers: dict[tuple[tuple[str, ...], tuple[int, ...], bool], Buffer] = {}
 
     def load(self, inputs: Inputs) -> None:
-        self.inputs = inputs
-        self.restore()
+        """Writes the tensors that are not already there."""
+        before, self.inputs = self.inputs, inputs
+        for (names, _, _), buffer in self._buffers.items():
+            fields = [_NEW.get(name, name) for name in names]
+            if any(getattr(before, name) is not getattr(inputs, name) for name in fields):
+                self._write(names, buffer)
+        self._write_sinks()
 
     def restore(self) -> None:
         """Writes the loaded inputs again, after a kernel that may have changed them."""
         for (names, _, _), buffer in self._buffers.items():
             self._write(names, buffer)
-        for copy in self.sinks:
-            assert self.inputs.sinks is not None
-            copy.copy_(self.inputs.sinks)
+        self._write_sinks()
+
+    def sinks_unchanged(self) -> bool:
+        loaded = self.inputs.sinks
+        return loaded is None or all(torch.equal(x, loaded.to(x.dtype)) for x in self.sinks)
 
     def buffer(self, names: tuple[str, ...], layout: Layout) -> Buffer:
         """The buffer that holds these fields of `Inputs` for this layout."""
@@ -137,6 +144,11 @@ class Workspace:
             self._buffers[key] = buffer
             self._write(names, buffer)
         return self._buffers[key]
+
+    def _write_sinks(self) -> None:
+        for copy in self.sinks:
+            assert self.inputs.sinks is not None
+            copy.copy_(self.inputs.sinks)
 
     def _write(self, names: tuple[str, ...], buffer: Buffer) -> None:
         values = [getattr(self.inputs, _NEW.get(name, name)) for name in names]
@@ -175,7 +187,7 @@ class Placement:
 
     def __init__(self, workspace: Workspace, layout: Layout) -> None:
         self.case, self.layout, self.device = workspace.case, layout, workspace.device
-        self._page_table, self._sinks = workspace.page_table, workspace.sinks
+        self.workspace, self._page_table = workspace, workspace.page_table
         together: list[tuple[str, ...]]
         together = [("q", "k", "v")] if self.case.packed_qkv else [("q",), ("k",), ("v",)]
         if self.case.mla:
@@ -196,7 +208,7 @@ class Placement:
         return sum(view.nbytes for view in self._views.values())
 
     def unchanged(self) -> bool:
-        return all(buffer.unchanged() for buffer in self._buffers)
+        return all(x.unchanged() for x in self._buffers) and self.workspace.sinks_unchanged()
 
     def holds(self, x: Tensor) -> bool:
         address = x.untyped_storage().data_ptr()
@@ -215,7 +227,7 @@ class Placement:
         q, k, v = (leaf(self._in_order(views[name])) for name in "qkv")
         if self.layout.cache_heads_first:
             k, v = k.transpose(1, 2), v.transpose(1, 2)
-        sinks, sinks_in_dtype = self._sinks or (None, None)
+        sinks, sinks_in_dtype = self.workspace.sinks or (None, None)
         fused = self._buffers[0].rows if self.layout.fused else None
         return Tensors(
             case,

@@ -14,7 +14,7 @@ from attncore.cases.masks.band import Ints
 from attncore.cases.spans import key_spans
 from attncore.checker.block import Block
 from attncore.checker.inputs import Inputs
-from attncore.checker.precision import Precision, declared_precision
+from attncore.checker.precision import declared_precision
 from attncore.checker.sample import Part, Sample
 from attncore.checker.tokens import first_tokens
 
@@ -33,6 +33,7 @@ class Expected:
     noise: Tensor
     slope: Tensor | None = None  # the same: how the output moves with the log of the softmax scale
     approximate: bool = False  # the yardsticks allow for a declared precision
+    rounded_scores: bool = True  # they allow for scores in the case's dtype
 
 
 def reference(
@@ -46,18 +47,19 @@ def reference(
 
     Rounded scores count as honest while they put plain attention at most `naive_limit` off.
     """
-    precision = declared_precision(precision_name, case, inputs) if precision_name else None
-    expected = _reference(case, inputs, sample, precision, rounded_scores=True)
+    expected = reference_with(case, inputs, sample, precision_name, rounded_scores=True)
     out = expected["out"]
     if not out.naive_error.norm() <= naive_limit * out.value.norm():  # NaN too
         # An error that large would excuse real bugs.
-        return _reference(case, inputs, sample, precision, rounded_scores=False)
+        return reference_with(case, inputs, sample, precision_name, rounded_scores=False)
     return expected
 
 
-def _reference(
-    case: Case, inputs: Inputs, sample: Sample, precision: Precision | None, rounded_scores: bool
+def reference_with(
+    case: Case, inputs: Inputs, sample: Sample, precision_name: str | None, rounded_scores: bool
 ) -> dict[str, Expected]:
+    """The same, where it has been decided whether rounded scores count as honest."""
+    precision = declared_precision(precision_name, case, inputs) if precision_name else None
     device = inputs.q.device
     # For each result, a list of chunks: which vectors are real, and then the fields of `Expected`.
     chunks: dict[str, list[list[Tensor]]] = defaultdict(list)
@@ -88,7 +90,10 @@ def _reference(
         if case.backward and sample.has_key_gradients:
             for name, found in block.key_gradients().items():
                 chunks[name].append([key < stop, key, kv_head.expand_as(key), *found])
-    return {name: _joined(pieces, precision is not None) for name, pieces in chunks.items()}
+    return {
+        name: _joined(pieces, precision is not None, rounded_scores)
+        for name, pieces in chunks.items()
+    }
 
 
 def _seen(case: Case, request: Ints, rows: Ints, q_head: Tensor, keys: int) -> Tensor:
@@ -118,11 +123,18 @@ def _chunks(
             yield Part(part.groups[some], part.rows[some]), keys, row_slices
 
 
-def _joined(chunks: list[list[Tensor]], approximate: bool) -> Expected:
+def _joined(chunks: list[list[Tensor]], approximate: bool, rounded_scores: bool) -> Expected:
     columns = zip(*chunks, strict=True)
     is_real, *fields = (torch.cat([x.flatten(0, 1) for x in column]) for column in columns)
     real = is_real.nonzero()[:, 0]
     token, head, value, naive_error, noise, *slope = (x[real] for x in fields)
     return Expected(
-        token, head, value, naive_error, noise, slope[0] if slope else None, approximate
+        token,
+        head,
+        value,
+        naive_error,
+        noise,
+        slope[0] if slope else None,
+        approximate,
+        rounded_scores,
     )

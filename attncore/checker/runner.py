@@ -92,11 +92,14 @@ class Runner:
         gradients = {"dq": tensors.q.shape, "dk": tensors.k.shape, "dv": tensors.v.shape}
         return {"out": tensors.output_shape} | (gradients if self.case.backward else {})
 
-    def _take(self, named: dict[str, Any]) -> Outputs:
+    def check_forms(self, named: dict[str, Any]) -> None:
         shapes = self._shapes()
         for name, x in named.items():
             subject = "its output" if name == "out" else TENSOR_NAMES[name]
             _check_form(subject, x, shapes[name], like=self._tensors.q)
+
+    def _take(self, named: dict[str, Any]) -> Outputs:
+        self.check_forms(named)
         return {name: self.placement.take(name, x) for name, x in named.items()}
 
     def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
@@ -133,6 +136,9 @@ def _check_form(subject: str, x: object, shape: tuple[int, ...], like: Tensor) -
     if not isinstance(x, Tensor):
         what = "missing" if x is None else f"a {type(x).__name__}"
         raise Misbehaved(f"{subject} is {what}, not a tensor")
+    if type(x) not in (Tensor, torch.nn.Parameter):
+        # Such a class can put off the work until its values are read, after the clock has stopped.
+        raise Misbehaved(f"{subject} is a {type(x).__name__}, not a plain tensor")
     for what, got, wanted in (
         ("shape", list(x.shape), list(shape)),
         ("dtype", x.dtype, like.dtype),

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from attncore.cases.case import Case
 from attncore.cases.masks.band import Ints
+from attncore.checker.tokens import first_tokens
 
 _SCORE_BUDGET = {"cuda": 2**26, "cpu": 2**21}
 _MIN_ROWS = 64
@@ -61,6 +63,22 @@ def some_groups(case: Case, device: torch.device) -> Sample | None:
     chosen = filled[np.linspace(0, len(filled) - 1, count).round().astype(int)]
     parts = [_all_rows(case, groups) for groups in _by_size(case, chosen.tolist())]
     return Sample(parts, has_key_gradients=True)
+
+
+def these_rows(case: Case, token: Tensor, head: Tensor) -> Sample:
+    """The sample that holds these rows of the output."""
+    starts = first_tokens(case.query_lengths)
+    request = np.searchsorted(starts, token.numpy(), side="right") - 1
+    group = request * case.heads_kv + head.numpy() // case.group
+    row = token.numpy() - starts[request]
+    parts = []
+    for groups in _by_size(case, np.unique(group).tolist()):
+        lists = [np.unique(row[group == one]) for one in groups]
+        rows = np.full((len(groups), max(map(len, lists))), -1)
+        for line, own in zip(rows, lists, strict=True):
+            line[: len(own)] = own
+        parts.append(Part(groups, rows))
+    return Sample(parts, has_key_gradients=False)
 
 
 def _by_size(case: Case, groups: Iterable[int]) -> list[Ints]:

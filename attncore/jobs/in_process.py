@@ -1,11 +1,10 @@
 """`attncore.check`: a function's verdicts, in the caller's process, with no clock and no store."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import psutil
 import torch
 
 from attncore.backends.libraries.prepared import Prepared
@@ -16,12 +15,14 @@ from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite, select
 from attncore.checker.checks import check_kernel
+from attncore.checker.layout_hint import add_layout_hint
 from attncore.checker.runner import synchronise
 from attncore.errors import InputError
 from attncore.jobs.request import check_device
 from attncore.measure.environment import describe_machine, open_device
 from attncore.measure.flow import needed_bytes
 from attncore.measure.guard import failure
+from attncore.measure.memory import free_bytes
 from attncore.measure.torch_settings import Arithmetic, as_in_a_worker
 from attncore.result import FAILURES, PASSED, Result, Status
 from attncore.store.schema import Row, case_columns, case_of, result_columns
@@ -55,6 +56,9 @@ def check_function(
             if lost := _is_lost(device):
                 reason = f"{result.reason}; the GPU is unusable in this process from here on"
                 result = replace(result, status=Status.CRASHED, reason=reason)
+            elif result.status in FAILURES:
+                with suppress(RuntimeError):  # it may run out of memory
+                    add_layout_hint(result, case, kernel, device)
             rows.append(shared | case_columns(case) | result_columns(result))
             if lost:
                 break
@@ -94,7 +98,7 @@ def _check_case(case: Case, kernel: UserKernel, device: torch.device) -> Result:
     try:
         needed = needed_bytes(case, kernel.accept(case))
         # A GPU refuses what it cannot hold; a CPU would swap, or the process would be killed.
-        if device.type == "cpu" and needed > psutil.virtual_memory().available:
+        if device.type == "cpu" and needed > free_bytes(device):
             return Result(Status.OOM, f"not tried: it needs about {needed / 1e9:,.1f} GB")
         verdict = check_kernel(case, kernel, device)
         synchronise(device)

@@ -5,6 +5,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernels
 from attncore.backends.kernel_files import kernel_files, module_files, not_installed
@@ -17,6 +18,7 @@ from attncore.errors import InputError
 from attncore.jobs.probe import Availability, Machine, installed_packages, modification_times
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.paths import PACKAGE
 from attncore.result import Result, Status
 from attncore.selection import KnownBugs, default_backends, known_bugs, sweep_backends
 from attncore.store.runs import Run
@@ -88,7 +90,14 @@ class Plan:
         source = self.kernel_hashes.get(choice.name) or choice.source_hash()
         backend = [choice.name, self.availability(choice).version, source]
         declared = choice.declaration(case, self.machine.generation)
-        return _digest([case.id, backend, declared, environment, self.request.check_only])
+        checks = [_checker_hash(), self.request.check_only]
+        return _digest([case.id, backend, declared, environment, checks])
+
+
+@cache
+def _checker_hash() -> str:
+    """A verdict is reused only if today's checks gave it."""
+    return _digest([file.read_text("utf-8") for file in sorted(PACKAGE.glob("checker/**/*.py"))])
 
 
 def plan_for(

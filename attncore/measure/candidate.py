@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from attncore.backends.choice import Choice
 from attncore.backends.layout import Layout
 from attncore.backends.load import Adapter
 from attncore.checker.runner import Runner
+from attncore.checker.signature import Signature
 from attncore.checker.verdict import Verdict
 from attncore.measure.guard import Guard
 from attncore.result import Result, Status
@@ -20,6 +22,7 @@ class Candidate:
     result: Result = field(default_factory=Result)
     active: bool = True  # until it fails in a way that ends its part; a wrong result does not
     held_bytes: int = 0  # by what it prepared
+    signature: Signature | None = None  # of its checked result on the inputs that are timed
     adapter: Adapter = field(init=False)
     layout: Layout = field(init=False)
     runner: Runner = field(init=False)
@@ -37,6 +40,15 @@ class Candidate:
         self.active = False
         self.result.status, self.result.reason = failure.status, failure.reason
         self.result.detail = failure.detail
+
+    def audit(self, returned: Any) -> None:
+        """Checks what a timed call returned, and spoils it, so that no later call inherits it."""
+        named = self.runner.named(returned)
+        self.runner.check_forms(named)
+        signature, loaded = self.signature, self.runner.placement.workspace.inputs
+        if signature and signature.inputs is loaded and self.result.status != Status.WRONG:
+            self.record(signature.judge(named))
+        self.runner.spoil(named)
 
     def record(self, verdict: Verdict) -> None:
         """Keeps the first figure of each kind that any check measures."""

@@ -66,7 +66,7 @@ class DeviceClock:
             self._last_us[candidate]
             + _rest_us(self._last_us[candidate])
             + self._host_us[candidate]
-            + 400
+            + 500
         ) / 1e6
 
     def close(self) -> None:
@@ -118,7 +118,7 @@ class DeviceClock:
             before()
             marked, began = True, time.perf_counter()
             try:
-                call()
+                returned = call()
                 self._host_us[candidate] = 1e6 * (time.perf_counter() - began)
                 self.watches[candidate].look()
                 if self.method != "events":
@@ -128,6 +128,7 @@ class DeviceClock:
                 candidate.runner.disarm()
             torch.cuda.synchronize()
             self._last_us[candidate] = 1e6 * (time.perf_counter() - began)
+            candidate.audit(returned)
         time.sleep(_rest_us(self._last_us[candidate]) / 1e6)
         return marked
 

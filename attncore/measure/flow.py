@@ -14,14 +14,16 @@ from attncore.backends.load import load_adapter
 from attncore.cases.case import Case
 from attncore.checker.checks import Check, case_inputs, first_checks, later_checks, run_check
 from attncore.checker.inputs import Outputs
+from attncore.checker.layout_hint import add_layout_hint
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.runner import Runner
+from attncore.checker.signature import Signature
 from attncore.checker.verdict import Verdict
 from attncore.measure import memory
 from attncore.measure.candidate import Candidate, active
 from attncore.measure.guard import Guard, failure, is_out_of_memory
 from attncore.measure.timing import time_together
-from attncore.result import Result, Status
+from attncore.result import FAILURES, Result, Status
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ def _measure_together(
             raise
         for candidate in active(admitted):
             candidate.drop(failure(error))
+    for candidate in admitted:
+        if candidate.result.status in FAILURES:
+            _add_layout_hint(case, candidate)
     shared_s = (perf_counter() - began - sum(guard.seconds.values())) / max(len(admitted), 1)
     for candidate in admitted:
         candidate.result.wall_ms = 1e3 * (shared_s + guard.seconds[candidate.choice.name])
@@ -89,10 +94,18 @@ def _check_and_time(
 
     precisions = {candidate.result.precision for candidate in active(candidates)}
     for check in first_checks(case, workspace.inputs, precisions):
-        _run_on_all(check, candidates, workspace, settings.baseline)
+        _run_on_all(
+            check,
+            candidates,
+            workspace,
+            settings.baseline,
+            is_timed=check.with_dropout or not case.dropout,
+        )
     if not settings.check_only:
-        time_together(candidates, device, settings.graphs)
+        time_together(candidates, workspace, settings.graphs)
     for check in later_checks(case, device, precisions):
+        if all(candidate.result.status == Status.WRONG for candidate in active(candidates)):
+            break
         _run_on_all(check, candidates, workspace)
 
     for candidate in active(candidates):
@@ -139,20 +152,27 @@ def _prepare(case: Case, candidate: Candidate, placement: Placement) -> None:
 
 
 def _run_on_all(
-    check: Check, candidates: list[Candidate], workspace: Workspace, baseline: str = ""
+    check: Check,
+    candidates: list[Candidate],
+    workspace: Workspace,
+    baseline: str = "",
+    is_timed: bool = False,
 ) -> None:
     """Runs a check on the backends that no check has yet found wrong.
 
     With a `baseline`, which comes first, it also notes how far each output is from that one's.
+    If the check's call `is_timed` later, it keeps a signature of each result.
     """
-    if check.inputs is not workspace.inputs:
-        workspace.load(check.inputs)
+    workspace.load(check.inputs)
     baseline_out: Tensor | None = None
 
-    def judge(name: str, outputs: Outputs, precision: str | None) -> Verdict:
+    def judge(candidate: Candidate, outputs: Outputs, precision: str | None) -> Verdict:
         nonlocal baseline_out
         verdict = check.judge(outputs, precision)
-        if name == baseline and not check.with_dropout:
+        if is_timed:
+            placement = candidate.runner.placement
+            candidate.signature = Signature(placement, outputs, verdict.accuracy.rel_bounds)
+        if candidate.choice.name == baseline and not check.with_dropout:
             baseline_out = outputs["out"].clone()
         if baseline_out is not None:
             verdict.accuracy.max_abs_diff = float((outputs["out"] - baseline_out).abs_().max())
@@ -163,7 +183,12 @@ def _run_on_all(
             continue
         runner = candidate.runner if check.with_dropout else candidate.runner_without_dropout
         with candidate.running():
-            own_check = replace(check, judge=partial(judge, candidate.choice.name))
-            candidate.record(run_check(own_check, runner))
+            candidate.record(run_check(replace(check, judge=partial(judge, candidate)), runner))
         if not candidate.active:
             workspace.restore()
+
+
+def _add_layout_hint(case: Case, candidate: Candidate) -> None:
+    guard = candidate.guard
+    with guard.watch(candidate.choice.name, "run", on_failure=lambda _: None):
+        add_layout_hint(candidate.result, case, candidate.adapter, guard.device)

@@ -16,8 +16,13 @@ _SAME_RESULT = 0.02  # atomics reorder sums; a replay that misses work is far fu
 
 @dataclass(frozen=True)
 class Graph:
-    replay: Callable[[], None]
-    keeps: Any  # the forward pass and the results, whose memory the graph uses
+    captured: torch.cuda.CUDAGraph
+    results: Any  # each replay writes them again
+    call: Callable[[], Any]  # it keeps the forward pass, whose memory the graph uses
+
+    def replay(self) -> Any:
+        self.captured.replay()
+        return self.results
 
 
 def capture(runner: Runner) -> Graph | None:
@@ -45,7 +50,8 @@ def capture(runner: Runner) -> Graph | None:
         got, due = (runner.placement.take(name, y) for y in (x, wanted[name]))
         if not _alike(got, due, random=runner.case.dropout > 0):
             return None
-    return Graph(graph.replay, (call, results))
+    runner.spoil(named)
+    return Graph(graph, results, call)
 
 
 def _alike(got: torch.Tensor, due: torch.Tensor, random: bool) -> bool:

@@ -14,9 +14,9 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def shortage(needed_bytes: int, device: torch.device) -> str | None:
-    if needed_bytes > _free_bytes(device):
+    if needed_bytes > free_bytes(device):
         tidy(device)
-    if needed_bytes <= (free := _free_bytes(device)):
+    if needed_bytes <= (free := free_bytes(device)):
         return None
     return f"not tried: it needs about {needed_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} are free"
 
@@ -57,7 +57,7 @@ def _requested(kind: str) -> int:
     return int(torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"][kind])
 
 
-def _free_bytes(device: torch.device) -> int:
+def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         return torch.cuda.mem_get_info()[0] + cached
@@ -73,6 +73,6 @@ def _free_bytes(device: torch.device) -> int:
 def _limit_to_free_memory() -> None:
     """An allocation that is too large then fails, where it would have frozen the machine."""
     if sys.platform == "linux":
-        limit = psutil.Process().memory_info().data + int(0.9 * _free_bytes(torch.device("cpu")))
+        limit = psutil.Process().memory_info().data + int(0.9 * free_bytes(torch.device("cpu")))
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))

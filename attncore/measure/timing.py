@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
 
-import torch
-
+from attncore.checker.placement import Workspace
 from attncore.checker.runner import synchronise
 from attncore.intervals import MIN_SAMPLES, converged
 from attncore.measure import memory
 from attncore.measure.candidate import Candidate, active
 from attncore.measure.device_clock import DeviceClock
+from attncore.measure.fresh_values import Samples, Take, check_on_fresh_values
 
 _BUDGET_S = {"cuda": 0.08, "cpu": 0.25}  # for one result's samples, beyond the fewest
 _MAX_SAMPLES = 150
@@ -21,12 +21,10 @@ _LOOP_S = {"cuda": 0.005, "cpu": 0.001}
 _LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
 _PLANS = 20  # in a loop; the first few after other work take several times as long
 
-Samples = dict[Candidate, list[float]]
-Take = Callable[[list[Candidate]], list[float | None] | None]
 
-
-def time_together(candidates: list[Candidate], device: torch.device, graphs: bool) -> None:
-    """Adds times and memory to the result of each active candidate."""
+def time_together(candidates: list[Candidate], workspace: Workspace, graphs: bool) -> None:
+    """Adds times and memory to the result of each active candidate, and checks the timed calls."""
+    device = workspace.device
     repeats: dict[Candidate, int] = {}
     for candidate in active(candidates):
         with candidate.running():
@@ -34,7 +32,7 @@ def time_together(candidates: list[Candidate], device: torch.device, graphs: boo
             candidate.result.timing.peak_bytes = candidate.held_bytes + memory.peak_bytes(
                 call, device
             )
-            first_s = _loop_us(candidate, call, 1) / 1e6
+            first_s = _loop_us(candidate, call, 1)[0] / 1e6
             repeats[candidate] = math.ceil(_LOOP_S[device.type] / first_s)
             if replan := candidate.runner.prepared.replan:
                 candidate.result.timing.plan_us = _plan_us(candidate, replan)
@@ -44,11 +42,15 @@ def time_together(candidates: list[Candidate], device: torch.device, graphs: boo
     def loops(schedule: list[Candidate]) -> list[float | None]:
         return [_eager_loop_us(candidate, repeats[candidate]) for candidate in schedule]
 
+    def single_calls(schedule: list[Candidate]) -> list[float | None]:
+        return [_eager_loop_us(candidate, 1) for candidate in schedule]
+
     if device.type == "cpu":
         method = "wall"
         device_us = call_us = _until_converged(candidates, loops, None, _BUDGET_S["cpu"]) or {}
+        check_on_fresh_values(device_us, workspace, loops, single_calls)
     else:
-        method, device_us = _on_device(candidates, graphs)
+        method, device_us = _on_device(candidates, workspace, graphs)
         call_us = defaultdict(list)
         schedule = _rounds(
             {
@@ -65,7 +67,9 @@ def time_together(candidates: list[Candidate], device: torch.device, graphs: boo
         timing.call_samples_us = [round(sample, 3) for sample in call_us[candidate]]
 
 
-def _on_device(candidates: list[Candidate], graphs: bool) -> tuple[str, Samples]:
+def _on_device(
+    candidates: list[Candidate], workspace: Workspace, graphs: bool
+) -> tuple[str, Samples]:
     clock = DeviceClock(candidates, graphs)
     while True:
         samples = _until_converged(candidates, clock.sample, clock.cost_s, _BUDGET_S["cuda"])
@@ -74,6 +78,7 @@ def _on_device(candidates: list[Candidate], graphs: bool) -> tuple[str, Samples]
         clock.method = "events"
     for candidate in active(candidates):
         clock.watches[candidate].report(candidate.result.device)
+    check_on_fresh_values(samples, workspace, clock.sample, clock.sample)
     clock.close()
     return clock.method, samples
 
@@ -116,26 +121,31 @@ def _rounds(counts: dict[Candidate, int]) -> list[Candidate]:
 
 
 def _plan_us(candidate: Candidate, replan: Callable[[], object]) -> float:
-    return statistics.median(_loop_us(candidate, replan, _PLANS) for _ in range(_LOOPS))
+    return statistics.median(_loop_us(candidate, replan, _PLANS)[0] for _ in range(_LOOPS))
 
 
 def _eager_loop_us(candidate: Candidate, repeats: int) -> float | None:
     time_us = None
     if candidate.active:
         with candidate.running():
-            time_us = _loop_us(candidate, candidate.runner.arm(), repeats)
+            time_us, returned = _loop_us(candidate, candidate.runner.arm(), repeats)
             candidate.runner.disarm()
+            candidate.audit(returned)
     return time_us
 
 
-def _loop_us(candidate: Candidate, call: Callable[[], object], repeats: int) -> float:
+def _loop_us(
+    candidate: Candidate, call: Callable[[], object], repeats: int
+) -> tuple[float, object]:
+    """The time of one call, and what the last one returned."""
     gc.disable()
     try:
         synchronise(candidate.guard.device)
         began = perf_counter()
-        for _ in range(repeats):
+        for _ in range(repeats - 1):
             call()
+        returned = call()
         synchronise(candidate.guard.device)
-        return 1e6 * (perf_counter() - began) / repeats
+        return 1e6 * (perf_counter() - began) / repeats, returned
     finally:
         gc.enable()

@@ -69,6 +69,7 @@ SCHEMA = pa.schema(
         **_all(_REAL, "rel_error max_abs_error max_abs_diff full_attention_error"),
         **{f"{name}_{part}": _REAL for name in TENSORS for part in ("rel_error", "rel_bound")},
         "coverage": _REAL,
+        "repeatable": _FLAG,
         **_all(_TEXT, "checks error_map"),
         # the machine
         **_all(_TEXT, "device_type capability driver cuda torch cudnn triton python"),
@@ -123,6 +124,7 @@ def result_columns(result: Result) -> Row:
         "max_abs_diff": accuracy.max_abs_diff,
         "full_attention_error": accuracy.full_attention_error,
         "coverage": accuracy.coverage,
+        "repeatable": accuracy.repeatable,
         "checks": accuracy.checks,
         "error_map": accuracy.error_map,
         "timing_method": timing.method,

@@ -117,7 +117,8 @@ def _facts(row: Row) -> list[tuple[str, str]]:
     if row["full_attention_error"] is not None:
         facts.append(("distance from full attention", units.share(row["full_attention_error"])))
     if row["coverage"] is not None:
-        facts.append(("rows compared", units.number(100 * row["coverage"], "%")))
+        compared = "rows compared" if row["phase"] == "fwd" else "rows of gradients compared"
+        facts.append((compared, units.number(100 * row["coverage"], "%")))
     if row["checks"]:
         facts.append(("checks", row["checks"]))
     return facts

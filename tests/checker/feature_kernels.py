@@ -1,10 +1,13 @@
 """One honest kernel for every workload and feature, and versions of it with one fault each."""
 
+import functools
 import math
 
 import torch
 
 from tests.cases import brute
+
+_video_mask = functools.cache(brute.video_mask)
 
 
 def _requests(q, k, v, o):
@@ -25,7 +28,7 @@ def _requests(q, k, v, o):
 def _seen(queries, keys, heads, o, device):
     if o["canvas"]:
         windows = o["head_windows"] or [o["tile_window"]] * heads
-        masks = [brute.video_mask(o["canvas"], o["tile"], window, keys) for window in windows]
+        masks = [_video_mask(o["canvas"], o["tile"], window, keys) for window in windows]
         return torch.stack([torch.from_numpy(mask) for mask in masks]).to(device)
     position = torch.arange(queries, device=device)[:, None] + o["align"] * (keys - queries)
     key = torch.arange(keys, device=device)
@@ -64,6 +67,7 @@ def kernel(precision=None, **faults):
     ):
         given = dict(locals()) | {"align": 1, "round": lambda name, x: x, "finish": lambda x: x}
         given["chunk_of"] = lambda position, keys, queries: position // chunk
+        given["mix"] = None
         o = given | {name: fault(given) for name, fault in faults.items()}
         outputs = []
         for one_q, one_k, one_v in _requests(o["q"], o["k"], o["v"], o):
@@ -72,6 +76,11 @@ def kernel(precision=None, **faults):
             one_k, one_v = (x.repeat_interleave(group, 1) for x in (one_k, one_v))
             scores = torch.einsum("qhd,khd->hqk", one_q, one_k) * o["scale"]
             seen = _seen(len(one_q), len(one_k), one_q.shape[1], o, q.device)
+            if o["mix"]:
+                scores = scores.masked_fill(~seen, -1e30)
+                mixed = o["mix"](scores, one_v.transpose(0, 1), q.dtype) * seen.any(-1)[..., None]
+                outputs.append(mixed.transpose(0, 1))
+                continue
             sink = one_q.new_full(one_q.shape[1:2], -1e30) if o["sinks"] is None else o["sinks"]
             sink = sink[:, None, None].expand(-1, len(one_q), 1)
             scores = torch.cat([scores.masked_fill(~seen, -math.inf), sink], dim=-1)

@@ -8,9 +8,10 @@ from hypothesis import given
 
 from attncore.cases.build import make_case
 from attncore.checker.inputs import random_inputs
-from attncore.checker.mask_probe import MaskProbe
+from attncore.checker.probes.mask import MaskProbe
 from attncore.checker.reference import reference
 from attncore.checker.sample import some_groups, some_rows
+from attncore.checker.visibility import Visibility
 from attncore.paths import APP_ROOT
 from tests.cases import brute
 
@@ -62,7 +63,7 @@ def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
 
 @given(brute.cases)
 def test_true_attention_passes_the_mask_probe(case):
-    probe = MaskProbe(case, CPU)
+    probe = MaskProbe(Visibility(case, CPU))
     assert probe.judge({"out": by_hand(case, probe.inputs())["out"].half()}).problem is None
 
 

@@ -101,3 +101,15 @@ def test_figures_of_one_result():
     assert go.Figure(samples_figure(row, "device")).data[0].y == (1.0,) * 6
     assert go.Figure(error_map_figure(row["error_map"])).data[0].z[1] == [None, 0]
     assert [error_map_figure(text) for text in (None, "[]", '{"ratio": 3}')] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "panels"), [([[0.1], [50], [0.1]], 1), ([[0.1, 0.1], [50, 50], [0.1, None]], 2)]
+)
+def test_an_error_map_of_several_requests_has_an_axis_for_them(rows, panels):
+    found = {"tensor": "out", "slot_step": 1, "head_step": 1, "request_step": 1, "ratio": [[50]]}
+    found |= {"request_by_slot": rows, "request_by_head": [[0.1], [50], [0.1]]}
+    figure = go.Figure(error_map_figure(json.dumps(found)))
+    assert (figure.layout.yaxis.title.text, len(figure.data)) == ("request", panels)
+    for heatmap in figure.data:
+        assert [line[0] > 0 for line in heatmap.z] == [False, True, False]
