@@ -18,6 +18,7 @@ from attncore.selection import KnownBugs, known_bugs
 
 _BUILT_IN = "known-bugs"
 _HARNESS_FAILED = "outside any backend's code"
+_LINK_ATTRIBUTES = 'target="_blank" rel="noopener noreferrer" style="color: inherit"'
 
 
 class Answer(StrEnum):
@@ -62,11 +63,11 @@ def summary(found: list[Outcome]) -> str:
 
 def html_table(found: list[Outcome]) -> str:
     """All of a row's text stays text, except a link that is a web address."""
-    lines = ["<th>known bug</th><th>backend</th><th>here</th><th>result</th>"]
+    lines = ["<th>known bug</th><th>backend</th><th>in this run</th><th>result</th>"]
     for outcome in found:
         bug, link = outcome.bug, escape(outcome.bug.link)
         if bug.has_web_link:
-            link = f'<a href="{link}" target="_blank" rel="noopener noreferrer">{link}</a>'
+            link = f'<a href="{link}" {_LINK_ATTRIBUTES}>{link}</a>'
         about = "<br>".join(filter(None, (escape(bug.about), link)))
         answer = f"<b>{outcome.answer}</b>" if outcome.answer == Answer.SHOWED else outcome.answer
         lines.append(
