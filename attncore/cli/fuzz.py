@@ -99,7 +99,7 @@ def _print_outcome(session: "Session") -> bool:
         for finding in search.findings:
             _print_finding(choice, finding, session.request)
     output.print()
-    passed = [_print_tally(c, search, session.device) for c, search in session.searches.items()]
+    passed = [_print_tally(c, search, session) for c, search in session.searches.items()]
     for choice, reason in session.unavailable.items():
         _say(f"{choice.name}: no case ran, since {reason}", "red")
     if session.interrupted:
@@ -132,14 +132,13 @@ def _print_finding(choice: "Choice", finding: "Finding", request: "Request") -> 
     _say(f"  {_command(choice, finding.case, request)}")
 
 
-def _print_tally(choice: "Choice", search: "Search", device: str) -> bool:
+def _print_tally(choice: "Choice", search: "Search", session: "Session") -> bool:
     """Returns whether it passed some case, and failed none."""
     from attncore.result import PASSED
 
     if not search.drawn:
-        commonest = [reason for reason, _ in search.refusals.most_common(3)]
-        why = f" The commonest reasons: {'; '.join(commonest)}." if commonest else ""
-        _say(f"{choice.name}: no case ran on {device}.{why}", "red")
+        why = f" {search.obstacle}." if search.obstacle else ""
+        _say(f"{choice.name}: no case ran on {session.device}.{why}", "red")
         return False
     statuses = Counter(result.status for result in search.drawn.values())
     workloads = Counter(case.workload for case in search.drawn)
@@ -147,7 +146,7 @@ def _print_tally(choice: "Choice", search: "Search", device: str) -> bool:
     outcome = "no failure found" if passed else "no case could be checked"
     if search.findings:
         outcome = count(len(search.findings), "finding")
-    cases = f"{count(len(search.drawn), 'case')} on {device}"
+    cases = f"{count(len(search.drawn), 'case')} on {session.device}"
     _say(f"{choice.name}: {outcome} in {cases}", "green" if passed else "red")
     for counts in (statuses, workloads):
         _say("  " + ", ".join(f"{n:,} {name}" for name, n in counts.most_common()), "dim")

@@ -41,14 +41,28 @@ class Search:
     check: Callable[[Case], Result]
     drawn: dict[Case, Result] = field(default_factory=dict)  # the drawn cases that were supported
     findings: list[Finding] = field(default_factory=list)
-    refusals: Counter[str] = field(default_factory=Counter)  # why other draws were not run
 
     def __post_init__(self) -> None:
         self._numbers = itertools.count()
         self._results: dict[Case, Result] = {}
         self._tries_to_shrink = 0
+        self._is_checking = False
         self._supported: set[str] = set()  # the traits of the cases that ran
         self._refused: Counter[str] = Counter()
+        self._refusals: dict[str, tuple[int, str]] = {}  # by workload, that of its plainest case
+        self._invalid: Counter[str] = Counter()  # why draws gave no case that the pins allow
+
+    @property
+    def obstacle(self) -> str | None:
+        """The likeliest reason why no case ran."""
+        if self._is_checking and len(self._results) < _MOST_SKIPS:
+            return None  # it was stopped early on, in what may have been its first case
+        if self._refusals:
+            reasons = (f"{name}: {why}" for name, (_, why) in self._refusals.items())
+            return f"Even the plainest cases were refused ({'; '.join(reasons)})"
+        for reason, _ in self._invalid.most_common(1):
+            return f"No case could be drawn: {reason}"
+        return None
 
     def step(self) -> bool:
         """Checks one more case, and shrinks it if it fails. False if no case is left to draw."""
@@ -64,12 +78,14 @@ class Search:
             try:
                 case = self.drawer.case(number)
             except InputError as error:
-                self.refusals[str(error)] += 1
+                self._invalid[str(error)] += 1
                 continue
-            if case in self.drawn or not self.drawer.pins.allow(case):
+            if case in self.drawn:
                 continue
-            if reason := self.refusal(case):
-                self.refusals[reason] += 1
+            if not self.drawer.pins.allow(case):
+                self._invalid["the fields in --only do not go together"] += 1
+            elif reason := self.refusal(case):
+                self._note_refusal(case, reason)
             elif self._is_unpromising(case) and skips < _MOST_SKIPS:
                 skips += 1
             elif (result := self._result(case)).status == Status.UNSUPPORTED:
@@ -89,14 +105,20 @@ class Search:
         costly = (found for found in self.findings if found.result.status != Status.WRONG)
         return any(traits(found.case) and traits(found.case) <= has for found in costly)
 
+    def _note_refusal(self, case: Case, reason: str) -> None:
+        refusal = len(traits(case)), reason
+        self._refusals[case.workload] = min(refusal, self._refusals.get(case.workload, refusal))
+
     def _learn_from_refusal(self, case: Case, result: Result) -> None:
-        self.refusals[result.reason or "it is unsupported"] += 1
+        self._note_refusal(case, result.reason or "it is unsupported")
         if len(untried := traits(case) - self._supported) == 1:
             self._refused.update(untried)
 
     def _result(self, case: Case) -> Result:
         if case not in self._results:
+            self._is_checking = True
             self._results[case] = self.check(case)
+            self._is_checking = False
         return self._results[case]
 
     def _follow_up(self, case: Case, result: Result) -> None:

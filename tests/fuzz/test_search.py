@@ -136,7 +136,10 @@ def test_a_kernels_refusals_are_learnt(monkeypatch):
 
 def test_a_search_ends_if_nothing_is_supported():
     found, checked = search(lambda case: OK, 5, refusal=lambda case: "never")
-    assert (found.drawn, checked, found.refusals.most_common(1)[0][0]) == ({}, [], "never")
+    assert (found.drawn, checked) == ({}, [])
+    assert "dense: never; varlen: never" in found.obstacle
+    found, _ = search(lambda case: OK, 5, "workload=decode", "seq_len=5")
+    assert found.obstacle == "No case could be drawn: the fields in --only do not go together"
 
 
 @pytest.mark.parametrize("seed", range(2))
