@@ -44,10 +44,11 @@ def form() -> None:
     if suite := shapes.SOURCES[source](machine is not None and machine.device_type == "cpu"):
         suite, kernels = with_backends(suite, machine)
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            baseline = url.select("Baseline", "baseline", suite.backends, suite.baseline)
+            if suite.backends:
+                baseline = url.select("Baseline", "baseline", suite.backends, suite.baseline)
+                suite = replace(suite, baseline=baseline)
             label = url.entry("Label", "label", placeholder="such as v2")
             force = url.toggle("Ignore cache", "force")
-        suite = replace(suite, baseline=baseline)
         request = Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray)
         # "Ignore cache" starts afresh. A stopped job has a Resume button of its own.
         launch(replace(request, resume=False) if force else request)
@@ -56,6 +57,9 @@ def form() -> None:
 
 
 def with_backends(suite: Suite, machine: Machine | None) -> tuple[Suite, tuple[str, ...]]:
+    if not suite.uses_its_list:
+        text.small("Each case runs on the backends that the suite names for it.")
+        return replace(suite, backends=()), ()
     cases = suite.cases(machine.device_type if machine else "cuda")
     ready = [name for name in BACKENDS if not machine or machine.backends[name].ready]
     fitting = [name for name in default_backends(cases) if name in ready]

@@ -2,17 +2,17 @@
 
 import itertools
 
+import pandas as pd
+
 from attncore.cli.common import output, printable
 from attncore.report.known_bugs import Answer, outcomes, summary
-from attncore.selection import KnownBugs
-from attncore.store.runs import Run
 
 _STYLES = {Answer.SHOWED: "bold red", Answer.NOT_TRIED: "yellow", Answer.DID_NOT_SHOW: "green"}
 
 
-def print_known_bugs(run: Run, of_suite: KnownBugs | None = None) -> None:
+def print_known_bugs(rows: pd.DataFrame) -> None:
     """Prints nothing for a run that tried for none."""
-    if not (found := outcomes(run.frame(), of_suite)):
+    if not (found := outcomes(rows)):
         return
     lines = [("", ""), (summary(found), "bold")]
     for bug, on_backends in itertools.groupby(found, lambda outcome: outcome.bug):

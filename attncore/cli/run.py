@@ -79,13 +79,11 @@ def run(
 ) -> None:
     """Check and time a suite, and save the results."""
     from attncore.cases.suite import built_in_suites, load_suite
-    from attncore.cli.known_bugs import print_known_bugs
     from attncore.cli.tables import print_run, say
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
     from attncore.report.gate import ran_no_case, run_gaps
     from attncore.result import FAILURES, PASSED
-    from attncore.selection import known_bugs
     from attncore.store.runs import Store
 
     request = Request(
@@ -115,7 +113,6 @@ def run(
     named = request.named_backends
     saved = carry_out(request, store)
     print_run(saved, every_row=saved.rows <= _EVERY_ROW_UP_TO)
-    print_known_bugs(saved, known_bugs(request.suite))
     output.print(f"\nSaved {saved.path}", soft_wrap=True)
     if (log := store.log_path(saved.id)).exists():
         output.print(f"What the backends printed is in {log}", soft_wrap=True)

@@ -12,6 +12,7 @@ from rich.text import Text
 from attncore.cases.describe import describe
 from attncore.cases.workloads import TILED
 from attncore.cli.common import output, printable
+from attncore.cli.known_bugs import print_known_bugs
 from attncore.report import findings, units
 from attncore.report.speedups import geometric_means, with_speedups
 from attncore.result import FAILURES
@@ -54,6 +55,7 @@ def print_run(run: Run, every_row: bool, clock: str = "device") -> None:
         _print_rows(rows, cases)
     _print_summary(rated, clock)
     _print_reasons(rows, cases)
+    print_known_bugs(rated)
     if not every_row:
         say(f"\nEvery row: attncore show {run.id}")
 

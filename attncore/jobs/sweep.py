@@ -67,7 +67,7 @@ def save_run(
     request = plan.request
     shared: Row = {"label": request.label or None, "request_id": plan.request_id}
     shared |= {"baseline": plan.baseline, "baseline_note": plan.baseline_note}
-    writer = RunWriter(store, request.suite.name, shared | {"forced": request.force})
+    writer = RunWriter(store, request.suite.name, shared | {"forced": request.force}, plan.bugs)
     cached = plan.cached_results
     progress = Progress(writer.id, cached, plan.results, cached, 0)
     try:

@@ -35,13 +35,13 @@ class Outcome:
     why: str  # the status and reason of the result that decided it; empty if it passed
 
 
-def outcomes(rows: pd.DataFrame, of_suite: KnownBugs | None = None) -> list[Outcome]:
+def outcomes(rows: pd.DataFrame) -> list[Outcome]:
     """One for each bug and backend. A bug did not show only if every case of it passed."""
-    if not of_suite and not _may_have_bugs(rows):
+    if not _may_have_bugs(rows):
         return []
     found: dict[tuple[Bug, str], list[Outcome]] = defaultdict(list)
     for row in rows.to_dict("records"):
-        if bug := (of_suite or {}).get((row["case_id"], row["backend"])) or _stored_bug(row):
+        if bug := _stored_bug(row):
             found[bug, row["backend"]].append(_outcome(bug, row))
     order = list(Answer)
     return [min(each, key=lambda outcome: order.index(outcome.answer)) for each in found.values()]

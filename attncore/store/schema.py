@@ -55,6 +55,7 @@ SCHEMA = pa.schema(
         **_all(_TEXT, "run_id suite label case_id backend backend_version device"),
         **_CASE,
         **_all(_TEXT, "status precision reason note settings detail baseline baseline_note"),
+        **_all(_TEXT, "bug bug_link"),
         # work and time
         **_all(_INT, "flops bytes"),
         **_all(_REAL, "device_us device_low_us device_high_us call_us call_low_us call_high_us"),

@@ -7,11 +7,12 @@ import platform
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from attncore.cases.bugs import Bug
 from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.store.parquet import encode
@@ -25,8 +26,11 @@ _FOLDERS = re.compile(  # in quotes, where they may hold spaces, or bare
 
 
 class RunWriter:
-    def __init__(self, store: Store, suite: str, shared: Row) -> None:
-        """`shared` holds the columns that every row of this run has."""
+    def __init__(
+        self, store: Store, suite: str, shared: Row, bugs: Mapping[tuple[str, str], Bug] = {}
+    ) -> None:
+        """`shared` holds the columns that every row has. `bugs` are by case id and backend."""
+        self._bugs = bugs
         now = datetime.now(UTC)
         self.id = f"{now:%Y%m%d-%H%M%S}-{file_stem(suite)[:40]}-{secrets.token_hex(2)}"
         self._shared = shared | {"run_id": self.id, "suite": suite, "run_started_at": now}
@@ -45,10 +49,15 @@ class RunWriter:
             write_atomically(self._folder.with_suffix(".label"), label.encode())
 
     def append(self, rows: Sequence[Row]) -> None:
-        table = to_table([_anonymous(row | self._shared) for row in rows])
+        table = to_table([_anonymous(row | self._shared | self._bug_of(row)) for row in rows])
         with self._saving():
             write_atomically(self._folder / f"{len(self._tables):06}.parquet", encode(table))
         self._tables.append(table)
+
+    def _bug_of(self, row: Row) -> Row:
+        """A cached row may come from a suite with other bugs, so the columns are always set."""
+        bug = self._bugs.get((row["case_id"], row["backend"]), Bug("", ""))
+        return {"bug": bug.about or None, "bug_link": bug.link or None}
 
     def finish(self) -> Run:
         path = self._folder.with_suffix(".parquet")
