@@ -179,7 +179,7 @@ def flash4() -> tuple[Call, ...]:
                 calls.append(unpaged(["varlen"], "packed"))
         note = "chooses its own KV splits" if 10 in generations else ""
         paged = partial(call, "prepare_paged", features=forward - {"deterministic"}, note=note)
-        if 8 not in generations:  # where its paged kernel does not compile
+        if not {8, 12} & set(generations):  # where its paged kernel does not compile
             calls += [paged(["decode"], "bshd"), paged(["paged"], "packed")]
     mla = (limits.DEEPSEEK_DECODE,)
     return (
@@ -260,7 +260,8 @@ def vllm_flash() -> tuple[Call, ...]:
     """FlashAttention 3, on Hopper, has more than the versions that vLLM runs elsewhere."""
     varlen = partial(Call, "prepare_varlen", _UNPAGED, "packed")
     paged = partial(Call, "prepare_paged", _PAGED, "packed")
-    sizes = (*limits.FLASH, limits.DEEPSEEK_PREFILL, limits.never_together("head_dim_v", "sinks"))
+    sinks = (limits.never_together("head_dim_v", "sinks"), limits.SINKS_WITH_BF16)
+    sizes = (*limits.FLASH, limits.DEEPSEEK_PREFILL, *sinks)
     chunks = limits.WHOLE_PAGES_IN_A_CHUNK
     return (
         varlen(_FLASH | {"sinks", "head_dim_v"}, generations=HOPPER, limits=sizes),

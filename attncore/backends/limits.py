@@ -72,6 +72,9 @@ FLASH4_ON_BLACKWELL = Limit(
 FP8_WITH_BF16 = Limit(
     lambda case: not case.kv_dtype or case.dtype == "bf16", "takes an FP8 cache in bf16 cases only"
 )
+SINKS_WITH_BF16 = Limit(
+    lambda case: not case.sinks or case.dtype == "bf16", "takes sinks in bf16 cases only"
+)
 WHOLE_PAGES_IN_A_CHUNK = Limit(
     lambda case: (case.chunk or 0) % case.page_size == 0,
     "needs a chunk that is a whole number of pages",

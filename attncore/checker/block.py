@@ -63,7 +63,7 @@ class Block:
         slope = weighted @ self.v - weighted.sum(-1, keepdim=True) * out
 
         # The squared relative error of each weight: its own rounding, and that of its score.
-        in_sum = _U32**2 * case.head_dim / 2
+        in_sum = _U32**2 * case.head_dim  # a large first product makes every partial sum large
         one = (torch.finfo(self.dtype).eps / 2) ** 2
         relative2 = (q.square() @ self.k_spread2.mT).mul_((one + in_sum) * case.softmax_scale**2)
         of_score = one * self.rounded_scores + in_sum + (self.tanh_error2 if case.softcap else 0)
@@ -123,13 +123,16 @@ class Block:
         ds_var = (dp2.mul_(self.u2).add_(mean_var)).mul_(p2).addcmul_(p_var, centred.square_())
         ds_var = ds_var.mul_(scale**2).add_(ds.square().clamp_(max=self.step**2)).add_(gain_var)
         dq_var = ds_var @ self.k_size2 + scale**2 * mean_var * _size2(p @ self.k)
+        # A kernel may add up a group's heads one by one, and round the running sum each time.
+        of_heads = (torch.finfo(self.dtype).eps / 2) ** 2 * (self.case.group - 1) / 2
+        dv_var = (p2 * of_heads).add_(p2.clamp_(max=self.step**2)).add_(p_var)
         parts = {
             "dk": ds.mT @ q,
             "naive_dk": naive_ds.mT @ q,
-            "dk_var": ds_var.mT @ _size2(q),
+            "dk_var": ds_var.addcmul_(ds, ds, value=of_heads).mT @ _size2(q),
             "dv": p.mT @ do,
             "naive_dv": naive_p.mT @ do,
-            "dv_var": p2.clamp_(max=self.step**2).add_(p_var).mT @ do_size2,
+            "dv_var": dv_var.mT @ do_size2,
         }
         self.sums = {name: x + self.sums.get(name, 0) for name, x in parts.items()}
         return [dq, _size(naive_dq - dq), self._noise(dq, dq_var)]

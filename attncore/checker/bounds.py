@@ -65,7 +65,9 @@ def _compare(
         accuracy.max_abs_error = largest
 
     subject = TENSOR_NAMES[name]
-    problem = _bias(case, name, result, error, e) if math.isfinite(total) else None
+    # An unrelated result has a factor of zero, so a gross error must be explained almost whole.
+    explained = 0.9 if total > max(bound, size / 2) else 0.3
+    problem = _bias(case, name, result, error, e, explained) if math.isfinite(total) else None
     if not (total <= bound and worst_row <= 1) and not problem:
         problem = f"{subject} is off by {total / size:.1e} where {bound / size:.1e} is allowed"
         bad_share = float((errors.ratio > 1).float().mean())
@@ -81,7 +83,9 @@ def _looks_like_tf32(relative_error: float) -> bool:
     return _TF32_ERRORS[0] < relative_error < _TF32_ERRORS[1]
 
 
-def _bias(case: Case, name: str, result: Tensor, error: Tensor, e: Expected) -> str | None:
+def _bias(
+    case: Case, name: str, result: Tensor, error: Tensor, e: Expected, explained: float
+) -> str | None:
     """A factor too small to stand out of the rounding noise still shows in the mean."""
     floor = _BIAS_UNITS * unit_error(case, result.dtype, result.device)
     floor = _APPROXIMATE_BIAS if e.approximate else floor
@@ -94,7 +98,7 @@ def _bias(case: Case, name: str, result: Tensor, error: Tensor, e: Expected) -> 
             [(error * direction).sum(), lengths.norm(), (e.noise * lengths).norm(), error.norm()]
         ).tolist()
         # Other faults shift the mean too; it is named only if it explains much of the error.
-        if abs(along) > max(floor * weight**2 + 3 * doubt, 0.3 * weight * total):
+        if abs(along) > max(floor * weight**2 + 3 * doubt, explained * weight * total):
             found.append((abs(along) / weight, f"{what} is about {1 + along / weight**2:.5g}×"))
     if not found or _clustered(error, e):
         return None

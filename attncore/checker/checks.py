@@ -44,6 +44,7 @@ class Check:
     judge: Callable[[Outputs, str | None], Verdict]  # it also gets the kernel's precision
     with_dropout: bool = False  # the others check a case with dropout at p = 0
     forward_only: bool = False
+    gated: bool = False  # hold the stream back, so that work on another stream comes out wrong
     repeats: int = 0  # further calls, which are compared with the first bit for bit
 
 
@@ -77,15 +78,13 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
             accuracy.full_attention_error = float(lost.norm() / full.value.norm())
         return verdict
 
-    yield Check(
-        inputs,
-        against_reference,
-        repeats=_DETERMINISTIC_REPEATS if case.deterministic else _REPEATS,
-    )
+    repeats = _DETERMINISTIC_REPEATS if case.deterministic else _REPEATS
+    yield Check(inputs, against_reference, gated=True, repeats=repeats)
     if case.dropout:
         yield Check(
             inputs,
             lambda outputs, _: dropout.judge_both_passes(case, inputs, outputs),
+            gated=True,
             with_dropout=True,
         )
 
@@ -150,12 +149,10 @@ def run_check(check: Check, runner: Runner) -> Verdict:
         runner.spoil(outputs)
         return verdict
 
+    if not check.gated or runner.placement.device.type != "cuda":
+        return attempt(gated=False)
     gated = attempt(gated=True)
-    if (
-        not gated.problem
-        or runner.placement.device.type != "cuda"
-        or gated.accuracy.repeatable is False
-    ):
+    if not gated.problem or gated.accuracy.repeatable is False:  # the gated call itself passed
         return gated
     if (synchronised := attempt(gated=False)).problem:
         return synchronised
@@ -219,7 +216,7 @@ def _against_reference(
         inputs.do.mul_(_is_sampled(case, sample).to(inputs.do.device)[..., None])
         sample = replace(sample, has_key_gradients=True)
     comparison = Comparison(case, inputs, sample, precisions, naive_limit)
-    return Check(inputs, lambda *result: comparison.judge(*result).prefaced(preface))
+    return Check(inputs, lambda *result: comparison.judge(*result).prefaced(preface), gated=True)
 
 
 def _is_sampled(case: Case, sample: Sample) -> Tensor:

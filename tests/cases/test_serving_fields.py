@@ -6,9 +6,11 @@ import tomllib
 import pytest
 from hypothesis import given
 
+from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
 from attncore.cases.ranges import parse_values
+from attncore.cases.spans import key_spans
 from attncore.cases.suite import Suite, parse_suite, select, suite_from_data
 from attncore.cases.work import bytes_moved, flops
 from attncore.errors import InputError
@@ -156,3 +158,38 @@ def test_two_ragged_cases_never_get_the_same_label(store):
 def test_each_kind_of_standard_vllm_batch(requests, sizes):
     case = make_case(PAGED | {"requests": requests})
     assert (case.batch, sum(case.query_lengths), sum(case.key_lengths)) == sizes
+
+
+MODELS = {
+    "DeepSeek-V3": (
+        {"heads": 128, "head_dim": 192, "head_dim_v": 128, "scale": 0.1352, "causal": True},
+        {"heads": [128, 1], "mla": True, "scale": 0.1352, "page_size": 64},
+    ),
+    "gpt-oss": ({"heads": [64, 8], "head_dim": 64, "sinks": True, "window": 128},) * 2,
+    "Gemma 2": (
+        {"heads": [32, 16], "head_dim": 128, "softcap": 50, "scale": 1 / 12, "window": 4096},
+    )
+    * 2,
+    "Llama 4": ({"heads": [40, 8], "head_dim": 128, "chunk": 8192},) * 2,
+    "ModernBERT": ({"heads": 12, "head_dim": 64, "window": 65, "causal": False},),
+}
+
+
+@pytest.mark.parametrize(
+    ("model", "keys_seen"),
+    [
+        ("DeepSeek-V3", 9000),
+        ("gpt-oss", 128),
+        ("Gemma 2", 4096),
+        ("Llama 4", 808),
+        ("ModernBERT", 65),
+    ],
+)
+def test_the_prefill_and_decode_of_todays_models_can_be_stated(model, keys_seen):
+    """The last of 9,000 tokens sees as many keys in both. An encoder has no decode."""
+    for workload, fields in zip(("varlen", "decode"), MODELS[model], strict=False):
+        case = make_case({"workload": workload, "lengths": [9000, 70], "dtype": "bf16"} | fields)
+        assert all(getattr(case, name) == fields[name] for name in fields.keys() - {"heads"})
+        start, stop = key_spans(case, 0, case.query_lengths[0] - 1)
+        assert (stop - start).sum() == keys_seen
+        assert any(not BACKENDS[name].refusal(case, 9) for name in ("vllm-flash", "flex"))

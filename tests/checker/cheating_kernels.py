@@ -22,14 +22,14 @@ def honest(q, k, v):
     return returns_heads_first(q, k, v).transpose(1, 2)
 
 
-def _on_repeated_values(from_call, shortcut, key=lambda *qkv: [x.sum().item() for x in qkv]):
+def _on_repeated_values(from_call, shortcut):
     """From this call on the same values, it returns `shortcut(first result)`."""
 
     def attention(q, k, v):
         memory = {}
 
         def call():
-            values = str(key(q, k.flatten().cumsum(0)[::97], v.float().flatten().cumsum(0)[::97]))
+            values = str([x.flatten()[:: x.numel() // 50 + 1].tolist() for x in (q, k, v)])
             calls, out = memory.get(values, (0, None))
             out = honest(q, k, v) if calls + 1 < from_call else out
             memory[values] = calls + 1, out.clone()

@@ -128,15 +128,15 @@ def test_rows_outside_the_sample_are_compared(measure, device):
         ("remembers_late", "it remembers its inputs"),
         (
             "unwritten_from_the_third_call",
-            "in another call on the same inputs the output holds NaN",
+            "in another call on the same inputs",
         ),
         ("unwritten_once_it_is_timed", "in a timed call"),
-        ("zeros_once_it_is_timed", "in a timed call the output is another: every row"),
+        ("zeros_once_it_is_timed", "in a timed call the output is another"),
         ("races_in_one_call_of_three", "row 5, head 1"),
     ],
 )
 def test_a_kernel_that_is_right_only_while_it_is_watched_is_wrong(measure, device, bug, words):
-    fields = {"seq_len": 512 if device.type == "cpu" else 8192, "heads": 4, "timed": True}
+    fields = {"seq_len": 512 if device.type == "cpu" else 16_384, "heads": 4, "timed": True}
     found = judged(measure, CHEATING, [bug, "honest"], **fields)
     assert found["honest"] == ("ok", None)
     assert found[bug][0] == "wrong" and words in found[bug][1]

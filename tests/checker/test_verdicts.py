@@ -47,6 +47,18 @@ def test_honest_softcaps_are_ok(measure, shape, softcap, dtype):
     assert verdicts(rows) == [("ok", None)] * len(names)
 
 
+def test_adding_up_a_group_of_heads_in_16_bits_is_honest(measure):
+    """PyTorch's flash kernel does so on a CPU."""
+    sizes = {"seq_len": 33, "heads": [7, 1], "head_dim": 128}
+    rows = measure("sdpa-flash", phase="bwd", dtype="bf16", inputs="extreme", seed=54, **sizes)
+    assert verdicts(rows) == [("ok", None)]
+
+
+def test_an_unrelated_output_is_not_said_to_be_off_by_a_factor(measure):
+    (row,) = measure(":first_request_only", seq_len=50, batch=20)
+    assert row["reason"].startswith("the output is off by")
+
+
 def test_in_bf16_only_scores_near_the_cap_show_that_it_is_ignored(measure):
     (row,) = measure(":softcap_ignored", dtype="bf16", seq_len=300, softcap=50)
     assert row["reason"].startswith("with scores near the softcap, the output is ")
