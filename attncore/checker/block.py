@@ -2,7 +2,7 @@
 
 One is the error of plain attention in the case's dtype: the same steps, each rounded. The other,
 `noise`, is the root sum of squares of the largest error that each rounding can cause, carried
-through to the result. Honest kernels come out at about 0.4 of it; docs/method.md has the bounds.
+through to the result. Honest kernels come out at about 0.4 of it; docs/correctness.md has the bounds.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The checks that make up a verdict, each on inputs of its own. docs/method.md has the reasons."""
+"""The checks that make up a verdict, each on inputs of its own. docs/correctness.md says why."""
 
 import itertools
 from collections.abc import Callable, Iterator
