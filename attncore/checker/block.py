@@ -2,7 +2,8 @@
 
 One is the error of plain attention in the case's dtype: the same steps, each rounded. The other,
 `noise`, is the root sum of squares of the largest error that each rounding can cause, carried
-through to the result. Honest kernels come out at about 0.4 of it; docs/correctness.md has the bounds.
+through to the result. Honest kernels come out at about 0.4 of it. The bounds are in
+docs/correctness.md.
 """
 
 import math
