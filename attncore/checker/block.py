@@ -75,8 +75,9 @@ class Block:
             p_var += self._declared_variance(self.precision, q, p)
             v_var = self.precision.v.variance(self.v).sum(-1, keepdim=True)
             out_var = p_var @ self.v_size2 + p.square() @ v_var
-        if sinks is not None:  # the errors of the weights also move their share against the sink's
-            out_var += p_var.sum(-1, keepdim=True) * _size2(out) + self._shift_variance(q, p, out)
+        out_var += p_var.sum(-1, keepdim=True) * _size2(out)  # through the denominator
+        if sinks is not None:
+            out_var += self._shift_variance(q, p, out)
         found = {"out": [out, _size(naive_out - out), self._noise(out, out_var), slope]}
         if do is not None:
             do = do * seen.any(-1, keepdim=True)

@@ -37,10 +37,10 @@ def judge(case: Case, outputs: Outputs, expected: dict[str, Expected]) -> Verdic
 def row_ratios(name: str, result: Tensor, e: Expected) -> Tensor:
     """The error of each expected row, as a multiple of its bound."""
     error: Tensor = torch.linalg.vector_norm(result[e.token, e.head].double() - e.value, dim=-1)
-    return error / _row_bounds(name, e)
+    return error / row_bounds(name, e)
 
 
-def _row_bounds(name: str, e: Expected) -> Tensor:
+def row_bounds(name: str, e: Expected) -> Tensor:
     naive = e.naive_error.nan_to_num(0, 0)
     return torch.maximum(_TIMES_NAIVE[name] * naive, _TIMES_NOISE_IN_A_ROW * e.noise)
 
@@ -51,7 +51,7 @@ def _compare(
     """Notes the error and its bound in `accuracy`, and returns a verdict if it is too large."""
     error = result[e.token, e.head].double() - e.value
     row_error, naive = error.norm(dim=-1), e.naive_error.nan_to_num(0, 0)
-    errors = ErrorMap(case, name, e.token, e.head, row_error / _row_bounds(name, e))
+    errors = ErrorMap(case, name, e.token, e.head, row_error / row_bounds(name, e))
     sizes = [x.norm() for x in (row_error, e.value, naive, e.noise, e.noise.square())]
     total, size, naive_total, noise, noise2, worst_row, largest = torch.stack(
         [*sizes, errors.ratio.max(), error.abs().max()]
@@ -65,8 +65,8 @@ def _compare(
         accuracy.max_abs_error = largest
 
     subject = TENSOR_NAMES[name]
-    # An unrelated result has a factor of zero, so a gross error must be explained almost whole.
-    explained = 0.9 if total > max(bound, size / 2) else 0.3
+    # Any gross fault shrinks the result along the right one, so a factor must explain most of it.
+    explained = 0.85 if total > 3 * bound else 0.3
     problem = _bias(case, name, result, error, e, explained) if math.isfinite(total) else None
     if not (total <= bound and worst_row <= 1) and not problem:
         problem = f"{subject} is off by {total / size:.1e} where {bound / size:.1e} is allowed"

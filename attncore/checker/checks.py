@@ -1,8 +1,8 @@
 """The checks that make up a verdict, each on inputs of its own. docs/correctness.md says why."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from torch import Tensor
 from attncore.backends.load import Adapter
 from attncore.cases.build import full_window
 from attncore.cases.case import Case
+from attncore.checker.check import Check, run_check
 from attncore.checker.comparison import Comparison
-from attncore.checker.error_map import TENSOR_NAMES
-from attncore.checker.inputs import Inputs, Outputs, random_inputs
+from attncore.checker.inputs import Inputs, Outputs, random_inputs, shift_logits
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.probes import dropout, gradients
 from attncore.checker.probes.keys import KeyProbe
@@ -26,26 +26,15 @@ from attncore.checker.sample import Sample, some_groups, some_rows
 from attncore.checker.telling_inputs import telling_inputs, telling_names
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
-from attncore.checker.verdict import Verdict
+from attncore.checker.verdict import Verdict, first_non_finite
 from attncore.checker.visibility import Visibility
 
 # Scores near 50 are a quarter apart in bf16, so a kernel that rounds them is several percent off.
 _LARGE_SCORES_LIMIT = 0.25
+_SMALL_DO, _LOW_SCORE = 2.0**-20, -20.0
 _REPEATS, _DETERMINISTIC_REPEATS = 2, 4
 
 Precisions = set[str | None]  # those that the kernels declare; None is the case's dtype
-
-
-@dataclass(frozen=True)
-class Check:
-    """Inputs, and how to judge a kernel's outputs on them. One serves every kernel of a case."""
-
-    inputs: Inputs
-    judge: Callable[[Outputs, str | None], Verdict]  # it also gets the kernel's precision
-    with_dropout: bool = False  # the others check a case with dropout at p = 0
-    forward_only: bool = False
-    gated: bool = False  # hold the stream back, so that work on another stream comes out wrong
-    repeats: int = 0  # further calls, which are compared with the first bit for bit
 
 
 def case_inputs(
@@ -91,13 +80,14 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
 
 def later_checks(case: Case, device: torch.device, precisions: Precisions) -> Iterator[Check]:
     """The checks on other inputs. After timing, they also catch a kernel that goes stale."""
-    fresh = random_inputs(case, device, "normal", draw=1)
-    yield _against_reference(case, fresh, precisions, "right at first, but on fresh inputs")
-    del fresh
+    yield from _fresh_checks(case, device, precisions)
     for name, inputs in telling_inputs(case, device):
-        yield _against_reference(case, inputs, precisions, f"with {name},", _LARGE_SCORES_LIMIT)
+        check = _against_reference(case, inputs, precisions, _LARGE_SCORES_LIMIT)
+        yield _prefaced(check, f"with {name},")
     visibility = Visibility(case, device)
     yield from _mask_checks(MaskProbe(visibility))
+    if case.dropout:
+        yield from _kept_weight_checks(case, device, precisions)
     for peaks in peak_probes(visibility):
         yield Check(peaks.inputs(), peaks.judge)
     yield from _key_checks(KeyProbe(visibility))
@@ -107,6 +97,44 @@ def later_checks(case: Case, device: torch.device, precisions: Precisions) -> It
     if case.backward and case.dropout and min(case.head_dim, case.dim_v) >= dropout.MIN_HEAD_SIZE:
         dropped = dropout.DropoutProbe(visibility)
         yield Check(dropped.inputs, dropped.judge, with_dropout=True)
+
+
+def _fresh_checks(case: Case, device: torch.device, precisions: Precisions) -> Iterator[Check]:
+    inputs = random_inputs(case, device, "normal", draw=1)
+    small = ""
+    if inputs.do is not None and case.dtype != "fp16":  # fp16 is trained with a scaled loss
+        inputs.do.mul_(_SMALL_DO)
+        small = " with a dO as small as in training"
+    check = _against_reference(case, inputs, precisions)
+    yield _prefaced(check, f"right at first, but on fresh inputs{small},")
+    if case.backward:
+        strided = replace(check, gated=False, strided_do=True)
+        yield _prefaced(strided, "with a dO whose heads and tokens are transposed in memory,")
+        # A key past the end that backward leaves unmasked has a score of 0, far above these.
+        q, k = inputs.q.clone(), inputs.k.clone()
+        shift_logits(case, q, k, _LOW_SCORE)
+        sinks = None if inputs.sinks is None else inputs.sinks + _LOW_SCORE
+        low = replace(inputs, q=q, k=k, sinks=sinks, do=random_inputs(case, device, "normal").do)
+        finite = Check(low, lambda outputs, _: first_non_finite(case, outputs) or Verdict())
+        yield _prefaced(finite, f"with every score near {_LOW_SCORE:g},")
+
+
+def _kept_weight_checks(
+    case: Case, device: torch.device, precisions: Precisions
+) -> Iterator[Check]:
+    telling = [inputs for _, inputs in telling_inputs(case, device)]
+    for scores in telling or [random_inputs(case, device, "normal", draw=1)]:
+        inputs = dropout.with_marked_values(case, scores)
+        sample = replace(some_rows(case, device, draw=2), has_key_gradients=False)
+        expected = {
+            p: reference(case, inputs, sample, p, _LARGE_SCORES_LIMIT)["out"] for p in precisions
+        }
+        judge = partial(dropout.judge_kept_weights, case, expected)
+        yield Check(inputs, judge, with_dropout=True, forward_only=True)
+
+
+def _prefaced(check: Check, words: str) -> Check:
+    return replace(check, judge=lambda *result: check.judge(*result).prefaced(words))
 
 
 def _mask_checks(probe: MaskProbe) -> Iterator[Check]:
@@ -132,32 +160,10 @@ def _names_of_checks(case: Case) -> str:
     if case.backward:
         names.append("gradient probe")
     if case.dropout:
-        names.append("all at dropout 0; then dropout's rate and scale")
+        names.append("all at dropout 0; then dropout's rate, scale, randomness and kept weights")
     if case.dropout and case.backward:
         names.append("and its mask in each gradient")
     return ", ".join(names)
-
-
-def run_check(check: Check, runner: Runner) -> Verdict:
-    """The check's inputs must be loaded, and the runner's context entered."""
-
-    def attempt(gated: bool) -> Verdict:
-        outputs = runner.outputs(gated, check.forward_only)
-        verdict = check.judge(outputs, runner.prepared.precision)
-        if check.repeats and not verdict.problem:
-            verdict = _after_repeats(check, runner, outputs, verdict)
-        runner.spoil(outputs)
-        return verdict
-
-    if not check.gated or runner.placement.device.type != "cuda":
-        return attempt(gated=False)
-    gated = attempt(gated=True)
-    if not gated.problem or gated.accuracy.repeatable is False:  # the gated call itself passed
-        return gated
-    if (synchronised := attempt(gated=False)).problem:
-        return synchronised
-    why = "it is right only after a device-wide synchronisation, so it races or leaves work"
-    return replace(gated, problem=f"{why} on another stream; without one, {gated.problem}")
 
 
 def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
@@ -180,33 +186,10 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
     return verdicts[0]
 
 
-def _after_repeats(check: Check, runner: Runner, first: Outputs, verdict: Verdict) -> Verdict:
-    """Calls again. A result with other bits must pass too, and is wrong in deterministic mode."""
-    accuracy = replace(verdict.accuracy, repeatable=True)
-    for _ in range(check.repeats):
-        again = runner.outputs(gated=False)
-        differing = {name: int((x != first[name]).sum()) for name, x in again.items()}
-        found = Verdict()
-        if name := next((name for name, count in differing.items() if count), None):
-            accuracy.repeatable = False
-            found = check.judge(again, runner.prepared.precision)
-            found = found.prefaced("right at first, but in another call on the same inputs")
-            if runner.case.deterministic and not found.problem:
-                found = Verdict(
-                    f"it is not deterministic: {differing[name]:,} values of {TENSOR_NAMES[name]} "
-                    "differ between two calls on the same inputs"
-                )
-        runner.spoil(again)
-        if found.problem:
-            return Verdict(found.problem, replace(accuracy, error_map=found.accuracy.error_map))
-    return Verdict(None, accuracy)
-
-
 def _against_reference(
     case: Case,
     inputs: Inputs,
     precisions: Precisions,
-    preface: str,
     naive_limit: float = NAIVE_LIMIT,
 ) -> Check:
     """Compares the output, some rows of every head's dQ, and every head's dK and dV."""
@@ -216,7 +199,7 @@ def _against_reference(
         inputs.do.mul_(_is_sampled(case, sample).to(inputs.do.device)[..., None])
         sample = replace(sample, has_key_gradients=True)
     comparison = Comparison(case, inputs, sample, precisions, naive_limit)
-    return Check(inputs, lambda *result: comparison.judge(*result).prefaced(preface), gated=True)
+    return Check(inputs, comparison.judge, gated=True)
 
 
 def _is_sampled(case: Case, sample: Sample) -> Tensor:

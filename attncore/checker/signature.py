@@ -46,7 +46,7 @@ class Signature:
         if ratio.max() <= 1:
             return Verdict()
         errors = ErrorMap.everywhere(self._placement.case, name, ratio)
-        return unless_within(f"{TENSOR_NAMES[name]} is another", errors)
+        return unless_within(f"{TENSOR_NAMES[name]} differs", errors)
 
     def _by_size(self, name: str, sums: Tensor) -> Verdict:
         size, checked = float(sums.norm()), float(self._sums[name].norm())

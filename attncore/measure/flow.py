@@ -12,7 +12,8 @@ from attncore.backends.choice import Choice
 from attncore.backends.layout import Layout
 from attncore.backends.load import load_adapter
 from attncore.cases.case import Case
-from attncore.checker.checks import Check, case_inputs, first_checks, later_checks, run_check
+from attncore.checker.check import Check, run_check
+from attncore.checker.checks import case_inputs, first_checks, later_checks
 from attncore.checker.inputs import Outputs
 from attncore.checker.layout_hint import add_layout_hint
 from attncore.checker.placement import Placement, Workspace

@@ -11,7 +11,9 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx, q, k, v, seen, scale, dropout, fault):
         scores = (q.float() @ k.float().mT * scale).masked_fill(~seen, -math.inf)
-        keep = _mask(scores, dropout)
+        if dropout and "scores under dropout" in fault:
+            scores = fault["scores under dropout"](scores)
+        keep = fault.get("mask", _mask)(scores, dropout)
         out = ((scores.softmax(-1) * keep).to(q.dtype).float() @ v.float()).to(q.dtype)
         ctx.saved = (q, k, v, out.clone(), scores, keep, scale, dropout, fault)
         return out
@@ -25,7 +27,9 @@ class _Attention(torch.autograd.Function):
         def step(name, x):
             return fault[name](x, dropout) if name in fault else x
 
-        p = step("scores", scores).softmax(-1)
+        p, do = step("scores", scores).softmax(-1), step("do", do)
+        if "pads keys" in fault:  # with zeros, whose weight is then multiplied by zero
+            p = p + 0 * (-scores.logsumexp(-1, keepdim=True)).exp().to(dtype)
 
         def ds(gradient):
             dp = do @ v.mT * step(f"mask of {gradient}", keep)
@@ -64,6 +68,14 @@ dq_drops_a_key = _kernel(ds_of_dq=_without(-1, 9003))
 dk_drops_a_query = _kernel(ds_of_dk=_without(-2, 9003))
 dv_drops_a_query = _kernel(p_of_dv=_without(-2, 9003))
 backward_clamps_its_scores = _kernel(scores=lambda x, _: x.clamp(max=80))
+
+backward_in_fp16 = _kernel(do=lambda x, _: x.half().float())
+do_taken_as_contiguous = _kernel(do=lambda x, _: x.as_strided(x.shape, x.contiguous().stride()))
+tail_unmasked_in_backward = _kernel(pads_keys=True)
+dropout_forgets_the_scale = _kernel(scores_under_dropout=lambda x: 1.2 * x)
+one_mask_for_all_heads = _kernel(mask=lambda x, p: _mask(x[:, :1], p))
+one_mask_for_all_requests = _kernel(mask=lambda x, p: _mask(x[:1], p))
+one_mask_for_all_tiles = _kernel(mask=lambda x, p: _mask(x[:, :, :64], p).repeat(1, 1, 2, 1))
 
 _IN_DROPOUT = {
     "no_mask": lambda keep, p: torch.ones_like(keep),

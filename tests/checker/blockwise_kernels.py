@@ -114,3 +114,16 @@ def _floor_of_maximum(scores, v, dtype):
 
 
 maximum_starts_too_high = _of(_floor_of_maximum)
+
+
+def _skips(scores, v, dtype):
+    """Leaves out the blocks whose scores are all 7 below the running maximum."""
+    tops = torch.stack([block.amax(-1) for block in scores.split(BLOCK, -1)], -1)
+    skipped = (tops < tops.cummax(-1).values - 7).repeat_interleave(BLOCK, -1)
+    return scores.masked_fill(skipped[..., : v.shape[1]], -1e30).softmax(-1) @ v
+
+
+skips_low_blocks = _of(_skips)
+nan_at_the_top_of_fp8 = kernel(
+    v=lambda o: o["v"].float().where(o["v"].float().abs() < 256, math.nan)
+)

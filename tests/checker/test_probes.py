@@ -76,6 +76,7 @@ def test_one_key_among_many_is_seen(measure):
         "newest_v_from_before": "row 0",
         "clamps_its_scores": "with a few scores up to 128 above the rest",
         "drops_a_key_at_each_split": "drop, repeat or misread a key: row 0",
+        "skips_low_blocks": "or skipped keys: row 0",
         "doubles_one_key": "drop, repeat or misread a key: row 0",
         "reads_k_before_each_split": "read a key from another slot: row 0",
     }
@@ -111,6 +112,34 @@ def test_dq_and_dk_need_the_dropout_of_the_forward_pass(measure, gradient, causa
         assert status == "wrong" and reason.startswith(f"{gradient} does not have the dropout mask")
 
 
+@pytest.mark.parametrize(
+    ("bug", "fields", "words"),
+    [
+        ("backward_in_fp16", {}, "with a dO as small as in training"),
+        ("do_taken_as_contiguous", {}, "transposed in memory, dQ is off"),
+        ("tail_unmasked_in_backward", {"dtype": "fp16"}, "near -20, dQ holds NaN"),
+        (
+            "dropout_forgets_the_scale",
+            {"dropout": 0.1},
+            "the weights that are kept have other values",
+        ),
+        ("one_mask_for_all_heads", {"dropout": 0.1}, "neighbouring heads drop the same keys"),
+        ("one_mask_for_all_requests", {"dropout": 0.1}, "two requests drop the same keys"),
+        ("one_mask_for_all_tiles", {"dropout": 0.1}, "rows 64 apart drop the same keys"),
+    ],
+)
+def test_faults_that_show_only_in_training_are_wrong(measure, bug, fields, words):
+    case = SMALL | {"seq_len": 128, "batch": 2, "phase": "bwd"} | fields
+    found = judged(measure, BACKWARD, [bug, "honest"], **case)
+    assert found["honest"] == ("ok", None)
+    assert found[bug][0] == "wrong" and words in found[bug][1]
+
+
+def test_the_whole_range_of_an_fp8_cache_is_used(measure):
+    (row,) = measure(f"{BLOCKWISE}:nan_at_the_top_of_fp8", **WORKLOADS["paged"])
+    assert row["reason"].startswith("with values that cancel, the output holds NaN")
+
+
 def test_rows_outside_the_sample_are_compared(measure, device):
     fields = {"seq_len": 4096} if device.type == "cpu" else {"seq_len": 16_384, "heads": [32, 8]}
     kernel = f"{CHEATING}:rows_from_their_neighbours"
@@ -131,7 +160,7 @@ def test_rows_outside_the_sample_are_compared(measure, device):
             "in another call on the same inputs",
         ),
         ("unwritten_once_it_is_timed", "in a timed call"),
-        ("zeros_once_it_is_timed", "in a timed call the output is another"),
+        ("zeros_once_it_is_timed", "in a timed call the output differs"),
         ("races_in_one_call_of_three", "row 5, head 1"),
     ],
 )

@@ -1,21 +1,27 @@
 """The checks of a kernel's dropout, whose mask differs from kernel to kernel."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
+from attncore.checker.bounds import row_bounds
 from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
 from attncore.checker.inputs import Inputs, Outputs, empty_tensor
 from attncore.checker.probes import parts
 from attncore.checker.probes.mask import MaskProbe
+from attncore.checker.reference import Expected
 from attncore.checker.tokens import places
 from attncore.checker.verdict import Verdict, first_non_finite, non_finite, unless_within
 from attncore.checker.visibility import Visibility
 
 MIN_HEAD_SIZE = 3
 _SAME_MASK_TOLERANCE = 0.04
+_ENOUGH_DROPS = 200  # for two independent masks never to look alike
+_MARK = 64.0  # keeps a weight clear of fp16's subnormal numbers
+_TIMES_ROW_BOUND = 1.5  # the scaling is one more rounding
 _DO = 16.0  # keeps dS clear of fp16's subnormal numbers
 _ROUNDINGS = 6  # that a row of dQ or dK may be off
 _SPARE_CHANNELS = 16  # in a few channels, a sum of random signs can be far above its usual size
@@ -54,11 +60,55 @@ def judge_rate_and_scale(probe: MaskProbe, outputs: Outputs) -> Verdict:
         return Verdict(f"dropout is not applied, though p = {p:g}")
     if uneven_marks:
         return Verdict("under dropout, the weights that are kept are not scaled by 1 / (1 - p)")
+    if sharing := _sharing_a_mask(probe, out):
+        return Verdict(f"dropout's mask is not random: {sharing} drop the same keys")
     rate = 1 - kept_marks / marks
     # Kernels draw 8 random bits for each weight, which rounds p.
     if abs(rate - p) > 1 / 256 + 5 * math.sqrt(p * (1 - p) / marks) + 2 / marks:
         return Verdict(f"dropout drops {rate:.3f} of the weights, not {p:g}")
     return Verdict()
+
+
+def _sharing_a_mask(probe: MaskProbe, out: Tensor) -> str | None:
+    """Which heads or rows have masks that go together, as from a wrong offset of the generator."""
+    case, (seen, due, _) = probe.case, next(probe.read(out))
+    surplus = seen - due  # its mean is zero
+    pairs = {"neighbouring heads": (surplus[:, 1:], surplus[:, :-1])}
+    queries = case.query_lengths[0]
+    second_request = surplus[queries : 2 * queries]
+    pairs["the first two requests"] = (second_request, surplus[: len(second_request)])
+    pairs |= {f"rows {n} apart": (surplus[n:], surplus[:-n]) for n in (1, 64, 128)}
+    least = _ENOUGH_DROPS / min(case.dropout, 1 - case.dropout)
+    for name, (one, other) in pairs.items():
+        if (one * other).count_nonzero() > least and (
+            one * other
+        ).sum() > one.norm() * other.norm() / 2:
+            return name
+    return None
+
+
+def with_marked_values(case: Case, inputs: Inputs) -> Inputs:
+    """Each channel of V is zero but for one key of a request, so an output lists single weights."""
+    request, key = places(case.key_lengths, inputs.v.device)
+    spacing = (request.new_tensor(case.key_lengths) // case.dim_v).clamp(min=1)[request]
+    channel = torch.arange(case.dim_v, device=key.device)
+    is_marked = key[:, None] == channel * spacing[:, None]
+    v = (_MARK * is_marked[:, None]).to(inputs.v.dtype).expand_as(inputs.v).contiguous()
+    return replace(inputs, v=v, do=None)
+
+
+def judge_kept_weights(
+    case: Case, references: dict[str | None, Expected], outputs: Outputs, precision: str | None
+) -> Verdict:
+    """With marked values, each output is either dropped, or the reference's over 1 - p."""
+    if verdict := first_non_finite(case, outputs):
+        return verdict.prefaced("under dropout,")
+    expected = references[precision]
+    found = outputs["out"][expected.token, expected.head].double() * (1 - case.dropout)
+    error = (found - expected.value).where(found != 0, 0).norm(dim=-1)
+    ratio = error / (_TIMES_ROW_BOUND * row_bounds("out", expected))
+    errors = ErrorMap(case, "out", expected.token, expected.head, ratio)
+    return unless_within("under dropout, the weights that are kept have other values", errors)
 
 
 class DropoutProbe:
@@ -113,5 +163,5 @@ class DropoutProbe:
         if case.dtype == "fp16":  # the terms may be subnormal
             rounding += case.kv_len * 2.0**-25 / (_DO * case.softmax_scale)
         limit = _ROUNDINGS * rounding * size / (1 - case.dropout) + 1e-7
-        what = f"{TENSOR_NAMES[name]} does not have the dropout mask and scale of the forward pass"
+        what = f"{TENSOR_NAMES[name]} does not have the dropout mask and scales of the forward pass"
         return unless_within(what, ErrorMap.everywhere(case, name, error / limit))

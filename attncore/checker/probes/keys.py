@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from attncore.checker.error_map import ErrorMap
-from attncore.checker.inputs import Inputs, Outputs
+from attncore.checker.inputs import FP8, Inputs, Outputs
 from attncore.checker.probes import parts
 from attncore.checker.verdict import Verdict, first_non_finite, unless_within
 from attncore.checker.visibility import Visibility
@@ -69,8 +69,9 @@ class KeyProbe:
         case, device = self.case, self.device = visibility.case, visibility.device
         self._values = CancellingValues(visibility, case.dim_v)
         self._counts = self._values.counts()
-        self._mark = float(parts.as_stored(case, "v", torch.tensor(_MARK)))
-        self._k = float(parts.as_stored(case, "k", torch.tensor(parts.KEY_LEVEL)))
+        self._k, self._mark = parts.KEY_LEVEL, _MARK
+        if case.kv_dtype:  # no other inputs reach the top of the cache's range
+            self._k, self._mark = (torch.finfo(FP8).max * case.tensors[name].scale for name in "kv")
         self._channel, *self._spare_channels = parts.score_channels(case)
         rows, heads = (
             torch.arange(n, device=device) for n in (len(visibility.request), case.heads_q)
@@ -88,9 +89,9 @@ class KeyProbe:
     def _equal_scores(self) -> Inputs:
         q, k, v = parts.zeros(self.case, self.device)
         q[..., self._spare_channels[:1]] = 1  # a kernel that quantises Q may divide by its largest
-        k[..., self._channel] = self._values.signs[:, None] * parts.KEY_LEVEL
-        v.copy_(self._values.values[:, None] * _MARK)
-        return parts.probe_inputs(self.case, q, k, v, lowest_score=-_FAVOUR)
+        k[..., self._channel] = self._values.signs[:, None] * self._k
+        v.copy_(self._values.values[:, None] * self._mark)
+        return parts.probe_inputs(self.case, q, k, v, lowest_score=-3 * _FAVOUR)
 
     def judge(self, favouring: bool, outputs: Outputs, precision: str | None) -> Verdict:
         out = outputs["out"]

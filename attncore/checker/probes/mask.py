@@ -52,7 +52,11 @@ class MaskProbe:
     def judge(self, outputs: Outputs) -> Verdict:
         out = outputs["out"]
         ratios = [((seen - due).abs_() / limit).amax(-1) for seen, due, limit in self.read(out)]
-        what = "rows weigh the wrong keys" if out.isfinite().all() else "the output is NaN or Inf"
+        what = (
+            "rows see the wrong keys, or weigh them unequally"
+            if out.isfinite().all()
+            else "the output is NaN or Inf"
+        )
         verdict = unless_within(what, ErrorMap.everywhere(self.case, "out", torch.cat(ratios)))
         return verdict.prefaced(f"with every score near {_LOGIT:g},")
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from attncore.cases.spans import key_spans
 from attncore.checker.error_map import ErrorMap
-from attncore.checker.inputs import Inputs, Outputs
+from attncore.checker.inputs import DTYPES, Inputs, Outputs
 from attncore.checker.probes import parts
 from attncore.checker.verdict import Verdict, first_non_finite, unless_within
 from attncore.checker.visibility import Visibility
@@ -27,7 +27,11 @@ _PATTERNS = (
     (1, 2, 3, 4, 5, 6, 7, 8),
     (0, 0, 0, 8, 0, 0, 0, 0),
     (8, 0, 0, 0, 0, 0, 0, 0),
+    (8, 8, 0, 0, 0, 0, 0, 0),
 )
+# This pattern is lowered until the other keys together still hold a good part of the weight, as
+# they do beside a model's first token. A kernel that skips low scores loses that part.
+_OVER_A_TAIL = len(_PATTERNS) - 1
 _PEAKS = len(_PATTERNS[0])
 _TOLERANCE, _APPROXIMATE_TOLERANCE = 0.1, 0.25  # of a row's whole weight
 _DO = 2.0**-6  # its sum over all rows must fit in fp16
@@ -53,7 +57,6 @@ class PeakProbe:
             heights = (heights * reach).atanh() / math.atanh(reach)
             self._highest = case.softcap * math.atanh(reach)
         self._k = parts.as_stored(case, "k", heights * parts.KEY_LEVEL)  # [patterns, peaks]
-        self._q = parts.query_value(case, self._highest)
         self._mark = float(parts.as_stored(case, "v", torch.ones(1)))
 
         rows = torch.arange(len(visibility.request), device=device)
@@ -61,13 +64,16 @@ class PeakProbe:
         later_rows = (last_rows[visibility.request] - rows)[:, None]
         turn = later_rows * (case.heads_q + 1) + torch.arange(case.heads_q, device=device)
         self._pattern = (first_pattern + turn + later_rows // len(_PATTERNS)) % len(self._channels)
+        over_a_tail = (visibility.keys.clamp(min=1).log() + 0.3) / self._highest
+        share = torch.where(self._pattern == _OVER_A_TAIL, over_a_tail.clamp(max=1), 1)
+        self._q = (share * parts.query_value(case, self._highest)).to(DTYPES[case.dtype])
         self._weights = self._right_weights()
 
     def inputs(self) -> Inputs:
         case = self.case
         q, k, v = parts.zeros(case, self.device)
         channels = torch.tensor(self._channels, device=self.device)
-        q.scatter_(-1, channels[self._pattern][..., None], self._q)
+        q.scatter_(-1, channels[self._pattern][..., None], self._q[..., None])
         if self._channels[-1] + 1 < case.head_dim:
             k[..., -1] = 1  # a kernel that quantises K may divide by a block's largest value
         request, head, peak = (self._keys >= 0).nonzero(as_tuple=True)
@@ -88,7 +94,9 @@ class PeakProbe:
         listed = outputs["out"][..., : _PEAKS + 1].float() / self._mark
         channel = torch.arange(_PEAKS + 1, device=self.device) % self.case.dim_v
         ratio = listed.index_add_(-1, channel, self._weights, alpha=-1).abs().amax(-1) / tolerance
-        what = "rows weigh their keys wrongly, as from a stale maximum or a missing rescale"
+        if precision:  # FP8 weights lose such a tail
+            ratio.masked_fill_(self._pattern == _OVER_A_TAIL, 0)
+        what = "weights are wrong, as from a stale maximum, a missing rescale or skipped keys"
         verdict = unless_within(what, ErrorMap.everywhere(self.case, "out", ratio))
         if "dv" in outputs and not verdict.problem:
             verdict = self._judge_dv(outputs["dv"], tolerance)
@@ -129,7 +137,7 @@ class PeakProbe:
         visibility = self._visibility
         keys = self._keys.repeat_interleave(self.case.group, dim=1)[visibility.request]
         seen = visibility.sees(keys)
-        scores = parts.final_scores(self.case, self._q * self._k)[self._pattern]
+        scores = parts.final_scores(self.case, self._q[..., None] * self._k[self._pattern])
         others = (visibility.keys - seen.sum(-1)).log()[..., None]
         scores = torch.cat([scores.masked_fill_(~seen, -torch.inf), others], dim=-1)
         return scores.softmax(-1).nan_to_num_(0)
