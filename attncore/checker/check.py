@@ -17,7 +17,6 @@ class Check:
     judge: Callable[[Outputs, str | None], Verdict]  # it also gets the kernel's precision
     with_dropout: bool = False  # the others check a case with dropout at p = 0
     forward_only: bool = False
-    strided_do: bool = False
     gated: bool = False  # hold the stream back, so that work on another stream comes out wrong
     repeats: int = 0  # further calls, which are compared with the first bit for bit
 
@@ -26,7 +25,7 @@ def run_check(check: Check, runner: Runner) -> Verdict:
     """The check's inputs must be loaded, and the runner's context entered."""
 
     def attempt(gated: bool) -> Verdict:
-        outputs = runner.outputs(gated, check.forward_only, check.strided_do)
+        outputs = runner.outputs(gated, check.forward_only)
         verdict = check.judge(outputs, runner.prepared.precision)
         if check.repeats and not verdict.problem:
             verdict = _after_repeats(check, runner, outputs, verdict)

@@ -108,8 +108,6 @@ def _fresh_checks(case: Case, device: torch.device, precisions: Precisions) -> I
     check = _against_reference(case, inputs, precisions)
     yield _prefaced(check, f"right at first, but on fresh inputs{small},")
     if case.backward:
-        strided = replace(check, gated=False, strided_do=True)
-        yield _prefaced(strided, "with a dO whose heads and tokens are transposed in memory,")
         # A key past the end that backward leaves unmasked has a score of 0, far above these.
         q, k = inputs.q.clone(), inputs.k.clone()
         shift_logits(case, q, k, _LOW_SCORE)

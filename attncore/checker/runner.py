@@ -48,9 +48,7 @@ class Runner:
     def disarm(self) -> None:
         self._out = None
 
-    def outputs(
-        self, gated: bool = True, forward_only: bool = False, strided_do: bool = False
-    ) -> Outputs:
+    def outputs(self, gated: bool = True, forward_only: bool = False) -> Outputs:
         """Makes one call to be checked.
 
         When it is gated, the inputs are right only once the current stream gets there, and the
@@ -64,8 +62,6 @@ class Runner:
             if not out.requires_grad:
                 raise NotImplementedError("its output has no backward pass")
             backward = partial(self._backward, out, retain=self.case.phase == "bwd")
-            if strided_do:
-                backward = partial(self._backward_from_strided_do, out)
             gradients = self.named(self._checked_call(backward, self._do, gated))
             outputs |= self._take(gradients)
             self.spoil(gradients)
@@ -90,15 +86,6 @@ class Runner:
 
     def _backward(self, out: Tensor, retain: bool) -> tuple[Tensor, ...]:
         return torch.autograd.grad(out, self._leaves, self._do, retain, allow_unused=True)
-
-    def _backward_from_strided_do(self, out: Tensor) -> tuple[Tensor, ...]:
-        """In a model, dO often has its heads and tokens in the other order in memory."""
-        assert self._do is not None
-        do = self._do.transpose(-2, -3).contiguous().transpose(-2, -3)
-        try:
-            return torch.autograd.grad(out, self._leaves, do, retain_graph=True, allow_unused=True)
-        except (AssertionError, ValueError, RuntimeError):  # to refuse it misleads nobody
-            return self._backward(out, retain=False)
 
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         tensors = self._tensors

@@ -37,7 +37,7 @@ def capture(runner: Runner) -> Graph | None:
             call = runner.arm()
             call()  # libraries allocate a workspace for each new stream
             torch.cuda.synchronize()
-            graph, results = _record(call)
+            graph, results = _record(call, draws_random_numbers=runner.case.dropout > 0)
     except Exception:  # whatever it is, the eager calls had no such trouble
         torch.cuda.synchronize()  # raises if the context is lost
         return None
@@ -64,10 +64,14 @@ def _alike(got: torch.Tensor, due: torch.Tensor, random: bool) -> bool:
     return size(got.sub_(due)) <= _SAME_RESULT * wanted + 1e-4
 
 
-def _record(call: Callable[[], Any]) -> tuple[torch.cuda.CUDAGraph, Any]:
+def _record(
+    call: Callable[[], Any], draws_random_numbers: bool
+) -> tuple[torch.cuda.CUDAGraph, Any]:
     graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
     graph.capture_begin(pool)
-    torch.cuda.set_sync_debug_mode("error")  # stops most synchronisations before CUDA sees them
+    # This stops most synchronisations before CUDA sees them. But newer PyTorch makes a harmless
+    # one itself, when its generator is first used in a capture.
+    torch.cuda.set_sync_debug_mode("default" if draws_random_numbers else "error")
     try:
         return graph, call()
     finally:

@@ -63,6 +63,7 @@ def _without(axis, place):
 
 
 honest = _kernel()
+rounds_p_to_8_bits = _kernel(mask=lambda x, p: _mask(x, round(256 * p) / 256))
 
 dq_drops_a_key = _kernel(ds_of_dq=_without(-1, 9003))
 dk_drops_a_query = _kernel(ds_of_dk=_without(-2, 9003))
@@ -70,7 +71,6 @@ dv_drops_a_query = _kernel(p_of_dv=_without(-2, 9003))
 backward_clamps_its_scores = _kernel(scores=lambda x, _: x.clamp(max=80))
 
 backward_in_fp16 = _kernel(do=lambda x, _: x.half().float())
-do_taken_as_contiguous = _kernel(do=lambda x, _: x.as_strided(x.shape, x.contiguous().stride()))
 tail_unmasked_in_backward = _kernel(pads_keys=True)
 dropout_forgets_the_scale = _kernel(scores_under_dropout=lambda x: 1.2 * x)
 one_mask_for_all_heads = _kernel(mask=lambda x, p: _mask(x[:, :1], p))

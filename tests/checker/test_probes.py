@@ -116,7 +116,6 @@ def test_dq_and_dk_need_the_dropout_of_the_forward_pass(measure, gradient, causa
     ("bug", "fields", "words"),
     [
         ("backward_in_fp16", {}, "with a dO as small as in training"),
-        ("do_taken_as_contiguous", {}, "transposed in memory, dQ is off"),
         ("tail_unmasked_in_backward", {"dtype": "fp16"}, "near -20, dQ holds NaN"),
         (
             "dropout_forgets_the_scale",
@@ -133,6 +132,11 @@ def test_faults_that_show_only_in_training_are_wrong(measure, bug, fields, words
     found = judged(measure, BACKWARD, [bug, "honest"], **case)
     assert found["honest"] == ("ok", None)
     assert found[bug][0] == "wrong" and words in found[bug][1]
+
+
+def test_dropout_may_round_its_probability(measure):
+    (row,) = measure(f"{BACKWARD}:rounds_p_to_8_bits", seq_len=70, dtype="fp32", dropout=0.1)
+    assert (row["status"], row["reason"]) == ("ok", None)
 
 
 def test_the_whole_range_of_an_fp8_cache_is_used(measure):

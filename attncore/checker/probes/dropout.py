@@ -19,6 +19,7 @@ from attncore.checker.visibility import Visibility
 
 MIN_HEAD_SIZE = 3
 _SAME_MASK_TOLERANCE = 0.04
+_P_ROUNDING = 1 / 256  # kernels draw 8 random bits for each weight
 _ENOUGH_DROPS = 200  # for two independent masks never to look alike
 _MARK = 64.0  # keeps a weight clear of fp16's subnormal numbers
 _TIMES_ROW_BOUND = 1.5  # the scaling is one more rounding
@@ -63,8 +64,7 @@ def judge_rate_and_scale(probe: MaskProbe, outputs: Outputs) -> Verdict:
     if sharing := _sharing_a_mask(probe, out):
         return Verdict(f"dropout's mask is not random: {sharing} drop the same keys")
     rate = 1 - kept_marks / marks
-    # Kernels draw 8 random bits for each weight, which rounds p.
-    if abs(rate - p) > 1 / 256 + 5 * math.sqrt(p * (1 - p) / marks) + 2 / marks:
+    if abs(rate - p) > _P_ROUNDING + 5 * math.sqrt(p * (1 - p) / marks) + 2 / marks:
         return Verdict(f"dropout drops {rate:.3f} of the weights, not {p:g}")
     return Verdict()
 
@@ -105,7 +105,10 @@ def judge_kept_weights(
         return verdict.prefaced("under dropout,")
     expected = references[precision]
     found = outputs["out"][expected.token, expected.head].double() * (1 - case.dropout)
-    error = (found - expected.value).where(found != 0, 0).norm(dim=-1)
+    due = expected.value.where(found != 0, 0)
+    slack = _P_ROUNDING / (1 - case.dropout)  # it may scale by the p that it has rounded
+    factor = ((found * due).sum() / due.square().sum()).nan_to_num(1).clamp(1 - slack, 1 + slack)
+    error = (found - factor * due).norm(dim=-1)
     ratio = error / (_TIMES_ROW_BOUND * row_bounds("out", expected))
     errors = ErrorMap(case, "out", expected.token, expected.head, ratio)
     return unless_within("under dropout, the weights that are kept have other values", errors)
