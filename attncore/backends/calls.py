@@ -152,7 +152,7 @@ def flash3() -> tuple[Call, ...]:
         paged(
             _FLASH | {"chunk", "kv_dtype"},
             generations=HOPPER,
-            limits=(*limits.FLASH, limits.FP8_WITH_BF16),
+            limits=(*limits.FLASH, limits.FP8_WITH_BF16, limits.FP8_ALIGNED),
         ),
         paged(_MLA, generations=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
     )
@@ -269,7 +269,7 @@ def vllm_flash() -> tuple[Call, ...]:
         paged(
             _FLASH | {"sinks", "head_dim_v", "chunk", "kv_dtype"},
             generations=HOPPER,
-            limits=(*sizes, chunks, limits.FP8_WITH_BF16),
+            limits=(*sizes, chunks, limits.FP8_WITH_BF16, limits.FP8_ALIGNED),
         ),
         paged(_FLASH | {"chunk"}, limits=(*limits.FLASH, chunks, limits.pages_multiple_of(16))),
         paged(_MLA, generations=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),

@@ -72,6 +72,10 @@ FLASH4_ON_BLACKWELL = Limit(
 FP8_WITH_BF16 = Limit(
     lambda case: not case.kv_dtype or case.dtype == "bf16", "takes an FP8 cache in bf16 cases only"
 )
+FP8_ALIGNED = Limit(
+    lambda case: not case.kv_dtype or case.head_dim % 16 == 0,
+    "needs a head size that is a multiple of 16 on an FP8 cache, not {case.head_dim}",
+)
 SINKS_WITH_BF16 = Limit(
     lambda case: not case.sinks or case.dtype == "bf16", "takes sinks in bf16 cases only"
 )

@@ -124,7 +124,7 @@ def _print_summary(rated: pd.DataFrame, clock: str) -> None:
         say(sentence, "cyan")
     for note in rated["baseline_note"].dropna().unique():
         say(f"{note}.", "yellow")
-    if (rated["other_processes"] > 0).any():
+    if ((rated["other_processes"] > 0) & rated["device_us"].notna()).any():
         say("Another process was using the card, so some times may be too long.", "yellow")
 
 

@@ -14,6 +14,8 @@ from attncore.checker.verdict import Verdict
 from attncore.measure.guard import Guard
 from attncore.result import Result, Status
 
+_AUDIT_FIRST, _AUDIT_EVERY = 8, 3  # to check every sample would take as long as to time it
+
 
 @dataclass(eq=False)
 class Candidate:
@@ -22,6 +24,7 @@ class Candidate:
     result: Result = field(default_factory=Result)
     active: bool = True  # until it fails in a way that ends its part; a wrong result does not
     held_bytes: int = 0  # by what it prepared
+    timed_calls: int = 0
     signature: Signature | None = None  # of its checked result on the inputs that are timed
     adapter: Adapter = field(init=False)
     layout: Layout = field(init=False)
@@ -45,8 +48,15 @@ class Candidate:
         """Checks what a timed call returned, and spoils it, so that no later call inherits it."""
         named = self.runner.named(returned)
         self.runner.check_forms(named)
+        self.timed_calls += 1
+        is_due = self.timed_calls <= _AUDIT_FIRST or self.timed_calls % _AUDIT_EVERY == 0
         signature, loaded = self.signature, self.runner.placement.workspace.inputs
-        if signature and signature.inputs is loaded and self.result.status != Status.WRONG:
+        if (
+            is_due
+            and signature
+            and signature.inputs is loaded
+            and self.result.status != Status.WRONG
+        ):
             self.record(signature.judge(named))
         self.runner.spoil(named)
 

@@ -15,9 +15,9 @@ from attncore.measure.candidate import Candidate, active
 from attncore.measure.device_clock import DeviceClock
 from attncore.measure.fresh_values import Samples, Take, check_on_fresh_values
 
-_BUDGET_S = {"cuda": 0.08, "cpu": 0.25}  # for one result's samples, beyond the fewest
+_BUDGET_S = {"cuda": 0.05, "cpu": 0.25}  # for one result's samples, beyond the fewest
 _MAX_SAMPLES = 150
-_LOOP_S = {"cuda": 0.005, "cpu": 0.001}
+_LOOP_S = {"cuda": 0.003, "cpu": 0.001}
 _LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
 _PLANS = 20  # in a loop; the first few after other work take several times as long
 

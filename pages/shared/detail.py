@@ -77,7 +77,7 @@ def _drawer(row: Row) -> None:
         text.notice("Host-bound: in a Python loop, launching it takes longer than running it.")
     if row["converged"] is False:
         text.notice("Sampling ended before the median's 95% interval was within 1%.", "warn")
-    if row["other_processes"]:
+    if row["other_processes"] and row["device_us"]:
         text.notice("Another process was using the card, so the time may be too long.", "warn")
     text.table(_facts(row))
     clocks = ["device"] if row["timing_method"] == "wall" else ["device", "call"]

@@ -85,6 +85,7 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
         ("flash4", CASES["decode"], 8, "not run the decode workload on compute capability 8.x"),
         ("flash4", CASES["mixed"], 12, "not run the paged workload on compute capability 12.x"),
         ("vllm-flash", CASES["sinks"] | {"dtype": "fp16"}, 9, "takes sinks in bf16 cases only"),
+        ("vllm-flash", CASES["fp8 decode"] | {"head_dim": 72}, 9, "16 on an FP8 cache, not 72"),
         ("flash4", CASES["tiles"], 10, "only the full window on compute capability 10.x"),
         ("flash4", CASES["window"] | {"head_dim": 160}, 10, "192/128 on compute capability 10.x"),
         ("vllm-flash", CASES["sinks"], 8, "does not apply `sinks` on compute capability 8.x"),
