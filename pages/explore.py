@@ -15,13 +15,19 @@ from attncore.report.frames import View, workloads_of
 from attncore.report.metrics import METRICS, default_metric
 from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.wide import wide_table
+from attncore.result import PASSED
 from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note, small_print
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
 from pages.shared.filters import hold, narrowed, pick_approximate, pick_baseline, pick_clock
 
-NOTHING = "There is nothing to draw for this choice."
+
+def nothing_to_draw(view: View) -> None:
+    if view.rows["status"].isin(PASSED).any() and view.rows["call_us"].isna().all():
+        text.empty("These results were checked but not timed. The Correctness page shows them.")
+    else:
+        text.empty("There is nothing to draw for this choice.")
 
 
 def choose_view(runs: data.Runs) -> View:
@@ -58,7 +64,7 @@ def trend(view: View) -> None:
             "Whiskers are 95% intervals, drawn where they are wider than 1%.",
         )
     else:
-        text.empty(NOTHING)
+        nothing_to_draw(view)
     small_print(part.view, metric)
 
 
@@ -80,7 +86,7 @@ def ranking(view: View) -> None:
         chart(figure, "ranking")
         text.small(ranking_caption(view, result), sampling_note(view))
     else:
-        text.empty(NOTHING)
+        nothing_to_draw(view)
     small_print(view, "speedup")
 
 

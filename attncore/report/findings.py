@@ -111,7 +111,8 @@ def approximations(rows: pd.DataFrame) -> list[str]:
     each = ", ".join(f"{name} up to {units.share(error)} off" for name, error in errors.items())
     exact = rows[(rows["status"] == "ok") & rows["case_id"].isin(approximate["case_id"])]
     beside = f"; exact kernels are up to {units.share(exact['rel_error'].max())} off"
-    said = [f"Approximate results: {each}{beside if len(exact) else ''}."]
+    where = " on an FP8 cache" if approximate["kv_dtype"].notna().all() else ""
+    said = [f"Approximate results{where}: {each}{beside if len(exact) else ''}."]
     if not competes(approximate).all():
         said.append("They are ranked only on an FP8 cache or if you allow it.")
     return said

@@ -11,6 +11,7 @@ from attncore.checker.inputs import random_inputs
 from attncore.checker.probes.mask import MaskProbe
 from attncore.checker.reference import reference
 from attncore.checker.sample import some_groups, some_rows
+from attncore.checker.screen import Screen
 from attncore.checker.visibility import Visibility
 from attncore.paths import APP_ROOT
 from tests.cases import brute
@@ -59,6 +60,19 @@ def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
         queried = [n for n, rows in zip(lengths, case.query_lengths, strict=True) if rows]
         assert len(e.value) == sum(queried) * heads
         torch.testing.assert_close(e.value, truth[name][e.token, e.head])
+
+
+@pytest.mark.parametrize("scores", [2**21, 30])
+@given(brute.cases)
+def test_the_screen_suspects_only_the_row_that_is_wrong_however_it_is_chunked(scores, case):
+    case = replace(case, dtype="bf16")
+    values = random_inputs(case, CPU, "normal")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("attncore.checker.screen._SCORES", {"cpu": scores})
+        screen = Screen(case, values)
+    out = by_hand(case, replace(values, do=None))["out"]
+    out[-1, 0] += 0.1
+    assert (screen.suspicion(out) > 1).nonzero().tolist() == [[len(out) - 1, 0]]
 
 
 @given(brute.cases)

@@ -191,3 +191,8 @@ assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
 def test_a_list_of_failures_that_is_cut_says_so(store, open_page):
     save(store, [result("flash2", 10, "wrong", batch=batch) for batch in range(1, 502)])
     assert "The first 500 of 501 failures" in said(open_page("correctness", view="where"))
+
+
+def test_explore_says_that_a_run_has_no_times(open_page):
+    [untimed] = EXAMPLES.glob("*-edge-cases-*.parquet")
+    assert "checked but not timed" in said(open_page("explore", run=untimed.stem))

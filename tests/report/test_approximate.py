@@ -54,3 +54,8 @@ def test_compare_times_it_and_says_when_a_kernel_became_approximate(store):
     results = compare(old, new).results
     assert results["verdict"].tolist() == ["slower", "slower"]
     assert results["remark"].str.startswith("ok → approximate").tolist() == [True, False]
+
+
+def test_the_warning_says_if_only_an_fp8_cache_makes_a_kernel_approximate(store):
+    [warning] = findings.approximations(view_of(store, rows(**ON_FP8)).rows)
+    assert warning.startswith("Approximate results on an FP8 cache: sage up to")
