@@ -93,6 +93,12 @@ def test_an_approximate_kernel_passes_and_a_case_that_does_not_fit_warns():
     assert rows["status"].tolist() == ["approximate", "oom"]
 
 
+@pytest.fixture(autouse=True)
+def nothing_frozen():
+    """Other tests freeze objects, whose count would then fall as they are freed."""
+    gc.unfreeze()
+
+
 def state():
     return [
         *(torch.is_grad_enabled(), torch.is_inference_mode_enabled()),

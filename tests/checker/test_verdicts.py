@@ -19,6 +19,7 @@ SHAPES = {
     "outliers": {"seq_len": 300, "inputs": "outliers", "causal": True},
     "extreme": {"seq_len": 200, "inputs": "extreme", "causal": True},
 }
+SMALLER = {"causal gqa": {"seq_len": 67}, "few queries": {"kv_len": 1000}}
 
 
 def verdicts(rows):
@@ -43,7 +44,8 @@ def test_honest_kernels_are_ok(measure, shape, dtype):
 def test_honest_softcaps_are_ok(measure, shape, softcap, dtype):
     names = [":softcap_upcast", ":softcap_in_own_dtype", "naive"]
     names += [] if dtype == "fp32" else [":softcap_fast_tanh"]
-    rows = measure(*names, phase="fwd_bwd", dtype=dtype, softcap=softcap, **SHAPES[shape])
+    sizes = SHAPES[shape] | SMALLER.get(shape, {})
+    rows = measure(*names, phase="fwd_bwd", dtype=dtype, softcap=softcap, **sizes)
     assert verdicts(rows) == [("ok", None)] * len(names)
 
 
