@@ -61,5 +61,5 @@ def _after_repeats(check: Check, runner: Runner, first: Outputs, verdict: Verdic
                 )
         runner.spoil(again)
         if found.problem:
-            return Verdict(found.problem, replace(accuracy, error_map=found.accuracy.error_map))
+            return Verdict(None, accuracy).overruled_by(found)
     return Verdict(None, accuracy)

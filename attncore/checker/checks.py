@@ -121,9 +121,9 @@ def _kept_weight_checks(
     case: Case, device: torch.device, precisions: Precisions
 ) -> Iterator[Check]:
     telling = [inputs for _, inputs in telling_inputs(case, device)]
+    sample = replace(some_rows(case, device, draw=2), has_key_gradients=False)
     for scores in telling or [random_inputs(case, device, "normal", draw=1)]:
         inputs = dropout.with_marked_values(case, scores)
-        sample = replace(some_rows(case, device, draw=2), has_key_gradients=False)
         expected = {
             p: reference(case, inputs, sample, p, _LARGE_SCORES_LIMIT)["out"] for p in precisions
         }
@@ -179,8 +179,7 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
             with runner.prepared.context():
                 verdicts.append(run_check(check, runner if check.with_dropout else exact))
             if verdicts[-1].problem:
-                accuracy = replace(verdicts[0].accuracy, error_map=verdicts[-1].accuracy.error_map)
-                return Verdict(verdicts[-1].problem, accuracy)
+                return verdicts[0].overruled_by(verdicts[-1])
     return verdicts[0]
 
 

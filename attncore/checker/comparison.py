@@ -44,9 +44,7 @@ class Comparison:
         ):
             return verdict
         found = self._judge_suspects(out, suspicion, precision, expected["out"])
-        if not found.problem:
-            return verdict
-        return Verdict(found.problem, replace(verdict.accuracy, error_map=found.accuracy.error_map))
+        return verdict.overruled_by(found) if found.problem else verdict
 
     def _judge_suspects(
         self, out: Tensor, suspicion: Tensor, precision: str | None, sampled: Expected

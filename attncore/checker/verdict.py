@@ -15,6 +15,10 @@ class Verdict:
     problem: str | None = None
     accuracy: Accuracy = field(default_factory=Accuracy)  # as far as this check measured it
 
+    def overruled_by(self, later: "Verdict") -> "Verdict":
+        """This verdict's figures, with a later one's problem and its map."""
+        return Verdict(later.problem, replace(self.accuracy, error_map=later.accuracy.error_map))
+
     def prefaced(self, words: str) -> "Verdict":
         return replace(self, problem=self.problem and f"{words} {self.problem}")
 

@@ -21,7 +21,6 @@ MIN_HEAD_SIZE = 3
 _SAME_MASK_TOLERANCE = 0.04
 _P_ROUNDING = 1 / 256  # kernels draw 8 random bits for each weight
 _ENOUGH_DROPS = 200  # for two independent masks never to look alike
-_MARK = 64.0  # keeps a weight clear of fp16's subnormal numbers
 _TIMES_ROW_BOUND = 1.5  # the scaling is one more rounding
 _DO = 16.0  # keeps dS clear of fp16's subnormal numbers
 _ROUNDINGS = 6  # that a row of dQ or dK may be off
@@ -93,7 +92,7 @@ def with_marked_values(case: Case, inputs: Inputs) -> Inputs:
     spacing = (request.new_tensor(case.key_lengths) // case.dim_v).clamp(min=1)[request]
     channel = torch.arange(case.dim_v, device=key.device)
     is_marked = key[:, None] == channel * spacing[:, None]
-    v = (_MARK * is_marked[:, None]).to(inputs.v.dtype).expand_as(inputs.v).contiguous()
+    v = (parts.MARK * is_marked[:, None]).to(inputs.v.dtype).expand_as(inputs.v).contiguous()
     return replace(inputs, v=v, do=None)
 
 

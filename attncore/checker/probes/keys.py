@@ -18,7 +18,6 @@ from attncore.checker.probes import parts
 from attncore.checker.verdict import Verdict, first_non_finite, unless_within
 from attncore.checker.visibility import Visibility
 
-_MARK = 64.0  # keeps 1/keys clear of fp16's subnormal numbers
 # The chance that a key's class is not its neighbour's. Keys further apart differ half of the time.
 _CLASS_CHANGES = 15 / 16
 _FAVOUR = 12.0  # the score of one class, and minus that of the other
@@ -69,7 +68,7 @@ class KeyProbe:
         case, device = self.case, self.device = visibility.case, visibility.device
         self._values = CancellingValues(visibility, case.dim_v)
         self._counts = self._values.counts()
-        self._k, self._mark = parts.KEY_LEVEL, _MARK
+        self._k, self._mark = parts.KEY_LEVEL, parts.MARK
         if case.kv_dtype:  # no other inputs reach the top of the cache's range
             self._k, self._mark = (torch.finfo(FP8).max * case.tensors[name].scale for name in "kv")
         self._channel, *self._spare_channels = parts.score_channels(case)

@@ -20,7 +20,6 @@ from attncore.checker.verdict import Verdict, unless_within
 from attncore.checker.visibility import Visibility
 
 _LOGIT = -128.0
-_MARK = 64.0  # keeps 1/keys clear of fp16's subnormal numbers
 _MARKS_PER_CHANNEL = 8
 _TOLERANCE = 0.03  # of a count; one mark in eight is 12.5%
 _CHUNK = 2**23
@@ -37,7 +36,7 @@ class MaskProbe:
         shape = (case.batch, case.heads_kv, self._dim)  # signs tell requests and heads apart
         signs = torch.randint(2, shape, generator=torch.Generator().manual_seed(case.seed)) * 2 - 1
         self._signs = signs.to(device, torch.float32)
-        self._mark = float(parts.as_stored(case, "v", torch.tensor(_MARK)))
+        self._mark = float(parts.as_stored(case, "v", torch.tensor(parts.MARK)))
         self._counts = self._count()
 
     def inputs(self) -> Inputs:
@@ -46,7 +45,7 @@ class MaskProbe:
         q[..., channel], k[..., channel] = parts.query_value(case, _LOGIT), parts.KEY_LEVEL
         request, number = (self._marks >= 0).nonzero(as_tuple=True)
         token, marked = self._marks[request, number], number % self._dim
-        v[token, :, marked] = (_MARK * self._signs[request, :, marked]).to(v.dtype)
+        v[token, :, marked] = (parts.MARK * self._signs[request, :, marked]).to(v.dtype)
         return parts.probe_inputs(case, q, k, v, lowest_score=1.5 * _LOGIT)
 
     def judge(self, outputs: Outputs) -> Verdict:

@@ -10,6 +10,7 @@ from attncore.cases.case import Case
 from attncore.checker.inputs import DTYPES, Inputs, as_cached, empty_tensor, make_inputs
 
 KEY_LEVEL = 32.0  # the largest value of K in a channel that sets scores
+MARK = 64.0  # a value of V that keeps 1/keys of it clear of fp16's subnormal numbers
 _CHUNK = 2**26
 
 
