@@ -5,6 +5,7 @@ import json
 import math
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +22,8 @@ from attncore.errors import InputError, unknown
 MAX_CASES = 50_000
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
-_SWEEP_SETTINGS = ("only_on", "extra_backends", "backends", "bug", "link")
+_SWEEP_SETTINGS = ("only_on", "extra_backends", "backends", "bug", "link", "calls")
+_MAX_CALLS = 10**15
 
 # A case leaves these fields empty at their defaults, which `--only` may still spell out.
 _AS_USED = {"head_dim_v": "dim_v"}
@@ -98,6 +100,14 @@ class Suite:
             for name in _as_list(sweep["backends"])
         ]
 
+    def calls(self) -> dict[Case, int]:
+        """How often a program made each case, from the sweeps that have `calls`."""
+        counts: Counter[Case] = Counter()
+        for sweep in self.sweeps:
+            if count := _calls(sweep):
+                counts.update(dict.fromkeys(_expand(sweep), count))
+        return dict(counts)
+
     def to_data(self) -> dict[str, Any]:
         values = (self.name, self.description, list(self.backends), self.baseline, [*self.sweeps])
         return {key: value for key, value in zip(_KEYS, values, strict=True) if value}
@@ -127,20 +137,25 @@ def parse_suite(content: bytes, filename: str) -> Suite:
     path = Path(filename)
     if path.suffix.lower() in TABLE_SUFFIXES:
         return Suite(path.stem, tuple(read_shapes(content, filename)))
+    return suite_from_data(parse_toml(content, filename))
+
+
+def parse_toml(content: bytes, filename: str) -> dict[str, Any]:
+    """A suite file's keys. The suite takes the file's name unless it has one."""
     try:
         data = tomllib.loads(decode_text(content))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{filename} is not valid TOML: {error}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{filename}: a list is nested too deeply, or a number too long") from None
-    return suite_from_data({"name": path.stem} | _lower_keys(data))
+    return {"name": Path(filename).stem} | _lower_keys(data)
 
 
 def suite_from_data(data: Mapping[str, Any]) -> Suite:
     for key in data:
-        if key in SUITE_FIELDS:
+        if key in SUITE_FIELDS or key == "calls":
             raise InputError(f"{key}: belongs under a [[sweep]] line")
-        if key not in _KEYS:
+        if key not in (*_KEYS, "capture"):  # only the advisor reads [capture]
             raise unknown("key", key, _KEYS)
     for key in ("name", "description", "baseline"):
         if not isinstance(data.get(key, ""), str):
@@ -226,6 +241,14 @@ def _check_settings(sweep: Sweep) -> None:
     if "backends" in sweep and "extra_backends" in sweep:
         raise InputError("extra_backends: give either backends or extra_backends, not both")
     bug_of(sweep)
+    _calls(sweep)
+
+
+def _calls(sweep: Sweep) -> int | None:
+    try:
+        return integer(sweep["calls"], high=_MAX_CALLS) if "calls" in sweep else None
+    except InputError as error:
+        raise InputError(f"calls: {error}") from None
 
 
 def _meant_for(sweep: Sweep, device_type: str | None) -> bool:
