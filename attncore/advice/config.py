@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from attncore.advice.config_keys import Keys, read_keys
-from attncore.advice.model import CROSS_ATTENTION, SOFTCAP, Kind, Model
+from attncore.advice.model import Kind, Latent, Layer, Model
 from attncore.errors import InputError
 
 MAX_CONFIG_BYTES = 5 * 2**20
 _MAX_LAYERS = _MAX_HEADS = 4096
+SOFTCAP = "softcap on the attention logits is not modelled: it adds work, and some backends lack it"
+CROSS_ATTENTION = "cross-attention is not modelled: only self-attention is counted"
 
 # What a family's code assumes where its config is silent.
 _DEFAULTS: dict[str, dict[str, Any]] = {
@@ -61,10 +63,6 @@ _UNMODELLED = {
     "is_encoder_decoder": "only the encoder is modelled, not the decoder or its cross-attention",
 }
 _UNMODELLED_IN = {"bloom": _BIAS.format("ALiBi"), "gpt_oss": "attention sinks are not modelled"}
-_MLA = (
-    "latent attention (MLA) is not modelled: its decode is another computation and is left out; "
-    "training and prefill are counted with every head expanded"
-)
 
 
 def parse_config(content: bytes, filename: str, name: str = "") -> Model:
@@ -91,19 +89,25 @@ def _model(outer: Keys, name: str) -> Model:
     latent = bool(keys.raw("kv_lora_rank"))
     queries = keys.required("num_attention_heads", _MAX_HEADS)
     dtype = keys.text("torch_dtype") or outer.text("torch_dtype")
-    model = Model(
-        name=name or family or "model",
-        layers=keys.required("num_hidden_layers", _MAX_LAYERS)
+    kind = _kind(keys, outer, family)
+    rank, rope = keys.number("kv_lora_rank", low=0), keys.number("qk_rope_head_dim") or 64
+    layer = Layer(
+        count=keys.required("num_hidden_layers", _MAX_LAYERS)
         + (keys.number("num_single_layers", 0, _MAX_LAYERS) or 0),
         heads=(queries, queries if latent else _kv_heads(keys, queries)),
         head_dim=_head_dim(keys, queries, latent),
+        causal=kind == "decoder",
+        latent=Latent(rank + rope, rank) if rank else None,
+    )
+    model = Model(
+        name=name or family or "model",
+        layers=(layer,),
         max_context=keys.number("max_position_embeddings") or _patches(keys),
-        kind=_kind(keys, outer, family),
+        kind=kind,
         dtype="fp16" if dtype.removeprefix("torch.") in ("float16", "fp16") else "bf16",
-        latent_cache=latent,
     )
     model = _with_layer_types(model, keys)
-    notes = [_MLA] * latent + [*model.notes, _UNMODELLED_IN.get(family)]
+    notes = [*model.notes, _UNMODELLED_IN.get(family)]
     notes += [note for key, note in _UNMODELLED.items() if keys.raw(key) or outer.raw(key)]
     if model.kind == "video" and not keys.raw("num_single_layers"):
         notes.append(CROSS_ATTENTION)
@@ -156,23 +160,19 @@ def _with_layer_types(model: Model, keys: Keys) -> Model:
         window = keys.number("window_size") or 0
     if keys.flag("use_sliding_window") is False:
         window = 0
-    types = Counter(_layer_types(keys, model.layers))
+    types = Counter(_layer_types(keys, model.layer_count))
     others = {name: n for name, n in types.items() if name not in (*_FULL, *_SLIDING)}
     others.pop("chunked_attention", None)
     notes = [f"{n} layers of the type {name[:40]!r} are not modelled" for name, n in others.items()]
-    if (layers := model.layers - sum(others.values())) < 1:
+    if (layers := model.layer_count - sum(others.values())) < 1:
         raise InputError("none of its layers has softmax attention")
     sliding = sum(types[name] for name in _SLIDING) if window > 0 else 0
     if sliding and not model.causal:
         notes.append(_UNMODELLED["local_attention"])
         sliding = 0
-    return replace(
-        model,
-        layers=layers,
-        window=window if sliding else None,
-        window_layers=sliding,
-        notes=tuple(notes),
-    )
+    full = replace(model.layers[0], count=layers - sliding)
+    kinds = (full, replace(full, count=sliding, window=window))
+    return replace(model, layers=tuple(kind for kind in kinds if kind.count), notes=tuple(notes))
 
 
 def _layer_types(keys: Keys, layers: int) -> list[str]:

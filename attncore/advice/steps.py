@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from attncore.advice.model import Model
+from attncore.advice.model import Layer, Model
 from attncore.backends.choice import choose_backend
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
@@ -60,12 +60,14 @@ def sizes(field: str, texts: Iterable[str]) -> tuple[int, ...]:
 
 
 def stages_of(model: Model) -> tuple[str, ...]:
-    return STAGES if model.causal and not model.latent_cache else STAGES[:2]
+    return STAGES if model.causal else STAGES[:2]
 
 
 def default_contexts(model: Model) -> tuple[int, ...]:
-    if model.kind == "video":
-        return (model.video_tokens,) if model.video_tokens else ()
+    if model.usual_tokens:
+        return (model.usual_tokens,)
+    if model.diffusion:
+        return ()
     return tuple(sorted({min(context, model.max_context or context) for context in CONTEXTS}))
 
 
@@ -74,10 +76,10 @@ def derive_steps(model: Model, usage: Usage) -> list[Step]:
         if stage not in STAGES:
             raise unknown("stage", stage, STAGES)
         if stage not in stages_of(model):
-            why = "its latent attention is not modelled" if model.causal else "it has no KV cache"
-            raise InputError(f"stage: there is no {stage} for this model, since {why}")
+            raise InputError(f"stage: there is no {stage} for this model, since it has no KV cache")
+    model.check_tensor_parallel(usage.tensor_parallel)
     if not (contexts := usage.contexts or default_contexts(model)):
-        raise InputError("context: a video model's config has no length; give the clip's tokens")
+        raise InputError("context: this config has no length; give the image's or clip's tokens")
     decode_batches = usage.decode_batches or usage.batches or DECODE_BATCHES
     grids = {
         stage: (decode_batches if stage == "decode" else usage.batches or (1,), contexts)
@@ -112,25 +114,42 @@ def suite_for(model: Model, steps: Sequence[Step], allowed: Sequence[str] = ()) 
 
 
 def _layers(model: Model, usage: Usage, stage: str, batch: int, context: int) -> dict[Case, int]:
+    counts: Counter[Case] = Counter()
+    for layer in model.layers:
+        counts[_case(model, layer, usage, stage, batch, context)] += layer.count
+    return dict(counts)
+
+
+def _case(model: Model, layer: Layer, usage: Usage, stage: str, batch: int, context: int) -> Case:
+    heads = layer.heads_per_gpu(usage.tensor_parallel)
     fields: dict[str, object] = {
         "phase": "fwd_bwd" if stage == "training" else "fwd",
         "dtype": usage.dtype or model.dtype,
         "batch": batch,
-        "heads": model.heads_per_gpu(usage.tensor_parallel),
-        "head_dim": model.head_dim,
+        "heads": heads,
+        "head_dim": layer.head_dim,
+        "head_dim_v": layer.head_dim_v,
+        "scale": layer.softmax_scale,
+        "softcap": layer.softcap,
+        "sinks": layer.sinks,
     }
+    # A window or chunk that holds the whole context hides nothing.
+    if layer.window and layer.window < context:
+        fields["window"] = layer.window
+    if layer.chunk and layer.chunk < context:
+        fields["chunk"] = layer.chunk
     if stage == "decode":
         fields |= {"workload": "decode", "kv_len": context, "page_size": usage.page_size}
-    elif model.canvas and context == model.video_tokens:  # the video suite's full-window case
+        if latent := layer.latent:
+            fields |= {"mla": True, "heads": (heads[0], 1)}
+            fields |= {"head_dim": latent.head_dim, "head_dim_v": latent.head_dim_v}
+    elif layer.cross_keys:
+        fields |= {"seq_len": context, "kv_len": layer.cross_keys}
+    elif model.canvas and context == model.usual_tokens:  # the video suite's full-window case
         grid = [size // step for size, step in zip(model.canvas, _VIDEO_TILE, strict=True)]
         text = context - model.canvas[0] * model.canvas[1] * model.canvas[2]
         fields |= {"workload": "video", "canvas": model.canvas, "tile": _VIDEO_TILE}
         fields |= {"tile_window": grid, "text_slots": text}
     else:
-        fields |= {"seq_len": context, "causal": model.causal}
-    # A window that holds the whole context hides nothing.
-    sliding = model.window_layers if model.window and model.window < context else 0
-    layers = Counter({make_case(fields): model.layers - sliding})
-    if sliding:
-        layers[make_case(fields | {"window": model.window})] = sliding
-    return dict(+layers)
+        fields |= {"seq_len": context, "causal": layer.causal}
+    return make_case({name: value for name, value in fields.items() if value is not None})

@@ -32,13 +32,15 @@ _CLOCKS = {"device": "device time", "call": "eager call time"}
 
 def about(advice: Advice) -> str:
     model, degree, case = advice.model, advice.usage.tensor_parallel, advice.cases[0]
-    words = [f"{model.layers} layers", f"{model.heads[0]} query and {model.heads[1]} KV heads"]
-    words += [f"head size {model.head_dim}", case.dtype]
-    if model.window:
-        words.append(f"a window of {model.window:,} in {model.window_layers} layers")
+    first = model.layers[0]
+    words = [f"{model.layer_count} layers", f"{first.heads[0]} query and {first.heads[1]} KV heads"]
+    words += [f"head size {first.head_dim}", case.dtype]
+    for layer in model.layers:
+        if layer.window:
+            words.append(f"a window of {layer.window:,} in {layer.count} layers")
     text = f"{model.name}: {', '.join(words)}."
     if degree > 1:
-        copied = ", replicated" if degree > model.heads[1] else ""
+        copied = ", replicated" if degree > first.heads[1] else ""
         text += f" Each of {degree} GPUs has {case.heads_q} query and {case.heads_kv} KV{copied}."
     return text
 

@@ -141,9 +141,11 @@ def model(on_cpu: bool) -> Suite:
         batches=tuple(parse_values("batch", batches)),
         stages=(stage,),
     )
-    queries, keys = preset.heads_per_gpu(usage.tensor_parallel)
-    text.small(f"On each GPU: {queries}/{keys} heads of size {preset.head_dim}.", *preset.notes)
-    return suite_for(preset, derive_steps(preset, usage))
+    steps = derive_steps(preset, usage)
+    cases = [case for step in steps for case in step.layers]
+    heads = dict.fromkeys(f"{c.heads_q}/{c.heads_kv} heads of size {c.head_dim}" for c in cases)
+    text.small(f"On each GPU: {' and '.join(heads)}.", *preset.notes)
+    return suite_for(preset, steps)
 
 
 def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:

@@ -6,12 +6,12 @@ import pytest
 from attncore.advice import text
 from attncore.advice.advise import advise
 from attncore.advice.export import to_data
-from attncore.advice.model import Model
+from attncore.advice.model import Layer, Model
 from attncore.advice.steps import Usage, derive_steps
 from attncore.errors import InputError
 from tests.made_up_runs import save, together
 
-MODEL = Model("tiny", 10, (8, 2), 64)
+MODEL = Model("tiny", (Layer(10, (8, 2), 64),))
 USAGE = Usage(contexts=(128, 1024), decode_batches=(4,), stages=("decode",))
 SHORT, LONG = (case for step in derive_steps(MODEL, USAGE) for case in step.layers)
 
@@ -140,7 +140,8 @@ def test_an_example_is_called_one_and_gives_way_to_the_users_runs(measured):
 
 def test_a_step_adds_its_sliding_and_full_layers(measured):
     save(measured, together(replace(LONG, window=256), {"flashinfer": 9, "flash4": 5}))
-    data = ask(measured, model=replace(MODEL, window=256, window_layers=7))[1]
+    layers = (Layer(3, (8, 2), 64), Layer(7, (8, 2), 64, window=256))
+    data = ask(measured, model=replace(MODEL, layers=layers))[1]
     assert [choice["step_us"] for choice in data["choices"]] == [100, 3 * 20 + 7 * 5, 95]
     loss = data["recommendations"][0]["worst_loss"]
     assert loss == pytest.approx((3 * 22 + 7 * 5) / 95 - 1)

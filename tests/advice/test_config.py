@@ -1,8 +1,10 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from attncore.advice.config import parse_config
+from attncore.advice.model import Latent, Layer
 from attncore.advice.presets import PRESETS, load_model
 from attncore.errors import InputError
 
@@ -22,21 +24,26 @@ def read(config=LLAMA, without=(), **changes):
 
 
 def shape(model):
-    return model.layers, model.heads, model.head_dim, model.window, model.window_layers
+    last = model.layers[-1]
+    windowed = last.count if last.window else 0
+    return model.layer_count, last.heads, last.head_dim, last.window, windowed
 
 
 def test_a_config_gives_its_preset():
-    assert read() == PRESETS["llama-3-8b"]
+    assert read() == replace(PRESETS["llama-3-8b"], usual_tensor_parallel=None)
 
 
 def test_head_size_and_kv_heads():
-    assert read(head_dim=256).head_dim == 256
-    assert read(head_dim=None).head_dim == 128
-    assert read(without=["num_key_value_heads"]).heads == (32, 32)
-    assert read(num_key_value_heads=None).heads == (32, 32)
-    assert read(multi_query=True).heads == (32, 1)
-    assert read(multi_query=True, new_decoder_architecture=True).heads == (32, 8)
-    assert read(without=["num_key_value_heads"], attn_config={"kv_n_heads": 4}).heads == (32, 4)
+    assert read(head_dim=256).layers[0].head_dim == 256
+    assert read(head_dim=None).layers[0].head_dim == 128
+    assert read(without=["num_key_value_heads"]).layers[0].heads == (32, 32)
+    assert read(num_key_value_heads=None).layers[0].heads == (32, 32)
+    assert read(multi_query=True).layers[0].heads == (32, 1)
+    assert read(multi_query=True, new_decoder_architecture=True).layers[0].heads == (32, 8)
+    assert read(without=["num_key_value_heads"], attn_config={"kv_n_heads": 4}).layers[0].heads == (
+        32,
+        4,
+    )
 
 
 def test_other_families_names():
@@ -44,7 +51,7 @@ def test_other_families_names():
     assert (shape(gpt2), gpt2.max_context) == ((12, (12, 12), 64, None, 0), 1024)
     assert gpt2.causal
     distilled = read({"model_type": "distilbert", "dim": 768, "n_heads": 12, "n_layers": 6})
-    assert (distilled.kind, distilled.head_dim) == ("encoder", 64)
+    assert (distilled.kind, distilled.layers[0].head_dim) == ("encoder", 64)
     video = read(
         {
             "_class_name": "HunyuanVideoTransformer3DModel",
@@ -81,14 +88,13 @@ def test_a_nested_config_that_leaves_its_sizes_to_the_defaults():
 )
 def test_sliding_layers(changes, layers):
     model = read(LLAMA | {"sliding_window": 1024} | changes)
-    assert (model.window, model.window_layers) == (1024 if layers else None, layers)
+    assert shape(model)[3:] == (1024 if layers else None, layers)
 
 
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
         ({"attn_logit_softcapping": 50.0}, "softcap"),
-        ({"kv_lora_rank": 512}, "MLA"),
         ({"model_type": "gpt_oss"}, "sinks"),
         ({"attn_config": {"alibi": True}}, "ALiBi"),
         ({"attention_chunk_size": 8192}, "chunked"),
@@ -102,8 +108,8 @@ def test_what_is_not_modelled_is_named(changes, named):
 
 def test_latent_and_linear_attention_change_the_shape():
     latent = read(kv_lora_rank=512, qk_nope_head_dim=128, qk_rope_head_dim=64, head_dim=64)
-    assert (latent.heads, latent.head_dim, latent.latent_cache) == ((32, 32), 192, True)
-    assert read(full_attention_interval=4).layers == 8
+    assert latent.layers == (Layer(32, (32, 32), 192, latent=Latent(576, 512)),)
+    assert read(full_attention_interval=4).layer_count == 8
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from attncore.advice.model import Model
+from attncore.advice.model import Layer, Model
 from attncore.advice.presets import PRESETS
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import Usage, derive_steps
@@ -18,13 +18,13 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.describe import describe
 
-DECODER = Model("decoder", 2, (8, 2), 128, window=128, window_layers=1)
-ENCODER = Model("encoder", 1, (4, 4), 128, kind="encoder")
+DECODER = Model("decoder", (Layer(1, (8, 2), 128), Layer(1, (8, 2), 128, window=128)))
+ENCODER = Model("encoder", (Layer(1, (4, 4), 128, causal=False),), kind="encoder")
 SMALL = Usage(contexts=(300,), batches=(2,), page_size=256)
 USES = (
     (DECODER, SMALL),
     (ENCODER, SMALL),
-    (replace(DECODER, window=None), replace(SMALL, page_size=16, stages=("decode",))),
+    (replace(DECODER, layers=DECODER.layers[:1]), replace(SMALL, page_size=16, stages=("decode",))),
     (PRESETS["hunyuanvideo"], Usage(tensor_parallel=24)),
 )
 CASES = [case for use in USES for step in derive_steps(*use) for case in step.layers]

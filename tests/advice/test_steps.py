@@ -22,7 +22,7 @@ def test_the_built_in_suite_is_what_the_advisor_asks_for():
 @pytest.mark.parametrize("model", PRESETS.values(), ids=PRESETS)
 def test_every_preset_counts_all_its_layers_and_can_be_measured(model):
     steps = derive_steps(model, Usage())
-    assert {sum(step.layers.values()) for step in steps} == {model.layers}
+    assert {sum(step.layers.values()) for step in steps} == {model.layer_count}
     assert set(suite_for(model, steps).cases()) == {c for step in steps for c in step.layers}
 
 
@@ -37,10 +37,10 @@ def test_stages_and_sizes():
 
 
 def test_a_window_matters_only_below_the_context():
-    assert layers("gemma-3-27b", stages=("prefill",), contexts=(1024, 2048)) == [
-        ("dense fwd bf16 B1 S1k H32/16 D128 causal", 62),
-        ("dense fwd bf16 B1 S2k H32/16 D128 causal", 10),
-        ("dense fwd bf16 B1 S2k H32/16 D128 causal window 1024", 52),
+    assert layers("gemma-3-12b", stages=("prefill",), contexts=(1024, 2048)) == [
+        ("dense fwd bf16 B1 S1k H16/8 D256 causal", 48),
+        ("dense fwd bf16 B1 S2k H16/8 D256 causal", 8),
+        ("dense fwd bf16 B1 S2k H16/8 D256 causal window 1024", 40),
     ]
     assert len(layers("mistral-7b-v0.1", stages=("prefill",), contexts=(8192,))) == 1
 
