@@ -1,27 +1,36 @@
-"""The Advisor page: from a model to the backends that were measured to be fastest for it."""
+"""The Advisor page: from a model to the setting that was measured to be fastest for it."""
 
 import json
+from pathlib import Path
 
 import streamlit as st
 
+from attncore.advice import captured
 from attncore.advice import text as words
-from attncore.advice.advise import Advice, advise
+from attncore.advice.advise import Advice, answer
+from attncore.advice.captured import Captured
 from attncore.advice.config import parse_config
+from attncore.advice.engines import ENGINES
 from attncore.advice.export import Data, to_data
+from attncore.advice.measured import advice_elsewhere
 from attncore.advice.model import Model
 from attncore.advice.presets import PRESETS
+from attncore.advice.question import ask, engines_for
 from attncore.advice.steps import (
     DECODE_BATCHES,
     Usage,
     default_contexts,
+    default_page_size,
     is_kernel,
     sizes,
     stages_of,
-    suite_for,
 )
+from attncore.advice.traffic import MIXES, parse_traffic
+from attncore.advice.verdict import stage_name
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import size
+from attncore.cases.tables import TABLE_SUFFIXES
 from attncore.errors import InputError
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.request import Request
@@ -30,55 +39,101 @@ from pages.shared import access, text, url
 from pages.shared.jobs import jobs_panel
 
 
-def pick_model() -> tuple[Model, InputError | None]:
-    """For a config that cannot be read: the preset, to draw the other settings, and the error."""
+def pick_model() -> tuple[Model | Captured, InputError | None]:
+    """For a file that cannot be read: the preset, to draw the other settings, and the error."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         choice = st.container()
         with st.popover("config.json", icon=":material/upload:"):
-            file = st.file_uploader("A Hugging Face config, in place of the preset", ["json"])
+            about = "A Hugging Face config or a captured suite, in place of the preset"
+            file = st.file_uploader(about, ["json", "toml"])
     with choice:
         preset = PRESETS[url.select("Model", "model", list(PRESETS), disabled=bool(file))]
+    if not file:
+        return preset, None
     try:
-        return (parse_config(file.getvalue(), file.name) if file else preset), None
+        if Path(file.name).suffix.lower() == ".toml":
+            return captured.parse(file.getvalue(), file.name), None
+        return parse_config(file.getvalue(), file.name, Path(file.name).stem), None
     except InputError as error:
         return preset, error
 
 
-def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
+def pick_engine(model: Model | Captured) -> str | None:
+    names = {"any": "None: compare kernels"} | {n: ENGINES[n].title for n in engines_for(model)}
+    engine = url.select("Engine", "engine", names)
+    return None if engine == "any" else engine
+
+
+def pick_usage(model: Model, engine: str | None) -> Usage:
     """Every setting is drawn before any is parsed, so that a mistake hides none of them."""
-    model, problem = pick_model()
-    degrees, stages = [str(n) for n in model.tensor_parallel_degrees], stages_of(model)
+    serves = bool(engine and ENGINES[engine].serves)
+    paged = model.causal and (serves or not engine)
+    mix, table = "auto", None
+    if paged:
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            choice = st.container()
+            with st.popover("CSV", icon=":material/upload:"):
+                table = st.file_uploader(
+                    "Prompt and output lengths, one request a row", TABLE_SUFFIXES
+                )
+        with choice:
+            mixes = {"auto": "chat, or the sizes below"} | {name: name for name in MIXES}
+            mix = url.select("Traffic", "traffic", mixes, disabled=bool(table))
+    degrees = [str(n) for n in model.tensor_parallel_degrees]
     left, right = st.columns(2, gap="xsmall")
     with left:
         degree = int(url.select("Tensor parallel", "tp", degrees))
-        contexts = url.entry("Contexts", "context", placeholder=listed(default_contexts(model)))
-        batches = url.entry("Batches", "batch", placeholder="1")
+        usual = "the traffic's" if serves else listed(default_contexts(model))
+        contexts = url.entry(
+            "Tokens" if model.diffusion else "Contexts", "context", placeholder=usual
+        )
+        batches = url.entry("Batches", "batch", placeholder="the traffic's" if serves else "1")
+    page, decode, kv_dtype = "", "", None
     with right:
         dtype = url.select("Dtype", "dtype", ("bf16", "fp16", "fp32"), model.dtype)
-        off = "decode" not in stages
-        page = url.entry("Page size", "page_size", placeholder=str(Usage.page_size), disabled=off)
-        usual = "as batches" if batches else listed(DECODE_BATCHES)
-        decode = url.entry("Decode batches", "decode", placeholder=usual, disabled=off)
-    chosen = url.several("Stages", "stage", stages, placeholder="all")
+        if paged:
+            page = url.entry("Page size", "page_size", placeholder=str(default_page_size(model)))
+        if model.causal:
+            usual = "as batches" if batches or serves else listed(DECODE_BATCHES)
+            decode = url.entry("Decode batches", "decode", placeholder=usual)
+    if paged:
+        caches = {"auto": "as the dtype", "fp8": "FP8"}
+        kv_dtype = url.select("KV cache", "kv_dtype", caches, model.kv_dtype)
+    stages = {s: stage_name(s, model.diffusion) for s in stages_of(model)[1 if serves else 0 :]}
+    usual = "denoising" if engine and model.diffusion else "all"
+    chosen = url.several("Stages", "stage", stages, placeholder=usual)
+    return Usage(
+        degree,
+        dtype,
+        parse_field("page_size", page) if page else None,
+        sizes("context", [contexts]),
+        sizes("batch", [batches]),
+        sizes("batch", [decode]),
+        tuple(chosen),
+        kv_dtype,
+        engine,
+        parse_traffic(table.getvalue(), table.name) if table else MIXES.get(mix),
+    )
+
+
+def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
+    model, problem = pick_model()
+    engine = pick_engine(model)
+    usage = Usage(engine=engine)
+    try:
+        usage = pick_usage(model, engine) if isinstance(model, Model) else usage
+    except InputError as error:
+        problem = problem or error
     kernels = sorted({name for run in runs for name in run.backends if is_kernel(name)})
     allowed = url.several("Allowed backends", "backend", [*BACKENDS, *kernels], placeholder="any")
     clocks = {"device": "Device time", "call": "Eager call time"}
     clock = url.switch("Rank each case by", "clock", clocks)
     if problem:
         raise problem
-    page, decode = ("", "") if off else (page, decode)
-    usage = Usage(
-        degree,
-        dtype,
-        parse_field("page_size", page or Usage.page_size),
-        sizes("context", [contexts]),
-        sizes("batch", [batches]),
-        sizes("batch", [decode]),
-        tuple(chosen),
-    )
-    advice = advise(model, usage, runs, allowed)
-    if len(advice.cards) > 1 and (card := url.select("Card", "card", advice.cards)) != advice.card:
-        advice = advise(model, usage, runs, allowed, card)
+    advice = answer(ask(model, usage, allowed), runs)
+    if len(advice.cards) > 1:
+        card = url.select("Card", "card", advice.cards, advice.card)
+        advice = advice if card == advice.card else answer(advice.question, runs, card)
     return advice, clock
 
 
@@ -91,21 +146,19 @@ def actions(advice: Advice, data: Data) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         if gap:
             text.notice(gap, "warn")
-        else:
+        elif advice.results:
             text.small(words.source(advice, data["clock"]))
         if not access.read_only():
             hint = "Measures these cases on this machine. Those it has measured are not repeated."
             if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
-                suite = suite_for(advice.model, advice.steps, advice.allowed)
-                st.session_state["advisor_job"] = start_job(
-                    Request(suite), access.writable_store()
-                ).id
+                request = Request(advice.question.suite())
+                st.session_state["advisor_job"] = start_job(request, access.writable_store()).id
                 st.query_params.pop("card", None)
                 st.rerun()
         st.download_button(
             "JSON",
             json.dumps(data, indent=2),
-            f"{file_stem(advice.model.name)}-choices.json",
+            f"{file_stem(data['model'])}-choices.json",
             "application/json",
             on_click="ignore",
             icon=":material/download:",
@@ -117,40 +170,96 @@ def actions(advice: Advice, data: Data) -> None:
         jobs_panel()
 
 
-def recommendations(data: Data) -> None:
+def measured_settings(data: Data) -> None:
+    """Choosing one of the settings that have measurements puts it in the form."""
+    options = {words.label(each): each for each in data["measured_settings"]}
+
+    def apply() -> None:
+        chosen = options[st.session_state.pop("advisor_measured")]
+        values = chosen | {"tp": chosen["tensor_parallel"], "model": st.query_params.get("model")}
+        names = ("model", "engine", "traffic", "tp", "kv_dtype", "card")
+        st.query_params.from_dict({name: values[name] for name in names if values[name]})
+
+    if options:
+        label = "These settings have measurements for this model"
+        st.selectbox(label, list(options), index=None, key="advisor_measured", on_change=apply)
+
+
+def show(table: words.Table) -> None:
+    if table.rows:
+        text.table(table.cells, table.headings)
+
+
+def settings_to_paste(advice: Advice, data: Data) -> None:
+    for pick in data["recommendations"]:
+        with st.container(border=True, gap="xsmall"):
+            text.say(words.purpose(advice, pick), "eyebrow")
+            text.say(pick["headline"], "finding")
+            if pick["setting"] and not pick["keep_default"]:
+                st.code(pick["setting"], None, wrap_lines=True)
+            text.say(pick["summary"])
+
+
+def comparisons(advice: Advice, data: Data) -> None:
+    for pick in (pick for pick in data["recommendations"] if pick["measured_steps"]):
+        text.say(words.purpose(advice, pick), "eyebrow")
+        show(words.settings_table(pick))
+        text.small(*words.left_out(pick))
+        if pick["steps"] > 1:
+            show(words.steps_table(pick))
+
+
+def backends(data: Data) -> None:
     picks = data["recommendations"]
     for pick, column in zip(picks, st.columns(len(picks), gap="xsmall"), strict=True):
         with column.container(border=True, gap=None, height="stretch"):
             text.say(pick["purpose"], "eyebrow")
-            text.say(pick["backend"] or "No recommendation", "finding")
-            text.small(words.recommendation(pick))
+            text.say(pick["headline"], "finding")
+            text.small(pick["summary"])
+    text.small("For a setting to paste, choose an engine.")
 
 
 def snippet(data: Data) -> None:
-    scripts = {str(n): choice for n, choice in enumerate(data["choices"]) if choice["snippet"]}
-    if scripts:
-        names = {n: f"{words.place(choice)}: {choice['backend']}" for n, choice in scripts.items()}
-        choice = scripts[url.select("Call the winner", "snippet", names, list(names)[-1])]
+    won = {str(n): choice for n, choice in enumerate(data["choices"]) if choice["backend"]}
+    if won:
+        names = {n: f"{words.place(choice)}: {choice['backend']}" for n, choice in won.items()}
+        choice = won[url.select("Call the winner", "snippet", names, list(names)[-1])]
         text.small(choice["note"] or "")
-        st.code(choice["snippet"], "python")
+        if choice["snippet"]:
+            st.code(choice["snippet"], "python")
+        else:
+            text.small(words.NO_SNIPPET)
 
 
 settings, results = st.columns([2, 7], gap="medium")
+runs = Store().list().runs
 try:
     with settings, st.container(gap="xsmall"):
-        advice, clock = pick_advice(Store().list().runs)
+        advice, clock = pick_advice(runs)
 except InputError as error:
     with results:
         text.notice(str(error), "bad")
     st.stop()
 with results, st.container(gap="xsmall"):
-    data = to_data(advice, clock)
-    text.say(words.about(advice), "finding")
+    data = to_data(advice, clock, advice_elsewhere(advice, runs))
+    if data["engine"] and advice.results:
+        settings_to_paste(advice, data)
+    text.say(words.about(advice), "" if data["engine"] and advice.results else "finding")
     text.notice("\n".join(f"Note: {note}." for note in data["notes"]), "warn")
     actions(advice, data)
-    if advice.results:
-        recommendations(data)
-    text.table(map(words.cells, data["choices"]), words.HEADINGS)
-    if advice.results:
-        text.small(words.KEY, *words.cautions(advice, data))
+    measured_settings(data)
+    if data["engine"]:
+        comparisons(advice, data)
+    elif advice.results:
+        backends(data)
+    if words.shows_rows(data):
+        rows = words.rows_table(advice, data)
+        show(rows)
+        text.small(rows.key if advice.results else "")
+    if traffic := data["traffic"]:
+        if not data["engine"]:
+            show(words.steps_table(data["recommendations"][0]))
+        text.small(f"Traffic: {traffic['name']}. {' '.join(traffic['assumptions'])}")
+    text.small(*data["cautions"])
+    if not data["engine"]:
         snippet(data)

@@ -1,74 +1,62 @@
-"""Advice for a model: the fastest correct backend for each case, and one for each mix of them."""
+"""Advice: the fastest correct backend for each case, and one setting for each mix of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from attncore.advice.captured import Captured
 from attncore.advice.model import Model
-from attncore.advice.steps import BASELINE, Step, Usage, candidates, derive_steps, is_kernel
+from attncore.advice.picks import Mix, Pick, pick
+from attncore.advice.question import SERVING, Question, ask, backend_setting
+from attncore.advice.steps import BASELINE, Step, Usage, is_kernel
 from attncore.advice.stored import CaseResults, find_results, ranked_rows
-from attncore.backends.choice import Choice, choose_backend
+from attncore.backends.capabilities import generation_of
+from attncore.backends.choice import Choice
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
 from attncore.store.runs import Run
 
-_SERVING = ("prefill", "decode")
-_MIXES = (
-    ("serving with CUDA graphs", _SERVING, "device"),
-    ("eager serving", _SERVING, "call"),
-    ("training", ("training",), "device"),
-)
-_ON_CPU = (("serving", _SERVING, "device"), _MIXES[2])  # which has one clock, and no graphs
-
-
-@dataclass(frozen=True)
-class Pick:
-    """One backend for every step of a mix: the one whose worst step loses least."""
-
-    purpose: str
-    clock: str
-    steps: int  # in the mix
-    measured: list[Step]  # those that the pick rests on
-    losses: dict[str, tuple[float, Step]]  # of each backend that is ok on all: the least first
-
-    @property
-    def backend(self) -> str | None:
-        return next(iter(self.losses), None)
+_DIFFUSION_PURPOSES = {"prefill": "denoising", "training": "training"}
 
 
 @dataclass(frozen=True)
 class Advice:
-    model: Model
-    usage: Usage
-    steps: list[Step]
-    allowed: tuple[str, ...]  # empty: any
+    question: Question
     card: str | None
     cards: list[str]  # every card that has some of these cases
     results: dict[Case, CaseResults]  # on `card`
 
     @property
     def cases(self) -> list[Case]:
-        return list(dict.fromkeys(case for step in self.steps for case in step.layers))
+        """Those of the rows."""
+        return list(dict.fromkeys(case for step in self.question.steps for case in step.layers))
+
+    @property
+    def generation(self) -> int | None:
+        return next((generation_of(found["capability"]) for found in self.results.values()), None)
 
     @property
     def on_cpu(self) -> bool:
-        return any(found["device_type"] == "cpu" for found in self.results.values())
+        return _on_cpu(self.results)
 
     @property
     def unmeasured(self) -> list[Case]:
         """The cases that no allowed backend has been tried on."""
-        return [case for case in self.cases if not self.tried(case)]
+        return [case for case in self.cases if case in self.question.needs and not self.tried(case)]
 
     def tried(self, case: Case) -> list[str]:
         rows = self.results[case].rows if case in self.results else {}
-        return [name for name in rows if not self.allowed or name in self.allowed]
+        if self.question.engine:
+            return [name for name in rows if name in self.question.needs.get(case, ())]
+        return [name for name in rows if not self.question.allowed or name in self.question.allowed]
 
     def untried(self, case: Case) -> list[str]:
         """Backends that might run the case, and were not measured with the others."""
-        able = [n for n in candidates([case], self.allowed) if not Choice(n).refusal(case)]
+        able = [n for n in self.question.needs.get(case, ()) if not Choice(n).refusal(case)]
         rows = self.results[case].rows if case in self.results else {}
-        return [name for name in (*able, *filter(is_kernel, self.allowed)) if name not in rows]
+        kernels = filter(is_kernel, self.question.allowed)
+        return [name for name in (*able, *kernels) if name not in rows]
 
     def ranking(self, case: Case, clock: str = "device") -> dict[str, float]:
         """Microseconds of each allowed backend that is correct, the fastest first."""
@@ -79,7 +67,10 @@ class Advice:
 
     @cached_property
     def _ranked(self) -> dict[str, dict[str, list[dict[Any, Any]]]]:
-        return {c: ranked_rows(self.results, c, self.allowed) for c in ("device", "call")}
+        rows = [
+            found.rows[name] for case, found in self.results.items() for name in self.tried(case)
+        ]
+        return {clock: ranked_rows(rows, clock) for clock in ("device", "call")}
 
     def margin(self, case: Case, clock: str = "device") -> float | None:
         """How many times faster the winner is than PyTorch's own choice."""
@@ -88,54 +79,96 @@ class Advice:
         baseline_us = self.results[case].time_us(BASELINE, clock)
         return baseline_us and baseline_us / min(ranking.values())
 
-    def step_us(self, step: Step, clock: str, backend: str | None = None) -> float | None:
-        """Attention across all layers, with one backend or with each case's winner."""
-        total = 0.0
-        for case, layers in step.layers.items():
-            ranking = self.ranking(case, clock)
-            time_us = ranking.get(backend) if backend else min(ranking.values(), default=None)
-            if time_us is None:
-                return None
-            total += layers * time_us
-        return total
+    def step_us(self, step: Step, clock: str) -> float | None:
+        """Attention across all layers, with each case's winner."""
+        rankings = [(self.ranking(case, clock), layers) for case, layers in step.layers.items()]
+        if all(ranking for ranking, _ in rankings):
+            return sum(layers * min(ranking.values()) for ranking, layers in rankings)
+        return None
 
-    def plan_us(self, step: Step, backend: str) -> float | None:
-        """Planning recurs once a step for each kind of layer, not once a layer."""
-        rows = (self.results[case].rows.get(backend, {}) for case in step.layers)
-        return sum(row.get("plan_us") or 0 for row in rows) or None
+    def picks(self, clock: str = "device") -> list[Pick]:
+        """One for each purpose. `clock` is for the purposes that do not imply their own."""
+        return [self.pick(mix) for mix in self._mixes(clock) if mix.steps]
 
-    def picks(self) -> list[Pick]:
-        picks = []
-        for purpose, stages, clock in _ON_CPU if self.on_cpu else _MIXES:
-            if not (mix := [step for step in self.steps if step.stage in stages]):
-                continue
-            best = [(step, us) for step in mix if (us := self.step_us(step, clock))]
-            names = dict.fromkeys(n for step, _ in best for c in step.layers for n in self.tried(c))
-            losses = {}
-            for name in names:
-                times = [(self.step_us(step, clock, name), us, step) for step, us in best]
-                each = [(time / us - 1, step) for time, us, step in times if time]
-                if len(each) == len(best):
-                    losses[name] = max(each, key=lambda pair: pair[0])
-            ordered = dict(sorted(losses.items(), key=lambda item: item[1][0]))
-            picks.append(Pick(purpose, clock, len(mix), [step for step, _ in best], ordered))
-        return picks
+    def pick(self, mix: Mix) -> Pick:
+        question, generation = self.question, self.generation
+        if question.engine:
+            if generation is None:
+                return pick(mix, [], {}, None)
+            settings = question.engine_settings(generation)
+            return pick(mix, settings, self.results, generation, default=settings[0].name)
+        steps = (each for step in mix.steps for each in (step, *step.parts))
+        names = dict.fromkeys(n for step in steps for case in step.layers for n in self.tried(case))
+        used = question.used
+        best_us = {
+            s: us for s in mix.steps if not mix.weighted and (us := self.step_us(s, mix.clock))
+        }
+        settings = list(map(backend_setting, names))
+        return pick(mix, settings, self.results, generation, used, best_us)
+
+    @property
+    def captured(self) -> Captured | None:
+        model = self.question.model
+        return model if isinstance(model, Captured) else None
+
+    def _mixes(self, clock: str) -> list[Mix]:
+        question, engine = self.question, self.question.engine
+        if self.captured:
+            return [Mix("this program", clock, question.steps, weighted=True)]
+        if engine and engine.serves:
+            return [Mix("serving", clock, question.steps, weighted=True)]
+
+        def rows(*stages: str) -> list[Step]:
+            return [step for step in question.steps if step.stage in stages]
+
+        if question.diffusion:
+            purposes = _DIFFUSION_PURPOSES.items()
+            return [Mix(name, clock, rows(stage), bool(engine)) for stage, name in purposes]
+        if engine:
+            # Generation launches small kernels one by one, so the host's time is what counts.
+            return [
+                Mix("training", clock, rows("training"), weighted=True),
+                Mix("prefill" if rows("decode") else "inference", clock, rows("prefill"), True),
+                Mix("generation", "call", rows("decode"), weighted=True),
+            ]
+        serving = Mix("serving", "device", question.traffic_steps, weighted=True)
+        # Traffic that was only assumed gives way to the rows, where it has no answer.
+        if not question.usage.traffic and not self.pick(serving).best:
+            serving = Mix("serving", "device", rows(*SERVING), weighted=False)
+        training = Mix("training", "device", rows("training"), weighted=False)
+        if self.on_cpu:  # which has one clock, and no graphs
+            return [serving, training]
+        graphs = replace(serving, purpose="serving with CUDA graphs")
+        return [graphs, replace(serving, purpose="eager serving", clock="call"), training]
 
 
 def advise(
-    model: Model,
+    model: Model | Captured,
     usage: Usage,
     runs: Sequence[Run],
     allowed: Sequence[str] = (),
     card: str | None = None,
 ) -> Advice:
     """Advises from stored results only: a case that was never measured gets no figure."""
-    steps = derive_steps(model, usage)
-    cases = {case for step in steps for case in step.layers}
-    names = tuple(name if is_kernel(name) else choose_backend(name).name for name in allowed)
-    found = find_results(runs, cases, {*candidates(cases, names), *names})
-    chosen = _card(card, runs) if card else next(iter(found), None)
-    return Advice(model, usage, steps, names, chosen, list(found), found.get(chosen or "", {}))
+    return answer(ask(model, usage, allowed), runs, card)
+
+
+def answer(question: Question, runs: Sequence[Run], card: str | None = None) -> Advice:
+    wanted = {case: {*names, *question.allowed} for case, names in question.needs.items()}
+    found = find_results(runs, wanted)
+    if question.engine and question.engine.serves:  # its kernels are all for GPUs
+        found = {name: each for name, each in found.items() if not _on_cpu(each)}
+    if card:
+        card = _card(card, runs)
+    elif isinstance(question.model, Captured) and question.model.device in found:
+        card = question.model.device
+    else:
+        card = next(iter(found), None)
+    return Advice(question, card, list(found), found.get(card or "", {}))
+
+
+def _on_cpu(results: dict[Case, CaseResults]) -> bool:
+    return any(found["device_type"] == "cpu" for found in results.values())
 
 
 def _card(text: str, runs: Sequence[Run]) -> str:

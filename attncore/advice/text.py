@@ -1,161 +1,264 @@
 """Advice in words and cells, which the terminal and the page share."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 from attncore.advice.advise import Advice
+from attncore.advice.captured import Captured
+from attncore.advice.engines import ENGINES
 from attncore.advice.export import Data
-from attncore.advice.steps import BASELINE
+from attncore.advice.model import Layer
+from attncore.advice.question import engines_for
+from attncore.advice.steps import BASELINE, cache_dtype
+from attncore.advice.verdict import percent, stage_name
 from attncore.cases.parsers import size
 from attncore.report import units
 
-HEADINGS = (
-    "stage",
-    "fastest correct",
-    "batch",
-    "context",
-    "layers",
-    "per layer",
-    f"v {BASELINE}",
-    "all layers",
-    "per token",
-    "planning",
-    "next best",
-)
-KEY = (
-    f"v {BASELINE}: times faster than PyTorch's own choice. All layers: attention alone, for one "
-    "step on one GPU. Per token: that, over the step's tokens. Planning: host time that recurs "
-    "once a step, and is in no other column."
+NO_SNIPPET = (
+    "There is no script for your own kernels, for plug-ins, or for this backend on this case."
 )
 _CLOCKS = {"device": "device time", "call": "eager call time"}
+_ORIGINS = {
+    "measured": "your runs",
+    "imported": "an imported run",
+    "file": "a results file",
+    "example": "a shipped example",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: list[dict[str, str]]  # each has every heading
+    key: str = ""  # what the headings mean
+
+    @property
+    def headings(self) -> list[str]:
+        return list(self.rows[0])
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [list(row.values()) for row in self.rows]
 
 
 def about(advice: Advice) -> str:
-    model, degree, case = advice.model, advice.usage.tensor_parallel, advice.cases[0]
-    first = model.layers[0]
-    words = [f"{model.layer_count} layers", f"{first.heads[0]} query and {first.heads[1]} KV heads"]
-    words += [f"head size {first.head_dim}", case.dtype]
-    for layer in model.layers:
-        if layer.window:
-            words.append(f"a window of {layer.window:,} in {layer.count} layers")
-    text = f"{model.name}: {', '.join(words)}."
-    if degree > 1:
+    model, usage = advice.question.model, advice.question.usage
+    if isinstance(model, Captured):
+        calls, cases = sum(model.calls.values()), len(model.calls)
+        text = (
+            f"{model.name}: {units.count(calls, 'attention call')} in {units.count(cases, 'case')}"
+        )
+        if model.gpu_share:
+            text += f", which took {percent(model.gpu_share)} of the program's GPU time"
+        return f"{text}."
+    dtype = advice.cases[0].dtype
+    if any(case.kv_dtype for case in advice.cases):
+        dtype += f", with an {str(cache_dtype(model, usage)).upper()} cache"
+    text = f"{model.name}: {'; '.join(map(_layer, model.layers))}; {dtype}."
+    if (degree := usage.tensor_parallel) > 1:
+        first = model.layers[0]
+        queries, keys = first.heads_per_gpu(degree)
         copied = ", replicated" if degree > first.heads[1] else ""
-        text += f" Each of {degree} GPUs has {case.heads_q} query and {case.heads_kv} KV{copied}."
+        cache = "the whole latent cache" if first.latent else f"{keys} KV{copied}"
+        text += f" Each of {degree} GPUs has {queries} query heads and {cache}."
     return text
+
+
+def _layer(layer: Layer) -> str:
+    queries, keys = layer.heads
+    heads = f"{queries} heads" if queries == keys else f"{queries} query and {keys} KV heads"
+    sizes = f"{layer.head_dim}/{layer.head_dim_v}" if layer.head_dim_v else layer.head_dim
+    features = {
+        "MLA": layer.latent,
+        f"cross-attention to {layer.cross_keys} prompt tokens": layer.cross_keys,
+        f"a window of {layer.window or 0:,}": layer.window,
+        f"chunks of {layer.chunk or 0:,}": layer.chunk,
+        "sinks": layer.sinks,
+        "a softcap": layer.softcap,
+    }
+    has = " and ".join(name for name, present in features.items() if present)
+    text = f"{units.count(layer.count, 'layer')} of {heads} of size {sizes}"
+    return f"{text}, with {has}" if has else text
 
 
 def source(advice: Advice, clock: str) -> str:
     measured = advice.results.values()
-    examples = sum(found.example for found in measured)
-    whose = "a shipped example, not from this machine"
-    if examples < len(measured):
-        whose = "your runs"
-        if examples:
-            whose += f", and {units.count(examples, 'case')} of a shipped example"
+    origins = Counter(found.origin for found in measured)
+    whose = ", and ".join(
+        f"{units.count(origins[origin], 'case')} of {name}" if len(origins) > 1 else name
+        for origin, name in _ORIGINS.items()
+        if origin in origins
+    )
+    if "measured" not in origins:
+        whose += ", not from this machine"
     newest = max(found["measured_at"] for found in measured)
     timed = "CPU times, which say nothing about a GPU" if advice.on_cpu else _CLOCKS[clock]
     return f"Measured on {advice.card} ({whose}; {newest:%Y-%m-%d}), in {timed}."
-
-
-def recommendation(pick: Data) -> str:
-    """What follows the purpose and the backend's name."""
-    measured, steps = pick["measured_steps"], pick["steps"]
-    if not measured:
-        return "Not measured: none of its steps has a correct, timed result for an allowed backend."
-    if not pick["backend"]:
-        return "No allowed backend has a correct result for every step; choose one for each stage."
-    said = "The fastest on every step." if measured == steps else "The fastest on each."
-    if at := pick["worst_at"]:
-        said = f"At worst {_loss(pick['worst_loss'])} slower than the best, at {place(at)}."
-    if measured < steps:
-        said = f"From only {measured} of {steps} steps. {said}"
-    if plan_us := pick["most_plan_us_per_step"]:
-        said += f" It also plans for up to {units.duration(plan_us)} a step."
-    if others := list(pick["worst_loss_by_backend"].items())[1:3]:
-        said += f" Next: {', '.join(f'{name} ({_loss(loss)})' for name, loss in others)}."
-    return said
-
-
-def place(at: Data) -> str:
-    window = f", window {size(at['window'])}" if at.get("window") else ""
-    return f"{at['stage']}, batch {at['batch']}, context {size(at['context'])}{window}"
-
-
-def cells(choice: Data) -> tuple[str, ...]:
-    """The cells of one row of the table, in the order of HEADINGS."""
-    nobody = "none is correct" if choice["failed"] else "none ran"
-    others = list(choice["layer_us_by_backend"].items())[1:]
-    runner_up = ""
-    if others:
-        name, gap = others[0][0], _loss(others[0][1] / choice["layer_us"] - 1)
-        runner_up = f"{name} +{gap}"
-        if name in choice["tied_with"]:
-            runner_up += " (a tie)"
-    window = f", window {size(choice['window'])}" if choice["window"] else ""
-    return (
-        choice["stage"],
-        choice["backend"] or (nobody if choice["measured"] else "not measured"),
-        str(choice["batch"]),
-        size(choice["context"]),
-        f"{choice['layers']}{window}",
-        units.duration(choice["layer_us"]),
-        units.times(choice[f"speedup_over_{BASELINE}"]),
-        units.duration(choice["step_us"]),
-        units.duration(choice["token_us"]),
-        units.duration(choice["plan_us_per_step"]),
-        runner_up,
-    )
-
-
-def cautions(advice: Advice, data: Data) -> list[str]:
-    """What limits these figures, beyond the model's own notes."""
-    choices = [choice for choice in data["choices"] if choice["measured"]]
-    measured, limit = advice.results.values(), advice.model.max_context
-    rows = [row for found in measured for row in found.rows.values() if row["status"] == "ok"]
-    failed = _tally(f"{n} is {s}" for choice in choices for n, s in choice["failed"].items())
-    untried = _tally(name for choice in choices for name in choice["not_tried"])
-    absent = ", ".join(dict.fromkeys(n for choice in choices for n in choice["not_installed"]))
-    serving = any(pick["clock"] == "call" and pick["backend"] for pick in data["recommendations"])
-    said = []
-    if failed:
-        said.append(f"Left out, with the number of cases: {failed}.")
-    if untried:
-        said.append(f"Not measured beside the others, with the number of cases: {untried}.")
-    if absent:
-        said.append(f"Not installed where this was measured: {absent}.")
-    if any(c["stage"] == "decode" and c[f"speedup_over_{BASELINE}"] for c in choices):
-        said.append(
-            f"In decode, {BASELINE} has no paged form: its time includes gathering the pages."
-        )
-    if serving:
-        said.append(
-            "Eager times of small kernels are mostly the host's, and vary widely between runs."
-        )
-    forward = [found for case, found in advice.results.items() if not case.backward]
-    methods = {row["timing_method"] for found in forward for row in found.rows.values()}
-    if serving and methods & {"profiler", "events"}:
-        said.append(
-            "In some cases a backend could not be captured, so none was timed in a CUDA graph."
-        )
-    if any(row["other_processes"] for row in rows):
-        said.append("Another process was using the card, so some times may be too long.")
-    if limit and any(step.context > limit for step in advice.steps):
-        said.append(f"Some contexts are longer than the model's own {limit:,} tokens.")
-    return said
 
 
 def gap(advice: Advice) -> str | None:
     """What is missing, if anything."""
     if missing := len(advice.unmeasured):
         where = f" on {advice.card}" if advice.card else ""
-        return f"Not measured{where}: {missing} of {len(advice.cases)} cases. Nothing is estimated."
+        cases = sum(case in advice.question.needs for case in advice.cases)
+        return f"Not measured{where}: {missing} of {cases} cases. Nothing is estimated."
     return None
 
 
-def _loss(fraction: float) -> str:
-    return f"{fraction:.1%}" if fraction < 0.1 else f"{fraction:,.0%}"
+def purpose(advice: Advice, pick: Data) -> str:
+    """What a recommendation is for, as a heading."""
+    engine = advice.question.engine
+    text = str(pick["purpose"]).capitalize()
+    return f"{text} with {engine.title}" if engine else text
 
 
-def _tally(names: Iterable[str]) -> str:
-    return ", ".join(f"{name} ({count})" for name, count in Counter(names).items())
+def engine_hint(advice: Advice) -> str | None:
+    if advice.question.engine:
+        return None
+    *others, last = engines_for(advice.question.model)
+    names = f"{', '.join(others)} or {last}" if others else last
+    return f"For a setting to paste, add --engine {names}."
+
+
+def flags(settings: Data) -> str:
+    """One of `measured_settings`, as options of the command."""
+    options = {
+        "--engine": settings["engine"],
+        "--tp": settings["tensor_parallel"],
+        "--kv-dtype": settings["kv_dtype"],
+        "--card": settings["card"],
+        "--traffic": settings["traffic"],
+    }
+    return shlex.join(str(word) for pair in options.items() if pair[1] for word in pair)
+
+
+def label(settings: Data) -> str:
+    """One of `measured_settings`, in words."""
+    engine, traffic = settings["engine"], settings["traffic"]
+    words = [ENGINES[engine].title if engine else "no engine"]
+    words += [f"{traffic} traffic"] if traffic else []
+    words += (
+        [{"fp8": "FP8 cache", "auto": "16-bit cache"}[settings["kv_dtype"]]]
+        if settings["kv_dtype"]
+        else []
+    )
+    return f"{', '.join(words)}, on {settings['tensor_parallel']} × {settings['card']}"
+
+
+def pointers(data: Data) -> list[str]:
+    """The options that have an answer. Those that differ only in their traffic share a line."""
+    alike: dict[str, list[Data]] = {}
+    for settings in data["measured_settings"]:
+        alike.setdefault(flags(settings | {"traffic": None}), []).append(settings)
+    return [
+        flags(first) + (f"  # or {', '.join(each['traffic'] for each in rest)}" if rest else "")
+        for first, *rest in alike.values()
+    ]
+
+
+def shows_rows(data: Data) -> bool:
+    """An engine has its own tables. Nor do rows with no figure go above an answer on traffic."""
+    answered = any(pick["backend"] for pick in data["recommendations"])
+    return not data["engine"] and (not answered or any(c["measured"] for c in data["choices"]))
+
+
+def settings_table(pick: Data) -> Table:
+    """An engine's settings that have a time. Of those that change two things, only the best."""
+    default_us = {each["name"]: each["attention_us"] for each in pick["settings"]}.get(
+        pick["default"]
+    )
+    rows = [
+        {
+            "setting": each["name"] + (" (default)" if each["name"] == pick["default"] else ""),
+            "timed as": ", ".join(each["backends"]),
+            "attention": units.duration(each["attention_us"]),
+            "speed v default": units.times(default_us and default_us / each["attention_us"]),
+            "planning": units.duration(each["plan_us_per_step"]),
+        }
+        for each in _listed(pick)
+        if each["attention_us"]
+    ]
+    return Table(_without_blank_columns(rows))
+
+
+def left_out(pick: Data) -> list[str]:
+    if not pick["measured_steps"]:
+        return []
+    return [f"{each['name']}: {each['left_out']}." for each in _listed(pick) if each["left_out"]]
+
+
+def _listed(pick: Data) -> list[Data]:
+    chosen = (pick["setting_name"], pick["default"])
+    return [each for each in pick["settings"] if each["changes"] < 2 or each["name"] in chosen]
+
+
+def steps_table(pick: Data) -> Table:
+    rows = []
+    for step in pick["step_times"]:
+        row = {"step": step["name"], "share of steps": units.share(step["share"])}
+        if pick["default"]:
+            row[pick["default"]] = units.duration(step["default_us"])
+        if pick["setting_name"]:
+            row[pick["setting_name"]] = units.duration(step["recommended_us"])
+        rows.append(row)
+    return Table(_without_blank_columns(rows))
+
+
+def rows_table(advice: Advice, data: Data) -> Table:
+    """The fastest correct backend for each case."""
+    diffusion, captured = advice.question.diffusion, advice.captured
+    unit = "call" if captured else "layer"
+    rows = []
+    for choice in data["choices"]:
+        nobody = "none is correct" if choice["failed"] else "none ran"
+        context = size(choice["context"])
+        row = {
+            "stage": stage_name(choice["stage"], diffusion),
+            "fastest correct": choice["backend"]
+            or (nobody if choice["measured"] else "not measured"),
+            "batch": str(choice["batch"]),
+            "tokens" if diffusion else "context": f"up to {context}"
+            if choice["skewed"]
+            else context,
+            f"{unit}s": ", ".join([str(choice["layers"]), *_kind(choice)]),
+            f"per {unit}": units.duration(choice["layer_us"]),
+            f"v {BASELINE}": units.times(choice[f"speedup_over_{BASELINE}"]),
+            f"all {unit}s": units.duration(choice["step_us"]),
+        }
+        if not (diffusion or captured):
+            row["per token"] = units.duration(choice["token_us"])
+            row["planning"] = units.duration(choice["plan_us_per_step"])
+        rows.append(row | {"next best": _runner_up(choice)})
+    key = f"v {BASELINE}: times faster than PyTorch's own choice."
+    if diffusion:
+        key += " All layers: attention alone, for one pass through the transformer on one GPU."
+    elif not captured:
+        key += (
+            " All layers: attention alone, for one step on one GPU. Per token: that, over the "
+            "step's tokens. Planning: host time that recurs once a step, and is in no other column."
+        )
+    return Table(rows, key)
+
+
+def place(choice: Data) -> str:
+    return ", ".join([choice["name"], *_kind(choice)])
+
+
+def _kind(choice: Data) -> list[str]:
+    """What tells a row from the other rows of its step."""
+    words = [f"{name} {size(choice[name])}" for name in ("window", "chunk") if choice[name]]
+    words += ["cross-attention"] if choice["cross_keys"] else []
+    return words + (["latent cache"] if choice["mla"] else [])
+
+
+def _runner_up(choice: Data) -> str:
+    for name, time_us in list(choice["layer_us_by_backend"].items())[1:2]:
+        tie = " (a tie)" if name in choice["tied_with"] else ""
+        return f"{name} +{percent(time_us / choice['layer_us'] - 1)}{tie}"
+    return ""
+
+
+def _without_blank_columns(rows: list[dict[str, str]]) -> list[dict[str, str]]:
+    blank = units.duration(None)
+    kept = {heading for row in rows for heading, cell in row.items() if cell != blank}
+    return [{heading: cell for heading, cell in row.items() if heading in kept} for row in rows]

@@ -13,27 +13,53 @@ from attncore.errors import InputError
 if TYPE_CHECKING:
     from attncore.advice.advise import Advice
     from attncore.advice.export import Data
+    from attncore.advice.text import Table
 
 Texts = list[str] | None
 
 
 def advise(
+    invocation: typer.Context,
     model: Annotated[
-        str, typer.Argument(help="A Hugging Face config.json, or a preset such as llama-3-8b.")
+        str,
+        typer.Argument(
+            help="A preset such as llama-3-8b, a Hugging Face id or config, or a captured suite."
+        ),
     ],
+    engine: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="vllm, sglang, transformers or diffusers: what to set."),
+    ] = None,
+    traffic: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE.csv",
+            help="chat, long-context, speculative, or a table of prompt and output lengths.",
+        ),
+    ] = None,
     tensor_parallel: Annotated[
         int, typer.Option("--tp", "--tensor-parallel", metavar="N", help="GPUs that share heads.")
     ] = 1,
     dtype: Annotated[
         str | None, typer.Option(help="Default: fp16 if the config says so, else bf16.")
     ] = None,
-    page_size: Annotated[int, typer.Option(metavar="N", help="Of the KV cache.")] = 16,
+    kv_dtype: Annotated[
+        str | None,
+        typer.Option(
+            metavar="fp8|auto", help="Default: fp8 if the config says so, else as --dtype."
+        ),
+    ] = None,
+    page_size: Annotated[
+        int, typer.Option(metavar="N", help="Of the KV cache. Under MLA the default is 64.")
+    ] = 16,
     contexts: Annotated[Texts, repeatable("--context", "N", "Default: 512, 2k and 8k.")] = None,
     batches: Annotated[Texts, repeatable("--batch", "N", "For every stage. Default: 1.")] = None,
     decode_batches: Annotated[
         Texts, repeatable("--decode-batch", "N", "Default: as --batch, else 1 and 32.")
     ] = None,
-    stages: Annotated[Texts, repeatable("--stage", "NAME", "training, prefill or decode.")] = None,
+    stages: Annotated[
+        Texts, repeatable("--stage", "NAME", "training, prefill, decode or denoising.")
+    ] = None,
     backends: Annotated[Texts, repeatable("--backend", "NAME", "Choose among these only.")] = None,
     card: Annotated[
         str | None, typer.Option(metavar="NAME", help="Whose results to use, such as H200.")
@@ -54,11 +80,15 @@ def advise(
     ray: RayOption = None,
     results: ResultsOption = None,
 ) -> None:
-    """Show the fastest correct backends for a model, from measured results."""
-    from attncore.advice import advise as engine
+    """Show the fastest correct backends for a model, or what to set in an engine."""
+    from attncore.advice import captured
+    from attncore.advice.advise import answer
     from attncore.advice.export import to_data
+    from attncore.advice.measured import advice_elsewhere
     from attncore.advice.presets import load_model
-    from attncore.advice.steps import Usage, derive_steps, sizes, suite_for
+    from attncore.advice.question import ask
+    from attncore.advice.steps import Usage, sizes, stage_names
+    from attncore.advice.traffic import load_traffic
     from attncore.jobs.request import Request
     from attncore.store.runs import Store
 
@@ -68,30 +98,36 @@ def advise(
         raise InputError("--measure advises for the card it measures on, so leave out --card")
     if not measure and (ray or device != "auto"):
         raise InputError("--device and --ray say where to --measure; --card picks stored results")
-    store, found, allowed = Store(results), load_model(model), backends or ()
+    subject = captured.read(model) if model.lower().endswith(".toml") else load_model(model)
+    page_size_source = invocation.get_parameter_source("page_size")
     usage = Usage(
         tensor_parallel,
         dtype,
-        page_size,
+        None if page_size_source and page_size_source.name == "DEFAULT" else page_size,
         sizes("context", contexts or ()),
         sizes("batch", batches or ()),
         sizes("batch", decode_batches or ()),
-        tuple(stage.strip().lower() for stage in stages or ()),
+        stage_names(stages or ()),
+        kv_dtype,
+        engine and engine.strip().lower(),
+        load_traffic(traffic) if traffic else None,
     )
+    store, question = Store(results), ask(subject, usage, backends or ())
     if measure:
-        suite = suite_for(found, derive_steps(found, usage), allowed)
-        card = carry_out(Request(suite, device=device, ray=ray), store).devices[0]
-    advice = engine.advise(found, usage, store.list().runs, allowed, card)
-    data = to_data(advice, "call" if eager else "device")
-    _print(advice, data, snippets)
+        card = carry_out(Request(question.suite(), device=device, ray=ray), store).devices[0]
+    runs = store.list().runs
+    advice = answer(question, runs, card)
+    data = to_data(advice, "call" if eager else "device", advice_elsewhere(advice, runs))
+    _print(advice, data, measure)
+    _print_snippets(advice, data, snippets)
     if out:
         write_out(out, json.dumps(data, indent=2).encode() + b"\n")
         output.print(f"\nSaved {out}", soft_wrap=True)
 
 
-def _print(advice: "Advice", data: "Data", every_snippet: bool) -> None:
+def _print(advice: "Advice", data: "Data", just_measured: bool) -> None:
     from attncore.advice import text
-    from attncore.cli.tables import print_table, say
+    from attncore.cli.tables import say
 
     say(text.about(advice), "bold")
     for note in data["notes"]:
@@ -100,24 +136,81 @@ def _print(advice: "Advice", data: "Data", every_snippet: bool) -> None:
         say(text.source(advice, data["clock"]))
     if others := [card for card in advice.cards if card != advice.card]:
         say(f"--card chooses other results: {', '.join(others)}.", "dim")
-    output.print()
-    print_table(text.HEADINGS, map(text.cells, data["choices"]), left=2)
-    if advice.results:
-        say(text.KEY, "dim")
+    if not data["engine"]:
+        _print_rows(advice, data)
+    elif advice.results:
         for pick in data["recommendations"]:
-            say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'unknown'}", "bold")
-            say(f"  {text.recommendation(pick)}")
+            _print_settings(advice, pick)
+    if traffic := data["traffic"]:
+        say(f"\nTraffic: {traffic['name']}. {' '.join(traffic['assumptions'])}")
     output.print()
-    for sentence in text.cautions(advice, data):
+    for sentence in data["cautions"]:
         say(sentence, "yellow")
     if gap := text.gap(advice):
         say(gap, "bold yellow")
-    examples = any(found.example for found in advice.results.values())
-    if examples or any(choice["not_tried"] for choice in data["choices"]) or gap:
+    if pointers := text.pointers(data):
+        say("For this model, these options have measurements:", "bold")
+        for line in pointers:
+            say(f"  {line}")
+    if hint := text.engine_hint(advice):
+        say(hint)
+    theirs = any(found.origin != "measured" for found in advice.results.values())
+    if not just_measured and (theirs or gap or any(c["not_tried"] for c in data["choices"])):
         say("To measure these cases on this machine, add --measure.")
-    scripts = [choice for choice in data["choices"] if choice["snippet"]]
-    for choice in scripts if every_snippet else scripts[-1:]:
+
+
+def _print_table(table: "Table", left: int) -> None:
+    from attncore.cli.tables import print_table
+
+    if table.rows:
+        output.print()
+        print_table(table.headings, table.cells, left)
+
+
+def _print_rows(advice: "Advice", data: "Data") -> None:
+    from attncore.advice import text
+    from attncore.cli.tables import say
+
+    table = text.rows_table(advice, data)
+    if text.shows_rows(data):
+        _print_table(table, left=2)
+    if not advice.results:
+        return
+    if text.shows_rows(data):
+        say(table.key, "dim")
+    for pick in data["recommendations"]:
+        say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'unknown'}", "bold")
+        say(f"  {pick['summary']}")
+    if data["traffic"]:
+        _print_table(text.steps_table(data["recommendations"][0]), left=1)
+
+
+def _print_settings(advice: "Advice", pick: "Data") -> None:
+    from attncore.advice import text
+    from attncore.cli.tables import say
+
+    say(f"\n{text.purpose(advice, pick)}: {pick['headline']}", "bold")
+    if pick["setting"] and not pick["keep_default"]:
+        say(f"\n    {pick['setting']}\n", "bold green")
+    say(pick["summary"])
+    _print_table(text.settings_table(pick), left=2)
+    for line in text.left_out(pick):
+        say(line, "dim")
+    if pick["steps"] > 1 and pick["measured_steps"]:
+        _print_table(text.steps_table(pick), left=1)
+
+
+def _print_snippets(advice: "Advice", data: "Data", every_one: bool) -> None:
+    """With an engine, the setting is what to paste, so scripts are printed only when asked for."""
+    from attncore.advice import text
+    from attncore.cli.tables import say
+
+    won = [choice for choice in data["choices"] if choice["backend"]]
+    scripts = [choice for choice in won if choice["snippet"]]
+    if not every_one and data["engine"]:
+        return
+    for choice in won if every_one else scripts[-1:] or won[-1:]:
         say(f"\n# {choice['backend']}: {text.place(choice)}", "bold")
-        say(choice["snippet"].rstrip())
-    if len(scripts) > 1 and not every_snippet:
+        say((choice["snippet"] or f"# {text.NO_SNIPPET}").rstrip())
+    if len(scripts) > 1 and not every_one:
         say("\n--snippets prints a script for every case.", "dim")

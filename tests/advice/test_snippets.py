@@ -7,15 +7,17 @@ from dataclasses import replace
 import pytest
 import torch
 
-from attncore.advice.model import Layer, Model
+from attncore.advice.model import Latent, Layer, Model
 from attncore.advice.presets import PRESETS
+from attncore.advice.question import ask, cases_of
 from attncore.advice.snippets import snippet
 from attncore.advice.steps import Usage, derive_steps
+from attncore.advice.traffic import Traffic
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.backends.libraries import naive
 from attncore.backends.table import BACKENDS
-from attncore.cases.build import given_fields
+from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
 
 DECODER = Model("decoder", (Layer(1, (8, 2), 128), Layer(1, (8, 2), 128, window=128)))
@@ -27,8 +29,21 @@ USES = (
     (replace(DECODER, layers=DECODER.layers[:1]), replace(SMALL, page_size=16, stages=("decode",))),
     (PRESETS["hunyuanvideo"], Usage(tensor_parallel=24)),
 )
-CASES = [case for use in USES for step in derive_steps(*use) for case in step.layers]
-NAMES = [*BACKENDS, "sglang:splits=4"]
+SINKS = Model("sinks", (Layer(1, (8, 1), 64, sinks=True, window=128),))
+MLA = Model("mla", (Layer(1, (16, 16), 192, 128, latent=Latent(576, 512)),))
+SERVED = Usage(engine="vllm", traffic=Traffic("few", "", ((40, 30, 1), (200, 60, 1)), (3,)))
+SERVED_USES = (
+    (SINKS, SERVED),
+    (MLA, SERVED),
+    (replace(DECODER, layers=DECODER.layers[:1]), replace(SERVED, kv_dtype="fp8")),
+)
+PADDED = {"workload": "varlen", "lengths": [90, 33], "dtype": "bf16", "heads": 2, "head_dim": 64}
+CASES = [
+    *(case for use in USES for step in derive_steps(*use) for case in step.layers),
+    *(case for use in SERVED_USES for case in cases_of(ask(*use).steps)),
+    make_case(PADDED | {"causal": True, "phase": "fwd_bwd"}),
+]
+NAMES = [*BACKENDS, "sglang:splits=4", "flashinfer:backend=xqa"]
 QUADRATIC = ("naive", "sdpa-math")
 
 
@@ -36,30 +51,43 @@ def able(name):
     return [case for case in CASES if not choose_backend(name).refusal(case, 9)]
 
 
-def as_bhsd(x, case, heads):
-    if x.ndim == 4 and x.shape[1] == heads:
-        return x
-    return x.reshape(case.batch, -1, heads, case.head_dim).transpose(1, 2)
+def requests_of(x, lengths, heads_first):
+    """Each request's [heads, tokens, dim], from a packed or a padded tensor."""
+    if x.ndim == 3:
+        return [part.transpose(0, 1) for part in x.split(list(lengths))]
+    x = x if heads_first else x.transpose(1, 2)
+    return [part[:, :length] for part, length in zip(x, lengths, strict=True)]
 
 
-def check(code, case):
+def check(name, case, generation, code=None):
     made = {}
-    exec(code, made)
-    q, k, v = (made[name].detach().double() for name in "qkv")
-    if case.kind.paged:
-        k, v = (x if x.shape[1] == case.page_size else x.transpose(1, 2) for x in (k, v))
-        k, v = (x[made["page_table"]].flatten(1, 2)[:, : case.kv_len] for x in (k, v))
-    k, v = (as_bhsd(x, case, case.heads_kv).repeat_interleave(case.group, 1) for x in (k, v))
-    at = torch.arange(case.kv_len, device=q.device)
-    rows = at[: case.seq_len : 1 + case.seq_len // 500]
-    scores = as_bhsd(q, case, case.heads_q)[:, :, rows] @ k.mT * case.softmax_scale
-    behind = (rows + case.kv_len - case.seq_len)[:, None] - at
-    hidden = ((behind < 0) & case.causal) | (behind >= (case.window or case.kv_len))
-    expected = scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v
-    out = as_bhsd(made["out"], case, case.heads_q)[:, :, rows]
-    error = (out - expected).norm() / expected.norm()
-    assert error < 0.02, describe(case)
-    assert all((made[name].grad is not None) == case.backward for name in "qkv")
+    exec(code or snippet(name, case, generation), made)
+    heads_first = choose_backend(name).backend.call_for(case, generation).order == "bhsd"
+    tensors = {}
+    for key in ("q", "k", "v", "out"):
+        x, is_kv = made[key].detach().double() * case.tensors[key].scale, key in "kv"
+        if is_kv and case.kind.paged:
+            x = (x.transpose(1, 2) if heads_first else x)[made["page_table"]].flatten(1, 2)
+            x = x.transpose(1, 2) if heads_first else x
+        tensors[key] = requests_of(
+            x, case.key_lengths if is_kv else case.query_lengths, heads_first
+        )
+    for q, k, v, out in zip(*tensors.values(), strict=True):
+        k, v = (x.repeat_interleave(case.group, 0) for x in (k, v))
+        queries, keys = q.shape[1], k.shape[1]
+        at = torch.arange(keys, device=q.device)
+        rows = at[: queries : 1 + queries // 500]
+        scores = q[:, rows] @ k.mT * case.softmax_scale
+        behind = (rows + keys - queries)[:, None] - at
+        hidden = ((behind < 0) & case.causal) | (behind >= (case.window or keys))
+        scores = scores.masked_fill(hidden, -torch.inf)
+        if case.sinks:
+            sinks = made["sinks"].double()[:, None, None].expand(-1, len(rows), 1)
+            scores = torch.cat([scores, sinks], dim=-1)
+        expected = scores.softmax(-1)[..., :keys] @ v
+        error = (out[:, rows] - expected).norm() / expected.norm()
+        assert error < (0.08 if case.kv_dtype else 0.02), describe(case)
+    assert all((made[key].grad is not None) == case.backward for key in "qkv")
 
 
 @pytest.mark.parametrize(
@@ -74,22 +102,38 @@ def test_a_snippet_computes_what_its_backend_was_measured_on(
         pytest.skip("it compiles for too long on a CPU")
     if case.kind.tiled and (generation == CPU or name in QUADRATIC):
         pytest.skip("too large")
-    (row,) = measure(name, **given_fields(case))
-    if row["status"] == "unsupported" or (name, row["status"]) == ("sage", "wrong"):
-        pytest.skip(row["reason"])
-    check(snippet(name, case, generation), case)
+    if refusal := choose_backend(name).refusal(case, generation):
+        pytest.skip(refusal)
+    # Some refusals show only in a call.
+    if generation != CPU or (name == "sdpa-flash" and case.head_dim_v):
+        (row,) = measure(name, **given_fields(case))
+        if row["status"] == "unsupported" or (name, row["status"]) == ("sage", "wrong"):
+            pytest.skip(row["reason"])
+    check(name, case, generation)
 
 
 def test_the_check_sees_a_window_that_is_off_by_one():
     case = replace(next(case for case in CASES if case.window), window=8)
     with pytest.raises(AssertionError):
-        check(snippet("sdpa", replace(case, window=9), CPU), case)
+        check("sdpa", case, CPU, snippet("sdpa", replace(case, window=9), CPU))
+
+
+def test_a_steps_own_keys_are_the_last_of_each_request():
+    """SGLang's kernel needs a GPU, but the inputs that its script makes do not."""
+    case = next(case for case in able("sglang") if case.q_lengths and case.kv_dtype)
+    code = snippet("sglang", case, 9).replace('"cuda"', '"cpu"')
+    made = {"torch": torch}
+    exec(code[code.index("dtype, device =") : code.index("attend = prepare")], made)
+    cached = made["k"].float()[made["page_table"]].flatten(1, 2) * case.tensors["k"].scale
+    lengths = zip(cached, case.query_lengths, case.key_lengths, strict=True)
+    newest = torch.cat([keys[stop - count : stop] for keys, count, stop in lengths])
+    assert torch.equal(made["k_new"].float(), newest)
 
 
 def test_every_snippet_defines_or_imports_each_name_that_it_uses(tmp_path):
     """This also covers the libraries that are not installed."""
     for name in NAMES:
-        assert able(name) or name == "flashmla"  # it runs only MLA, which has no snippet
+        assert able(name)
         for number, case in enumerate(able(name)):
             code = snippet(name, case, 9)
             assert "attncore.backends" not in code

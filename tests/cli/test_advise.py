@@ -2,6 +2,11 @@ import json
 
 import pytest
 
+from attncore.advice.presets import PRESETS
+from attncore.advice.steps import Usage
+from attncore.advice.traffic import load_traffic
+from tests.advice.test_engines import measure
+
 CONFIG = {"n_embd": 64, "n_head": 4, "n_layer": 3, "attn_logit_softcapping": 30}
 TINY = ("tiny.json", "--tp", 2, "--context", 32, "--batch", 2, "--dtype", "fp32")
 
@@ -29,8 +34,35 @@ def test_nothing_is_claimed_until_it_is_measured(attncore, tmp_path):
         (["config.json"], "cannot read config.json"),
         (["llama-3-8b", "--backend", "flash5"], "unknown backend 'flash5'"),
         (["llama-3-8b", "--out", "choices.csv"], "must end in .json"),
+        (["llama-3-8b", "--traffic", "chats"], "did you mean 'chat'"),
     ],
 )
 def test_bad_input(attncore, arguments, message):
     result = attncore("advise", *arguments)
     assert result.returncode == 2 and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_captured_suite_is_measured_and_advised_on(attncore, tmp_path):
+    (tmp_path / "calls.toml").write_text(
+        '[capture]\nthrough = {sdpa = 6}\n[[sweep]]\ndtype = "fp32"\nheads = 2\nhead_dim = 16\n'
+        "seq_len = 32\ncalls = 6\n"
+    )
+    options = ("--engine", "transformers", "--backend", "naive", "--device", "cpu", "--measure")
+    result = attncore("advise", "calls.toml", *options, "--out", "advice.json")
+    assert result.returncode == 0 and "This program with transformers" in result.stdout
+    data = json.loads((tmp_path / "advice.json").read_text())
+    [pick], [choice] = data["recommendations"], data["choices"]
+    assert pick["setting"] in ('attn_implementation="sdpa"', 'attn_implementation="eager"')
+    default_us = 6 * choice["layer_us_by_backend"]["sdpa"]
+    assert pick["step_times"][0]["default_us"] == pytest.approx(default_us)
+
+
+def test_the_setting_for_a_table_of_traffic_comes_first(attncore, store, tmp_path):
+    (tmp_path / "lengths.csv").write_text("input_len,output_len\n900,40\n50,300\n")
+    usage = Usage(8, engine="vllm", traffic=load_traffic(str(tmp_path / "lengths.csv")))
+    measure(store, PRESETS["deepseek-v3"], usage, lambda case, name: name == "flashmla" and 50)
+    result = attncore(
+        "advise", "deepseek-v3", "--tp", 8, "--engine", "vLLM", "--traffic", "lengths.csv"
+    )
+    before, _, after = result.stdout.partition("--attention-backend FLASHMLA --block-size 64\n")
+    assert "µs" not in before and "the 2 requests in lengths.csv" in after

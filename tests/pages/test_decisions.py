@@ -6,7 +6,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from attncore.advice.presets import PRESETS
+from attncore.advice.steps import Usage
+from attncore.advice.traffic import MIXES
 from attncore.jobs.background import list_jobs
+from tests.advice.test_engines import measure
 from tests.made_up_runs import dense, save, together
 from tests.pages.test_browser import POINTS, button, settled
 from tests.pages.test_pages import said
@@ -46,7 +50,7 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
     button(page, "config").click()
     for content, words in (
         (b"{", "not valid JSON"),
-        (json.dumps(config).encode(), "model: 2 layers"),
+        (json.dumps(config).encode(), "config: 2 layers"),
     ):
         file = {"name": "config.json", "mimeType": "application/json", "buffer": content}
         page.locator("input[type=file]").set_input_files(file)
@@ -134,3 +138,13 @@ def test_bad_input_is_a_message(store, open_page):
     assert "no case in common" in said(open_page("compare", old=first.id, new=second.id))
     assert "is not a percentage" in said(open_page("compare", threshold="much"))
     assert "The run gone is not here" in said(open_page("compare", old="gone"))
+
+
+def test_the_advisor_points_to_a_measured_setting_and_leads_with_it(store, open_page):
+    usage = Usage(2, engine="vllm", traffic=MIXES["speculative"])
+    measure(store, PRESETS["qwen3-14b"], usage, lambda case, name: name == "vllm-triton" and 50)
+    app = open_page("advisor", model="qwen3-14b", engine="sglang", context="77")
+    assert "Not measured" in said(app) and not app.code
+    app.selectbox("advisor_measured").select("vLLM, speculative traffic, on 2 × Made-up GPU").run()
+    assert app.code[0].value == "--attention-backend TRITON_ATTN"
+    assert "Not measured" not in said(app)
