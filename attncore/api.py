@@ -1,6 +1,7 @@
-"""`attncore.run`, `check` and `load`. Each imports the engine only when it is called."""
+"""`attncore.run`, `check`, `capture` and `load`. Each imports the engine only when it is called."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     import torch
 
     from attncore.cases.suite import Suite
+    from attncore.recording.session import Calls
 
 Pathish = str | PathLike[str]
 
@@ -87,6 +89,21 @@ def check(
         message = f"{too_large} of {len(rows)} cases ran out of memory, so they were not checked"
         warnings.warn(message, stacklevel=2)
     return _with_rates(to_table(rows).to_pandas())
+
+
+def capture(
+    *, save_tensors: Pathish | None = None, layer: int = 0
+) -> "AbstractContextManager[Calls]":
+    """Records the attention calls of a `with` block, without changing their results.
+
+    Afterwards, what it yielded has `suite`, `notes`, `gpu_share` and `save(path)`. With
+    `save_tensors`, that folder gets Q, K and V of call number `layer`, counting from 0.
+    """
+    from pathlib import Path
+
+    from attncore.recording.session import recording
+
+    return recording(Path(save_tensors).absolute() if save_tensors else None, layer)
 
 
 def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.DataFrame":

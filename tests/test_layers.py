@@ -9,7 +9,7 @@ from attncore.paths import PACKAGE
 ORDER = [
     *("errors", "files", "paths", "intervals", "result"),
     *("kernels", "cases", "backends", "selection", "checker", "measure", "store", "jobs"),
-    *("fuzz", "report", "exchange", "advice", "api", "cli"),
+    *("fuzz", "report", "exchange", "advice", "recording", "api", "cli"),
 ]
 NEVER = {
     "kernels": ORDER[: ORDER.index("kernels")],
@@ -17,6 +17,7 @@ NEVER = {
     "fuzz": ("checker", "measure"),
     "report": ("checker", "measure", "jobs"),
     "advice": ("checker", "measure", "jobs"),
+    "recording": ORDER[ORDER.index("backends") : ORDER.index("recording")],
 }
 
 

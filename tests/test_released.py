@@ -67,6 +67,13 @@ COMMANDS = {
         "--device": "auto",
         "--ray": None,
     },
+    "capture": {
+        "script": REQUIRED,
+        "arguments": None,
+        "--out": REQUIRED,
+        "--save-tensors": None,
+        "--layer": 0,
+    },
     "doctor": {"--device": "auto"},
     "app": {"--port": None, "--host": "127.0.0.1", "--read-only": None, "--writable": None},
 }
@@ -74,6 +81,7 @@ SIGNATURES = {
     "attncore.run": "suite, *, backends=(), kernels=(), tensors=None, only=(), label='', "
     "check_only=False, device='auto', timeout=300, force=False, ray=None, results=None",
     "attncore.check": "fn, suite='edge-cases', *, only=(), device='auto'",
+    "attncore.capture": "*, save_tensors=None, layer=0",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
     "window=None",
@@ -99,7 +107,7 @@ def test_a_command_keeps_its_arguments_flags_and_defaults(name):
         kind = REPEATABLE if parameter.multiple else parameter.default
         for spelling in (*parameter.opts, *parameter.secondary_opts):
             found[spelling] = REQUIRED if parameter.required else kind
-    released = COMMANDS[name] | RESULTS
+    released = COMMANDS[name] | ({} if name == "capture" else RESULTS)
     assert {flag: found.get(flag, "missing") for flag in released} == released
     assert REQUIRED not in [found[flag] for flag in found.keys() - released.keys()]
     arguments = [flag for flag in released if not flag.startswith("-")]

@@ -16,7 +16,8 @@ class Captured:
 
     name: str
     # Calls of all layers and steps together. `case.backward` says that a backward pass followed.
-    # A padded batch is a varlen case, and one query on a cache is a decode case.
+    # A padded batch is a varlen case. Only a paged cache gives a decode or paged case: a step of
+    # `generate()` on a contiguous cache is a dense or varlen case whose `seq_len` is 1.
     calls: dict[Case, int]
     notes: tuple[str, ...] = ()  # what was not seen, or what the cases leave out
     gpu_share: float | None = None  # of the program's GPU time, from 0 to 1; None if not measured

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from attncore import __version__
-from attncore.cli import advise, compare, fuzz, machine, results, run
+from attncore.cli import advise, capture, compare, fuzz, machine, results, run
 from attncore.cli.common import errors
 from attncore.errors import InputError
 
@@ -23,6 +23,7 @@ commands.command("show")(results.show)
 commands.command("export")(results.export)
 commands.command("import")(results.import_)
 commands.command("compare")(compare.compare)
+commands.command("capture", context_settings=capture.SETTINGS)(capture.capture)
 commands.command("advise")(advise.advise)
 commands.command("doctor")(machine.doctor)
 commands.command("app")(machine.app)

@@ -1,0 +1,77 @@
+"""`attncore capture`."""
+
+import importlib.util
+import os
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from attncore.cli.common import errors, printable
+from attncore.errors import InputError
+
+# Everything after the script's name is the script's, even --help.
+SETTINGS = {"allow_interspersed_args": False}
+
+
+def capture(
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT.py", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="CALLS.toml", help="Where to write the suite.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[ARGS]...", show_default=False)
+    ] = None,
+    save_tensors: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also save one layer's Q, K and V, for `run --tensors`."),
+    ] = None,
+    layer: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Save those of call N, counting from 0.")
+    ] = 0,
+) -> None:
+    """Run a Python script, and write the attention calls that it made as a suite.
+
+    The exit code is the script's, or 1 if it succeeded and no suite could be written.
+    """
+    from attncore.recording.script import run_script
+    from attncore.recording.session import recording
+
+    _check_before_running(script, out, save_tensors)
+    # The script may change directory, or fork.
+    path, folder, process = out.absolute(), save_tensors and save_tensors.absolute(), os.getpid()
+    with recording(folder, layer) as calls:
+        code = run_script(script, arguments or [])
+        if os.getpid() != process:
+            raise typer.Exit(code)
+    try:
+        calls.save(path)
+    except InputError as error:
+        errors.print(f"error: {printable(error)}", soft_wrap=True)
+        raise typer.Exit(code or 1) from None
+    advise = ["attncore", "advise", str(out), "--measure"]
+    if all(name.startswith("transformers:") for name in calls.suite["capture"]["through"]):
+        advise += ["--engine", "transformers"]
+    lines = [str(calls), f"Saved {out}. Next: {shlex.join(advise)}"]
+    if save_tensors and calls.tensors_saved:
+        suite = str(save_tensors / "suite.toml")
+        command = ["attncore", "run", suite, "--tensors", str(save_tensors)]
+        lines.append(f"Saved the tensors. Next: {shlex.join(command)} --tensors-layout bshd")
+    errors.print(printable("\n".join(lines)), soft_wrap=True)
+    raise typer.Exit(code)
+
+
+def _check_before_running(script: Path, out: Path, save_tensors: Path | None) -> None:
+    """What would otherwise fail only after a long run."""
+    if not script.is_file():
+        raise InputError(f"there is no script {script}; give a .py file, without `python`")
+    if out.suffix.lower() != ".toml" or out.is_dir():
+        raise InputError(f"--out {out}: name a file that ends in .toml")
+    if not importlib.util.find_spec("tomli_w"):
+        raise InputError("writing a suite needs tomli-w: pip install tomli-w")
+    for folder in filter(None, (out.parent, save_tensors)):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"cannot write in {folder}: {error.strerror}") from None

@@ -1,0 +1,83 @@
+"""Reading a mask tensor on its own device, so that only a few numbers for each query leave it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask, create_mask
+
+from attncore.recording.call import Batch
+from attncore.recording.patterns import Pattern, Rows, recognise
+
+BIAS = "added a bias to the scores, such as ALiBi or relative positions. The suite leaves it out"
+BY_HEAD = "had a mask that differs between heads. The suite has the keys that any head sees"
+
+_HIDDEN_BELOW = -9000  # older models hide a key by adding -10,000
+_ELEMENTS_AT_ONCE = 2**24
+
+
+def read_mask(mask: Tensor, sizes: tuple[int, int, int], top_left_causal: bool = False) -> Pattern:
+    """`mask` is boolean or additive, and broadcasts to [requests, heads, queries, keys]."""
+    _, queries, keys = sizes
+    mask = mask[(None,) * (4 - mask.ndim)][..., :keys]
+    for dim in range(3):  # what was only expanded is read once
+        mask = mask.narrow(dim, 0, 1) if mask.stride(dim) == 0 else mask
+    mask = mask.expand(-1, -1, queries if top_left_causal else -1, keys)
+    has_bias = differs_by_head = torch.zeros((), dtype=torch.bool, device=mask.device)
+
+    def visible(start: int, stop: int) -> Tensor:
+        nonlocal has_bias, differs_by_head
+        seen = part = mask[:, :, start:stop]
+        if part.is_floating_point():
+            seen = part > _HIDDEN_BELOW
+            has_bias = has_bias | (seen & (part != 0)).any()
+        by_any_head = seen.any(dim=1)
+        if seen.shape[1] > 1:
+            differs_by_head = differs_by_head | (by_any_head != seen.all(dim=1)).any()
+        return by_any_head.tril(start) if top_left_causal else by_any_head
+
+    pattern = recognise(_rows(visible, mask.shape[2], mask[:, :, 0].numel(), sizes))
+    found = {BIAS: has_bias, BY_HEAD: differs_by_head}
+    return pattern.remarking(*(remark for remark, holds in found.items() if holds))
+
+
+def read_block_mask(mask: BlockMask, sizes: tuple[int, int, int]) -> Pattern:
+    """FlexAttention's mask, as the first head has it."""
+    requests, queries, keys = sizes
+
+    def visible(start: int, stop: int) -> Tensor:
+        def shifted(request: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+            return mask.mask_mod(request, head, query + start, key)
+
+        return create_mask(shifted, requests, 1, stop - start, keys, mask.kv_indices.device)[:, 0]
+
+    return recognise(_rows(visible, queries, requests * keys, sizes))
+
+
+def unmasked(sizes: tuple[int, int, int], top_left_causal: bool) -> Pattern:
+    """SDPA's `is_causal` lines the first query up with the first key, and a suite the last."""
+    requests, queries, keys = sizes
+    if top_left_causal and queries > keys:
+        remark = "were causal with more queries than keys. The suite has no mask there"
+        return Pattern(Batch.dense(*sizes), remarks=(remark,))
+    seen = queries if top_left_causal else keys
+    return Pattern(Batch.dense(requests, queries, seen), top_left_causal)
+
+
+def _rows(
+    visible: Callable[[int, int], Tensor], rows: int, row_size: int, sizes: tuple[int, int, int]
+) -> Rows:
+    """`visible(start, stop)` gives those rows of the mask, as [requests or 1, rows, keys]."""
+    requests, queries, keys = sizes
+    spans, columns = [], []
+    step = max(_ELEMENTS_AT_ONCE // row_size, 1)
+    for start in range(0, rows, step):
+        seen = visible(start, min(start + step, rows))
+        ones = seen.to(torch.uint8)  # argmax gives the first of equal values
+        first, last = ones.argmax(dim=-1), keys - 1 - ones.flip(-1).argmax(dim=-1)
+        spans.append(torch.stack([first, last, ones.sum(dim=-1, dtype=torch.int32).long()]))
+        columns.append(seen.any(dim=1))
+    table = np.broadcast_to(torch.cat(spans, dim=-1).cpu().numpy(), (3, requests, queries))
+    valid_keys = torch.stack(columns).any(dim=0).cpu().numpy()
+    return Rows(table[0], table[1], table[2], np.broadcast_to(valid_keys, (requests, keys)))

@@ -1,0 +1,68 @@
+"""From a recording's findings to a suite."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from attncore.cases.build import make_case
+from attncore.errors import InputError
+from attncore.recording.findings import Findings, calls_text
+from attncore.recording.tally import Counted
+
+
+def suite_data(findings: Findings) -> dict[str, Any]:
+    """What the suite's file holds. Its name is left to the file."""
+    kept: list[Counted] = []
+    for counted in findings.tally.counted():
+        try:
+            make_case(counted.call.sweep(counted.phase))
+            kept.append(counted)
+        except InputError as error:
+            findings.leave_out(f"a suite cannot describe them ({error})", counted.calls)
+    capture = {
+        "device": ", ".join(findings.devices),
+        "gpu_share": findings.trusted_share and round(findings.trusted_share, 4),
+        "notes": [*findings.notes(), *_remarks(kept), *_grouping(kept)],
+        "through": dict(findings.through.most_common()),
+    }
+    return {
+        "baseline": "sdpa",
+        "capture": {key: value for key, value in capture.items() if value},
+        "sweep": [{"calls": each.calls} | each.call.sweep(each.phase) for each in kept],
+    }
+
+
+def to_toml(data: Mapping[str, Any]) -> str:
+    import tomli_w
+
+    sweeps = [{name: _on_one_line(x) for name, x in sweep.items()} for sweep in data["sweep"]]
+    return str(tomli_w.dumps({**data, "sweep": sweeps}))
+
+
+def _on_one_line(value: object) -> object:
+    """tomli-w gives each item of a list a line of its own, and a suite also takes them as text."""
+    return ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _remarks(kept: list[Counted]) -> list[str]:
+    numbers: dict[str, list[int]] = defaultdict(list)
+    for number, counted in enumerate(kept, 1):
+        for remark in counted.call.layer.remarks:
+            numbers[remark].append(number)
+    notes = []
+    for remark, sweeps in numbers.items():
+        calls = calls_text(sum(kept[number - 1].calls for number in sweeps))
+        where = f"sweep{'s' if sweeps[1:] else ''} {', '.join(map(str, sweeps))}"
+        notes.append(f"The {calls} of {where} {remark}.")
+    return notes
+
+
+def _grouping(kept: list[Counted]) -> list[str]:
+    in_suite = [each.calls * each.call.work for each in kept]
+    in_program = [each.work for each in kept]
+    if in_suite == in_program:
+        return []
+    return [
+        "Calls of similar lengths are grouped, and one real call stands for each group. Their "
+        f"queries × keys add up to {sum(in_suite) / sum(in_program):.0%} of the program's."
+    ]

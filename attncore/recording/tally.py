@@ -1,0 +1,80 @@
+"""Counting calls in groups of similar lengths, in memory that does not grow with their number."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from attncore.recording.call import Call, Layer
+
+MAX_GROUPS = 32  # each is a case to measure on every backend
+_STEPS_PER_DOUBLING = 4  # so lengths in one group differ by less than 19%
+_EXAMPLES_PER_DOUBLING = 32  # of work; a group keeps one call at each of these steps
+_WIDEST_MERGE = 8  # steps; beyond a factor of 4, one length no longer stands for another
+
+
+@dataclass
+class Group:
+    calls: int = 0
+    work: int = 0  # of all its calls
+    examples: dict[int, Call] = field(default_factory=dict)
+
+    @property
+    def typical(self) -> Call:
+        """The real call whose work is nearest to the group's mean."""
+        mean = self.work / self.calls
+        return min(self.examples.values(), key=lambda call: abs(call.work - mean))
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A call that stands for `calls` similar ones, whose work adds up to `work`."""
+
+    call: Call
+    phase: str
+    calls: int
+    work: int
+
+
+class _Key(NamedTuple):
+    layer: Layer
+    phase: str
+    padded: bool
+    steps: tuple[int, ...]  # of each of the call's sizes, on a logarithmic scale
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._groups: dict[_Key, Group] = {}
+
+    def add(self, call: Call, phase: str, count: int = 1) -> None:
+        """A count of -1 takes a call back."""
+        batch, work = call.batch, call.work
+        sizes = (len(batch.keys), batch.query_slots, batch.key_slots, math.sqrt(work))
+        steps = tuple(_step(size, _STEPS_PER_DOUBLING) for size in sizes)
+        group = self._groups.setdefault(_Key(call.layer, phase, batch.padded, steps), Group())
+        group.calls += count
+        group.work += count * work
+        group.examples.setdefault(_step(work, _EXAMPLES_PER_DOUBLING), call)
+
+    def counted(self) -> list[Counted]:
+        """One call for each group, the most work first. Too many groups are merged."""
+        width = 1
+        while len(groups := self._merged(width)) > MAX_GROUPS and width < _WIDEST_MERGE:
+            width *= 2
+        counted = [Counted(g.typical, key.phase, g.calls, g.work) for key, g in groups.items()]
+        return sorted(counted, key=lambda each: -each.work * each.call.layer.heads[0])
+
+    def _merged(self, width: int) -> dict[_Key, Group]:
+        merged: dict[_Key, Group] = {}
+        for key, group in self._groups.items():
+            if group.calls:
+                wider = tuple(math.ceil(step / width) for step in key.steps)
+                into = merged.setdefault(key._replace(steps=wider), Group())
+                into.calls += group.calls
+                into.work += group.work
+                into.examples |= group.examples
+        return merged
+
+
+def _step(size: float, per_doubling: int) -> int:
+    return math.ceil(per_doubling * math.log2(max(size, 1)))

@@ -1,0 +1,93 @@
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+import attncore as api
+from attncore.advice import captured
+from attncore.cli import commands
+from attncore.errors import InputError
+
+ATTENDS = """
+import os, sys, torch
+torch.nn.functional.scaled_dot_product_attention(*torch.randn(3, 1, 2, 8, 16))
+"""
+EMBEDS = """
+import sys
+assert not {"torch", "numpy"} & set(sys.modules), "the script can still set their variables"
+from transformers import AutoModel, AutoTokenizer
+
+name = "sentence-transformers/all-MiniLM-L6-v2"
+texts = AutoTokenizer.from_pretrained(name)(sys.argv[1:], padding=True, return_tensors="pt")
+AutoModel.from_pretrained(name)(**texts)
+print(*texts.attention_mask.sum(1).tolist())
+"""
+
+
+@pytest.fixture
+def capture(tmp_path, monkeypatch):
+    """Runs the command on a script, in this process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(script, *arguments, out="calls.toml"):
+        (tmp_path / "train.py").write_text(script)
+        words = ["capture", "--out", out, "train.py", *arguments]
+        return CliRunner().invoke(commands, words, catch_exceptions=False)
+
+    return run
+
+
+def test_a_real_model_is_captured_and_its_suite_runs(attncore, tmp_path):
+    pytest.importorskip("transformers")
+    (tmp_path / "embed.py").write_text(EMBEDS)
+    done = attncore("capture", "--out", "calls.toml", "embed.py", "Hello", "A longer text than it")
+    assert done.returncode == 0, done.stderr
+    found = captured.read(tmp_path / "calls.toml")
+    ((case, calls),) = found.calls.items()
+    assert (calls, case.heads, case.head_dim, case.causal) == (6, (12, 12), 32, False)
+    assert case.lengths == tuple(map(int, done.stdout.split())) and case.padded
+    assert (found.through, found.device, found.gpu_share) == ({"transformers:sdpa": 6}, "cpu", None)
+    rows = api.run(tmp_path / "calls.toml", backends="sdpa", check_only=True, device="cpu")
+    assert list(rows.status) == ["ok"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "said"),
+    [
+        ("os.mkdir('elsewhere'); os.chdir('elsewhere')", 0, "1 call  dense"),
+        ("sys.exit(7)", 7, "Saved calls.toml"),
+        ("sys.exit('no data')", 1, "no data"),
+        ("raise EOFError('no data')", 1, "EOFError: no data"),
+        ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
+    ],
+)
+def test_however_the_script_ends_its_calls_and_code_are_kept(ending, code, said, capture, tmp_path):
+    result = capture(ATTENDS + ending)
+    assert result.exit_code == code and said in result.stderr and "runpy" not in result.stderr
+    assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
+
+
+def test_the_script_gets_its_arguments_and_its_neighbours(capture, tmp_path):
+    (tmp_path / "neighbour_of_train.py").touch()
+    script = f"{ATTENDS}import neighbour_of_train\nprint(__name__, sys.argv[1:])"
+    result = capture(script, "--out", "a b", "--help")
+    assert result.stdout == "__main__ ['--out', 'a b', '--help']\n"
+
+
+@pytest.mark.parametrize(("script", "code"), [("", 1), ("raise SystemExit(3)", 3)])
+def test_with_no_calls_an_earlier_file_is_kept(script, code, capture, tmp_path):
+    (tmp_path / "calls.toml").write_text("earlier")
+    result = capture(script)
+    assert result.exit_code == code and "no attention call was seen" in result.stderr
+    assert (tmp_path / "calls.toml").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("out", "words"), [("train.py", "ends in .toml"), ("train.py/calls.toml", "cannot write in")]
+)
+def test_a_bad_path_is_refused_before_the_script_runs(out, words, capture, tmp_path):
+    with pytest.raises(InputError, match=words):
+        capture("open('ran', 'w').close()", out=out)
+    assert not (tmp_path / "ran").exists()
