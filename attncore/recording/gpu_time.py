@@ -123,6 +123,7 @@ class GpuTime:
         if _profiler_enabled():
             self.why_not = "the program runs a profiler of its own"
             return
+        self.why_not = "PyTorch's profiler could not trace the GPU"
         profile = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
         self._launch(PROGRAM, device)  # allocates its scratch outside the trace
         torch.cuda.synchronize(device)
