@@ -115,6 +115,8 @@ def compare(options: argparse.Namespace, recommendation: dict[str, Any]) -> None
 
 
 def main() -> None:
+    # transformers would take kernels.py in this folder for Hugging Face's `kernels` package.
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("--tokens", type=int, default=4096, help="the padded length")
     parser.add_argument("--layers", type=int, default=8)

@@ -48,7 +48,8 @@ def parse(content: bytes, filename: str) -> Captured:
     return Captured(
         name=suite.name,
         calls=suite.calls(),
-        notes=tuple(facts.get("notes", ())),
+        # As with a model's notes, whoever shows them adds the full stop.
+        notes=tuple(note.removesuffix(".") for note in facts.get("notes", ())),
         gpu_share=facts.get("gpu_share"),
         device=facts.get("device"),
         through=dict(sorted(facts.get("through", {}).items(), key=lambda item: -item[1])),

@@ -17,7 +17,7 @@ def test_calls_add_up_over_sweeps_and_change_no_case(tmp_path):
     found = captured.read(path)
     counts = {(case.seq_len, case.backward): count for case, count in found.calls.items()}
     assert counts == {(8, False): 4, (16, False): 3, (8, True): 12}
-    assert (found.name, found.gpu_share, found.notes) == ("train", 0.25, ("A note.",))
+    assert (found.name, found.gpu_share, found.notes) == ("train", 0.25, ("A note",))
     assert list(found.through) == ["flash2", "sdpa"]
 
 
