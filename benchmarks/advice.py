@@ -37,8 +37,8 @@ USUAL_PARTS = ("serving", "diffusers", "fp8", "transformers")  # the most needed
 # Advice with no engine compares these on whole steps, where SGLang and FlashInfer split them.
 ON_WHOLE_STEPS = ("vllm-flash", "flashinfer", "flash4", "sglang", "vllm-triton")
 # flex compiles for seconds at each shape, and sage is approximate, so it would not be advised.
-# PyTorch's two older kernels would take half a minute on a video.
-LEFT_OUT = ("flex", "sage", "sdpa-efficient", "sdpa-flash")
+# PyTorch's two older kernels would take half a minute on a video. vllm-flash stands in for flash3.
+LEFT_OUT = ("flex", "sage", "sdpa-efficient", "sdpa-flash", "flash3")
 
 
 def questions(part: str, name: str) -> Iterator[Question]:

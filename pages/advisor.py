@@ -60,7 +60,11 @@ def pick_model() -> tuple[Model | Captured, InputError | None]:
 
 def pick_engine(model: Model | Captured) -> str | None:
     names = {"any": "None: compare kernels"} | {n: ENGINES[n].title for n in engines_for(model)}
-    engine = url.select("Engine", "engine", names)
+    # The page opens on a setting to paste. A link that names no engine still compares kernels.
+    if not st.query_params:
+        url.pin("engine", engines_for(model)[:1])
+    default = engines_for(model)[0] if "engine" in st.query_params else "any"
+    engine = url.select("Engine", "engine", names, default)
     return None if engine == "any" else engine
 
 

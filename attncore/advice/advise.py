@@ -8,7 +8,7 @@ from typing import Any
 from attncore.advice.captured import Captured
 from attncore.advice.model import Model
 from attncore.advice.picks import Mix, Pick, pick
-from attncore.advice.question import SERVING, Question, ask, backend_setting
+from attncore.advice.question import SERVING, Question, ask, backend_setting, needs_of
 from attncore.advice.steps import BASELINE, Step, Usage, is_kernel
 from attncore.advice.stored import CaseResults, find_results, ranked_rows
 from attncore.backends.capabilities import generation_of
@@ -27,10 +27,28 @@ class Advice:
     cards: list[str]  # every card that has some of these cases
     results: dict[Case, CaseResults]  # on `card`
 
+    @cached_property
+    def needs(self) -> dict[Case, list[str]]:
+        """The backends that could change the advice on this card."""
+        question = self.question
+        if question.engine and self.generation is not None:
+            return needs_of(question.engine_settings(self.generation), question.steps)
+        return question.needs
+
+    @cached_property
+    def rows(self) -> list[tuple[Step, Case]]:
+        """Each step's cases. For an engine, they are the cases that some setting runs."""
+        steps = self.question.steps
+        if not (self.question.engine and self.question.engine.serves):
+            return [(step, case) for step in steps for case in step.layers]
+        first_steps: dict[Case, Step] = {}
+        for step in (each for whole in steps for each in (*whole.parts, whole)):
+            first_steps |= {case: step for case in step.layers if case not in first_steps}
+        return [(step, case) for case, step in first_steps.items() if case in self.needs]
+
     @property
     def cases(self) -> list[Case]:
-        """Those of the rows."""
-        return list(dict.fromkeys(case for step in self.question.steps for case in step.layers))
+        return list(dict.fromkeys(case for _, case in self.rows))
 
     @property
     def generation(self) -> int | None:
@@ -43,17 +61,17 @@ class Advice:
     @property
     def unmeasured(self) -> list[Case]:
         """The cases that no allowed backend has been tried on."""
-        return [case for case in self.cases if case in self.question.needs and not self.tried(case)]
+        return [case for case in self.cases if not self.tried(case)]
 
     def tried(self, case: Case) -> list[str]:
         rows = self.results[case].rows if case in self.results else {}
         if self.question.engine:
-            return [name for name in rows if name in self.question.needs.get(case, ())]
+            return [name for name in rows if name in self.needs.get(case, ())]
         return [name for name in rows if not self.question.allowed or name in self.question.allowed]
 
     def untried(self, case: Case) -> list[str]:
         """Backends that might run the case, and were not measured with the others."""
-        able = [n for n in self.question.needs.get(case, ()) if not Choice(n).refusal(case)]
+        able = [n for n in self.needs.get(case, ()) if not Choice(n).refusal(case)]
         rows = self.results[case].rows if case in self.results else {}
         kernels = filter(is_kernel, self.question.allowed)
         return [name for name in (*able, *kernels) if name not in rows]

@@ -36,8 +36,8 @@ def notes(advice: Advice) -> list[str]:
     cases = [case for step in rows if step.stage == "decode" for case in step.layers]
     if ranked := {name for case in cases for name in advice.ranking(case)}:
         said.append(
-            "the decode rows with one context have equal lengths, and a real batch's skewed ones "
-            "can have another winner; --traffic advises on those"
+            "the rows for one context have equal lengths, and a real decode batch's skewed ones "
+            "can have another winner"
         )
         if not ranked & {"flash3", "vllm-flash"}:
             said.append("FlashAttention 3, the default of vLLM and SGLang, is not in those rows")

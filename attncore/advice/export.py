@@ -41,9 +41,7 @@ def to_data(advice: Advice, clock: str = "device", elsewhere: Sequence[Advice] =
         "notes": notes(advice),
         "cautions": cautions(advice, picks),
         "recommendations": [_recommendation(advice, pick) for pick in picks],
-        "choices": [
-            _choice(advice, step, case, clock) for step in question.steps for case in step.layers
-        ],
+        "choices": [_choice(advice, step, case, clock) for step, case in advice.rows],
         "measured_settings": list(map(_settings_of, elsewhere)),
     }
 

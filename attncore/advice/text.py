@@ -9,8 +9,8 @@ from attncore.advice.captured import Captured
 from attncore.advice.engines import ENGINES
 from attncore.advice.export import Data
 from attncore.advice.model import Layer
-from attncore.advice.question import engines_for
-from attncore.advice.steps import BASELINE, cache_dtype
+from attncore.advice.question import cases_of, engines_for
+from attncore.advice.steps import BASELINE
 from attncore.advice.verdict import percent, stage_name
 from attncore.cases.parsers import size
 from attncore.report import units
@@ -44,16 +44,15 @@ class Table:
 def about(advice: Advice) -> str:
     model, usage = advice.question.model, advice.question.usage
     if isinstance(model, Captured):
-        calls, cases = sum(model.calls.values()), len(model.calls)
+        calls, kinds = sum(model.calls.values()), len(model.calls)
         text = (
-            f"{model.name}: {units.count(calls, 'attention call')} in {units.count(cases, 'case')}"
+            f"{model.name}: {units.count(calls, 'attention call')} in {units.count(kinds, 'case')}"
         )
         if model.gpu_share:
             text += f", which took {percent(model.gpu_share)} of the program's GPU time"
         return f"{text}."
-    dtype = advice.cases[0].dtype
-    if any(case.kv_dtype for case in advice.cases):
-        dtype += f", with an {str(cache_dtype(model, usage)).upper()} cache"
+    cases = cases_of(advice.question.steps)
+    dtype = cases[0].dtype + (", with an FP8 cache" if any(c.kv_dtype for c in cases) else "")
     text = f"{model.name}: {'; '.join(map(_layer, model.layers))}; {dtype}."
     if (degree := usage.tensor_parallel) > 1:
         first = model.layers[0]
@@ -98,11 +97,15 @@ def source(advice: Advice, clock: str) -> str:
 
 def gap(advice: Advice) -> str | None:
     """What is missing, if anything."""
-    if missing := len(advice.unmeasured):
-        where = f" on {advice.card}" if advice.card else ""
-        cases = sum(case in advice.question.needs for case in advice.cases)
-        return f"Not measured{where}: {missing} of {cases} cases. Nothing is estimated."
-    return None
+    if not (missing := advice.unmeasured):
+        return None
+    question, where = advice.question, f" on {advice.card}" if advice.card else ""
+    text = f"Not measured{where}: {len(missing)} of {len(advice.cases)} cases"
+    if question.engine and question.engine.serves:
+        return f"{text}. Nothing is estimated, and measuring them takes an NVIDIA GPU."
+    if question.schedule and not set(missing) & set(cases_of(question.traffic_steps)):
+        text += " with equal lengths"
+    return f"{text}. Nothing is estimated."
 
 
 def purpose(advice: Advice, pick: Data) -> str:

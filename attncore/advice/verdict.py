@@ -97,7 +97,9 @@ def _why_none(advice: Advice, pick: Pick) -> str:
     steps, measured = len(pick.mix.steps), len(pick.measured)
     if pick.default and (obstacle := pick.default.obstacle):
         why = why_left_out(obstacle, advice.question.diffusion)
-        return f"Nothing can be compared with {_default_phrase(advice, pick)}: {why}."
+        said = f"Nothing can be compared with {_default_phrase(advice, pick)}: {why}."
+        missing = obstacle.status == Status.UNAVAILABLE
+        return f"{said} `attncore doctor` says how to install it." if missing else said
     failed = [
         each for each in pick.left_out if each.obstacle and each.obstacle.status != NOT_MEASURED
     ]

@@ -72,9 +72,8 @@ def _default(cases: Collection[Case], generation: int, chunked: bool) -> str:
 def _backends(cases: Collection[Case], generation: int, chunked: bool) -> dict[str, _Backend]:
     mla = _is_mla(cases)
     page_sizes = {case.page_size for case in cases if case.kind.paged}
-    flash3 = (
-        always("vllm-flash") if generation == 9 else always("flash3")
-    )  # vLLM has it on 9.x only
+    # Only on Hopper is vLLM's build FlashAttention 3.
+    flash3 = always("vllm-flash", "flash3") if generation == 9 else always("flash3")
     flash3_refusal = first_refusal(
         (generation not in (8, 9), "it runs on compute capability 8 and 9 only"),
         (mla and generation != 9, "it runs MLA on Hopper only"),
