@@ -207,7 +207,7 @@ def settings_to_paste(advice: Advice, data: Data) -> None:
 def comparisons(advice: Advice, data: Data) -> None:
     for pick in (pick for pick in data["recommendations"] if pick["measured_steps"]):
         text.say(words.purpose(advice, pick), "eyebrow")
-        show(words.settings_table(pick))
+        show(words.settings_table(advice, pick))
         text.small(*words.left_out(pick))
         if pick["steps"] > 1:
             show(words.steps_table(pick))

@@ -158,7 +158,7 @@ def _about_a_program(program: Captured, usage: Usage, allowed: tuple[str, ...]) 
         )
     if next(iter(program.through), "").startswith("transformers:") and not allowed:
         usage = replace(usage, engine=usage.engine or "transformers")
-    steps = list(map(derive.without_pages, derive.captured_steps(program)))
+    steps = derive.captured_steps(program)
     return Question(program, usage, allowed, _engine(program, usage.engine), steps)
 
 

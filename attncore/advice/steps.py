@@ -26,6 +26,7 @@ BASELINE = "sdpa"
 MAX_STEPS = 1000
 PAGE_SIZE, MLA_PAGE_SIZE = 16, 64  # 64 is the only size that every MLA kernel takes
 _VIDEO_TILE = (6, 8, 8)
+_OF_A_CACHE = ("workload", "page_size", "kv_dtype", "window", "chunk")
 
 Fields = dict[str, Any]
 
@@ -146,25 +147,15 @@ def captured_steps(captured: Captured) -> list[Step]:
 
 
 def without_pages(step: Step) -> Step:
-    """The same step on contiguous caches, of which a windowed layer keeps only its window."""
+    """A step of equal lengths on contiguous caches, which hold no more than a window."""
     counts: Counter[Case] = Counter()
     for case, count in step.layers.items():
         if case.workload == "decode":
-            keys = [min(n, case.window or case.chunk or n) for n in case.key_lengths]
-            kept = (
-                "dtype",
-                "batch",
-                "heads",
-                "head_dim",
-                "head_dim_v",
-                "scale",
-                "softcap",
-                "sinks",
-            )
-            fields = {name: value for name, value in case.changed().items() if name in kept}
-            if len(set(keys)) > 1:
-                fields |= {"workload": "varlen", "q_lengths": [1] * len(keys), "lengths": keys}
-            case = make_case(fields | {"seq_len": 1, "kv_len": max(keys)})
+            keys = min(case.kv_len, case.window or case.chunk or case.kv_len)
+            fields = {
+                name: value for name, value in case.changed().items() if name not in _OF_A_CACHE
+            }
+            case = make_case(fields | {"seq_len": 1, "kv_len": keys})
         counts[case] += count
     return replace(step, layers=dict(counts))
 

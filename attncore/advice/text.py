@@ -165,17 +165,18 @@ def shows_rows(data: Data) -> bool:
     return not data["engine"] and (not answered or any(c["measured"] for c in data["choices"]))
 
 
-def settings_table(pick: Data) -> Table:
+def settings_table(advice: Advice, pick: Data) -> Table:
     """An engine's settings that have a time. Of those that change two things, only the best."""
+    mark = " (used)" if advice.question.used == pick["default"] else " (default)"
     default_us = {each["name"]: each["attention_us"] for each in pick["settings"]}.get(
         pick["default"]
     )
     rows = [
         {
-            "setting": each["name"] + (" (default)" if each["name"] == pick["default"] else ""),
+            "setting": each["name"] + (mark if each["name"] == pick["default"] else ""),
             "timed as": ", ".join(each["backends"]),
             "attention": units.duration(each["attention_us"]),
-            "speed v default": units.times(default_us and default_us / each["attention_us"]),
+            "relative speed": units.times(default_us and default_us / each["attention_us"]),
             "planning": units.duration(each["plan_us_per_step"]),
         }
         for each in _listed(pick)

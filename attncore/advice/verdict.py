@@ -68,7 +68,7 @@ def summary(advice: Advice, pick: Pick) -> str:
         said.insert(0, f"From only {len(pick.measured)} of {len(pick.mix.steps)} steps.")
     if plan_us := max(time.plan_us for time in pick.best.times.values()):
         said.append(f"It also plans for up to {units.duration(plan_us)} a step, on the host.")
-    if not advice.question.engine and (others := _runners_up(pick)):
+    if not pick.default and (others := _runners_up(pick)):
         said.append(f"Next: {others}.")
     return " ".join(said)
 

@@ -193,7 +193,7 @@ def _print_settings(advice: "Advice", pick: "Data") -> None:
     if pick["setting"] and not pick["keep_default"]:
         say(f"\n    {pick['setting']}\n", "bold green")
     say(pick["summary"])
-    _print_table(text.settings_table(pick), left=2)
+    _print_table(text.settings_table(advice, pick), left=2)
     for line in text.left_out(pick):
         say(line, "dim")
     if pick["steps"] > 1 and pick["measured_steps"]:

@@ -197,10 +197,17 @@ def test_a_gain_that_the_host_would_eat_says_so(store):
     assert not any(choice["page_size"] for choice in data["choices"])
 
 
+def test_generation_reads_a_contiguous_cache_that_holds_only_the_window():
+    usage = Usage(engine="transformers", contexts=(4096,), batches=(1,), stages=("decode",))
+    [step] = ask(PRESETS["gemma-3-12b"], usage).steps
+    layers = {(case.workload, case.kv_len, case.window): n for case, n in step.layers.items()}
+    assert layers == {("dense", 4096, None): 8, ("dense", 1024, None): 40}
+
+
 def test_a_captured_program_is_weighed_by_its_calls(store):
     shape = {"heads": 4, "head_dim": 64, "dtype": "bf16"}
     long = make_case(shape | {"seq_len": 4096, "causal": True})
-    decode = make_case(shape | {"workload": "decode", "kv_len": 4096, "window": 128})
+    decode = make_case(shape | {"seq_len": 1, "kv_len": 128})
     through = {"transformers:flash_attention_2": 40}
     program = Captured("train", {long: 30, decode: 10}, (), 0.4, "Made-up GPU", through)
 
