@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from attncore.advice.config import MAX_CONFIG_BYTES, parse_config
+from attncore.advice.config import MAX_CONFIG_BYTES, parse_config, read_model
+from attncore.advice.config.keys import Keys
+from attncore.advice.hub import CONFIG_FILES, is_hub_id, read_hub_model
 from attncore.advice.model import Latent, Layer, Model
 from attncore.cases.tables import read_limited
 from attncore.errors import InputError, unknown
@@ -31,16 +33,11 @@ def _mla(count: int, heads: int, yarn_factor: int) -> Layer:
     return Layer(count, (heads, heads), 192, 128, scale=round(scale, 6), latent=Latent(576, 512))
 
 
-def _wan(name: str, count: int, heads: int, clip: str, tokens: int) -> Model:
-    own = Layer(count, (heads, heads), 128, causal=False)
-    return Model(
-        name,
-        (own, replace(own, cross_keys=512)),
-        kind="video",
-        usual_tensor_parallel=1,
-        usual_tokens=tokens,
-        notes=(f"the default length is that of a clip of {clip}",),
-    )
+def _diffusion(name: str, architecture: str, blocks: int, heads: int) -> Model:
+    """Read as a config, which supplies its cross-attention and a typical image or clip."""
+    config = {"_class_name": architecture, "num_layers": blocks, "num_heads": heads}
+    model = read_model(Keys(config | {"head_dim": 128}), name)
+    return replace(model, usual_tensor_parallel=1)
 
 
 # name, usual tensor-parallel degree, longest context, Layer(count, (query, KV heads), head size)
@@ -78,6 +75,15 @@ _ALL = (
     _decoder("deepseek-v3", 8, _160K, _mla(61, 128, yarn_factor=40)),
     _decoder("kimi-k2", 8, _256K, _mla(61, 64, yarn_factor=64)),
     _decoder("gpt-oss-120b", 1, _128K, *_with_window(Layer(18, (64, 8), 64, sinks=True), 18, 128)),
+    _decoder("minimax-m2.5", 4, 192 * 1024, Layer(62, (48, 8), 128)),
+    _decoder(
+        "nemotron-3-nano",
+        1,
+        _256K,
+        Layer(6, (32, 2), 128),
+        note="46 of 52 layers have no softmax attention and are not counted: "
+        "23 Mamba, 23 feed-forward",
+    ),
     _decoder("mistral-7b-v0.1", 1, _32K, Layer(32, (32, 8), 128, window=4096)),
     _decoder("mistral-7b-v0.3", 1, _32K, Layer(32, (32, 8), 128)),
     _decoder("mistral-large-2", 4, _128K, Layer(88, (96, 8), 128)),
@@ -110,41 +116,39 @@ _ALL = (
     _encoder("bert-large", 512, Layer(24, (16, 16), 64)),
     # ModernBERT's local layers see 64 tokens on each side: keys fewer than 65 places away.
     _encoder("modernbert-base", _8K, *_with_window(Layer(8, (12, 12), 64), 14, 65)),
-    Model(
-        "flux",
-        (Layer(57, (24, 24), 128, causal=False),),
-        kind="image",
-        usual_tensor_parallel=1,
-        usual_tokens=64 * 64 + 512,
-        notes=("the default length is that of an image of 1024×1024, with 512 text tokens",),
-    ),
-    Model(
-        "hunyuanvideo",
-        (Layer(60, (24, 24), 128, causal=False),),
-        kind="video",
-        usual_tensor_parallel=1,
-        usual_tokens=30 * 48 * 80 + 256,
-        canvas=(30, 48, 80),
-        notes=(
-            "the default length is that of a clip of 117 frames at 1280×768, with 256 text tokens",
-        ),
-    ),
-    _wan("wan2.1-1.3b", 30, 12, "81 frames at 832×480", 21 * 30 * 52),
-    _wan("wan2.1-14b", 40, 40, "81 frames at 1280×720", 21 * 45 * 80),
-    _wan("wan2.2-14b", 40, 40, "81 frames at 1280×720", 21 * 45 * 80),
+    _diffusion("flux", "FluxTransformer2DModel", 57, 24),
+    _diffusion("hunyuanvideo", "HunyuanVideoTransformer3DModel", 60, 24),
+    _diffusion("wan2.1-1.3b", "WanTransformer3DModel", 30, 12),
+    _diffusion("wan2.1-14b", "WanTransformer3DModel", 40, 40),
+    _diffusion("wan2.2-14b", "WanTransformer3DModel", 40, 40),  # a step runs one of two experts
 )
 PRESETS = {model.name: model for model in _ALL}
 
 
 def load_model(source: str | Path) -> Model:
-    """A preset by name, a `config.json`, or the folder that holds one."""
-    path = Path(source).expanduser()
-    if (name := str(source).strip().lower()) in PRESETS and not path.exists():
-        return PRESETS[name]
-    if not path.exists() and path.suffix.lower() != ".json":
-        if "/" in name:
-            raise InputError(f"there is no file {source}; for a hub model, give its config.json")
-        raise unknown("model", str(source), PRESETS)
-    path = path / "config.json" if path.is_dir() else path
-    named = path.resolve().parent.name if path.stem.lower() == "config" else path.stem
-    return parse_config(read_limited(path, MAX_CONFIG_BYTES), path.name, named)
+    """A preset by name, a `config.json` or the folder that holds one, or a Hugging Face id."""
+    text, path = str(source).strip(), Path(source).expanduser()
+    if path.is_dir():
+        found = (path / name for name in CONFIG_FILES if (path / name).is_file())
+        return _read(next(found, path / CONFIG_FILES[0]), path.resolve().name)
+    if path.exists() or path.suffix.lower() == ".json":
+        return _read(path, _name_of(path))
+    if text.lower() in PRESETS:
+        return PRESETS[text.lower()]
+    if is_hub_id(text):
+        return read_hub_model(text)
+    if "/" in text:
+        raise InputError(f"there is no file {source}, and a Hugging Face id is just OWNER/NAME")
+    raise unknown("model", str(source), PRESETS)
+
+
+def _read(path: Path, name: str) -> Model:
+    return parse_config(read_limited(path, MAX_CONFIG_BYTES), path.name, name)
+
+
+def _name_of(path: Path) -> str:
+    """A file that is just config.json is named after its folder, or after its pipeline's."""
+    if path.stem.lower() != "config":
+        return path.stem
+    folder = path.parent.resolve()
+    return folder.parent.name if folder.name == "transformer" else folder.name

@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 
 from attncore.advice.config import parse_config
-from attncore.advice.model import Latent, Layer
 from attncore.advice.presets import PRESETS, load_model
 from attncore.errors import InputError
 
@@ -91,27 +90,6 @@ def test_sliding_layers(changes, layers):
     assert shape(model)[3:] == (1024 if layers else None, layers)
 
 
-@pytest.mark.parametrize(
-    ("changes", "named"),
-    [
-        ({"attn_logit_softcapping": 50.0}, "softcap"),
-        ({"model_type": "gpt_oss"}, "sinks"),
-        ({"attn_config": {"alibi": True}}, "ALiBi"),
-        ({"attention_chunk_size": 8192}, "chunked"),
-        ({"is_encoder_decoder": True}, "only the encoder"),
-        ({"full_attention_interval": 4}, "24 layers of the type 'linear_attention'"),
-    ],
-)
-def test_what_is_not_modelled_is_named(changes, named):
-    assert named in " ".join(read(**changes).notes)
-
-
-def test_latent_and_linear_attention_change_the_shape():
-    latent = read(kv_lora_rank=512, qk_nope_head_dim=128, qk_rope_head_dim=64, head_dim=64)
-    assert latent.layers == (Layer(32, (32, 32), 192, latent=Latent(576, 512)),)
-    assert read(full_attention_interval=4).layer_count == 8
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_as_people_save_it(encoding):
     typed = {key.upper(): str(value) for key, value in LLAMA.items()}
@@ -128,12 +106,18 @@ def test_as_people_save_it(encoding):
         (b'{\n"n_head": 12,\n]', "line [23], column .*comma"),
         (b"[1]", "one JSON object"),
         (b"<!doctype html>", "web page"),
-        (b'{"vocab_size": 5}', "there is no num_attention_heads"),
+        (b'{"vocab_size": 5}', "there is no num_hidden_layers"),
+        (b'{"n_layer": 5}', "there is no num_attention_heads"),
         (b'{"n_head": 12, "N_HEAD": 8}', "N_HEAD: given twice"),
         (b"[" * 200_000, "nested too deeply"),
         (b" " * 6_000_000, "limit of 5 MB"),
         (json.dumps(LLAMA | {"num_key_value_heads": 5}).encode(), "do not divide among 5"),
-        (json.dumps(LLAMA | {"num_key_value_heads": [8, 4]}).encode(), "one value is needed"),
+        (json.dumps(LLAMA | {"num_key_value_heads": [8, 4]}).encode(), "each of the 32 layers"),
+        (json.dumps(LLAMA | {"hidden_size": [8, 4]}).encode(), "one value is needed"),
+        (json.dumps(LLAMA | {"hybrid_override_pattern": "M*"}).encode(), "each of the 32 layers"),
+        (json.dumps(LLAMA | {"attn_layer_indices": [32]}).encode(), "indices: .*outside the range"),
+        (json.dumps(LLAMA | {"kv_lora_rank": 512}).encode(), "MLA also needs qk_nope_head_dim"),
+        (json.dumps(LLAMA | {"model_type": "mamba2"}).encode(), "none of its layers has softmax"),
         (json.dumps(LLAMA | {"num_hidden_layers": 10**9}).encode(), "outside the range"),
         (json.dumps(LLAMA | {"num_attention_heads": True}).encode(), "not a whole number"),
         (json.dumps(LLAMA | {"hidden_size": 4100}).encode(), "add head_dim"),
@@ -153,5 +137,20 @@ def test_sources(tmp_path):
     assert load_model("Llama-3-8B") is PRESETS["llama-3-8b"]
     with pytest.raises(InputError, match="did you mean 'qwen3-8b'"):
         load_model("qwen-3-8b")
-    with pytest.raises(InputError, match="for a hub model, give its config"):
-        load_model("Qwen/Qwen3-8B")
+    with pytest.raises(InputError, match="there is no file"):
+        load_model(tmp_path / "absent")
+
+
+def test_a_pipelines_folder_gives_its_transformer(tmp_path):
+    config = {"_class_name": "FluxTransformer2DModel", "num_layers": 2, "n_heads": 4, "dim": 256}
+    file = tmp_path / "painter" / "transformer" / "config.json"
+    file.parent.mkdir(parents=True)
+    file.write_text(json.dumps(config))
+    assert load_model(file) == load_model(tmp_path / "painter")
+    assert load_model(file).name == "painter"
+
+
+def test_an_upload_is_named_after_its_file_and_never_its_family():
+    content = json.dumps(LLAMA).encode()
+    assert parse_config(content, "my-tune-v1.5.json").name == "my-tune-v1.5"
+    assert parse_config(content, "config.json").name == "uploaded model"

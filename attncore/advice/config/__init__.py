@@ -1,0 +1,34 @@
+"""Reading a Hugging Face `config.json` the way its model's own code does."""
+
+from dataclasses import replace
+from pathlib import PurePath
+
+from attncore.advice.config.diffusion import is_diffusion, read_diffusion
+from attncore.advice.config.keys import Keys, read_keys
+from attncore.advice.config.transformer import read_transformer
+from attncore.advice.model import Model
+from attncore.errors import InputError
+
+MAX_CONFIG_BYTES = 5 * 2**20
+
+
+def parse_config(content: bytes, filename: str, name: str = "") -> Model:
+    """Without a `name`, the model is named after its file, unless that is just config.json."""
+    stem = PurePath(filename).stem
+    name = name or ("uploaded model" if stem.lower() == "config" else stem)
+    try:
+        if len(content) > MAX_CONFIG_BYTES:
+            raise InputError(f"larger than the limit of {MAX_CONFIG_BYTES >> 20} MB")
+        return read_model(read_keys(content), name)
+    except InputError as error:
+        raise InputError(f"{filename}: {error}") from None
+
+
+def read_model(keys: Keys, name: str) -> Model:
+    read = read_diffusion if is_diffusion(keys) else read_transformer
+    model, notes = read(keys, name)
+    return replace(
+        model,
+        notes=tuple(dict.fromkeys(note.text for note in notes)),
+        estimated=any(note.estimate for note in notes),
+    )
