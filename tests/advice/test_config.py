@@ -153,4 +153,3 @@ def test_a_pipelines_folder_gives_its_transformer(tmp_path):
 def test_an_upload_is_named_after_its_file_and_never_its_family():
     content = json.dumps(LLAMA).encode()
     assert parse_config(content, "my-tune-v1.5.json").name == "my-tune-v1.5"
-    assert parse_config(content, "config.json").name == "uploaded model"

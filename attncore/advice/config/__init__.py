@@ -13,13 +13,11 @@ MAX_CONFIG_BYTES = 5 * 2**20
 
 
 def parse_config(content: bytes, filename: str, name: str = "") -> Model:
-    """Without a `name`, the model is named after its file, unless that is just config.json."""
-    stem = PurePath(filename).stem
-    name = name or ("uploaded model" if stem.lower() == "config" else stem)
+    """Without a `name`, the model is named after its file."""
     try:
         if len(content) > MAX_CONFIG_BYTES:
             raise InputError(f"larger than the limit of {MAX_CONFIG_BYTES >> 20} MB")
-        return read_model(read_keys(content), name)
+        return read_model(read_keys(content), name or PurePath(filename).stem)
     except InputError as error:
         raise InputError(f"{filename}: {error}") from None
 
