@@ -7,7 +7,7 @@ from attncore.advice.steps import Usage
 from attncore.advice.traffic import load_traffic
 from tests.advice.test_engines import measure
 
-CONFIG = {"n_embd": 64, "n_head": 4, "n_layer": 3, "attn_logit_softcapping": 30}
+CONFIG = {"n_embd": 64, "n_head": 4, "n_layer": 3, "alibi": True}
 TINY = ("tiny.json", "--tp", 2, "--context", 32, "--batch", 2, "--dtype", "fp32")
 
 
@@ -15,7 +15,7 @@ def test_nothing_is_claimed_until_it_is_measured(attncore, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(CONFIG))
     before = attncore("advise", *TINY)
     assert before.returncode == 0 and "µs" not in before.stdout
-    assert all(said in before.stdout for said in ("3 of 3 cases", "--measure", "softcap"))
+    assert all(said in before.stdout for said in ("3 of 3 cases", "--measure", "ALiBi"))
 
     backends = ("--backend", "naive", "--backend", "sdpa-flash", "--device", "cpu")
     after = attncore("advise", *TINY, *backends, "--measure", "--out", "choices.json")
