@@ -1,14 +1,22 @@
 """Measures what the shipped advice rests on: presets at their usual tensor-parallel degree.
 
     python benchmarks/advice.py --dry-run          # counts the results, with no GPU and no torch
+    python benchmarks/advice.py --compile          # fills the libraries' caches, on every core
     python benchmarks/advice.py --results DIR      # one run for each part; a rerun resumes
     python benchmarks/advice.py --part serving --model qwen3-32b
 
-Models with the same shapes on each GPU share their cases.
+Models with the same shapes on each GPU share their cases. flash-attn 4 keeps what it compiles only
+if FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED=1 is set.
 """
 
 import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from attncore.advice.presets import PRESETS
 from attncore.advice.question import Question, ask, backend_setting, needs_of, suite_of
@@ -23,14 +31,15 @@ from attncore.jobs.request import Request
 from attncore.store.runs import Store
 
 SERVED = (
-    *("llama-3.1-8b", "llama-3.3-70b", "qwen3-8b", "qwen3-235b-a22b", "qwen3-30b-a3b"),
-    *("mistral-7b-v0.3", "deepseek-v3", "gpt-oss-120b", "gemma-3-27b"),
+    *("llama-3.1-8b", "llama-3-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"),  # 32/8 heads
+    *("llama-3.3-70b", "qwen2.5-72b"),  # 16/2 on each GPU
+    *("qwen3-235b-a22b", "deepseek-v3", "gpt-oss-120b", "gemma-3-27b"),
 )
 MODELS = {
     "serving": SERVED,
-    "fp8": ("llama-3.1-8b", "qwen3-235b-a22b"),
-    "diffusers": ("flux", "wan2.1-1.3b", "wan2.2-14b"),
-    "transformers": ("llama-3.1-8b", "bert-base"),
+    "fp8": ("llama-3.1-8b",),
+    "diffusers": ("flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"),
+    "transformers": ("llama-3.1-8b",),
     "rows": SERVED,
 }
 USUAL_PARTS = ("serving", "diffusers", "fp8", "transformers")  # the most needed first
@@ -75,6 +84,39 @@ def suite(part: str, models: list[str], extra: list[str], generation: int) -> Su
     )
 
 
+def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generation: int) -> None:
+    """Checks each shape on each library that compiles. It would disturb a timed run beside it."""
+    libraries = ["flashinfer", "vllm-triton", "sglang", *extra]
+    if os.environ.get("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED") == "1":
+        libraries.append("flash4")
+    jobs = {}
+    models = [(part, name) for part, names in parts.items() for name in names]
+    for library in libraries:
+        for part, name in models:
+            planned = suite(part, [name], extra, generation).own_backends()
+            if part != "diffusers" and any(library in names for names in planned.values()):
+                jobs[library, *planned] = ["--part", part, "--model", name, "--backend", library]
+
+    def check(arguments: list[str]) -> None:
+        command = [sys.executable, __file__, *arguments, f"--generation={generation}"]
+        command += [f"--also={name}" for name in extra]
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            # Runs on one card take turns through a lock in TMPDIR. These take no times.
+            done = subprocess.run(
+                [*command, "--check-only", "--results", folder],
+                env=os.environ | {"TMPDIR": folder},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+        last_line = done.stdout.strip().rpartition("\n")[2]
+        print(f"{' '.join(arguments)}, {time.monotonic() - start:.0f} s: {last_line}", flush=True)
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(check, jobs.values()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--part", action="append", choices=MODELS, help="default: all but rows")
@@ -85,15 +127,23 @@ def main() -> None:
     parser.add_argument("--generation", type=int, default=9, help="the GPU's; 9 is Hopper")
     parser.add_argument("--dry-run", action="store_true", help="count the results")
     parser.add_argument("--list", action="store_true", help="with --dry-run, list the cases")
+    parser.add_argument("--compile", action="store_true", help="only compile, in parallel")
+    parser.add_argument("--check-only", action="store_true", help="take no times")
+    parser.add_argument("--backend", action="append", default=[], help="run only these")
     parser.add_argument("--results", help="the results folder")
     options = parser.parse_args()
-    for part in options.part or USUAL_PARTS:
-        planned = suite(part, options.model or MODELS[part], options.also, options.generation)
+    parts = {part: list(options.model or MODELS[part]) for part in options.part or USUAL_PARTS}
+    if options.compile:
+        compile_in_parallel(parts, options.also, options.generation)
+        return
+    for part, models in parts.items():
+        planned = suite(part, models, options.also, options.generation)
         backends = planned.own_backends()
         results = sum(map(len, backends.values()))
         print(f"{planned.name}: {len(backends)} cases, {results} results", flush=True)
         if not options.dry_run:
-            run = carry_out(Request(planned), Store(options.results))
+            request = Request(planned, tuple(options.backend), check_only=options.check_only)
+            run = carry_out(request, Store(options.results))
             print(f"{run.id}: {dict(run.statuses)}", flush=True)
         elif options.list:
             for case, names in backends.items():

@@ -105,7 +105,8 @@ def _best(alternatives: list[CaseResults], wanted: Collection[str]) -> CaseResul
     """Takes the user's own, then an import, then an example; then the widest, then the newest."""
 
     def merit(results: CaseResults) -> tuple[Any, ...]:
-        return _TRUST[results.origin], len(results.rows.keys() & wanted), results["measured_at"]
+        tried = {name for name, row in results.rows.items() if row["status"] != Status.UNAVAILABLE}
+        return _TRUST[results.origin], len(tried.intersection(wanted)), results["measured_at"]
 
     if not (best := max((r for r in alternatives if r.timed), key=merit, default=None)):
         return None
