@@ -12,7 +12,8 @@ from attncore.advice.captured import Captured
 from attncore.advice.config import parse_config
 from attncore.advice.engines import ENGINES
 from attncore.advice.export import Data, to_data
-from attncore.advice.measured import advice_elsewhere
+from attncore.advice.hub import read_hub_model
+from attncore.advice.measured import advice_elsewhere, measured_presets
 from attncore.advice.model import Model
 from attncore.advice.presets import PRESETS
 from attncore.advice.question import ask, engines_for
@@ -39,18 +40,29 @@ from pages.shared import access, text, url
 from pages.shared.jobs import jobs_panel
 
 
+@st.cache_resource(max_entries=32, ttl="1h", show_spinner="Fetching the model's config…")
+def fetch_model(hub_id: str) -> Model:
+    return read_hub_model(hub_id)
+
+
 def pick_model() -> tuple[Model | Captured, InputError | None]:
-    """For a file that cannot be read: the preset, to draw the other settings, and the error."""
+    """For a model that cannot be read: the preset, to draw the other settings, and the error."""
     with st.container(horizontal=True, vertical_alignment="bottom"):
         choice = st.container()
         with st.popover("config.json", icon=":material/upload:"):
             about = "A Hugging Face config or a captured suite, in place of the preset"
             file = st.file_uploader(about, ["json", "toml"])
+    # Fetching uses this machine's Hugging Face token and disk, which are not a visitor's to use.
+    hub_id = ""
+    if not access.read_only():
+        about = "Or a Hugging Face id"
+        hub_id = url.entry(about, "hub", placeholder="OWNER/NAME", disabled=bool(file)).strip()
     with choice:
-        preset = PRESETS[url.select("Model", "model", list(PRESETS), disabled=bool(file))]
-    if not file:
-        return preset, None
+        name = url.select("Model", "model", list(PRESETS), disabled=bool(file or hub_id))
+    preset = PRESETS[name]
     try:
+        if not file:
+            return fetch_model(hub_id) if hub_id else preset, None
         if Path(file.name).suffix.lower() == ".toml":
             return captured.parse(file.getvalue(), file.name), None
         return parse_config(file.getvalue(), file.name, Path(file.name).stem), None
@@ -77,9 +89,9 @@ def pick_usage(model: Model, engine: str | None) -> Usage:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             choice = st.container()
             with st.popover("CSV", icon=":material/upload:"):
-                table = st.file_uploader(
-                    "Prompt and output lengths, one request a row", TABLE_SUFFIXES
-                )
+                about = "Prompt and output lengths, one request a row"
+                key = f"advisor_table_{st.session_state.get('advisor_resets', 0)}"
+                table = st.file_uploader(about, TABLE_SUFFIXES, key=key)
         with choice:
             mixes = {"auto": "chat, or the sizes below"} | {name: name for name in MIXES}
             mix = url.select("Traffic", "traffic", mixes, disabled=bool(table))
@@ -180,9 +192,12 @@ def measured_settings(data: Data) -> None:
 
     def apply() -> None:
         chosen = options[st.session_state.pop("advisor_measured")]
-        values = chosen | {"tp": chosen["tensor_parallel"], "model": st.query_params.get("model")}
-        names = ("model", "engine", "traffic", "tp", "kv_dtype", "card")
+        values = chosen | {name: st.query_params.get(name) for name in ("model", "hub")}
+        values["tp"] = chosen["tensor_parallel"]
+        names = ("model", "hub", "engine", "traffic", "tp", "kv_dtype", "card")
         st.query_params.from_dict({name: values[name] for name in names if values[name]})
+        # An uploaded table would override the chosen traffic, and only a new key clears it.
+        st.session_state["advisor_resets"] = st.session_state.get("advisor_resets", 0) + 1
 
     if options:
         label = "These settings have measurements for this model"
@@ -192,6 +207,7 @@ def measured_settings(data: Data) -> None:
 def show(table: words.Table) -> None:
     if table.rows:
         text.table(table.cells, table.headings)
+        text.small(table.key)
 
 
 def settings_to_paste(advice: Advice, data: Data) -> None:
@@ -252,14 +268,13 @@ with results, st.container(gap="xsmall"):
     text.notice("\n".join(f"Note: {note}." for note in data["notes"]), "warn")
     actions(advice, data)
     measured_settings(data)
+    if not data["measured_settings"]:
+        text.small(words.other_models(measured_presets(advice, runs)))
     if data["engine"]:
         comparisons(advice, data)
     elif advice.results:
         backends(data)
-    if words.shows_rows(data):
-        rows = words.rows_table(advice, data)
-        show(rows)
-        text.small(rows.key if advice.results else "")
+    show(words.rows_table(advice, data))
     if traffic := data["traffic"]:
         if not data["engine"]:
             show(words.steps_table(data["recommendations"][0]))

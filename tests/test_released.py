@@ -6,10 +6,13 @@ import inspect
 import pytest
 import typer
 
+from attncore.advice import captured
 from attncore.advice.advise import advise
+from attncore.advice.engines import ENGINES
 from attncore.advice.export import to_data
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage
+from attncore.advice.traffic import MIXES
 from attncore.backends.choice import choose_backend, choose_kernels
 from attncore.cases.suite import built_in_suites
 from attncore.cli import commands
@@ -50,6 +53,9 @@ COMMANDS = {
     },
     "advise": {
         "model": REQUIRED,
+        "--engine": None,
+        "--traffic": None,
+        "--kv-dtype": None,
         "--tp": 1,
         "--tensor-parallel": 1,
         "--dtype": None,
@@ -92,12 +98,23 @@ BACKENDS = """naive sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn torch-va
 flash3 flash4 flashinfer flashinfer:tensor_cores=false sglang sglang:splits=8 cudnn-graph fastvideo
 attncore"""
 SUITES = "quick training gqa padded decode video flash3-paper llama-3-8b edge-cases"
-ADVICE_KEYS = "attncore_version model tensor_parallel card clock notes recommendations choices"
+ENGINE_NAMES = "vllm sglang transformers diffusers"
+TRAFFIC_NAMES = "chat long-context speculative"
+PRESET_NAMES = """llama-3-8b llama-3.1-8b llama-3.1-405b llama-3.2-1b llama-3.2-3b llama-3.3-70b
+llama-4-scout qwen2.5-7b qwen2.5-32b qwen2.5-72b qwen3-0.6b qwen3-4b qwen3-8b qwen3-14b qwen3-32b
+qwen3-30b-a3b qwen3-235b-a22b qwen3.5-27b deepseek-v3 kimi-k2 gpt-oss-120b minimax-m2.5
+nemotron-3-nano mistral-7b-v0.1 mistral-7b-v0.3 mistral-large-2 mixtral-8x7b mixtral-8x22b
+gemma-2-9b gemma-2-27b gemma-3-1b gemma-3-4b gemma-3-12b gemma-3-27b gemma-4-26b bert-base
+bert-large modernbert-base flux hunyuanvideo wan2.1-1.3b wan2.1-14b wan2.2-14b"""
+ADVICE_KEYS = """attncore_version model tensor_parallel card clock notes recommendations choices
+engine engine_version traffic estimated cautions measured_settings"""
 RECOMMENDATION_KEYS = """purpose clock backend worst_loss worst_at most_plan_us_per_step steps
-measured_steps worst_loss_by_backend"""
+measured_steps worst_loss_by_backend headline summary setting setting_name default keep_default gain
+gpu_time_saved tied_with settings step_times"""
 CHOICE_KEYS = """stage batch context window layers heads_q heads_kv head_dim dtype page_size case_id
 measured backend backend_version note layer_us speedup_over_sdpa tied_with step_us token_us
-plan_us_per_step layer_us_by_backend failed not_installed not_tried run_id measured_at snippet"""
+plan_us_per_step layer_us_by_backend failed not_installed not_tried run_id measured_at snippet
+name skewed chunk cross_keys mla kv_dtype"""
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -135,6 +152,22 @@ def test_a_function_keeps_its_arguments_and_defaults(name):
 def test_backends_and_suites_keep_their_names():
     assert [choose_backend(name).name for name in BACKENDS.split()] == BACKENDS.split()
     assert set(SUITES.split()) <= set(built_in_suites())
+
+
+def test_engines_traffic_and_presets_keep_their_names():
+    assert set(ENGINE_NAMES.split()) <= ENGINES.keys()
+    assert set(TRAFFIC_NAMES.split()) <= MIXES.keys()
+    assert set(PRESET_NAMES.split()) <= PRESETS.keys()
+
+
+def test_a_captured_suite_keeps_its_form():
+    found = captured.parse(
+        b'[capture]\ndevice = "cpu"\ngpu_share = 0.25\nthrough = {sdpa = 6}\nnotes = ["a note"]\n'
+        b"[[sweep]]\nseq_len = 8\nheads = 2\nhead_dim = 16\ncalls = 6\n",
+        "calls.toml",
+    )
+    assert (found.device, found.gpu_share, found.through) == ("cpu", 0.25, {"sdpa": 6})
+    assert (found.notes, list(found.calls.values())) == (("a note",), [6])
 
 
 def test_kernels_keep_their_forms_and_names(tmp_path):

@@ -28,19 +28,22 @@ def notes(advice: Advice) -> list[str]:
         said.append(
             "the totals are estimates, since some of this model's attention is not modelled"
         )
+    engine = advice.question.engine
+    if isinstance(model, Model) and model.image_masks and engine and engine.on_image_masks:
+        said.append(f"this advice is for text alone; {engine.on_image_masks}")
     if advice.on_cpu:
         return [*said, "these times are a CPU's, and say nothing about a GPU"]
-    if advice.question.engine or advice.captured:
+    if engine or advice.captured:
         return said
     rows = (step for step in advice.question.steps if step not in advice.question.traffic_steps)
     cases = [case for step in rows if step.stage == "decode" for case in step.layers]
     if ranked := {name for case in cases for name in advice.ranking(case)}:
         said.append(
-            "the rows for one context have equal lengths, and a real decode batch's skewed ones "
-            "can have another winner"
+            "in a row with one context, all requests have equal lengths; a real decode batch's "
+            "lengths are skewed, and can have another winner"
         )
         if not ranked & {"flash3", "vllm-flash"}:
-            said.append("FlashAttention 3, the default of vLLM and SGLang, is not in those rows")
+            said.append("FlashAttention 3, the default of vLLM and SGLang, is not in those decodes")
     return said
 
 
@@ -90,6 +93,12 @@ def _about_engine(advice: Advice, picks: Sequence[Pick]) -> list[str]:
         *(engine.stand_ins[name] for name in used if name in engine.stand_ins),
         *engine.remarks(cases_of(advice.question.steps)),
     ]
+    inference = (p.best for p in picks if p.mix.purpose in ("prefill", "generation"))
+    if len({best.setting.name for best in inference if best}) > 1:
+        said.append(
+            "A model has one setting for both prefill and generation, so choose by the stage that "
+            "takes more of your time."
+        )
     return said
 
 
@@ -98,9 +107,9 @@ def _about_rows(advice: Advice, picks: Sequence[Pick]) -> list[str]:
     rows = [advice.results[case].rows[name] for case in cases for name in advice.tried(case)]
     said = []
     if left_out := _tally(f"{row['backend']} is {row['status']}" for row in rows if failed(row)):
-        said.append(f"Left out, with the number of cases: {left_out}.")
+        said.append(f"Left out: {left_out}.")
     if untried := _tally(name for case in cases for name in advice.untried(case)):
-        said.append(f"Not measured beside the others, with the number of cases: {untried}.")
+        said.append(f"Not measured beside the others: {untried}.")
     absent: dict[str, dict[str, None]] = {}
     for row in rows:
         if row["status"] == Status.UNAVAILABLE:
@@ -129,13 +138,12 @@ def _about_kernels(advice: Advice) -> list[str]:
     if apart := _tally(
         n for each in found for n in each.timed_apart if not allowed or n in allowed
     ):
-        said.append(f"Timed in another run than their rivals, with the number of cases: {apart}.")
+        said.append(f"Timed in another run than their rivals: {apart}.")
     if old := _tally(n for each in found for n in each.outdated if not allowed or n in allowed):
-        said.append(
-            f"Changed since they were timed, and left out, with the number of cases: {old}."
-        )
+        said.append(f"Changed since they were timed, and left out: {old}.")
     return said
 
 
 def _tally(names: Iterable[str]) -> str:
-    return ", ".join(f"{name} ({count})" for name, count in Counter(names).items())
+    counts = Counter(names).items()
+    return ", ".join(f"{name} ({units.count(count, 'case')})" for name, count in counts)

@@ -38,7 +38,8 @@ def _download_config(model_id: str) -> Path:
     unreachable = None
     for filename in CONFIG_FILES:
         try:
-            return Path(hf_hub_download(model_id, filename))
+            # The library retries for many seconds, so the network is given up on only once.
+            return Path(hf_hub_download(model_id, filename, local_files_only=bool(unreachable)))
         except errors.GatedRepoError:
             raise InputError(
                 f"{model_id} is gated: accept its terms on its Hugging Face page, "

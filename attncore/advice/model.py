@@ -65,6 +65,7 @@ class Model:
     # It includes a prompt's tokens where they join self-attention.
     usual_tokens: int | None = None
     canvas: Triple | None = None  # that clip's latent grid, if it divides into tiles
+    image_masks: bool = False  # it also takes images, whose tokens see each other both ways
     notes: tuple[str, ...] = ()  # what is assumed, not understood or not modelled
     estimated: bool = False  # the real attention differs from `layers`; the notes say how
 

@@ -18,6 +18,10 @@ def _decoder(name: str, gpus: int, context: int, *layers: Layer, note: str = "")
     return Model(name, layers, context, usual_tensor_parallel=gpus, notes=(note,) if note else ())
 
 
+def _with_images(name: str, context: int, *layers: Layer) -> Model:
+    return replace(_decoder(name, 1, context, *layers), image_masks=True)
+
+
 def _encoder(name: str, context: int, *layers: Layer) -> Model:
     both_ways = tuple(replace(layer, causal=False) for layer in layers)
     return Model(name, both_ways, context, "encoder", usual_tensor_parallel=1)
@@ -97,17 +101,15 @@ _ALL = (
         *_with_window(Layer(23, (32, 16), 128, softcap=50, scale=round(144**-0.5, 6)), 23, 4096),
     ),
     _decoder("gemma-3-1b", 1, _32K, *_with_window(Layer(4, (4, 1), 256), 22, 512)),
-    _decoder("gemma-3-4b", 1, _128K, *_with_window(Layer(5, (8, 4), 256), 29, 1024)),
-    _decoder("gemma-3-12b", 1, _128K, *_with_window(Layer(8, (16, 8), 256), 40, 1024)),
-    _decoder(
+    _with_images("gemma-3-4b", _128K, *_with_window(Layer(5, (8, 4), 256), 29, 1024)),
+    _with_images("gemma-3-12b", _128K, *_with_window(Layer(8, (16, 8), 256), 40, 1024)),
+    _with_images(
         "gemma-3-27b",
-        1,
         _128K,
         *_with_window(Layer(10, (32, 16), 128, scale=round(168**-0.5, 6)), 52, 1024),
     ),
-    _decoder(
+    _with_images(
         "gemma-4-26b",
-        1,
         _256K,
         Layer(5, (16, 2), 512, scale=1),
         Layer(25, (16, 8), 256, window=1024, scale=1),

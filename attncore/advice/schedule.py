@@ -59,7 +59,7 @@ def schedule(traffic: Traffic, sizes: tuple[int, ...], stages: Collection[str]) 
         occurrences |= {(chunk, ()): count * (1 - joining) for chunk, count in chunks.items()}
         said.append(
             f"No prefix is cached. Prompts are read in chunks of up to {CHUNK_TOKENS:,} tokens, "
-            "one in a step; a typical chunk stands for them, with the same tokens and work in all."
+            "one in a step, and chunks of a typical size stand for them all."
         )
     total = sum(occurrences.values())
     batches = tuple(
@@ -73,8 +73,8 @@ def schedule(traffic: Traffic, sizes: tuple[int, ...], stages: Collection[str]) 
 def _about_decode(traffic: Traffic, sizes: tuple[int, ...]) -> list[str]:
     often = ", equally often" if len(sizes) > 1 else ""
     said = [
-        f"Decode batches have a size of {' or '.join(map(str, sizes))}{often}. Their lengths are "
-        "spread as those of the requests in flight are."
+        f"Decode batches have a size of {' or '.join(map(str, sizes))}{often}. Contexts vary "
+        "within a batch as they would in this traffic."
     ]
     if traffic.queries > 1:
         said.append(

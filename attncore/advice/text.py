@@ -2,13 +2,14 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from attncore.advice.advise import Advice
 from attncore.advice.captured import Captured
 from attncore.advice.engines import ENGINES
 from attncore.advice.export import Data
-from attncore.advice.model import Layer
+from attncore.advice.model import Layer, Model
 from attncore.advice.question import cases_of, engines_for
 from attncore.advice.steps import BASELINE
 from attncore.advice.verdict import percent, stage_name
@@ -60,6 +61,8 @@ def about(advice: Advice) -> str:
         copied = ", replicated" if degree > first.heads[1] else ""
         cache = "the whole latent cache" if first.latent else f"{keys} KV{copied}"
         text += f" Each of {degree} GPUs has {queries} query heads and {cache}."
+    elif (usual := model.usual_tensor_parallel or 1) > 1:
+        text += f" This is for one GPU; its usual tensor-parallel degree is {usual}."
     return text
 
 
@@ -103,8 +106,10 @@ def gap(advice: Advice) -> str | None:
     text = f"Not measured{where}: {len(missing)} of {len(advice.cases)} cases"
     if question.engine and question.engine.serves:
         return f"{text}. Nothing is estimated, and measuring them takes an NVIDIA GPU."
-    if question.schedule and not set(missing) & set(cases_of(question.traffic_steps)):
-        text += " with equal lengths"
+    on_traffic = [case for step in question.traffic_steps for case in step.layers]
+    if on_traffic and all(map(advice.tried, on_traffic)):
+        cases = units.count(len(missing), "case")
+        return f"The traffic was measured{where}, but not {cases} with equal lengths."
     return f"{text}. Nothing is estimated."
 
 
@@ -123,18 +128,6 @@ def engine_hint(advice: Advice) -> str | None:
     return f"For a setting to paste, add --engine {names}."
 
 
-def flags(settings: Data) -> str:
-    """One of `measured_settings`, as options of the command."""
-    options = {
-        "--engine": settings["engine"],
-        "--tp": settings["tensor_parallel"],
-        "--kv-dtype": settings["kv_dtype"],
-        "--card": settings["card"],
-        "--traffic": settings["traffic"],
-    }
-    return shlex.join(str(word) for pair in options.items() if pair[1] for word in pair)
-
-
 def label(settings: Data) -> str:
     """One of `measured_settings`, in words."""
     engine, traffic = settings["engine"], settings["traffic"]
@@ -148,21 +141,52 @@ def label(settings: Data) -> str:
     return f"{', '.join(words)}, on {settings['tensor_parallel']} × {settings['card']}"
 
 
-def pointers(data: Data) -> list[str]:
+def pointers(elsewhere: Sequence[Advice]) -> list[str]:
     """The options that have an answer. Those that differ only in their traffic share a line."""
-    alike: dict[str, list[Data]] = {}
-    for settings in data["measured_settings"]:
-        alike.setdefault(flags(settings | {"traffic": None}), []).append(settings)
-    return [
-        flags(first) + (f"  # or {', '.join(each['traffic'] for each in rest)}" if rest else "")
-        for first, *rest in alike.values()
-    ]
+    traffics: dict[str, list[str]] = {}
+    for advice in elsewhere:
+        traffic = advice.question.usage.traffic
+        traffics.setdefault(_flags(advice), []).extend([traffic.name] if traffic else [])
+    lines = []
+    for flags, names in traffics.items():
+        line = f"{flags} --traffic {names[0]}" if names else flags or "(no options)"
+        lines.append(f"{line}  # or {', '.join(names[1:])}" if names[1:] else line)
+    return lines
 
 
-def shows_rows(data: Data) -> bool:
-    """An engine has its own tables. Nor do rows with no figure go above an answer on traffic."""
-    answered = any(pick["backend"] for pick in data["recommendations"])
-    return not data["engine"] and (not answered or any(c["measured"] for c in data["choices"]))
+def other_models(presets: Sequence[Model]) -> str:
+    """For a model that has no measurements at all."""
+    names = []
+    for model in presets:
+        degree = model.usual_tensor_parallel or 1
+        names.append(f"{model.name} (on {degree} GPUs)" if degree > 1 else model.name)
+    return f"These presets have measurements: {', '.join(names)}." if names else ""
+
+
+def _flags(advice: Advice) -> str:
+    """The options of the command that are not at their defaults, but for the traffic."""
+    usage = advice.question.usage
+    options = {
+        "--tp": usage.tensor_parallel > 1 and usage.tensor_parallel,
+        "--engine": usage.engine,
+        "--kv-dtype": usage.kv_dtype,
+        "--card": advice.card != advice.cards[0] and advice.card,
+    }
+    return shlex.join(str(word) for pair in options.items() if pair[1] for word in pair)
+
+
+def _shown_choices(advice: Advice, data: Data) -> list[Data]:
+    """The rows of equal lengths give way to an answer, or a way to one, if none has a figure."""
+    if data["engine"]:  # which has its own tables
+        return []
+    on_traffic: list[Data] = []
+    equal: list[Data] = []
+    for (step, _), choice in zip(advice.rows, data["choices"], strict=True):
+        (on_traffic if step in advice.question.traffic_steps else equal).append(choice)
+    has_more = any(pick["backend"] for pick in data["recommendations"]) or data["measured_settings"]
+    if has_more and not any(choice["measured"] for choice in equal):
+        return on_traffic
+    return equal + on_traffic
 
 
 def settings_table(advice: Advice, pick: Data) -> Table:
@@ -182,7 +206,11 @@ def settings_table(advice: Advice, pick: Data) -> Table:
         for each in _listed(pick)
         if each["attention_us"]
     ]
-    return Table(_without_blank_columns(rows))
+    rows = _without_blank_columns(rows)
+    key = "Timed as: the attncore backends that run the setting's kernels."
+    if any("planning" in row for row in rows):
+        key += " Planning: host time in each step, which is in no other column."
+    return Table(rows, key if rows else "")
 
 
 def left_out(pick: Data) -> list[str]:
@@ -213,7 +241,7 @@ def rows_table(advice: Advice, data: Data) -> Table:
     diffusion, captured = advice.question.diffusion, advice.captured
     unit = "call" if captured else "layer"
     rows = []
-    for choice in data["choices"]:
+    for choice in _shown_choices(advice, data):
         nobody = "none is correct" if choice["failed"] else "none ran"
         context = size(choice["context"])
         row = {
@@ -241,7 +269,7 @@ def rows_table(advice: Advice, data: Data) -> Table:
             " All layers: attention alone, for one step on one GPU. Per token: that, over the "
             "step's tokens. Planning: host time that recurs once a step, and is in no other column."
         )
-    return Table(rows, key)
+    return Table(rows, key if rows and advice.results else "")
 
 
 def place(choice: Data) -> str:

@@ -104,7 +104,10 @@ def _why_none(advice: Advice, pick: Pick) -> str:
         each for each in pick.left_out if each.obstacle and each.obstacle.status != NOT_MEASURED
     ]
     if not measured and not failed:
-        return "Not measured: none of its steps has a correct, timed result for an allowed backend."
+        among = " with these backends" if advice.question.allowed else ""
+        return f"Not measured: none of its steps has been timed{among}."
+    if not measured:
+        return "No allowed backend has a correct result for any of its steps."
     if pick.mix.weighted and measured < steps:
         return f"Only {measured} of its {steps} steps have a correct, timed result."
     return "No allowed backend has a correct result for every step; choose one for each stage."

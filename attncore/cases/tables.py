@@ -94,8 +94,9 @@ def _below_header(grid: Grid, header: int, filename: str, names: Mapping[str, st
         if any(cell is not None for cell in cells[len(headings) :]) or len(cells) < len(
             _without_empty_tail(headings)
         ):
+            found = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
             raise InputError(
-                f"{filename}, row {number}: {len(cells)} cells under {len(headings)} headings; "
+                f"{filename}, row {number}: {found} under {len(headings)} headings; "
                 "a value that holds the separator needs quotes"
             )
         first = next(cell for cell in cells if cell is not None)

@@ -13,6 +13,7 @@ from attncore.errors import InputError
 if TYPE_CHECKING:
     from attncore.advice.advise import Advice
     from attncore.advice.export import Data
+    from attncore.advice.model import Model
     from attncore.advice.text import Table
 
 Texts = list[str] | None
@@ -23,7 +24,7 @@ def advise(
     model: Annotated[
         str,
         typer.Argument(
-            help="A preset such as llama-3-8b, a Hugging Face id or config, or a captured suite."
+            help="A preset such as llama-3.1-8b, a Hugging Face id or config, or a captured suite."
         ),
     ],
     engine: Annotated[
@@ -84,7 +85,7 @@ def advise(
     from attncore.advice import captured
     from attncore.advice.advise import answer
     from attncore.advice.export import to_data
-    from attncore.advice.measured import advice_elsewhere
+    from attncore.advice.measured import advice_elsewhere, measured_presets
     from attncore.advice.presets import load_model
     from attncore.advice.question import ask
     from attncore.advice.steps import Usage, sizes, stage_names
@@ -117,15 +118,18 @@ def advise(
         card = carry_out(Request(question.suite(), device=device, ray=ray), store).devices[0]
     runs = store.list().runs
     advice = answer(question, runs, card)
-    data = to_data(advice, "call" if eager else "device", advice_elsewhere(advice, runs))
-    _print(advice, data, measure)
+    elsewhere = advice_elsewhere(advice, runs)
+    data = to_data(advice, "call" if eager else "device", elsewhere)
+    presets = [] if elsewhere else measured_presets(advice, runs)
+    _print(advice, data)
+    _print_next_steps(advice, data, elsewhere, presets, measure)
     _print_snippets(advice, data, snippets)
     if out:
         write_out(out, json.dumps(data, indent=2).encode() + b"\n")
         output.print(f"\nSaved {out}", soft_wrap=True)
 
 
-def _print(advice: "Advice", data: "Data", just_measured: bool) -> None:
+def _print(advice: "Advice", data: "Data") -> None:
     from attncore.advice import text
     from attncore.cli.tables import say
 
@@ -146,12 +150,26 @@ def _print(advice: "Advice", data: "Data", just_measured: bool) -> None:
     output.print()
     for sentence in data["cautions"]:
         say(sentence, "yellow")
+
+
+def _print_next_steps(
+    advice: "Advice",
+    data: "Data",
+    elsewhere: list["Advice"],
+    presets: list["Model"],
+    just_measured: bool,
+) -> None:
+    from attncore.advice import text
+    from attncore.cli.tables import say
+
     if gap := text.gap(advice):
         say(gap, "bold yellow")
-    if pointers := text.pointers(data):
+    if pointers := text.pointers(elsewhere):
         say("For this model, these options have measurements:", "bold")
         for line in pointers:
             say(f"  {line}")
+    if presets:
+        say(text.other_models(presets))
     if hint := text.engine_hint(advice):
         say(hint)
     theirs = any(found.origin != "measured" for found in advice.results.values())
@@ -160,26 +178,26 @@ def _print(advice: "Advice", data: "Data", just_measured: bool) -> None:
 
 
 def _print_table(table: "Table", left: int) -> None:
-    from attncore.cli.tables import print_table
+    from attncore.cli.tables import print_table, say
 
     if table.rows:
         output.print()
         print_table(table.headings, table.cells, left)
+    if table.key:
+        say(table.key, "dim")
 
 
 def _print_rows(advice: "Advice", data: "Data") -> None:
     from attncore.advice import text
     from attncore.cli.tables import say
 
-    table = text.rows_table(advice, data)
-    if text.shows_rows(data):
-        _print_table(table, left=2)
+    _print_table(text.rows_table(advice, data), left=2)
     if not advice.results:
         return
-    if text.shows_rows(data):
-        say(table.key, "dim")
     for pick in data["recommendations"]:
-        say(f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'unknown'}", "bold")
+        say(
+            f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'no recommendation'}", "bold"
+        )
         say(f"  {pick['summary']}")
     if data["traffic"]:
         _print_table(text.steps_table(data["recommendations"][0]), left=1)

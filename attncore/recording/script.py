@@ -1,10 +1,13 @@
 """Running a Python script in this process, as `python SCRIPT ARGS…` would."""
 
+import os
 import runpy
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 
 
 def run_script(script: Path, arguments: Sequence[str]) -> int:
@@ -14,7 +17,8 @@ def run_script(script: Path, arguments: Sequence[str]) -> int:
     if not sys.flags.safe_path:
         sys.path[0] = str(script.resolve().parent)
     try:
-        runpy.run_path(path, run_name="__main__")
+        with _exiting_on_sigterm():
+            runpy.run_path(path, run_name="__main__")
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
             return request.code or 0
@@ -27,3 +31,27 @@ def run_script(script: Path, arguments: Sequence[str]) -> int:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     return 0
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Makes the first SIGTERM a `SystemExit`, so that what was recorded can still be written."""
+
+    def restore() -> None:
+        if signal.getsignal(signal.SIGTERM) is on_sigterm:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def on_sigterm(number: int, frame: FrameType | None) -> None:
+        # A script's own handler may call the one before it, and then go on to save a checkpoint.
+        if signal.getsignal(signal.SIGTERM) is on_sigterm:
+            restore()
+            raise SystemExit(128 + number)
+
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, on_sigterm)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=restore)
+    try:
+        yield
+    finally:
+        restore()

@@ -68,7 +68,7 @@ def test_the_fastest_correct_backend_for_each_case(measured):
     assert (short["plan_us_per_step"], long["plan_us_per_step"], long["step_us"]) == (None, 70, 200)
     assert (short["tied_with"], long["tied_with"]) == ([], ["cudnn-graph"])
     assert "flash_attn_varlen_func" in short["snippet"]
-    assert "sglang is wrong (1)" in " ".join(data["cautions"])
+    assert "sglang is wrong (1 case)" in " ".join(data["cautions"])
     assert winners(ask(measured, "call")[1]) == ["flashinfer", "cudnn-graph"]
 
 
@@ -187,7 +187,7 @@ def test_only_the_newest_version_of_a_kernel_counts(store):
     assert data["choices"][0]["layer_us_by_backend"]["mine.attention"] == 50
     assert "mine.attention" not in data["choices"][1]["layer_us_by_backend"]
     assert any(
-        "Changed since" in line and "mine.attention (1)" in line for line in data["cautions"]
+        "Changed since" in line and "mine.attention (1 case)" in line for line in data["cautions"]
     )
     save(store, together(SHORT, {"sdpa": 40} | kernel(None, status="crashed")))
     assert ask(store)[1]["choices"][0]["failed"] == {"mine.attention": "crashed"}

@@ -109,6 +109,7 @@ def test_as_people_save_it(encoding):
         (b'{"vocab_size": 5}', "there is no num_hidden_layers"),
         (b'{"n_layer": 5}', "there is no num_attention_heads"),
         (b'{"n_head": 12, "N_HEAD": 8}', "N_HEAD: given twice"),
+        (b'{"n_layer": NaN}', "nan is not a whole number"),
         (b"[" * 200_000, "nested too deeply"),
         (b" " * 6_000_000, "limit of 5 MB"),
         (json.dumps(LLAMA | {"num_key_value_heads": 5}).encode(), "do not divide among 5"),

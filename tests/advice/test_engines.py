@@ -8,8 +8,9 @@ import pytest
 from attncore.advice import text
 from attncore.advice.advise import advise
 from attncore.advice.captured import Captured
+from attncore.advice.config import parse_config
 from attncore.advice.export import to_data
-from attncore.advice.measured import advice_elsewhere
+from attncore.advice.measured import advice_elsewhere, measured_presets
 from attncore.advice.presets import PRESETS
 from attncore.advice.question import ask
 from attncore.advice.steps import Usage
@@ -233,6 +234,21 @@ def test_with_no_engine_serving_rests_on_chat_where_that_was_measured(store):
     assert (pick["backend"], data["traffic"]) == ("flashinfer", None)
 
 
+@pytest.mark.parametrize(
+    ("config", "noted"),
+    [
+        ({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}}, True),
+        ({"model_type": "gemma3_text"}, False),
+        ({"model_type": "gemma4_text", "use_bidirectional_attention": "vision"}, True),
+    ],
+)
+def test_a_model_that_masks_images_is_advised_on_for_text_alone(config, noted):
+    sizes = {"num_hidden_layers": 6, "num_attention_heads": 8}
+    model = parse_config(json.dumps(config | sizes).encode(), "config.json")
+    notes = to_data(advise(model, VLLM, []))["notes"]
+    assert any("--language-model-only" in note for note in notes) == noted
+
+
 def test_what_was_not_measured_points_to_what_was(store):
     model = PRESETS["llama-3.3-70b"]
     runs = [
@@ -240,12 +256,20 @@ def test_what_was_not_measured_points_to_what_was(store):
         *measure(store, model, replace(VLLM, tensor_parallel=4, traffic=MIXES["long-context"])),
     ]
     advice = advise(model, VLLM, runs)
-    data = to_data(advice, elsewhere=advice_elsewhere(advice, runs))
+    elsewhere = advice_elsewhere(advice, runs)
+    data = to_data(advice, elsewhere=elsewhere)
     assert data["recommendations"][0]["setting"] is None
-    assert text.pointers(data)[0] == (
-        "--engine vllm --tp 4 --card 'Made-up GPU' --traffic chat  # or long-context"
-    )
+    assert "usual tensor-parallel degree is 4" in text.about(advice)
+    assert text.pointers(elsewhere) == [
+        "--tp 4 --engine vllm --traffic chat  # or long-context",
+        "--tp 4",
+    ]
     assert not advice_elsewhere(advise(model, replace(VLLM, tensor_parallel=4), runs), runs)
+    no_engine = advise(model, Usage(4), runs)
+    assert not text.rows_table(no_engine, to_data(no_engine)).rows
+    assert text.gap(no_engine).startswith("The traffic was measured on Made-up GPU, but not 12")
+    presets = measured_presets(advise(PRESETS["gemma-4-26b"], VLLM, runs), runs)
+    assert "llama-3.3-70b (on 4 GPUs), qwen2.5-72b (on 4 GPUs)." in text.other_models(presets)
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,9 @@ def hub(monkeypatch, tmp_path):
     """Set `files`, and the `error` that any other file raises."""
     state = SimpleNamespace(files={}, error=errors.EntryNotFoundError("no"), asked=[])
 
-    def download(model_id, filename):
-        state.asked.append(f"{model_id}/{filename}")
+    def download(model_id, filename, local_files_only):
+        if not local_files_only:
+            state.asked.append(f"{model_id}/{filename}")
         if filename not in state.files:
             raise state.error
         (tmp_path / "blob").write_text(json.dumps(state.files[filename]))
@@ -56,6 +57,13 @@ def test_a_pipeline_gives_its_transformer_online_or_from_a_kept_copy(hub, error)
     hub.files["transformer/config.json"] = CONFIG | {"_class_name": "FluxTransformer2DModel"}
     hub.error = error
     assert load_model("acme/painter").kind == "image"
+
+
+def test_a_hub_that_does_not_answer_is_asked_only_once(hub):
+    hub.error = not_kept(ConnectionError("refused"))
+    with pytest.raises(InputError, match="may be offline"):
+        load_model("acme/tiny")
+    assert hub.asked == ["acme/tiny/config.json"]
 
 
 def test_paths_and_presets_never_reach_the_hub(hub, tmp_path):

@@ -69,6 +69,19 @@ def test_however_the_script_ends_its_calls_and_code_are_kept(ending, code, said,
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
 
 
+@pytest.mark.parametrize(
+    ("handler", "code"),
+    [("", 143), ("old = signal.signal(signal.SIGTERM, lambda *given: old(*given))", 5)],
+)
+def test_sigterm_ends_a_script_that_has_no_handler_and_keeps_its_calls(
+    handler, code, attncore, tmp_path
+):
+    ending = f"import signal\n{handler}\nsignal.raise_signal(signal.SIGTERM)\nsys.exit(5)"
+    (tmp_path / "train.py").write_text(ATTENDS + ending)
+    assert attncore("capture", "--out", "calls.toml", "train.py").returncode == code
+    assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
+
+
 def test_the_script_gets_its_arguments_and_its_neighbours(capture, tmp_path):
     (tmp_path / "neighbour_of_train.py").touch()
     script = f"{ATTENDS}import neighbour_of_train\nprint(__name__, sys.argv[1:])"

@@ -132,6 +132,17 @@ def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
     assert not app.button and "Not measured" in said(app)
 
 
+def test_the_advisor_takes_a_hugging_face_id_unless_it_is_read_only(
+    open_page, monkeypatch, tmp_path
+):
+    (tmp_path / "blob").write_text('{"n_layer": 3, "n_head": 4, "n_embd": 256}')
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "blob")
+    assert "acme/tiny: 3 layers of 4 heads" in said(open_page("advisor", hub="acme/tiny"))
+    assert "not a Hugging Face id" in said(open_page("advisor", hub=str(tmp_path / "blob")))
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
+    assert "acme/tiny" not in said(open_page("advisor", hub="acme/tiny"))
+
+
 def test_bad_input_is_a_message(store, open_page):
     assert "'lots' is not a whole number" in said(open_page("advisor", context="lots"))
     first, second = (save(store, together(dense(n), {"sdpa": 5})) for n in (1, 2))

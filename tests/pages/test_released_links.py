@@ -38,6 +38,7 @@ LINKS = [
     "/advisor?model=qwen3-8b&tp=2&context=1k&batch=2&decode=8&dtype=fp16&page_size=1&stage=decode"
     "&backend=flash4&clock=call",
     "/advisor?model=llama-3-8b&card=NVIDIA H100 80GB HBM3&snippet=2",
+    "/advisor?model=qwen3-8b&engine=sglang&traffic=speculative&kv_dtype=fp8",
     "/compare?old=new&new=old&threshold=7&drift=2&verdict=not run&case={case_id}",
     "/results?run=old",
     "/backends",

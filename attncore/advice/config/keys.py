@@ -159,6 +159,8 @@ def _without_clashes(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in pairs:
         # Other keys may well clash: a classifier's labels can differ in punctuation alone.
-        if values.setdefault(plain(key), value) != value and plain(key) in _SPELLINGS:
+        name = plain(key)
+        if name in _SPELLINGS and name in values and values[name] != value:
             raise InputError(f"{key}: given twice, with different values")
+        values[name] = value
     return dict(pairs)

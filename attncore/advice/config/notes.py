@@ -36,7 +36,8 @@ _UNMODELLED = {
 _SUSPECT = re.compile(
     r"sparse|hybrid|linear|att(n|ention)|window|sliding|chunk|sink(?!horn)|causal|pattern"
     r"|compress|softcap"
-    r"|alibi|mamba|recurren|loop|layers|layer_(types?|ids|indices|idxs?)|heads|head_(dim|size)"
+    r"|alibi|mamba|recurren|loop|layers(?!cale)|layer_(types?|ids|indices|idxs?)"
+    r"|heads|head_(dim|size)"
     r"|(^|_)(swa|mla|nsa|dsa|moba|kv|local|index|indexer)(_|$)"
 )
 # Keys with such words that are known to leave the attention call as it is.

@@ -30,6 +30,8 @@ _ENCODER_KEYS = (
     *("type_vocab_size", "type_vocab_sizes"),
     *("num_channels", "patch_size", "conv_stride", "num_mel_bins"),
 )
+# As vLLM lists them. Gemma 4 says so in its config.
+_WITH_IMAGE_MASKS = ("bagel", "gemma3", "molmo2", "moondream3", "paligemma", "shieldgemma2")
 _ONLY_ENCODER = "only the encoder is counted, not the decoder or its cross-attention"
 
 
@@ -75,6 +77,8 @@ def read_transformer(outer: Keys, name: str) -> tuple[Model, list[Note]]:
         kind=kind,
         dtype=_dtype(keys, outer),
         usual_tokens=fixed_tokens,
+        image_masks=outer.text("model_type") in _WITH_IMAGE_MASKS
+        or keys.text("use_bidirectional_attention") == "vision",
     )
     if cache := _cache_format(keys) or _cache_format(outer):
         if cache == "fp8" or cache.startswith("fp8_e4m3"):

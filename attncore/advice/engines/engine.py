@@ -44,6 +44,7 @@ class Engine:
     serves: bool = False  # it batches requests over a paged cache
     # By backend: how what attncore times differs from what the engine runs.
     stand_ins: Mapping[str, str] = field(default_factory=dict)
+    on_image_masks: str = ""  # a clause on what changes where an image's tokens see each other
     remarks: Callable[[Collection[Case]], list[str]] = lambda cases: []
 
 

@@ -136,7 +136,7 @@ def _remarks(cases: Collection[Case]) -> list[str]:
     if sizes := {case.page_size for case in cases if case.kind.paged} - {_DEFAULT_PAGE_SIZE}:
         said.append(
             f"Every setting, the default too, is timed on pages of {sizes.pop()}. SGLang's own "
-            "default is pages of 1, which --page-size 1 advises on."
+            "default is pages of 1; for advice on those, ask for a page size of 1."
         )
     return said
 
@@ -155,5 +155,6 @@ SGLANG = Engine(
         "flashinfer:backend=fa2": "One call of FlashInfer's fa2 kernel stands in for SGLang's two, "
         "on a chunk and on the keys before it.",
     },
+    on_image_masks="with images, not every backend of SGLang applies this model's mask",
     remarks=_remarks,
 )

@@ -121,4 +121,6 @@ VLLM = Engine(
     _settings,
     serves=True,
     stand_ins={"flash4": "flash-attn 4 stands in for vLLM's own copy of it."},
+    on_image_masks="start vLLM with --language-model-only, since with images it has another "
+    "default and may refuse these settings",
 )
