@@ -1,9 +1,47 @@
 """Text as HTML in which it stays text. markup.css has the classes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from attncore.backends.table import BACKENDS
 from attncore.report.figures.style import colour
+
+# A whole name with its options, and not a part of a file's name or of a longer word.
+_BACKEND_NAME = re.compile(
+    rf"(?<![\w./-])((?:{'|'.join(map(re.escape, BACKENDS))})(?::\w+=\w+(?:,\w+=\w+)*)?)"
+    r"(?![\w/-]|\.\w)"
+)
+
+
+def about_backend(name: str) -> str:
+    """What a backend is, in a few words. Empty for a user's kernel."""
+    base, _, options = name.partition(" · ")[0].partition(":")
+    if base not in BACKENDS:
+        return ""
+    return BACKENDS[base].about + (f", with {options}" if options else "")
+
+
+def explained(text: str) -> str:
+    """The text as HTML, in which each backend's name explains itself on hover."""
+    pieces = _BACKEND_NAME.split(text)  # names are at the odd places
+    return "".join(
+        f'<abbr title="{escape(about_backend(piece))}">{piece}</abbr>' if n % 2 else escape(piece)
+        for n, piece in enumerate(pieces)
+    )
+
+
+def heading(title: str, answers: str) -> str:
+    return f'<h1 class="said title">{escape(title)}</h1>{paragraph(answers, "answers")}'
+
+
+def finding(text: str, look: str = "finding") -> str:
+    return f'<p class="said {look}">{explained(text)}</p>'
+
+
+def folded(summary: str, lines: Iterable[str]) -> str:
+    body = "".join(finding(line, "small") for line in lines if line)
+    return f'<details class="folded"><summary>{escape(summary)}</summary>{body}</details>'
 
 
 def paragraph(text: str, look: str = "") -> str:
@@ -15,10 +53,10 @@ def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bo
 
     def cell(value: object, first: bool) -> str:
         short = ' class="short"' if len(str(value)) < 28 else ""
-        mark = ""
         if swatch and first:
             mark = f'<span class="swatch" style="background:{colour(str(value))}"></span>'
-        return f"<td{short}>{mark}{escape(str(value))}</td>"
+            return f"<td{short}>{mark}{explained(str(value))}</td>"
+        return f"<td{short}>{escape(str(value))}</td>"
 
     lines = ["".join(f"<th>{escape(name)}</th>" for name in head)] if head else []
     lines += ["".join(cell(value, not n) for n, value in enumerate(row)) for row in rows]

@@ -17,6 +17,22 @@ def say(text: str, look: str = "") -> None:
     st.html(markup.paragraph(text, look))
 
 
+def page_title(title: str, answers: str) -> None:
+    """Every page starts with this: its title, and one plain line on what it answers."""
+    st.html(markup.heading(title, answers))
+
+
+def finding(text: str, look: str = "finding") -> None:
+    """A sentence in which each backend's name explains itself on hover."""
+    st.html(markup.finding(text, look))
+
+
+def folded(summary: str, *lines: str) -> None:
+    """Method and exclusions, a click away. What changes the conclusion does not belong here."""
+    if any(lines):
+        st.html(markup.folded(summary, lines))
+
+
 def title(text: str, about: str = "") -> None:
     st.html(markup.paragraph(text, "title") + markup.paragraph(about, "small"))
 
