@@ -4,6 +4,7 @@ results/ID.parquet           a finished run
 results/ID.partial/*.parquet a run in progress, or one that was cut short
 results/imported/ID.parquet  an upload or an import
 results/ID.label             a label given after the run
+results/logs/ID.*            what its backends printed, and where its kernels' files were
 """
 
 import os
@@ -50,11 +51,12 @@ class Run:
     statuses: tuple[tuple[str, int], ...]
     request_id: str | None
     forced: bool  # it ignored the cache
+    finished: bool  # False if it is in progress or was cut short, here or where it came from
     stamp: tuple[int, int]  # changes whenever the rows do
 
     @property
-    def finished(self) -> bool:
-        return self.path.suffix != ".partial"
+    def in_parts(self) -> bool:
+        return self.path.suffix == ".partial"
 
     @property
     def rows(self) -> int:
@@ -62,10 +64,10 @@ class Run:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         table = _read(self.path, columns)
-        if self.label and "label" in table.column_names:
-            at = table.column_names.index("label")
-            table = table.set_column(at, "label", pa.repeat(self.label, len(table)))
-        return table
+        # What the folder knows of the run goes into its rows, so that an export carries it.
+        if self.label != self.first_label:
+            table = _filled(table, "label", self.label or None)
+        return _filled(table, "unfinished", True) if self.in_parts else table
 
     def frame(self) -> "pd.DataFrame":
         frame: pd.DataFrame = self.table().to_pandas()
@@ -82,9 +84,10 @@ class Store:
     def __init__(self, root: str | Path | None = None) -> None:
         self.root = results_dir(root)
 
-    def list(self) -> Listing:
+    def list(self, examples: bool = True) -> Listing:
         folders: dict[Path, Origin] = {self.root: "measured", self.root / "imported": "imported"}
-        folders[EXAMPLES] = "example"
+        if examples:
+            folders[EXAMPLES] = "example"
         runs, skipped = [], []
         for folder, origin in folders.items():
             for path in _run_paths(folder):
@@ -135,7 +138,8 @@ class Store:
         for run in self.list().runs:
             if run.id == ids[0] and run.origin != "example":
                 mine, theirs = (_measurements(t) for t in (run.table(), table))
-                if theirs <= mine:
+                ends_it = theirs == mine and not (run.finished or table["unfinished"][0].as_py())
+                if theirs <= mine and not (ends_it and run.origin == "imported"):
                     return run
                 if run.origin != "imported" or not mine <= theirs:
                     raise InputError(f"a different run with the id {run.id} is here already")
@@ -148,22 +152,31 @@ class Store:
 
     def set_label(self, run: Run, label: str) -> None:
         """Results files are never rewritten, so a later label lies beside its run."""
-        self._own(run, "labelled")
+        self.require_own(run, "labelled")
         write_atomically(run.path.with_suffix(".label"), label.strip().encode())
 
     def delete(self, run: Run) -> None:
-        self._own(run, "deleted")
-        if run.finished:
-            run.path.unlink(missing_ok=True)
-        else:
-            shutil.rmtree(run.path, ignore_errors=True)
-        run.path.with_suffix(".label").unlink(missing_ok=True)
-        self.log_path(run.id).unlink(missing_ok=True)
+        """For good. What a person deletes goes to `trash` instead."""
+        self.require_own(run, "deleted")
+        for path in self.files_of(run):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)
+
+    def files_of(self, run: Run) -> tuple[Path, ...]:
+        """Its rows, and then the files that may lie beside them."""
+        label = run.path.with_suffix(".label")
+        return run.path, label, self.log_path(run.id), self.kernels_path(run.id)
 
     def log_path(self, run_id: str) -> Path:
         return self.root / "logs" / f"{file_stem(run_id)}.log"
 
-    def _own(self, run: Run, done: str) -> None:
+    def kernels_path(self, run_id: str) -> Path:
+        """Rows hold no paths, so this file says where the run's kernels were on this machine."""
+        return self.log_path(run_id).with_suffix(".kernels.json")
+
+    def require_own(self, run: Run, done: str) -> None:
         if run.origin not in ("measured", "imported"):
             raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
 
@@ -191,7 +204,8 @@ def open_run(path: Path, origin: Origin) -> Run:
 
 @lru_cache(maxsize=8192)
 def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
-    table = _read(path, (*_LISTED, "run_id", "status", "request_id", "forced", "run_started_at"))
+    of_the_run = ("run_id", "request_id", "forced", "unfinished", "run_started_at")
+    table = _read(path, (*_LISTED, *of_the_run, "status"))
     values = {name: tuple(filter(None, table[name].unique().to_pylist())) for name in _LISTED}
     modified = datetime.fromtimestamp(stamp[0] / 1e9, UTC)
     started = table["run_started_at"][0].as_py() or modified
@@ -213,8 +227,16 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
         statuses=tuple(Counter(table["status"].to_pylist()).most_common()),
         request_id=table["request_id"][0].as_py(),
         forced=bool(table["forced"][0].as_py()),
+        finished=path.suffix != ".partial" and not table["unfinished"][0].as_py(),
         stamp=stamp,
     )
+
+
+def _filled(table: pa.Table, column: str, value: object) -> pa.Table:
+    if column not in table.column_names:
+        return table
+    values = pa.repeat(pa.scalar(value, table[column].type), len(table))
+    return table.set_column(table.column_names.index(column), column, values)
 
 
 def _read(path: Path, columns: Sequence[str] | None) -> pa.Table:

@@ -80,7 +80,7 @@ SCHEMA = pa.schema(
         **_all(_REAL, "ceiling_tflops ceiling_read_gbps ceiling_copy_gbps"),
         # bookkeeping
         **_all(_TEXT, "measurement_id sitting_id request_id cache_key attncore_version"),
-        "forced": _FLAG,
+        **_all(_FLAG, "forced unfinished"),
         **_all(_TIME, "measured_at run_started_at"),
         **_all(_INT, "method_version format_version"),
     }

@@ -34,6 +34,7 @@ class RunWriter:
         now = datetime.now(UTC)
         self.id = f"{now:%Y%m%d-%H%M%S}-{file_stem(suite)[:40]}-{secrets.token_hex(2)}"
         self._shared = shared | {"run_id": self.id, "suite": suite, "run_started_at": now}
+        self._shared["unfinished"] = None  # a reused row may come from a run that was cut short
         self._folder = store.root / f"{self.id}.partial"
         self._store = store
         self._tables: list[pa.Table] = []

@@ -1,0 +1,72 @@
+"""Deleted runs, kept for a while so that a deletion can be undone.
+
+Each has a folder under results/trash, which holds its files as the results folder did.
+"""
+
+import shutil
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from attncore.errors import InputError
+from attncore.store.runs import Run, Store
+from attncore.store.writer import is_being_written
+
+KEPT_DAYS = 7
+
+
+@dataclass(frozen=True)
+class Deleted:
+    run: Run
+    folder: Path
+
+
+def move_to_trash(store: Store, run: Run) -> None:
+    """Also removes for good what has lain there for more than KEPT_DAYS."""
+    store.require_own(run, "deleted")
+    if not run.path.exists():
+        raise InputError(f"{run.id} has been moved or deleted since it was listed")
+    if run.in_parts and is_being_written(run):
+        raise InputError(f"{run.id} is still being measured; cancel it first")
+    trash = Store(store.root / "trash" / f"{time.time_ns()}-{uuid.uuid4().hex[:4]}")
+    _move(run, store, trash)
+    for folder in store.root.glob("trash/*"):
+        if time.time() - folder.stat().st_mtime > KEPT_DAYS * 86400:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def list_trash(store: Store) -> list[Deleted]:
+    """The last one to be deleted comes first."""
+    return [
+        Deleted(run, folder)
+        for folder in sorted(store.root.glob("trash/*"), reverse=True)
+        for run in Store(folder).list(examples=False).runs
+    ]
+
+
+def restore(store: Store, deleted: Deleted) -> None:
+    if any(run.id == deleted.run.id for run in store.list(examples=False).runs):
+        raise InputError(f"a run with the id {deleted.run.id} is here already")
+    _move(deleted.run, Store(deleted.folder), store)
+    erase(deleted)
+
+
+def erase(deleted: Deleted) -> None:
+    shutil.rmtree(deleted.folder, ignore_errors=True)
+
+
+def _move(run: Run, source: Store, target: Store) -> None:
+    moves = {
+        path: target.root / path.relative_to(source.root)
+        for path in source.files_of(run)
+        if path.exists()
+    }
+    if (destination := moves.get(run.path)) and destination.exists():
+        raise InputError(f"another file is named {destination.name} now")
+    try:
+        for path, destination in moves.items():
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, destination)
+    except OSError as error:
+        raise InputError(f"cannot move {run.id}: {error.strerror}") from None
