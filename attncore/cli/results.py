@@ -7,9 +7,8 @@ import typer
 
 from attncore.cli.common import ResultsOption, errors, output, printable, write_out
 
-RunArgument = Annotated[
-    str | None, typer.Argument(help="A run's label, its id or the start of it, or a parquet file.")
-]
+_RUN_HELP = "A run's label, its id or the start of it, or a parquet file."
+RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
 
 
 def show(run: RunArgument = None, results: ResultsOption = None) -> None:
@@ -37,16 +36,16 @@ def export(
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="Ends in .parquet, .csv, .json, .xlsx or .html.")
     ],
-    run: RunArgument = None,
+    run: Annotated[list[str] | None, typer.Argument(help=_RUN_HELP)] = None,
     results: ResultsOption = None,
 ) -> None:
-    """Write a run to a file; with no RUN, the newest one."""
+    """Write one run or several to a file; with no RUN, the newest one."""
     from attncore.exchange.export import export_runs
     from attncore.store.runs import Store
 
-    found = Store(results).find(run)
-    write_out(out, export_runs([found], out.suffix.lower().removeprefix(".")))
-    output.print(printable(f"Wrote {found.id} to {out}"), soft_wrap=True)
+    by_id = {found.id: found for found in map(Store(results).find, run or [""])}
+    write_out(out, export_runs(list(by_id.values()), out.suffix.lower().removeprefix(".")))
+    output.print(printable(f"Wrote {', '.join(by_id)} to {out}"), soft_wrap=True)
 
 
 def import_(

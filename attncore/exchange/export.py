@@ -14,7 +14,7 @@ import pyarrow as pa
 from attncore.errors import InputError, unknown
 from attncore.exchange.cells import to_cell, to_json
 from attncore.report.document import html_report
-from attncore.report.frames import load_frame
+from attncore.report.frames import View, load_frame, split_views
 from attncore.report.wide import wide_tables
 from attncore.store.parquet import encode
 from attncore.store.runs import Run
@@ -27,20 +27,21 @@ _CELL_LIMIT = 32_000  # Excel holds 32,767 characters in a cell
 Grid = list[list[Any]]
 
 
-def export_runs(runs: Sequence[Run], kind: str) -> bytes:
+def export_runs(runs: Sequence[Run], kind: str, view: View | None = None) -> bytes:
+    """With a `view` of these runs, the report and the workbook's wide table are of that view."""
     if kind not in FORMATS:
         raise unknown("file type", kind, FORMATS)
     if kind in _NEEDS and not importlib.util.find_spec(_NEEDS[kind]):
         raise InputError(f"writing {kind} needs {_NEEDS[kind]}: pip install {_NEEDS[kind]}")
     if kind == "html":
-        return html_report(runs).encode()
+        return html_report(runs, view).encode()
     table = pa.concat_tables([run.table() for run in runs], promote_options="permissive")
     if kind == "parquet":
         return encode(table)
     if kind == "json":
         rows = ({name: to_json(value) for name, value in row.items()} for row in table.to_pylist())
         return ("[\n" + ",\n".join(json.dumps(row, default=str) for row in rows) + "\n]\n").encode()
-    return _csv(_grid(table)) if kind == "csv" else _workbook(runs, table)
+    return _csv(_grid(table)) if kind == "csv" else _workbook(runs, table, view)
 
 
 def table_csv(table: pd.DataFrame) -> bytes:
@@ -76,7 +77,7 @@ def _csv(grid: Iterable[list[Any]]) -> bytes:
     return text.getvalue().encode("utf-8-sig")  # without the mark, Excel misreads µs
 
 
-def _workbook(runs: Sequence[Run], table: pa.Table) -> bytes:
+def _workbook(runs: Sequence[Run], table: pa.Table, view: View | None) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -89,7 +90,8 @@ def _workbook(runs: Sequence[Run], table: pa.Table) -> bytes:
         return cell
 
     book = Workbook(write_only=True)
-    grids = {name: _frame_grid(wide) for name, wide in wide_tables(load_frame(runs)).items()}
+    views = [view] if view else split_views(load_frame(runs)).values()
+    grids = {name: _frame_grid(wide) for name, wide in wide_tables(views).items()}
     for name, grid in (*grids.items(), ("results", _grid(table))):
         sheet = book.create_sheet(re.sub(r"[^\w ]", "-", name, flags=re.ASCII)[:28])
         sheet.freeze_panes = "A2"

@@ -9,14 +9,16 @@ from string import Template
 import pandas as pd
 
 from attncore import __version__
-from attncore.report import findings, units
+from attncore.report import findings, known_bugs, units
+from attncore.report.fields import listed
 from attncore.report.figures import correctness, roofline, winners
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
 from attncore.report.figures.video import EFFICIENCY_CAPTION, windows_figure
-from attncore.report.frames import View, load_frame, split_views
+from attncore.report.frames import View, load_frame, split_views, workloads_of
 from attncore.report.headline import headline
 from attncore.report.markup import paragraph, table
+from attncore.report.metrics import default_metric
 from attncore.report.slices import cut, default_slice, default_y
 from attncore.report.wide import wide_table
 from attncore.store.runs import Run
@@ -25,35 +27,81 @@ _MAX_TABLE_ROWS = 1000
 _VERSIONS = ("torch", "cuda", "cudnn", "triton", "driver")
 
 
-def html_report(runs: Sequence[Run]) -> str:
+def html_report(runs: Sequence[Run], view: View | None = None) -> str:
+    """Of a `view` of the runs, as a page shows it; without one, of each run in turn."""
     from plotly.offline import get_plotlyjs
 
     here = files(__package__)
     return Template((here / "document.html").read_text("utf-8")).substitute(
-        title=escape(", ".join(run.suite or run.id for run in runs)),
+        title=escape(", ".join(dict.fromkeys(run.suite or run.id for run in runs))),
         style=(here / "markup.css").read_text("utf-8"),
-        body="\n".join(piece for run in runs for piece in _run(run)),
+        body="\n".join(_view(runs, view) if view else _runs(runs)),
         version=__version__,
         plotly=get_plotlyjs(),
     )
 
 
-def _run(run: Run) -> Iterator[str]:
-    frame = load_frame([run])
-    name = " · ".join(filter(None, (run.suite, run.label)))
-    yield f"<h1>{escape(name)} on {escape(', '.join(frame['device'].unique()))}</h1>"
+def _view(runs: Sequence[Run], view: View) -> Iterator[str]:
+    rows = view.rows
+    workloads = listed([findings.workload_title(name) for name in workloads_of(rows)])
+    yield f"<h1>{escape(workloads)} on {escape(view.device)}</h1>"
+    yield paragraph(f"Speedups are against {view.against}, by {view.clock_name}.")
+    frames = [load_frame([run]) for run in runs]
+    for run, frame in zip(runs, frames, strict=True):
+        yield paragraph(f"{_name(run)} · {_about(run, frame)}", "small")
+    yield from _cautions(runs, rows)
+    whole = pd.concat(frames)
+    alike = whole[(whole["device"] == view.device) & whole["workload"].isin(rows["workload"])]
+    if left_out := sorted(set(alike["backend"]) - set(rows["backend"])):
+        yield paragraph(f"Left out by choice: {', '.join(left_out)}.", "notice info")
+    yield from _workload(view)
+    yield _libraries(rows)
+
+
+def _runs(runs: Sequence[Run]) -> Iterator[str]:
+    frames = [load_frame([run]) for run in runs]
+    if len(runs) > 1:
+        yield f"<h1>{len(runs)} runs of attncore</h1>"
+        for number, (run, frame) in enumerate(zip(runs, frames, strict=True), 1):
+            tone = "bad" if findings.has_failures(frame) else "info"
+            link = f'<a href="#run-{number}">{escape(_title(run, frame))}</a>'
+            yield f'<p class="said notice {tone}">{link}: {escape(findings.verdict(frame))}</p>'
+    for number, (run, frame) in enumerate(zip(runs, frames, strict=True), 1):
+        yield f'<h1 id="run-{number}">{escape(_title(run, frame))}</h1>'
+        yield paragraph(_about(run, frame), "small")
+        yield from _cautions([run], frame)
+        if bugs := known_bugs.outcomes(frame):
+            yield paragraph(known_bugs.summary(bugs), "finding") + known_bugs.html_table(bugs)
+        for (device, workload), view in split_views(frame).items():
+            title = findings.workload_title(workload)
+            if len(run.devices) > 1:
+                title += f" on {device}"
+            yield f"<h2>{escape(title)}</h2>"
+            yield from _workload(view)
+        yield _libraries(frame)
+
+
+def _name(run: Run) -> str:
+    return " · ".join(filter(None, (run.suite, run.label)))
+
+
+def _title(run: Run, frame: pd.DataFrame) -> str:
+    return f"{_name(run)} on {', '.join(frame['device'].unique())}"
+
+
+def _about(run: Run, frame: pd.DataFrame) -> str:
     versions = [f"{n} {v}" for n in _VERSIONS for v in frame[n].dropna().unique()]
-    yield paragraph(" · ".join([findings.provenance(run), run.id, *versions]), "small")
-    yield from (paragraph(warning, "notice warn") for warning in findings.warnings(frame))
-    for (device, workload), view in split_views(frame).items():
-        title = findings.workload_title(workload)
-        if len(run.devices) > 1:
-            title += f" on {device}"
-        yield f"<h2>{escape(title)}</h2>"
-        yield from _workload(view)
-    libraries = frame[["backend", "backend_version"]].dropna().drop_duplicates()
-    if len(libraries):
-        yield "<h2>Backends</h2>" + table(libraries.to_numpy().tolist(), swatch=True)
+    return " · ".join([findings.provenance(run), run.id, *versions])
+
+
+def _cautions(runs: Sequence[Run], rows: pd.DataFrame) -> list[str]:
+    said = [f"{_name(run)} is unfinished, so it lacks cases." for run in runs if not run.finished]
+    return [paragraph(warning, "notice warn") for warning in (*said, *findings.warnings(rows))]
+
+
+def _libraries(rows: pd.DataFrame) -> str:
+    versions = rows[["backend", "backend_version"]].dropna().drop_duplicates().to_numpy().tolist()
+    return "<h2>Backends</h2>" + table(versions, swatch=True) if versions else ""
 
 
 def _workload(view: View) -> Iterator[str]:
@@ -66,6 +114,8 @@ def _workload(view: View) -> Iterator[str]:
         part = cut(view, ["tile_window"])
         yield _chart("Efficiency", windows_figure(part, "efficiency"), EFFICIENCY_CAPTION)
     part = default_slice(view)
+    if default_metric(view) == "speedup" and not view.is_video:
+        yield _chart("Speedup", trend_figure(part, "speedup"), part.caption)
     yield _chart("Time", trend_figure(part, "time_us"), part.caption)
     part = default_slice(view, default_y)
     yield _chart("Winner map", winners.winner_figure(part), f"{part.caption}\n{winners.CAPTION}")

@@ -1,14 +1,20 @@
 """The wide table: a row for each shape, and columns for each backend and phase."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
+from attncore.cases.case import FIELDS
 from attncore.report import fields
-from attncore.report.frames import View, split_views
+from attncore.report.frames import View
 from attncore.result import CHARTED
 
 
 def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
-    """The numbers of the charted rows. A `status` appears wherever one is not `ok`."""
+    """The numbers of the charted rows. A `status` appears wherever one is not `ok`.
+
+    With `every_field`, which is for spreadsheets, sizes are numbers and not labels such as `4k`.
+    """
     rows = view.rows
     shape = [f for f in (fields.TITLES if every_field else view.swept) if f != "phase"]
     shape = [f for f in shape if f != "case_id" and _says_something(rows, f)]
@@ -17,6 +23,9 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
         shape.append("case_id")
     groups = rows.groupby([fields.column(f) for f in shape], observed=True)
     table = groups.size().index.to_frame(index=False).set_axis(shape, axis=1)
+    if every_field:
+        firsts = rows.set_axis(groups.ngroup().to_numpy())
+        table = _with_numbers(table, firsts[~firsts.index.duplicated()].sort_index())
     shown = rows["status"].isin(CHARTED)
     numbers = {
         f"{view.clock_name} (µs)": rows["time_us"],
@@ -37,16 +46,31 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
     return pd.concat(blocks, axis=1)
 
 
+def _with_numbers(labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` has one stored row for each row of `labels`."""
+    columns: dict[str, pd.Series] = {}
+    for field in labels.columns:
+        kind = FIELDS[field].kind if field in FIELDS else "text"
+        if field == "heads":
+            columns |= {name: rows[name].astype("Int64") for name in ("heads_q", "heads_kv")}
+        elif kind in ("int", "real"):
+            columns[field] = rows[field].astype("Int64" if kind == "int" else "Float64")
+        else:
+            columns[field] = labels[field]
+    return pd.DataFrame(columns)
+
+
 def _says_something(rows: pd.DataFrame, field: str) -> bool:
     unset = ["none"] if field in ("causal", "packed_qkv") else ["none", "no"]
     return not rows[fields.column(field)].isin(unset).all()
 
 
-def wide_tables(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """One for each device and workload, since each has its own fields and baseline."""
+def wide_tables(views: Iterable[View]) -> dict[str, pd.DataFrame]:
+    """One for each view, by its workload, since each has its own fields and baseline."""
     tables: dict[str, pd.DataFrame] = {}
-    for (device, workload), view in split_views(frame).items():
+    for view in views:
+        workload = str(view.rows["workload"].iloc[0])
         table = wide_table(view, every_field=True)
-        table.insert(0, "device", device)
+        table.insert(0, "device", view.device)
         tables[workload if workload not in tables else f"{workload} {len(tables) + 1}"] = table
     return tables

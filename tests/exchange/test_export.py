@@ -1,8 +1,10 @@
 import csv
 import io
 import math
+import re
 import subprocess
 import sys
+from contextlib import closing
 
 import openpyxl
 import pyarrow as pa
@@ -11,7 +13,10 @@ import pytest
 from attncore.exchange.export import export_runs
 from attncore.exchange.importing import import_results
 from attncore.paths import child_environment
+from attncore.report import findings
+from attncore.report.frames import View, load_frame
 from attncore.store.runs import Store
+from attncore.store.writer import RunWriter
 from tests.synthetic import HOSTILE, result, save, sweep
 
 AWKWARD = [HOSTILE, "", " x ", "a\r\nb\x1b[0m\0", "@A1", "-1", "a;=1", '"q"', "007", "_x0041_", "é"]
@@ -54,11 +59,64 @@ def test_an_export_of_two_runs_comes_back_as_two(store, tmp_path):
     assert [run.id for run in import_results(Store(tmp_path / "o"), content, "x.csv")] == ["a", "b"]
 
 
+def sheet(content, name):
+    head, *rows = openpyxl.load_workbook(io.BytesIO(content))[name].values
+    return [dict(zip(head, row, strict=True)) for row in rows]
+
+
+def test_a_workbook_has_sizes_as_numbers(store):
+    rows = [result("naive", n, seq_len=n, heads=[32, 8], causal=True) for n in (4096, 512)]
+    rows.append(result("naive", 7, seq_len=512, heads=[32, 8], causal=True, window=64, scale=0.5))
+    names = ("seq_len", "heads_q", "heads_kv", "window", "scale", "naive fwd: device time (µs)")
+    lines = sheet(export_runs([save(store, rows)], "xlsx"), "dense")
+    assert {tuple(line[name] for name in names) for line in lines} == {
+        (512, 32, 8, None, None, 512),
+        (512, 32, 8, 64, 0.5, 7),
+        (4096, 32, 8, None, None, 4096),
+    }
+
+
+def test_a_view_is_exported_with_its_baseline_clock_overlay_and_backends(store):
+    def version(label, call_us):
+        mine = result("mine.f", call_us, columns={"device_us": 10.0})
+        return save(store, [result("naive", 900), result("flash2", 100), mine], label, label=label)
+
+    runs = [version("v1", 50.0), version("v2", 25.0)]
+    view = View.of(load_frame(runs), "flash2", "call")
+    view = view.filtered(view.rows["backend"] != "naive")
+    [line] = sheet(export_runs(runs, "xlsx", view), "dense")
+    assert [line[f"mine.f · {v} fwd: speedup over flash2"] for v in ("v1", "v2")] == [2, 4]
+    report = export_runs(runs, "html", view).decode().partition("<script>")[0]
+    said = re.sub("<[^>]*>", "", report)
+    assert findings.finding(view) in said and "4.00×" in report
+    assert "against flash2, by call time" in said and "Left out by choice: naive." in said
+    assert "over naive" not in report
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json", "xlsx", "html"])
+def test_an_export_is_as_unfinished_and_unlabelled_as_its_run(store, tmp_path, kind):
+    with closing(RunWriter(store, "cut", {"label": "a-first-label"})) as writer:
+        writer.append([result("naive", 1)])
+        store.set_label(store.find(writer.id), "")
+        content = export_runs([store.find(writer.id)], kind)
+        if kind == "html":
+            assert b"cut is unfinished" in content and b"a-first-label" not in content
+            return
+        other = Store(tmp_path / "other")
+        [back] = import_results(other, content, f"x.{kind}")
+        assert (back.finished, back.label) == (False, "")
+        [back] = import_results(other, export_runs([writer.finish()], kind), f"x.{kind}")
+        assert back.finished
+
+
 def test_the_commands(store, attncore, tmp_path):
     save(store, sweep())
-    assert attncore("export", "--out", "r.html").returncode == 0
+    save(store, [result("naive", 1)], "second", suite="other")
+    assert attncore("export", "run-1", "second", "--out", "r.html").returncode == 0
+    assert "other on Test GPU" in (tmp_path / "r.html").read_text("utf-8")
     assert "flash2 is fastest in 6 of 6 cases" in (tmp_path / "r.html").read_text("utf-8")
     assert attncore("export", "run-1", "--out", "r.JSON").returncode == 0
+    assert "Wrote second" in attncore("export", "--out", "r.csv").stdout
     assert "Imported run-1: 26 ok" in attncore("import", "r.JSON", "--results", "other").stdout
     refused = attncore("export", "--out", "r.xls")
     assert (refused.returncode, "did you mean 'xlsx'" in refused.stderr) == (2, True)
