@@ -157,7 +157,7 @@ with side:
         text.notice(warning, "warn")
     text.small("Click a point for its samples, its kernels and the command that reproduces it.")
 with toolbar:
-    export_menu(chosen_runs)
+    export_menu(chosen_runs, chosen_view)
 with body:
     VIEWS[shown][1](chosen_view)
 show_clicked(chosen_runs)

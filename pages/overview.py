@@ -79,7 +79,8 @@ with controls, st.container(horizontal=True, vertical_alignment="center"):
     url.pin("run", [shown])
     topics = example_topics(shipped) if shown == EXAMPLES else topics_of(by_id[shown])
     runs = tuple(dict.fromkeys(run for run, _, _ in topics))
-    export_menu(runs)
+    warned_of = [run for run in shipped if shown == EXAMPLES and data.has_failures(run)]
+    export_menu(tuple(dict.fromkeys([*runs, *warned_of])))
 data.remember(runs[:1])
 with heading:
     devices = listed(list(dict.fromkeys(device for _, device, _ in topics)))
