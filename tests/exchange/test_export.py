@@ -88,7 +88,7 @@ def test_a_view_is_exported_with_its_baseline_clock_overlay_and_backends(store):
     assert [line[f"mine.f · {v} fwd: speedup over flash2"] for v in ("v1", "v2")] == [2, 4]
     report = export_runs(runs, "html", view).decode().partition("<script>")[0]
     said = re.sub("<[^>]*>", "", report)
-    assert findings.finding(view) in said and "4.00×" in report
+    assert findings.finding(view) in said and '<td class="short">4.00<' in report
     assert "against flash2, by call time" in said and "Left out by choice: naive." in said
     assert "over naive" not in report
 
