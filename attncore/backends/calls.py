@@ -341,7 +341,6 @@ def fastvideo() -> tuple[Call, ...]:
 
 def own() -> tuple[Call, ...]:
     sizes = limits.head_sizes(64, 128, 256)
-    tiles = _TILES - {"uneven_tiles"}
     return (
         Call(
             "prepare_decode",
@@ -350,7 +349,7 @@ def own() -> tuple[Call, ...]:
             {"window", "scale"},
             limits=(sizes, limits.ONE_QUERY),
         ),
-        Call("prepare_tiles", ["video"], "bshd", tiles, limits=(sizes, limits.TILE_DIVIDES)),
+        Call("prepare_tiles", ["video"], "bshd", _TILES, limits=(sizes,)),
     )
 
 

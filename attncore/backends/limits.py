@@ -96,7 +96,6 @@ TOP_LEFT_CAUSAL = Limit(
     "aligns a causal mask top-left, so it needs as many keys as queries",
 )
 WINDOW_OF_TWO_ON = Limit(lambda case: case.window != 1, "has windows of two keys and more")
-TILE_DIVIDES = Limit(lambda case: case.tiling.divides, "needs a tile that divides the canvas")
 PAGES_POWER_OF_TWO = Limit(
     lambda case: case.page_size.bit_count() == 1,
     "needs pages that are a power of two, not {case.page_size}",

@@ -1,6 +1,7 @@
 """`sliding_tile_attention`: its arguments, and the choice between its two kernels."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -9,11 +10,20 @@ import torch
 import triton
 from torch import Tensor
 
-from attncore.kernels import tile_triton
 from attncore.kernels.arguments import LOG2_E, check_qkv, gpu_of, refuse_gradients, require
+from attncore.kernels.tile_table import (
+    HOPPER_BLOCKS,
+    Blocks,
+    Tiling,
+    Triple,
+    build_table,
+    useful_share,
+)
+from attncore.kernels.tile_triton import attend_tiles_triton
 
-Triple = tuple[int, ...]
-_GLUON_RUN_WITH = "3.6."  # Gluon is experimental, and changes from one release to the next
+# On small tiles most of the Gluon kernel's large blocks would be masked.
+_LEAST_USEFUL_SHARE = 0.5
+_gluon_failed = False
 
 
 def sliding_tile_attention(
@@ -34,15 +44,19 @@ def sliding_tile_attention(
     slots follow, of which the first `text_len` (by default all) are valid: those see everything
     valid, and the others are never read and give zeros.
 
-    `canvas` and `tile` are (t, h, w) in tokens. `window` is (t, h, w) in tiles, or one such for
+    `canvas` and `tile` are (t, h, w) in tokens. Where the tile does not divide the canvas, the last
+    tile on that axis is short, with no padding. `window` is (t, h, w) in tiles, or one such for
     each query head. A window shifts at the borders, and an even size acts as the next odd one.
+
+    The first call with a canvas, tile and window copies a table to the GPU, so make one before
+    capturing a CUDA graph.
     """
     refuse_gradients(q, k, v)
     require(q.ndim == k.ndim == 4, f"q and k must be [batch, tokens, heads, dim]: {_shapes(q, k)}")
     check_qkv(q, k, v)
     require(q.shape[:2] == k.shape[:2], f"batch and tokens must be the same: {_shapes(q, k)}")
     batch, tokens, heads, dim = q.shape
-    grid, size, extents = _tiling(canvas, tile, window, heads)
+    tiling, head_extents = _tiling(canvas, tile, window, heads)
     slots = tokens - math.prod(canvas)
     require(slots >= 0, f"the canvas {list(canvas)} has more than q's {tokens:,} tokens")
     text_len = slots if text_len is None else text_len
@@ -51,49 +65,47 @@ def sliding_tile_attention(
     require(scale is None or scale > 0, f"scale must be above 0, not {scale}")
 
     out = torch.empty_like(q)
-    geometry = (batch, heads, *grid, size, text_len, slots)
-    shared = (_on_device(extents, q.device), geometry, heads // k.shape[2])
-    scale_log2 = LOG2_E * (scale or dim**-0.5)
+    if not batch:
+        return out
+    tensors = (q, k, v, out)
 
-    def programs(rows: int) -> tuple[int]:
-        blocks = math.prod(grid) * triton.cdiv(size, rows) + triton.cdiv(slots, rows)
-        return (batch * heads * blocks,)
+    def plan(blocks: Blocks) -> tuple[tuple[int], tuple[Any, ...]]:
+        """The grid, and the arguments that both kernels take."""
+        programs, key_blocks = build_table(tiling, blocks, q.device)
+        table = (_on_device(head_extents, q.device), programs, key_blocks)
+        on_canvas, on_text = programs.shape[1], triton.cdiv(slots, blocks.rows * blocks.pieces)
+        sizes = (batch, heads, heads // k.shape[2], on_canvas, tokens - slots, text_len, slots)
+        scale_log2 = LOG2_E * (scale or dim**-0.5)
+        return (batch * heads * (on_canvas + on_text),), (table, *sizes, scale_log2, dim)
 
     with torch.cuda.device(q.get_device()):
-        if batch and _suits_hopper((q, k, v, out), size):
-            from attncore.kernels.tile_hopper import BLOCK, attend_tiles, descriptor
-
-            valid = tokens - slots + text_len
-            blocks = ((q, valid, BLOCK // 2), (k, valid, BLOCK), (v, valid, BLOCK))
-            descriptors = [descriptor(*x) for x in (*blocks, (out, tokens, BLOCK // 2))]
-            attend_tiles[programs(BLOCK)](*descriptors, *shared, scale_log2, dim, num_warps=4)
-        else:
-            rows, keys, warps, stages = _blocks(size, dim, q.device)
-            tile_triton.attend_tiles[programs(rows)](
-                q, k, v, out, *shared, scale_log2, *(x.stride()[:3] for x in (q, k, v, out)),
-                dim, rows, keys, size % keys != 0, num_warps=warps, num_stages=stages,
-            )  # fmt: skip
+        if _suits_hopper(tensors, tiling):
+            grid, arguments = plan(HOPPER_BLOCKS)
+            if _try_gluon(grid, tensors, tokens - slots + text_len, arguments):
+                return out
+        blocks, warps, stages = _settings(tiling, dim, q.device)
+        grid, arguments = plan(blocks)
+        attend_tiles_triton[grid](
+            *tensors, *(x.stride()[:3] for x in tensors), *arguments, blocks.rows, blocks.keys,
+            num_warps=warps, num_stages=stages,
+        )  # fmt: skip
     return out
 
 
 def _tiling(
     canvas: Sequence[int], tile: Sequence[int], window: Any, heads: int
-) -> tuple[Triple, int, tuple[Triple, ...]]:
-    """Tiles along each axis, tokens in a tile, and how many tiles each head sees on each axis."""
+) -> tuple[Tiling, tuple[int, ...]]:
+    """The tiling, and which of its extents each head has."""
     canvas, tile = _triple("canvas", canvas), _triple("tile", tile)
-    divides = all(n % step == 0 for n, step in zip(canvas, tile, strict=True))
-    require(divides, f"the tile {list(tile)} does not divide the canvas {list(canvas)}")
     per_head = isinstance(window, Sequence) and len(window) and isinstance(window[0], Sequence)
     windows = [_triple("window", each) for each in (window if per_head else [window])]
     require(not per_head or len(windows) == heads, f"{len(windows)} windows for {heads} heads")
-    grid, size = [n // step for n, step in zip(canvas, tile, strict=True)], math.prod(tile)
-    extents = [[min(n, k // 2 * 2 + 1) for n, k in zip(grid, w, strict=True)] for w in windows]
-    for axis in (2, 1, 0):  # tiles along an inner axis that all heads see whole act as one tile
-        if any(extent[axis] < grid[axis] for extent in extents):
-            break
-        size, grid[axis] = size * grid[axis], 1
-    merged = tuple(tuple(map(min, extent, grid)) for extent in extents)
-    return tuple(grid), size, merged if per_head else merged * heads
+    grid = [math.ceil(size / step) for size, step in zip(canvas, tile, strict=True)]
+    extents = [tuple(min(n, k // 2 * 2 + 1) for n, k in zip(grid, w, strict=True)) for w in windows]
+    # Layers that deal the same windows out to their heads in different ways share one table.
+    tiling = Tiling(canvas, tile, tuple(sorted(set(extents))))
+    head_extents = tuple(map(tiling.extents.index, extents))
+    return tiling, head_extents if per_head else head_extents * heads
 
 
 def _triple(name: str, value: object) -> Triple:
@@ -104,31 +116,56 @@ def _triple(name: str, value: object) -> Triple:
 
 
 @cache  # never evicted, since a CUDA graph may hold the address
-def _on_device(extents: tuple[Triple, ...], device: torch.device) -> Tensor:
-    return torch.tensor(extents, dtype=torch.int32, device=device)
+def _on_device(numbers: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.int32, device=device)
 
 
-def _suits_hopper(tensors: tuple[Tensor, ...], tile_tokens: int) -> bool:
+def _suits_hopper(tensors: tuple[Tensor, ...], tiling: Tiling) -> bool:
     q = tensors[0]
+    if _gluon_failed or gpu_of(q.device).major != 9 or q.shape[3] > 128:
+        return False
     aligned = all(
         x.data_ptr() % 16 == 0 and all(step and step % 8 == 0 for step in x.stride()[:3])
         for x in tensors
     )
-    hopper = gpu_of(q.device).major == 9 and triton.__version__.startswith(_GLUON_RUN_WITH)
-    return hopper and aligned and tile_tokens % 128 == 0 and q.shape[3] <= 128
+    return aligned and useful_share(tiling, HOPPER_BLOCKS) >= _LEAST_USEFUL_SHARE
 
 
-def _blocks(tile_tokens: int, dim: int, device: torch.device) -> tuple[int, int, int, int]:
-    """Queries in a program, keys in a step, warps and stages."""
+def _try_gluon(
+    grid: tuple[int], tensors: tuple[Tensor, ...], valid: int, arguments: tuple[Any, ...]
+) -> bool:
+    """Whether it launched. Gluon is experimental, so a new release can break it in any way."""
+    global _gluon_failed
+    try:
+        from attncore.kernels.tile_hopper import launch
+
+        launch(grid, tensors, valid, arguments)
+    except Exception as error:
+        _gluon_failed = True
+        last_line = str(error).strip().rpartition("\n")[2]
+        cause = f"{type(error).__name__}: {last_line}"
+        warnings.warn(
+            f"sliding_tile_attention's Gluon kernel failed with Triton {triton.__version__} "
+            f"({cause}), so the slower plain kernel runs. It is written for Triton 3.6 to 3.8.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+        return False
+    return True
+
+
+def _settings(tiling: Tiling, dim: int, device: torch.device) -> tuple[Blocks, int, int]:
+    """The plain kernel's blocks, warps and stages."""
+    sizes = (128, 64, 32) if dim <= 128 else (64, 32)
+    # The largest piece that wastes at most a quarter of its rows.
+    rows = next((n for n in sizes if useful_share(tiling, Blocks(n, 1, 1)) >= 0.75), 16)
     shared_kib = gpu_of(device).shared_bytes // 1024
-    if tile_tokens % 128 == 0 and dim == 128 and shared_kib >= 227:
-        return 128, 128, 8, 3
+    if rows == dim == 128 and shared_kib >= 227:
+        return Blocks(128, 1, 128), 8, 3
     roomy = shared_kib >= 160
-    sizes = (128, 64, 32, 16) if dim <= 128 else (64, 32, 16)
-    # The largest block that wastes at most a quarter of its rows on the tile's tail.
-    rows = next((n for n in sizes if 3 * n * triton.cdiv(tile_tokens, n) <= 4 * tile_tokens), 16)
     keys = 64 if dim == 64 or (roomy and dim == 128) else 32
-    return rows, keys, 8 if rows * dim == 128 * 128 else 4, 3 if roomy or dim < 256 else 2
+    warps = 8 if rows * dim == 128 * 128 else 4
+    return Blocks(rows, 1, keys), warps, 3 if roomy or dim < 256 else 2
 
 
 def _shapes(q: Tensor, k: Tensor) -> str:

@@ -1,7 +1,9 @@
-"""Sliding tile attention for Hopper, in Gluon, for tiles that are a multiple of 128 tokens.
+"""Sliding tile attention for Hopper, in Gluon.
 
-One warp only loads K and V, by TMA. Two warp groups take 64 queries each, and run a block's
-softmax while the tensor cores multiply the previous block's weights with V.
+One warp only loads K and V, by TMA. Two warp groups take a piece of 64 queries each, and run a
+block's softmax while the tensor cores multiply the previous block's weights with V. TMA always
+loads whole blocks, so the scores of a short block are masked, and so are the stores of a short
+piece. The descriptors end with the valid text, so its padding is never read.
 """
 
 from typing import Any
@@ -18,13 +20,32 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
-from attncore.kernels.tile_walk import canvas_tokens, locate, run_start
+from attncore.kernels.tile_table import HOPPER_BLOCKS
+from attncore.kernels.tile_walk import SIZES, count_blocks, key_block, locate, piece_rows
 
-BLOCK = 128
-_KEYS, _ROWS, _STAGES = gl.constexpr(BLOCK), gl.constexpr(BLOCK // 2), gl.constexpr(3)
+# Whether the warp groups start their matmuls in strict turns.
+TAKE_TURNS = False
+# Whether the output is rescaled while the next scores are computed, and not before.
+RESCALE_LATE = False
+
+_ROWS, _KEYS = gl.constexpr(HOPPER_BLOCKS.rows), gl.constexpr(HOPPER_BLOCKS.keys)
+_STAGES = gl.constexpr(3)
+_sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
 
 
-def descriptor(x: Tensor, tokens: int, block: int) -> Any:
+def launch(
+    grid: tuple[int], tensors: tuple[Tensor, ...], valid: int, arguments: tuple[Any, ...]
+) -> None:
+    """`tensors` is Q, K, V and the output, and `arguments` are those that both kernels take."""
+    q, k, v, out = tensors
+    rows, _, keys = HOPPER_BLOCKS
+    attend_tiles_gluon[grid](
+        _descriptor(q, valid, rows), _descriptor(k, valid, keys), _descriptor(v, valid, keys),
+        out, *out.stride()[:3], *arguments, TAKE_TURNS, RESCALE_LATE, num_warps=4,
+    )  # fmt: skip
+
+
+def _descriptor(x: Tensor, tokens: int, block: int) -> Any:
     """Over [batch, heads, tokens, dim]. Whatever lies beyond `tokens` reads as zero."""
     batch, _, heads, dim = x.shape
     strides = [x.stride(0), x.stride(2), x.stride(1), 1]
@@ -32,19 +53,17 @@ def descriptor(x: Tensor, tokens: int, block: int) -> Any:
     return TensorDescriptor(x, [batch, heads, tokens, dim], strides, [1, 1, block, dim], layout)
 
 
-@gluon.jit
-def attend_tiles(
+@gluon.jit(do_not_specialize=SIZES)
+def attend_tiles_gluon(
     q_desc: tma.tensor_descriptor, k_desc: tma.tensor_descriptor, v_desc: tma.tensor_descriptor,
-    out_desc: tma.tensor_descriptor, extents_ptr: gl.tensor, geometry: gl.tuple, group: gl.tensor,
-    scale_log2: gl.tensor, DIM: gl.constexpr,
+    out_ptr: gl.tensor, request_stride: gl.tensor, token_stride: gl.tensor, head_stride: gl.tensor,
+    table: gl.tuple, batch: gl.tensor, heads: gl.tensor, group: gl.tensor, programs: gl.tensor,
+    tokens: gl.tensor, text_len: gl.tensor, text_slots: gl.tensor, scale_log2: gl.tensor,
+    DIM: gl.constexpr, TURNS: gl.constexpr, LATE: gl.constexpr,
 ) -> None:  # fmt: skip
-    request, head, row, _, first, run_keys, runs_at_t, runs = locate(geometry, extents_ptr, _KEYS)
-    text_len = gl.to_tensor(geometry[6])
-    tokens = gl.to_tensor(canvas_tokens(geometry))
-    text_blocks = (text_len + _KEYS - 1) // _KEYS
-    blocks = text_blocks + runs * (run_keys // _KEYS)
-    # The last text block goes first, so that the loop over the others needs no mask.
-    first_keys = (text_len + _KEYS - 1) % _KEYS + 1
+    sizes = (batch, heads, programs, tokens, text_len, text_slots)
+    request, head, queries, keys = locate(table, sizes, _ROWS, 2, _KEYS)
+    pieces = (piece_rows(queries, 0, _ROWS), piece_rows(queries, 1, _ROWS))
 
     q = gl.allocate_shared_memory(q_desc.dtype, [2, 1, 1, _ROWS, DIM], q_desc.layout)
     k = gl.allocate_shared_memory(k_desc.dtype, [_STAGES, 1, 1, _KEYS, DIM], k_desc.layout)
@@ -52,21 +71,21 @@ def attend_tiles(
     # A ring is its buffers, the barriers that say "loaded", and those that say "used by both".
     k_ring = (k, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
     v_ring = (v, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
-    q_ready = _barriers(2, 1)
+    q_ready, turns = _barriers(2, 1), _barriers(2, 1)
     fence_async_shared()
     for half in gl.static_range(2):
         mbarrier.expect(q_ready.index(half), q_desc.block_type.nbytes)
-        at = [request, head, row + half * _ROWS, 0]
+        at = [request, head, pieces[half][0], 0]
         tma.async_copy_global_to_shared(q_desc, at, q_ready.index(half), q.index(half))
 
-    memory = (q, q_ready, k_ring, v_ring, out_desc)
-    work = (request, head, row, tokens + text_len, blocks, first_keys, scale_log2)
-    window = (tokens, text_blocks, first, run_keys, runs_at_t, runs)
+    memory = (q, q_ready, turns, k_ring, v_ring)
+    out_ptr += request.to(gl.int64) * request_stride + head.to(gl.int64) * head_stride
+    output = (out_ptr, token_stride, tokens + text_len)
     gl.warp_specialize(
         [
-            (_attend, (memory, work, 0, DIM)),
-            (_attend, (memory, work, 1, DIM)),
-            (_load, (k_desc, v_desc, k_ring, v_ring, request, head // group, geometry, window)),
+            (_attend, (memory, keys, scale_log2, output, pieces[0], 0, DIM, TURNS, LATE)),
+            (_attend, (memory, keys, scale_log2, output, pieces[1], 1, DIM, TURNS, LATE)),
+            (_load, (k_desc, v_desc, k_ring, v_ring, request, head // group, keys)),
         ],
         [4, 1],
         [240, 24],
@@ -84,20 +103,13 @@ def _barriers(number: gl.constexpr, arrivals: gl.constexpr) -> gl.shared_memory_
 @gluon.jit
 def _load(
     k_desc: tma.tensor_descriptor, v_desc: tma.tensor_descriptor, k_ring: gl.tuple,
-    v_ring: gl.tuple, request: gl.tensor, head: gl.tensor, geometry: gl.tuple, window: gl.tuple,
+    v_ring: gl.tuple, request: gl.tensor, head: gl.tensor, keys: gl.tuple,
 ) -> None:  # fmt: skip
-    tokens, text_blocks, first, run_keys, runs_at_t, runs = window
-    for block in range(text_blocks):
-        key = tokens + (text_blocks - 1 - block) * _KEYS
-        _fill(k_desc, k_ring, block, request, head, key)
-        _fill(v_desc, v_ring, block, request, head, key)
-    filled = text_blocks
-    for run in range(runs):
-        start = run_start(geometry, first, run, runs_at_t)
-        for at in range(start, start + run_keys, _KEYS):
-            _fill(k_desc, k_ring, filled, request, head, at)
-            _fill(v_desc, v_ring, filled, request, head, at)
-            filled += 1
+    _, blocks = count_blocks(keys, _KEYS)
+    for block in range(blocks):
+        start, _length = key_block(keys, block, _KEYS)
+        _fill(k_desc, k_ring, block, request, head, start)
+        _fill(v_desc, v_ring, block, request, head, start)
 
 
 @gluon.jit
@@ -130,53 +142,122 @@ def _release(ring: gl.tuple, block: gl.tensor) -> None:
 
 @gluon.jit
 def _attend(
-    memory: gl.tuple, work: gl.tuple, HALF: gl.constexpr, DIM: gl.constexpr,
+    memory: gl.tuple, keys: gl.tuple, scale_log2: gl.tensor, output: gl.tuple, piece: gl.tuple,
+    HALF: gl.constexpr, DIM: gl.constexpr, TURNS: gl.constexpr, LATE: gl.constexpr,
 ) -> None:  # fmt: skip
-    queries, q_ready, k_ring, v_ring, out_desc = memory
-    request, head, row, valid, blocks, first_keys, scale_log2 = work
+    queries, q_ready, _, k_ring, v_ring = memory
     SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, _KEYS, 16])
     OUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, DIM, 16])
-    WEIGHTS: gl.constexpr = gl.DotOperandLayout(0, OUT, 2)
     PER_ROW: gl.constexpr = gl.SliceLayout(1, OUT)
-    nothing = gl.zeros([_ROWS, _KEYS], gl.float32, SCORES)
-    out = gl.zeros([_ROWS, DIM], gl.float32, OUT)
+    short, blocks = count_blocks(keys, _KEYS)
+    _start, length = key_block(keys, 0, _KEYS)
     mbarrier.wait(q_ready.index(HALF), 0)
     buffer = queries.index(HALF).reshape([_ROWS, DIM])
     q = buffer.load(gl.DotOperandLayout(0, SCORES, 2))
 
     k = _take(k_ring, 0, DIM).permute([1, 0])
-    products = warpgroup_mma(q, k, nothing, use_acc=False)
+    products = warpgroup_mma(q, k, gl.zeros([_ROWS, _KEYS], gl.float32, SCORES), use_acc=False)
     _release(k_ring, 0)
-    seen = gl.arange(0, _KEYS, gl.SliceLayout(0, SCORES)) < first_keys
-    products = gl.where(seen[None, :], products, -float("inf"))
+    products = _mask(products, length)
     top = gl.max(products, 1) * scale_log2
     exact = gl.exp2(products * scale_log2 - top[:, None])
-    total = gl.sum(exact, 1)
-    weights = gl.convert_layout(exact.to(q.dtype), WEIGHTS)
+    out = gl.zeros([_ROWS, DIM], gl.float32, OUT)
+    shrink = gl.full([_ROWS], 1, gl.float32, PER_ROW)
+    state = (top, gl.sum(exact, 1), _pack(exact.to(q.dtype)), out, shrink)
 
-    for block in range(1, blocks):
-        k = _take(k_ring, block, DIM).permute([1, 0])
-        v = _take(v_ring, block - 1, DIM)
-        scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
-        mixing = warpgroup_mma(weights, v, out, is_async=True)
-        products = warpgroup_mma_wait(1, deps=[scoring])
-        _release(k_ring, block)
-        new_top = gl.maximum(top, gl.max(products, 1) * scale_log2)
-        exact, shrink = gl.exp2(products * scale_log2 - new_top[:, None]), gl.exp2(top - new_top)
-        top, total = new_top, total * shrink + gl.sum(exact, 1)
-        # This passes at once, but as a branch it keeps ptxas from moving the next wait up.
-        mbarrier.wait(q_ready.index(HALF), 0)
-        out, weights, exact, total = warpgroup_mma_wait(0, deps=[mixing, weights, exact, total])
-        _release(v_ring, block - 1)
-        out *= gl.convert_layout(shrink, PER_ROW)[:, None]
-        weights = gl.convert_layout(exact.to(q.dtype), WEIGHTS)
-    out = warpgroup_mma(weights, _take(v_ring, blocks - 1, DIM), out)
+    for block in range(1, short):
+        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, TURNS, LATE, True)
+    for block in range(gl.maximum(short, 1), blocks):
+        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, TURNS, LATE, False)
+    top, total, pairs, out, shrink = state
+    if LATE:
+        out *= shrink[:, None]
+    out = warpgroup_mma(_unpack(pairs, q, OUT), _take(v_ring, blocks - 1, DIM), out)
+    out *= gl.convert_layout(1 / total, PER_ROW)[:, None]
+    _store(out.to(q.dtype), buffer, output, piece, DIM)  # the queries' buffer is free by now
 
-    row += HALF * _ROWS
-    is_valid = row + gl.arange(0, _ROWS, PER_ROW) < valid
-    out *= gl.where(is_valid, 1 / gl.convert_layout(total, PER_ROW), 0.0)[:, None]
-    buffer.store(out.to(q.dtype))  # the queries' buffer is free by now
-    fence_async_shared()
-    gl.thread_barrier()
-    tma.async_copy_shared_to_global(out_desc, [request, head, row, 0], queries.index(HALF))
-    tma.store_wait(0)
+
+@gluon.jit
+def _step(
+    memory: gl.tuple, keys: gl.tuple, scale_log2: gl.tensor, q: gl.tensor, state: gl.tuple,
+    block: gl.tensor, HALF: gl.constexpr, DIM: gl.constexpr, TURNS: gl.constexpr,
+    LATE: gl.constexpr, MASKED: gl.constexpr,
+) -> gl.tuple:  # fmt: skip
+    """Turns this block's keys into weights, and adds the previous block's values to the output."""
+    _, q_ready, turns, k_ring, v_ring = memory
+    top, total, pairs, out, shrink = state
+    SCORES: gl.constexpr = pairs.type.layout
+    OUT: gl.constexpr = out.type.layout
+    weights = _unpack(pairs, q, OUT)
+    if MASKED:
+        _start, length = key_block(keys, block, _KEYS)
+    k = _take(k_ring, block, DIM).permute([1, 0])
+    v = _take(v_ring, block - 1, DIM)
+    if TURNS:
+        mbarrier.wait(turns.index(HALF), (block - HALF) & 1)  # half 0 passes at once at block 1
+    nothing = gl.zeros([_ROWS, _KEYS], gl.float32, SCORES)
+    scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
+    if LATE:
+        out *= shrink[:, None]
+    mixing = warpgroup_mma(weights, v, out, is_async=True)
+    if TURNS:
+        mbarrier.arrive(turns.index(1 - HALF))
+    products = warpgroup_mma_wait(1, deps=[scoring])
+    _release(k_ring, block)
+    if MASKED:
+        products = _mask(products, length)
+    new_top = gl.maximum(top, gl.max(products, 1) * scale_log2)
+    exact, factor = gl.exp2(products * scale_log2 - new_top[:, None]), gl.exp2(top - new_top)
+    total = total * factor + gl.sum(exact, 1)
+    # This passes at once, but as a branch it keeps ptxas from moving the next wait up.
+    mbarrier.wait(q_ready.index(HALF), 0)
+    out, weights, exact, total = warpgroup_mma_wait(0, deps=[mixing, weights, exact, total])
+    _release(v_ring, block - 1)
+    shrink = gl.convert_layout(factor, shrink.type.layout)
+    if not LATE:
+        out *= shrink[:, None]
+    return new_top, total, _pack(exact.to(q.dtype)), out, shrink
+
+
+@gluon.jit
+def _pack(weights: gl.tensor) -> gl.tensor:
+    """Every other element holds two weights, and the rest are unused.
+
+    Neither this nor `_unpack` costs an instruction. If weights cross from step to step as 16-bit
+    values, the compiler swaps each pair and swaps it back, which lengthens the loop by a seventh.
+    """
+    return gl.inline_asm_elementwise(
+        "mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", [weights], gl.int32, is_pure=True, pack=2
+    )
+
+
+@gluon.jit
+def _unpack(pairs: gl.tensor, q: gl.tensor, OUT: gl.constexpr) -> gl.tensor:
+    """The weights in Q's dtype, as the left operand of a matmul with the layout `OUT`."""
+    weights = gl.inline_asm_elementwise(
+        "mov.b32 $0, $1;", "=r,r,r", [pairs], q.dtype, is_pure=True, pack=2
+    )
+    return gl.convert_layout(weights, gl.DotOperandLayout(0, OUT, 2))
+
+
+@gluon.jit
+def _mask(products: gl.tensor, length: gl.tensor) -> gl.tensor:
+    seen = gl.arange(0, _KEYS, gl.SliceLayout(0, products.type.layout)) < length
+    return gl.where(seen[None, :], products, -float("inf"))
+
+
+@gluon.jit
+def _store(
+    out: gl.tensor, buffer: gl.shared_memory_descriptor, output: gl.tuple, piece: gl.tuple,
+    DIM: gl.constexpr,
+) -> None:  # fmt: skip
+    """Through shared memory, so that each thread writes 16 bytes at a time."""
+    out_ptr, token_stride, valid = output
+    row, stop = piece
+    VECTORS: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+    buffer.store(out)
+    _sync_threads()
+    rows = (row + gl.arange(0, _ROWS, gl.SliceLayout(1, VECTORS)))[:, None]
+    channels = gl.arange(0, DIM, gl.SliceLayout(0, VECTORS))[None, :]
+    vectors = gl.where(rows < valid, buffer.load(VECTORS), 0.0)
+    gl.store(out_ptr + rows.to(gl.int64) * token_stride + channels, vectors, rows < stop)

@@ -98,7 +98,7 @@ _MATRIX = {
     ),
     "uneven tiles": (
         VIDEO | {"canvas": [3, 9, 18], "tile_window": [1, 1, 3]},
-        f"{MASKED} flex flash4",
+        f"{MASKED} flex flash4 attncore",
     ),
     "head windows": (
         VIDEO | {"heads": [4, 2], "head_windows": [[1, 1, 3], [1, 3, 1], [1, 3, 5]]},

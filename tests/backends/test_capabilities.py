@@ -28,7 +28,7 @@ CARRIED_BY = {
     "chunk": MASKS,
     "tile_window": MASKS | {"tiles_seen"},
     "head_windows": MASKS | {"tiles_seen"},
-    "uneven_tiles": MASKS,
+    "uneven_tiles": MASKS | {"canvas"},
     "q_lengths": MASKS | {"cu_seqlens_k", "cu_seqlens_q"},
     "kv_dtype": {"k_scale"},
     "sinks": {"sinks_in_dtype"},

@@ -7,6 +7,7 @@ import triton
 from torch import Tensor
 
 from attncore import __version__
+from attncore.backends.libraries.prepared import Prepared
 from attncore.kernels import paged_decode, sliding_tile_attention
 
 
@@ -38,8 +39,23 @@ def prepare_tiles(
     head_windows: tuple[tuple[int, ...], ...] | None,
     text_len: int,
     scale: float,
-) -> Callable[[], Tensor]:
+) -> Prepared:
     window = head_windows or tile_window
     assert window
     attend = partial(sliding_tile_attention, canvas=canvas, tile=tile, window=window)
-    return partial(attend, q, k, v, text_len=text_len, scale=scale)
+    call = partial(attend, q, k, v, text_len=text_len, scale=scale)
+    if "gluon" in _kernel_launched_by(call):
+        return Prepared(call, "runs the Gluon kernel", {"kernel": "gluon"})
+    return Prepared(call, "runs the plain Triton kernel", {"kernel": "triton"})
+
+
+def _kernel_launched_by(call: Callable[[], object]) -> str:
+    names: list[str] = []
+    runtime = triton.knobs.runtime
+    hook_before = runtime.launch_enter_hook
+    runtime.launch_enter_hook = lambda launch: names.append(launch.get()["name"])
+    try:
+        call()
+    finally:
+        runtime.launch_enter_hook = hook_before
+    return names[-1]
