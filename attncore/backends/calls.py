@@ -343,11 +343,11 @@ def own() -> tuple[Call, ...]:
     sizes = limits.head_sizes(64, 128, 256)
     return (
         Call(
-            "prepare_decode",
+            "prepare_paged",
             _PAGED,
             "packed",
-            {"window", "scale"},
-            limits=(sizes, limits.ONE_QUERY),
+            {"window", "scale", "softcap", "sinks", "kv_dtype"},
+            limits=(sizes,),
         ),
         Call("prepare_tiles", ["video"], "bshd", _TILES, limits=(sizes,)),
     )

@@ -128,5 +128,5 @@ def _parse_options(backend: Backend, text: str) -> dict[str, object]:
 def _hash_sources(module: str) -> str:
     names = (f"libraries/{module}", *_SHARED_SOURCES)
     files = [PACKAGE / "backends" / f"{name}.py" for name in names]
-    files += sorted(PACKAGE.glob("kernels/*.py")) if module == "own" else []
+    files += sorted(PACKAGE.glob("kernels/**/*.py")) if module == "own" else []
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

@@ -32,13 +32,15 @@ def require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def check_qkv(q: Tensor, k: Tensor, v: Tensor) -> None:
+def check_qkv(q: Tensor, k: Tensor, v: Tensor, allows_fp8: bool = False) -> None:
     """Their last two axes are heads and channels."""
     require(k.shape == v.shape, f"K is {list(k.shape)}, but V is {list(v.shape)}")
-    dtypes = {x.dtype for x in (q, k, v)}
+    in_fp8 = allows_fp8 and k.dtype == v.dtype == torch.float8_e4m3fn
+    dtypes = {q.dtype} if in_fp8 else {x.dtype for x in (q, k, v)}
+    or_fp8 = ", unless K and V are float8_e4m3fn" if allows_fp8 else ""
     require(
         dtypes in ({torch.float16}, {torch.bfloat16}),
-        f"Q, K and V must all be fp16 or all bf16, not {q.dtype}, {k.dtype} and {v.dtype}",
+        f"Q, K and V must all be fp16 or all bf16{or_fp8}, not {q.dtype}, {k.dtype} and {v.dtype}",
     )
     devices = f"{q.device}, {k.device} and {v.device}"
     require(q.device == k.device == v.device, f"Q, K and V are on {devices}")
@@ -51,6 +53,8 @@ def check_qkv(q: Tensor, k: Tensor, v: Tensor) -> None:
         f"{heads_q} query heads do not divide among {heads_kv} KV heads",
     )
     require(all(x.stride(-1) == 1 for x in (q, k, v)), "the last axis must be contiguous")
+    steps = (step for x in (k, v) for step in (x.storage_offset(), *x.stride()[:-1]))
+    require(not in_fp8 or not any(step % 2 for step in steps), "an FP8 cache needs even strides")
 
 
 def refuse_gradients(q: Tensor, k: Tensor, v: Tensor) -> None:

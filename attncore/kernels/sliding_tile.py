@@ -1,9 +1,8 @@
 """`sliding_tile_attention`: its arguments, and the choice between its two kernels."""
 
 import math
-import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ import triton
 from torch import Tensor
 
 from attncore.kernels.arguments import LOG2_E, check_qkv, gpu_of, refuse_gradients, require
+from attncore.kernels.fallback import try_gluon
 from attncore.kernels.tile_table import (
     HOPPER_BLOCKS,
     Blocks,
@@ -23,7 +23,6 @@ from attncore.kernels.tile_triton import attend_tiles_triton
 
 # On small tiles most of the Gluon kernel's large blocks would be masked.
 _LEAST_USEFUL_SHARE = 0.5
-_gluon_failed = False
 
 
 def sliding_tile_attention(
@@ -81,7 +80,8 @@ def sliding_tile_attention(
     with torch.cuda.device(q.get_device()):
         if _suits_hopper(tensors, tiling):
             grid, arguments = plan(HOPPER_BLOCKS)
-            if _try_gluon(grid, tensors, tokens - slots + text_len, arguments):
+            launch = partial(_launch_gluon, grid, tensors, tokens - slots + text_len, arguments)
+            if try_gluon("sliding_tile_attention", launch) is not None:
                 return out
         blocks, warps, stages = _settings(tiling, dim, q.device)
         grid, arguments = plan(blocks)
@@ -122,7 +122,7 @@ def _on_device(numbers: tuple[int, ...], device: torch.device) -> Tensor:
 
 def _suits_hopper(tensors: tuple[Tensor, ...], tiling: Tiling) -> bool:
     q = tensors[0]
-    if _gluon_failed or gpu_of(q.device).major != 9 or q.shape[3] > 128:
+    if gpu_of(q.device).major != 9 or q.shape[3] > 128:
         return False
     aligned = all(
         x.data_ptr() % 16 == 0 and all(step and step % 8 == 0 for step in x.stride()[:3])
@@ -131,27 +131,13 @@ def _suits_hopper(tensors: tuple[Tensor, ...], tiling: Tiling) -> bool:
     return aligned and useful_share(tiling, HOPPER_BLOCKS) >= _LEAST_USEFUL_SHARE
 
 
-def _try_gluon(
+def _launch_gluon(
     grid: tuple[int], tensors: tuple[Tensor, ...], valid: int, arguments: tuple[Any, ...]
-) -> bool:
-    """Whether it launched. Gluon is experimental, so a new release can break it in any way."""
-    global _gluon_failed
-    try:
-        from attncore.kernels.tile_hopper import launch
+) -> Tensor:
+    from attncore.kernels.tile_hopper import launch
 
-        launch(grid, tensors, valid, arguments)
-    except Exception as error:
-        _gluon_failed = True
-        last_line = str(error).strip().rpartition("\n")[2]
-        cause = f"{type(error).__name__}: {last_line}"
-        warnings.warn(
-            f"sliding_tile_attention's Gluon kernel failed with Triton {triton.__version__} "
-            f"({cause}), so the slower plain kernel runs. It is written for Triton 3.6 to 3.8.",
-            RuntimeWarning,
-            stacklevel=3,
-        )
-        return False
-    return True
+    launch(grid, tensors, valid, arguments)
+    return tensors[3]
 
 
 def _settings(tiling: Tiling, dim: int, device: torch.device) -> tuple[Blocks, int, int]:

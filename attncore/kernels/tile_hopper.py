@@ -23,11 +23,6 @@ from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from attncore.kernels.tile_table import HOPPER_BLOCKS
 from attncore.kernels.tile_walk import SIZES, count_blocks, key_block, locate, piece_rows
 
-# Whether the warp groups start their matmuls in strict turns.
-TAKE_TURNS = False
-# Whether the output is rescaled while the next scores are computed, and not before.
-RESCALE_LATE = False
-
 _ROWS, _KEYS = gl.constexpr(HOPPER_BLOCKS.rows), gl.constexpr(HOPPER_BLOCKS.keys)
 _STAGES = gl.constexpr(3)
 _sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
@@ -41,7 +36,7 @@ def launch(
     rows, _, keys = HOPPER_BLOCKS
     attend_tiles_gluon[grid](
         _descriptor(q, valid, rows), _descriptor(k, valid, keys), _descriptor(v, valid, keys),
-        out, *out.stride()[:3], *arguments, TAKE_TURNS, RESCALE_LATE, num_warps=4,
+        out, *out.stride()[:3], *arguments, num_warps=4,
     )  # fmt: skip
 
 
@@ -59,7 +54,7 @@ def attend_tiles_gluon(
     out_ptr: gl.tensor, request_stride: gl.tensor, token_stride: gl.tensor, head_stride: gl.tensor,
     table: gl.tuple, batch: gl.tensor, heads: gl.tensor, group: gl.tensor, programs: gl.tensor,
     tokens: gl.tensor, text_len: gl.tensor, text_slots: gl.tensor, scale_log2: gl.tensor,
-    DIM: gl.constexpr, TURNS: gl.constexpr, LATE: gl.constexpr,
+    DIM: gl.constexpr,
 ) -> None:  # fmt: skip
     sizes = (batch, heads, programs, tokens, text_len, text_slots)
     request, head, queries, keys = locate(table, sizes, _ROWS, 2, _KEYS)
@@ -71,20 +66,20 @@ def attend_tiles_gluon(
     # A ring is its buffers, the barriers that say "loaded", and those that say "used by both".
     k_ring = (k, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
     v_ring = (v, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
-    q_ready, turns = _barriers(2, 1), _barriers(2, 1)
+    q_ready = _barriers(2, 1)
     fence_async_shared()
     for half in gl.static_range(2):
         mbarrier.expect(q_ready.index(half), q_desc.block_type.nbytes)
         at = [request, head, pieces[half][0], 0]
         tma.async_copy_global_to_shared(q_desc, at, q_ready.index(half), q.index(half))
 
-    memory = (q, q_ready, turns, k_ring, v_ring)
+    memory = (q, q_ready, k_ring, v_ring)
     out_ptr += request.to(gl.int64) * request_stride + head.to(gl.int64) * head_stride
     output = (out_ptr, token_stride, tokens + text_len)
     gl.warp_specialize(
         [
-            (_attend, (memory, keys, scale_log2, output, pieces[0], 0, DIM, TURNS, LATE)),
-            (_attend, (memory, keys, scale_log2, output, pieces[1], 1, DIM, TURNS, LATE)),
+            (_attend, (memory, keys, scale_log2, output, pieces[0], 0, DIM)),
+            (_attend, (memory, keys, scale_log2, output, pieces[1], 1, DIM)),
             (_load, (k_desc, v_desc, k_ring, v_ring, request, head // group, keys)),
         ],
         [4, 1],
@@ -143,9 +138,9 @@ def _release(ring: gl.tuple, block: gl.tensor) -> None:
 @gluon.jit
 def _attend(
     memory: gl.tuple, keys: gl.tuple, scale_log2: gl.tensor, output: gl.tuple, piece: gl.tuple,
-    HALF: gl.constexpr, DIM: gl.constexpr, TURNS: gl.constexpr, LATE: gl.constexpr,
+    HALF: gl.constexpr, DIM: gl.constexpr,
 ) -> None:  # fmt: skip
-    queries, q_ready, _, k_ring, v_ring = memory
+    queries, q_ready, k_ring, v_ring = memory
     SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, _KEYS, 16])
     OUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, DIM, 16])
     PER_ROW: gl.constexpr = gl.SliceLayout(1, OUT)
@@ -162,16 +157,13 @@ def _attend(
     top = gl.max(products, 1) * scale_log2
     exact = gl.exp2(products * scale_log2 - top[:, None])
     out = gl.zeros([_ROWS, DIM], gl.float32, OUT)
-    shrink = gl.full([_ROWS], 1, gl.float32, PER_ROW)
-    state = (top, gl.sum(exact, 1), _pack(exact.to(q.dtype)), out, shrink)
+    state = (top, gl.sum(exact, 1), _pack(exact.to(q.dtype)), out)
 
     for block in range(1, short):
-        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, TURNS, LATE, True)
+        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, True)
     for block in range(gl.maximum(short, 1), blocks):
-        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, TURNS, LATE, False)
-    top, total, pairs, out, shrink = state
-    if LATE:
-        out *= shrink[:, None]
+        state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, False)
+    top, total, pairs, out = state
     out = warpgroup_mma(_unpack(pairs, q, OUT), _take(v_ring, blocks - 1, DIM), out)
     out *= gl.convert_layout(1 / total, PER_ROW)[:, None]
     _store(out.to(q.dtype), buffer, output, piece, DIM)  # the queries' buffer is free by now
@@ -180,12 +172,11 @@ def _attend(
 @gluon.jit
 def _step(
     memory: gl.tuple, keys: gl.tuple, scale_log2: gl.tensor, q: gl.tensor, state: gl.tuple,
-    block: gl.tensor, HALF: gl.constexpr, DIM: gl.constexpr, TURNS: gl.constexpr,
-    LATE: gl.constexpr, MASKED: gl.constexpr,
+    block: gl.tensor, HALF: gl.constexpr, DIM: gl.constexpr, MASKED: gl.constexpr,
 ) -> gl.tuple:  # fmt: skip
     """Turns this block's keys into weights, and adds the previous block's values to the output."""
-    _, q_ready, turns, k_ring, v_ring = memory
-    top, total, pairs, out, shrink = state
+    _, q_ready, k_ring, v_ring = memory
+    top, total, pairs, out = state
     SCORES: gl.constexpr = pairs.type.layout
     OUT: gl.constexpr = out.type.layout
     weights = _unpack(pairs, q, OUT)
@@ -193,15 +184,9 @@ def _step(
         _start, length = key_block(keys, block, _KEYS)
     k = _take(k_ring, block, DIM).permute([1, 0])
     v = _take(v_ring, block - 1, DIM)
-    if TURNS:
-        mbarrier.wait(turns.index(HALF), (block - HALF) & 1)  # half 0 passes at once at block 1
     nothing = gl.zeros([_ROWS, _KEYS], gl.float32, SCORES)
     scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
-    if LATE:
-        out *= shrink[:, None]
     mixing = warpgroup_mma(weights, v, out, is_async=True)
-    if TURNS:
-        mbarrier.arrive(turns.index(1 - HALF))
     products = warpgroup_mma_wait(1, deps=[scoring])
     _release(k_ring, block)
     if MASKED:
@@ -213,10 +198,8 @@ def _step(
     mbarrier.wait(q_ready.index(HALF), 0)
     out, weights, exact, total = warpgroup_mma_wait(0, deps=[mixing, weights, exact, total])
     _release(v_ring, block - 1)
-    shrink = gl.convert_layout(factor, shrink.type.layout)
-    if not LATE:
-        out *= shrink[:, None]
-    return new_top, total, _pack(exact.to(q.dtype)), out, shrink
+    out *= gl.convert_layout(factor, gl.SliceLayout(1, OUT))[:, None]
+    return new_top, total, _pack(exact.to(q.dtype)), out
 
 
 @gluon.jit

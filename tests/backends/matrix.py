@@ -13,7 +13,7 @@ MASKED = f"naive {SDPA}"
 TRAINING = f"{MASKED} torch-varlen flex flash2 flash3 flash4 cudnn-graph"
 PREFILL = f"{TRAINING} flashinfer vllm-flash"
 SERVERS = "flashinfer sglang vllm-flash vllm-triton"
-PAGED = f"{MASKED} flash3 flash4 cudnn-graph {SERVERS}"
+PAGED = f"{MASKED} flash3 flash4 cudnn-graph {SERVERS} attncore"
 LARGE_PAGES = "flash2 torch-varlen"
 
 _MATRIX = {
@@ -27,8 +27,8 @@ _MATRIX = {
     ),
     "ragged": (VARLEN | {"packed_qkv": True, "phase": "bwd"}, TRAINING),
     "dropout": (VARLEN | BOTH | {"dropout": 0.125}, f"{MASKED} flash2"),
-    "decode": (DECODE | {"heads": [10, 2], "page_size": 256}, f"{PAGED} {LARGE_PAGES} attncore"),
-    "decode window": (DECODE | {"window": 40}, f"{PAGED} attncore"),
+    "decode": (DECODE | {"heads": [10, 2], "page_size": 256}, f"{PAGED} {LARGE_PAGES}"),
+    "decode window": (DECODE | {"window": 40}, PAGED),
     "small pages": (
         DECODE | {"page_size": 1},
         f"{MASKED} flash3 flash4 cudnn-graph flashinfer sglang vllm-flash attncore",
@@ -45,7 +45,7 @@ _MATRIX = {
     "scale varlen": (VARLEN | {"causal": True, "scale": 0.02}, f"{PREFILL} sglang"),
     "scale decode": (
         DECODE | {"page_size": 256, "scale": 1 / 12},
-        f"{PAGED} {LARGE_PAGES} attncore",
+        f"{PAGED} {LARGE_PAGES}",
     ),
     "softcap": (CAUSAL | BOTH | {"softcap": 50}, "naive flex flash2 flash3 flash4"),
     "softcap varlen": (
@@ -58,7 +58,7 @@ _MATRIX = {
     ),
     "softcap decode": (
         DECODE | {"page_size": 256, "softcap": 50},
-        f"naive flash2 flash3 flash4 {SERVERS}",
+        f"naive flash2 flash3 flash4 {SERVERS} attncore",
     ),
     "mixed": (MIXED | {"page_size": 256}, f"{PAGED} {LARGE_PAGES}"),
     "mixed window": (MIXED | {"window": 64}, PAGED),
@@ -68,8 +68,8 @@ _MATRIX = {
     ),
     "cross": (VARLEN | BOTH | {"q_lengths": [7, 130]}, TRAINING),
     "cross causal": (VARLEN | {"q_lengths": [130, 7], "causal": True}, PREFILL),
-    "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS}"),
-    "fp8 mixed": (MIXED | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS}"),
+    "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS} attncore"),
+    "fp8 mixed": (MIXED | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS} attncore"),
     "v head size": (
         CAUSAL | {"head_dim": 192, "head_dim_v": 128},
         f"{MASKED} flex flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
@@ -85,8 +85,11 @@ _MATRIX = {
     ),
     "sinks": (CAUSAL | GPT_OSS, "naive flex flash4 sglang vllm-flash cudnn-graph"),
     "sinks backward": (CAUSAL | BOTH | GPT_OSS, "naive flex flash4"),
-    "sinks decode": (DECODE | GPT_OSS | {"window": 128}, f"naive flash4 cudnn-graph {SERVERS}"),
-    "sinks mixed": (MIXED | GPT_OSS, f"naive flash4 cudnn-graph {SERVERS}"),
+    "sinks decode": (
+        DECODE | GPT_OSS | {"window": 128},
+        f"naive flash4 cudnn-graph {SERVERS} attncore",
+    ),
+    "sinks mixed": (MIXED | GPT_OSS, f"naive flash4 cudnn-graph {SERVERS} attncore"),
     "two-sided": (VARLEN | BOTH | {"window": 65, "causal": False}, TRAINING),
     "two-sided forward": (CAUSAL | {"window": 65, "causal": False}, f"{TRAINING} vllm-flash"),
     "chunk": (CAUSAL | BOTH | {"chunk": 64}, f"{MASKED} flex"),

@@ -16,7 +16,7 @@ import triton
 import triton.language as tl
 
 from attncore.backends.libraries.own import prepare_tiles
-from attncore.kernels import sliding_tile, sliding_tile_attention
+from attncore.kernels import fallback, sliding_tile, sliding_tile_attention
 from attncore.kernels.arguments import Gpu
 from attncore.kernels.tile_table import HOPPER_BLOCKS, Blocks, Tiling, build_table, useful_share
 from attncore.kernels.tile_torch import sliding_tile_reference
@@ -82,7 +82,7 @@ def hopper(device, monkeypatch):
     if device.type != "cuda" or torch.cuda.get_device_capability(device)[0] != 9:
         pytest.skip("needs a Hopper GPU")
     monkeypatch.setattr(sliding_tile, "_LEAST_USEFUL_SHARE", 0)
-    monkeypatch.setattr(sliding_tile, "_gluon_failed", False)
+    monkeypatch.setattr(fallback, "_failed", set())
     monkeypatch.setattr(sliding_tile, "attend_tiles_triton", None)
 
 
@@ -96,7 +96,7 @@ def test_the_twin_applies_the_benchmarks_mask(device, canvas, tile, window, more
 
 @pytest.mark.parametrize(("canvas", "tile", "window", "more"), AWKWARD, ids=str)
 def test_the_plain_kernel_matches_the_twin(device, monkeypatch, canvas, tile, window, more):
-    monkeypatch.setattr(sliding_tile, "_gluon_failed", True)
+    monkeypatch.setattr(fallback, "_failed", {"sliding_tile_attention"})
     check(device, canvas, tile, window, more)
 
 
@@ -151,7 +151,7 @@ def test_the_useful_share_counts_short_pieces_and_short_blocks(device):
 
 def test_a_triton_without_gluon_falls_back_and_says_so_once(device, monkeypatch):
     monkeypatch.setattr(sliding_tile, "gpu_of", lambda device: Gpu(9, 132, 99 * 1024))
-    monkeypatch.setattr(sliding_tile, "_gluon_failed", False)
+    monkeypatch.setattr(fallback, "_failed", set())
     monkeypatch.setitem(sys.modules, "attncore.kernels.tile_hopper", None)
     case = ((1, 8, 32), (1, 8, 16), (1, 1, 1), {})
     with pytest.warns(RuntimeWarning, match="tile_hopper.*the slower plain kernel runs"):
@@ -165,7 +165,7 @@ def test_a_triton_without_gluon_falls_back_and_says_so_once(device, monkeypatch)
 def test_a_row_names_the_kernel_that_ran(device, monkeypatch, failed):
     if device.type != "cuda":
         pytest.skip("the interpreter launches nothing")
-    monkeypatch.setattr(sliding_tile, "_gluon_failed", failed)
+    monkeypatch.setattr(fallback, "_failed", {"sliding_tile_attention"} if failed else set())
     sizes = {"canvas": (2, 8, 20), "tile": (2, 8, 8), "tile_window": (1, 1, 1)}
     qkv = problem(device, sizes["canvas"])
     prepared = prepare_tiles(*qkv, **sizes, head_windows=None, text_len=0, scale=0.1)

@@ -2,30 +2,43 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import triton
 from torch import Tensor
 
 from attncore import __version__
 from attncore.backends.libraries.prepared import Prepared
-from attncore.kernels import paged_decode, sliding_tile_attention
+from attncore.kernels import paged_attention, paged_decode, sliding_tile_attention
 
 
 def version() -> str:
     return f"{__version__} (Triton {triton.__version__})"
 
 
-def prepare_decode(
+def prepare_paged(
     q: Tensor,
     k: Tensor,
     v: Tensor,
     *,
     page_table: Tensor,
     kv_lens: Tensor,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
     window: int | None,
     scale: float,
-) -> Callable[[], Tensor]:
-    return partial(paged_decode, q, k, v, page_table, kv_lens, window=window, scale=scale)
+    softcap: float | None,
+    sinks: Tensor | None,
+    k_scale: float,
+    v_scale: float,
+) -> Prepared:
+    options: dict[str, Any] = {"window": window, "scale": scale, "softcap": softcap, "sinks": sinks}
+    options |= {"k_scale": k_scale, "v_scale": v_scale}
+    tensors = (q, k, v, page_table, kv_lens)
+    if max_seqlen_q == 1 and len(q) == len(kv_lens):
+        return Prepared(partial(paged_decode, *tensors, **options))
+    call = partial(paged_attention, *tensors, cu_seqlens_q, max_seqlen_q=max_seqlen_q, **options)
+    return _with_its_kernel(call)
 
 
 def prepare_tiles(
@@ -44,12 +57,16 @@ def prepare_tiles(
     assert window
     attend = partial(sliding_tile_attention, canvas=canvas, tile=tile, window=window)
     call = partial(attend, q, k, v, text_len=text_len, scale=scale)
-    if "gluon" in _kernel_launched_by(call):
+    return _with_its_kernel(call)
+
+
+def _with_its_kernel(call: Callable[[], Tensor]) -> Prepared:
+    if any("gluon" in name for name in _kernels_launched_by(call)):
         return Prepared(call, "runs the Gluon kernel", {"kernel": "gluon"})
     return Prepared(call, "runs the plain Triton kernel", {"kernel": "triton"})
 
 
-def _kernel_launched_by(call: Callable[[], object]) -> str:
+def _kernels_launched_by(call: Callable[[], object]) -> list[str]:
     names: list[str] = []
     runtime = triton.knobs.runtime
     hook_before = runtime.launch_enter_hook
@@ -58,4 +75,4 @@ def _kernel_launched_by(call: Callable[[], object]) -> str:
         call()
     finally:
         runtime.launch_enter_hook = hook_before
-    return names[-1]
+    return names

@@ -1,0 +1,182 @@
+"""The launches for one shape of call, which cost the host little after the first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from attncore.kernels.arguments import Gpu
+from attncore.kernels.paged.attend import attend
+from attncore.kernels.paged.join import join
+from attncore.kernels.paged.settings import (
+    Settings,
+    Step,
+    choose_join,
+    choose_settings,
+    choose_sharing,
+)
+from attncore.kernels.paged.workspace import section_floats
+
+# Q, K, V, the page table, the lengths, the queries' offsets and the sinks. Where a call has none of
+# the last two, the lengths stand in for them.
+Tensors = tuple[Tensor, ...]
+Scales = tuple[float, float, float]  # of the scores, to base 2; the softcap; and of V
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a call's other arguments decide about its kernels."""
+
+    most_queries: int | None  # None in a decode
+    window: int | None
+    capped: bool
+    sinks: bool
+
+
+class Kernel:
+    """A kernel with its grid, and those of its arguments that are the same in every call."""
+
+    def __init__(
+        self, source: Any, grid: tuple[int, int, int], fixed: tuple[object, ...], **options: object
+    ) -> None:
+        self.source, self.grid, self.fixed, self.options = source, grid, fixed, options
+        self.binary: Any = None  # stays so in Triton's interpreter
+
+    def launch(self, *leading: object) -> None:
+        self.binary = self.source[self.grid](*leading, *self.fixed, **self.options)
+
+    def repeat(self, stream: int, *leading: object) -> None:
+        """Goes past Triton's dispatch, which takes longer than a small decode does."""
+        binary = self.binary
+        handles = (binary.function, binary.packed_metadata, None, None, None)  # no launch hooks
+        binary.run(*self.grid, stream, *handles, *leading, *self.fixed)
+
+
+class Launches:
+    def __init__(self, tensors: Tensors, gpu: Gpu, options: Options, allow_gluon: bool) -> None:
+        q, k, v, table = self._as_read(tensors)[:4]
+        (_, heads_q, dim), (pages, page, heads_kv, _) = q.shape, k.shape
+        self._gpu, self._options, self._page = gpu, options, page
+        self._capacity = table.shape[1] * page
+        self._flat = pages * page < 2**31 and all(x.stride(0) == page * x.stride(1) for x in (k, v))
+        self._strides = (*q.stride()[:2], table.stride(0), *k.stride()[:3], *v.stride()[:3])
+        self._step = Step(
+            requests=len(table),
+            queries=len(q),
+            heads_kv=heads_kv,
+            group=heads_q // heads_kv,
+            dim=dim,
+            most_queries=options.most_queries,
+            most_keys=min(self._capacity, options.window or self._capacity),
+            key_bytes=k.shape[3] * k.element_size(),
+            suits_gluon=allow_gluon and _suits_gluon(q, k, v, gpu),
+        )
+        # Each kernel comes with where its workspace begins, in floats.
+        self.attends: list[tuple[Kernel, int]] = []
+        self.joins: list[tuple[Kernel, int]] = []
+        self._part_floats = 0
+        for settings in choose_settings(self._step, gpu):
+            self._add(settings)
+        self.device_index, self.compiled = q.get_device(), False
+
+    def _add(self, settings: Settings) -> None:
+        step, options = self._step, self._options
+        sharing = choose_sharing(step, settings, self._gpu)
+        # From Hopper on, a kernel is launched while the one before it runs.
+        chained = self._gpu.major >= 9 and settings.resident > 0
+        part_rows = settings.rows if step.most_queries else min(step.group, settings.rows)
+        sets = triton.cdiv(step.requests, sharing.requests)
+        grid = (sharing.programs * step.heads_kv, sets, 1)
+        if not settings.resident:
+            grid = (step.requests * step.heads_kv, triton.cdiv(step.group, settings.rows), 1)
+        fixed = (
+            *self._strides,
+            *(step.requests, self._capacity, step.group, options.window or 0),
+            *(settings.fewest_rows, settings.most_rows, step.heads_kv),
+            *(sharing.at_once, sharing.shares, sharing.long_share, sharing.least_share),
+            *(sharing.slots, part_rows),
+            *(step.dim, sharing.requests if settings.resident else 0, settings.rows, settings.keys),
+            *(self._page, self._flat, bool(step.most_queries), bool(options.window)),
+            *(options.capped, options.sinks),
+            *(not settings.resident and self._capacity <= settings.keys, chained),
+        )
+        kernel = Kernel(
+            _attend_hopper() if settings.gluon else attend,
+            grid,
+            fixed,
+            num_warps=settings.warps,
+            num_stages=settings.stages,
+            launch_pdl=chained and bool(self.attends),
+        )
+        self.attends.append((kernel, self._part_floats))
+        if settings.resident:
+            tiles, floats = sharing.split_tiles * step.heads_kv, part_rows * step.dim
+            parts, outputs = choose_join(tiles * floats, self._gpu)
+            sizes = (step.group, step.heads_kv, sharing.slots, part_rows, int(not chained))
+            kernel = Kernel(
+                join,
+                (tiles, sets, triton.cdiv(floats, outputs)),
+                (*sizes, step.dim, parts, outputs, chained),
+                num_warps=1,
+                launch_pdl=chained,
+            )
+            self.joins.append((kernel, self._part_floats))
+            self._part_floats += sets * section_floats(
+                sharing.slots, step.heads_kv, part_rows, step.dim
+            )
+
+    def launch(self, tensors: Tensors, scales: Scales) -> Tensor:
+        out, parts = self._allocate(tensors[0])
+        parts = parts if self._part_floats else out.new_empty(4, dtype=torch.float32)
+        for kernel, first in self.attends:
+            kernel.launch(*self._as_read(tensors), out, parts[first:], *scales)
+        for kernel, first in self.joins:
+            kernel.launch(out, parts[first:])
+        self.compiled = self.attends[0][0].binary is not None
+        return out
+
+    def repeat(self, q: Tensor, addresses: list[int], scales: Scales) -> Tensor:
+        out, parts = self._allocate(q)
+        out_at, parts_at = out.data_ptr(), parts.data_ptr()
+        stream = torch._C._cuda_getCurrentRawStream(self.device_index)
+        for kernel, first in self.attends:
+            kernel.repeat(stream, *addresses, out_at, parts_at + 4 * first, *scales)
+        for kernel, first in self.joins:
+            kernel.repeat(stream, out_at, parts_at + 4 * first)
+        return out
+
+    def _allocate(self, q: Tensor) -> tuple[Tensor, Tensor]:
+        """The output and the partial results, for which the output stands in if there are none."""
+        out = torch.empty_like(q, memory_format=torch.contiguous_format)
+        if not self._part_floats:
+            return out, out
+        return out, q.new_empty(self._part_floats, dtype=torch.float32)
+
+    @staticmethod
+    def _as_read(tensors: Tensors) -> Tensors:
+        q, k, v, *others = tensors
+        return (
+            (q, k.view(torch.int16), v.view(torch.int16), *others)
+            if k.element_size() == 1
+            else tensors
+        )
+
+
+def _suits_gluon(q: Tensor, k: Tensor, v: Tensor, gpu: Gpu) -> bool:
+    steps = [step for x in (q, k, v) for step in x.stride()[:-1]]
+    aligned = all(n % 16 == 0 for n in (*steps, *(x.data_ptr() for x in (q, k, v))))
+    return (
+        gpu.major == 9
+        and aligned
+        and max(steps) < 2**31
+        and k.dtype == q.dtype
+        and q.shape[2] <= 128
+    )
+
+
+def _attend_hopper() -> Any:
+    from attncore.kernels.paged.attend_hopper import attend_gluon
+
+    return attend_gluon

@@ -1,0 +1,182 @@
+"""On a CPU these run in Triton's interpreter, which has no bf16."""
+
+import itertools
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+from attncore.kernels import paged_attention, paged_decode
+from attncore.kernels.paged.twin import paged_attention_twin
+from tests.kernels.compiling import compile_for
+
+FP8 = {"k_scale": 0.1875, "v_scale": 0.3125}
+on_gpu = pytest.mark.parametrize(
+    "device", [pytest.param("cuda:0", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def problem(device, lengths, queries=None, heads=(4, 2), dim=64, page=16, spare=0, fp8=False):
+    """Slots that no request holds are NaN, and table entries past a request's end are wild."""
+    generator, queries = torch.Generator().manual_seed(len(lengths)), queries or [1] * len(lengths)
+    width = -(-max(lengths) // page) + spare
+    table = torch.randperm(len(lengths) * width, generator=generator).view(len(lengths), -1).int()
+    q = torch.randn(sum(queries), heads[0], dim, generator=generator).half()
+    caches = torch.full((2, table.numel(), page, heads[1], dim), torch.nan)
+    for b, length in enumerate(lengths):
+        at = torch.arange(length)
+        values = torch.randn(2, length, heads[1], dim, generator=generator)
+        caches[:, table[b, at // page], at % page] = values * (4 if fp8 else 1)
+        table[b, -(-length // page) :] = 2**30
+    k, v = caches.to(torch.float8_e4m3fn if fp8 else torch.float16)
+    sizes = (torch.tensor(x).int() for x in (lengths, [0, *itertools.accumulate(queries)]))
+    return [x.to(device) for x in (q, k, v, table, *sizes)]
+
+
+def assert_right(out, tensors, **options):
+    wanted = paged_attention_twin(*tensors, **options)
+    torch.testing.assert_close(out.double(), wanted, atol=2e-3, rtol=2e-3)
+
+
+def with_sinks(device, options, heads):
+    sinks = torch.linspace(-1, 6, heads, device=device)
+    return options | {"sinks": sinks} if options.get("sinks") else options
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ({"lengths": [1]}, {}),
+        ({"lengths": [40, 0]}, {"window": 9, "scale": -0.2, "sinks": True}),
+        ({"lengths": [129, 0, 17], "heads": (10, 2), "page": 1}, {}),
+        ({"lengths": [701], "heads": (7, 1), "page": 3, "dim": 128}, {"window": 400}),
+        ({"lengths": [65, 300], "heads": (3, 3), "page": 256, "dim": 256}, {"softcap": 2.0}),
+        ({"lengths": [97], "heads": (71, 1)}, {}),
+        ({"lengths": [300], "heads": (71, 1)}, {}),
+        ({"lengths": [40, 3], "spare": 200}, {"window": 50, "scale": 0.2}),
+        ({"lengths": [1100, 2, 600, 33, 0, 64, 5, 7, 1], "heads": (4, 1)}, {"sinks": True}),
+        ({"lengths": [400, 30], "fp8": True}, FP8 | {"sinks": True}),
+    ],
+    ids=str,
+)
+def test_decode_matches_its_twin(device, sizes, options):
+    tensors = problem(device, **sizes)
+    options = with_sinks(device, options, tensors[0].shape[1])
+    for _ in range(1 + (device.type == "cuda")):  # the second call takes the shortcut to the binary
+        assert_right(paged_decode(*tensors[:5], **options), tensors, **options)
+
+
+MIXED = {"queries": [70, 1, 0, 9], "lengths": [300, 400, 20, 5], "heads": (2, 1)}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "options", "hint"),
+    [
+        ({"queries": [3, 2, 0, 4], "lengths": [500, 1, 9, 130]}, {}, 4),
+        (MIXED, {}, None),
+        (MIXED, {"window": 70, "sinks": True}, 70),
+        (MIXED, {}, 2),  # a hint that is too small
+        (MIXED | {"fp8": True}, FP8 | {"softcap": 3.0}, 70),
+        ({"queries": [20], "lengths": [1400], "heads": (7, 1), "dim": 128}, {"sinks": True}, 20),
+    ],
+    ids=str,
+)
+def test_any_number_of_queries_matches_the_twin(device, sizes, options, hint):
+    tensors = problem(device, **sizes)
+    options = with_sinks(device, options, tensors[0].shape[1])
+    for _ in range(1 + (device.type == "cuda")):
+        assert_right(paged_attention(*tensors, max_seqlen_q=hint, **options), tensors, **options)
+
+
+def test_every_value_of_an_fp8_cache_is_read_exactly(device):
+    q, k, v, *paging, _ = problem(device, [1], heads=(1, 1), dim=256, fp8=True)
+    every = torch.arange(256, device=device).to(torch.uint8)
+    v.view(torch.uint8)[:] = every.where(every % 128 != 127, 0)  # but the two NaNs
+    assert torch.equal(paged_decode(q, k, v, *paging)[0, 0], v[0, 0, 0].half())
+
+
+def test_strided_caches_and_queries(device):
+    q, k, v, *paging = tensors = problem(device, [70, 33])
+    heads_first = k.transpose(1, 2).contiguous().transpose(1, 2)
+    odd_q = torch.nn.functional.pad(q, (1, 2))[..., 1:-2]
+    assert_right(paged_decode(odd_q, heads_first, v, *paging[:2]), tensors)
+
+
+@pytest.mark.parametrize(
+    ("at", "spoil", "words"),
+    [
+        (0, lambda q: q[:, None], r"q must be \[batch, heads, dim\]"),
+        (0, lambda q: q.float(), "fp16 or all bf16"),
+        (0, lambda q: q[:, :3], "3 query heads do not divide among 2"),
+        (0, lambda q: q.requires_grad_(), "no backward"),
+        (2, lambda v: v[:1], "but V is"),
+        (2, lambda v: v.to(torch.float8_e4m3fn), "unless K and V are float8_e4m3fn"),
+        (3, lambda table: table.long(), "page_table must be int32"),
+        (4, lambda lens: lens[:1], r"kv_lens must be int32 \[2\]"),
+    ],
+)
+def test_bad_tensors_are_named(device, at, spoil, words):
+    tensors = problem(device, [20, 5])[:5]
+    tensors[at] = spoil(tensors[at])
+    with pytest.raises(ValueError, match=words):
+        paged_decode(*tensors)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"cu_seqlens_q": torch.zeros(2, dtype=torch.int32)}, r"cu_seqlens_q must be int32 \[3\]"),
+        ({"max_seqlen_q": 2.5}, "max_seqlen_q must be None or a number"),
+        ({"sinks": torch.zeros(2)}, "sinks must be 4 contiguous floats"),
+        ({"softcap": 0}, "softcap must be None or above 0"),
+        ({"scale": -1.0}, "must be above 0"),
+        ({"k_scale": torch.ones(())}, "must be floats"),
+        ({"window": 0}, "window must be None or a number"),
+    ],
+)
+def test_bad_options_are_named(device, options, words):
+    *tensors, starts = problem(device, [20, 5])
+    with pytest.raises(ValueError, match=words):
+        paged_attention(*tensors, **{"cu_seqlens_q": starts} | options)
+
+
+@on_gpu
+def test_a_graph_follows_new_lengths_and_queries(device):
+    tensors = problem(device, [2000, 900, 3000], queries=[300, 1, 1], heads=(8, 2), dim=128)
+    paged_attention(*tensors)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = paged_attention(*tensors)
+    for lengths, starts in (([5, 700, 3000], [0, 1, 101, 302]), ([2000, 0, 400], [0, 2, 2, 302])):
+        tensors[4].copy_(torch.tensor(lengths))
+        tensors[5].copy_(torch.tensor(starts))
+        graph.replay()
+        assert_right(out, tensors)
+
+
+@on_gpu
+def test_more_requests_than_are_shared_out_together(device):
+    tensors = problem(device, [3] * 1100 + [900], heads=(2, 1))
+    assert_right(paged_decode(*tensors[:5]), tensors)
+
+
+@on_gpu
+def test_pages_beyond_two_to_the_31_elements(device):
+    q, k, v, table, lens, _ = tensors = problem(device, [1000])
+    far = 2**31 // k[0].numel() + 1
+    caches = [x.new_empty(far + len(x), *x.shape[1:]) for x in (k, v)]
+    caches[0][far:], caches[1][far:] = k, v
+    assert_right(paged_decode(q, *caches, table + far, lens), tensors)
+
+
+def launch_the_largest_kernels():
+    paged_attention(*problem("cpu", [900, 9], [200, 1], dim=256), window=300, softcap=5.0)
+    paged_decode(*problem("cpu", [900], dim=128, fp8=True)[:5])
+
+
+def test_the_kernels_compile_and_fit_on_each_generation(device):
+    if device.type != "cpu":
+        pytest.skip("it needs no GPU")
+    kernels = compile_for((80, 89, 90, 100), launch_the_largest_kernels)
+    assert {kernel.capability for kernel in kernels} == {80, 89, 90, 100}
+    assert [kernel for kernel in kernels if not kernel.fits] == []
