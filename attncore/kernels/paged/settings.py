@@ -11,7 +11,7 @@ ANY_ROWS = 2**31 - 1
 _SHORT_KEYS = 256  # up to here, sharing out a decode's keys gains less than the join costs
 _BLOCK_BYTES = 16_384  # of K in one step of a program that only reads
 _RESIDENT = 2  # such programs on a multiprocessor, which leaves room for one more or for the join
-_WAVES = 4  # of programs in a large step, so that the last wave is short
+_WAVES = 4  # of programs in a large decode, so that the last wave is short
 _LONG_SHARE_BYTES = 384 * 1024  # of K; a shorter share than this is not worth a further wave
 _LEAST_SHARE_BYTES = 32 * 1024
 _ROOM_FOR_A_TILE = 0.25  # in shares: about what rounding its parts up adds
@@ -100,7 +100,9 @@ def choose_sharing(step: Step, settings: Settings, gpu: Gpu) -> Sharing:
     if likely_tiles <= at_once / 2:
         shares = at_once - _ROOM_FOR_A_TILE * likely_tiles
         return Sharing(room, tiles, shares, shares, long_share, least_share)
-    return Sharing(room, tiles, float(at_once), float(_WAVES * at_once), long_share, least_share)
+    # Every program that might be needed is launched, and with more rows an idle one costs more.
+    waves = 1 if step.most_queries else _WAVES
+    return Sharing(room, tiles, float(at_once), float(waves * at_once), long_share, least_share)
 
 
 def choose_join(outputs: int, gpu: Gpu) -> tuple[int, int]:
