@@ -20,12 +20,19 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
+from attncore.kernels.hopper import (
+    BLOCK_KEYS,
+    GROUP_ROWS,
+    STAGES,
+    make_barriers,
+    pack,
+    release,
+    sync_threads,
+    take,
+    unpack,
+)
 from attncore.kernels.tile_table import HOPPER_BLOCKS
 from attncore.kernels.tile_walk import SIZES, count_blocks, key_block, locate, piece_rows
-
-_ROWS, _KEYS = gl.constexpr(HOPPER_BLOCKS.rows), gl.constexpr(HOPPER_BLOCKS.keys)
-_STAGES = gl.constexpr(3)
-_sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
 
 
 def launch(
@@ -57,16 +64,15 @@ def attend_tiles_gluon(
     DIM: gl.constexpr,
 ) -> None:  # fmt: skip
     sizes = (batch, heads, programs, tokens, text_len, text_slots)
-    request, head, queries, keys = locate(table, sizes, _ROWS, 2, _KEYS)
-    pieces = (piece_rows(queries, 0, _ROWS), piece_rows(queries, 1, _ROWS))
+    request, head, queries, keys = locate(table, sizes, GROUP_ROWS, 2, BLOCK_KEYS)
+    pieces = (piece_rows(queries, 0, GROUP_ROWS), piece_rows(queries, 1, GROUP_ROWS))
 
-    q = gl.allocate_shared_memory(q_desc.dtype, [2, 1, 1, _ROWS, DIM], q_desc.layout)
-    k = gl.allocate_shared_memory(k_desc.dtype, [_STAGES, 1, 1, _KEYS, DIM], k_desc.layout)
-    v = gl.allocate_shared_memory(v_desc.dtype, [_STAGES, 1, 1, _KEYS, DIM], v_desc.layout)
-    # A ring is its buffers, the barriers that say "loaded", and those that say "used by both".
-    k_ring = (k, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
-    v_ring = (v, _barriers(_STAGES, 1), _barriers(_STAGES, 2))
-    q_ready = _barriers(2, 1)
+    q = gl.allocate_shared_memory(q_desc.dtype, [2, 1, 1, GROUP_ROWS, DIM], q_desc.layout)
+    k = gl.allocate_shared_memory(k_desc.dtype, [STAGES, 1, 1, BLOCK_KEYS, DIM], k_desc.layout)
+    v = gl.allocate_shared_memory(v_desc.dtype, [STAGES, 1, 1, BLOCK_KEYS, DIM], v_desc.layout)
+    k_ring = (k, make_barriers(STAGES, 1), make_barriers(STAGES, 2))
+    v_ring = (v, make_barriers(STAGES, 1), make_barriers(STAGES, 2))
+    q_ready = make_barriers(2, 1)
     fence_async_shared()
     for half in gl.static_range(2):
         mbarrier.expect(q_ready.index(half), q_desc.block_type.nbytes)
@@ -88,21 +94,13 @@ def attend_tiles_gluon(
 
 
 @gluon.jit
-def _barriers(number: gl.constexpr, arrivals: gl.constexpr) -> gl.shared_memory_descriptor:
-    barriers = gl.allocate_shared_memory(gl.int64, [number, 1], mbarrier.MBarrierLayout())
-    for i in gl.static_range(number):
-        mbarrier.init(barriers.index(i), count=arrivals)
-    return barriers
-
-
-@gluon.jit
 def _load(
     k_desc: tma.tensor_descriptor, v_desc: tma.tensor_descriptor, k_ring: gl.tuple,
     v_ring: gl.tuple, request: gl.tensor, head: gl.tensor, keys: gl.tuple,
 ) -> None:  # fmt: skip
-    _, blocks = count_blocks(keys, _KEYS)
+    _, blocks = count_blocks(keys, BLOCK_KEYS)
     for block in range(blocks):
-        start, _length = key_block(keys, block, _KEYS)
+        start, _length = key_block(keys, block, BLOCK_KEYS)
         _fill(k_desc, k_ring, block, request, head, start)
         _fill(v_desc, v_ring, block, request, head, start)
 
@@ -117,22 +115,11 @@ def _fill(
     key: gl.tensor,
 ) -> None:
     buffers, loaded, used = ring
-    stage = block % _STAGES
-    mbarrier.wait(used.index(stage), (block // _STAGES & 1) ^ 1)  # passes at once the first time
+    stage = block % STAGES
+    mbarrier.wait(used.index(stage), (block // STAGES & 1) ^ 1)  # passes at once the first time
     mbarrier.expect(loaded.index(stage), desc.block_type.nbytes)
     at = [request, head, key, 0]
     tma.async_copy_global_to_shared(desc, at, loaded.index(stage), buffers.index(stage))
-
-
-@gluon.jit
-def _take(ring: gl.tuple, block: gl.tensor, DIM: gl.constexpr) -> gl.shared_memory_descriptor:
-    mbarrier.wait(ring[1].index(block % _STAGES), block // _STAGES & 1)
-    return ring[0].index(block % _STAGES).reshape([_KEYS, DIM])
-
-
-@gluon.jit
-def _release(ring: gl.tuple, block: gl.tensor) -> None:
-    mbarrier.arrive(ring[2].index(block % _STAGES))
 
 
 @gluon.jit
@@ -141,30 +128,32 @@ def _attend(
     HALF: gl.constexpr, DIM: gl.constexpr,
 ) -> None:  # fmt: skip
     queries, q_ready, k_ring, v_ring = memory
-    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, _KEYS, 16])
+    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, BLOCK_KEYS, 16])
     OUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, DIM, 16])
     PER_ROW: gl.constexpr = gl.SliceLayout(1, OUT)
-    short, blocks = count_blocks(keys, _KEYS)
-    _start, length = key_block(keys, 0, _KEYS)
+    short, blocks = count_blocks(keys, BLOCK_KEYS)
+    _start, length = key_block(keys, 0, BLOCK_KEYS)
     mbarrier.wait(q_ready.index(HALF), 0)
-    buffer = queries.index(HALF).reshape([_ROWS, DIM])
+    buffer = queries.index(HALF).reshape([GROUP_ROWS, DIM])
     q = buffer.load(gl.DotOperandLayout(0, SCORES, 2))
 
-    k = _take(k_ring, 0, DIM).permute([1, 0])
-    products = warpgroup_mma(q, k, gl.zeros([_ROWS, _KEYS], gl.float32, SCORES), use_acc=False)
-    _release(k_ring, 0)
+    k = take(k_ring, 0, DIM).permute([1, 0])
+    products = warpgroup_mma(
+        q, k, gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES), use_acc=False
+    )
+    release(k_ring, 0)
     products = _mask(products, length)
     top = gl.max(products, 1) * scale_log2
     exact = gl.exp2(products * scale_log2 - top[:, None])
-    out = gl.zeros([_ROWS, DIM], gl.float32, OUT)
-    state = (top, gl.sum(exact, 1), _pack(exact.to(q.dtype)), out)
+    out = gl.zeros([GROUP_ROWS, DIM], gl.float32, OUT)
+    state = (top, gl.sum(exact, 1), pack(exact.to(q.dtype)), out)
 
     for block in range(1, short):
         state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, True)
     for block in range(gl.maximum(short, 1), blocks):
         state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, False)
     top, total, pairs, out = state
-    out = warpgroup_mma(_unpack(pairs, q, OUT), _take(v_ring, blocks - 1, DIM), out)
+    out = warpgroup_mma(unpack(pairs, q, OUT), take(v_ring, blocks - 1, DIM), out)
     out *= gl.convert_layout(1 / total, PER_ROW)[:, None]
     _store(out.to(q.dtype), buffer, output, piece, DIM)  # the queries' buffer is free by now
 
@@ -179,16 +168,16 @@ def _step(
     top, total, pairs, out = state
     SCORES: gl.constexpr = pairs.type.layout
     OUT: gl.constexpr = out.type.layout
-    weights = _unpack(pairs, q, OUT)
+    weights = unpack(pairs, q, OUT)
     if MASKED:
-        _start, length = key_block(keys, block, _KEYS)
-    k = _take(k_ring, block, DIM).permute([1, 0])
-    v = _take(v_ring, block - 1, DIM)
-    nothing = gl.zeros([_ROWS, _KEYS], gl.float32, SCORES)
+        _start, length = key_block(keys, block, BLOCK_KEYS)
+    k = take(k_ring, block, DIM).permute([1, 0])
+    v = take(v_ring, block - 1, DIM)
+    nothing = gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES)
     scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
     mixing = warpgroup_mma(weights, v, out, is_async=True)
     products = warpgroup_mma_wait(1, deps=[scoring])
-    _release(k_ring, block)
+    release(k_ring, block)
     if MASKED:
         products = _mask(products, length)
     new_top = gl.maximum(top, gl.max(products, 1) * scale_log2)
@@ -197,35 +186,14 @@ def _step(
     # This passes at once, but as a branch it keeps ptxas from moving the next wait up.
     mbarrier.wait(q_ready.index(HALF), 0)
     out, weights, exact, total = warpgroup_mma_wait(0, deps=[mixing, weights, exact, total])
-    _release(v_ring, block - 1)
+    release(v_ring, block - 1)
     out *= gl.convert_layout(factor, gl.SliceLayout(1, OUT))[:, None]
-    return new_top, total, _pack(exact.to(q.dtype)), out
-
-
-@gluon.jit
-def _pack(weights: gl.tensor) -> gl.tensor:
-    """Every other element holds two weights, and the rest are unused.
-
-    Neither this nor `_unpack` costs an instruction. If weights cross from step to step as 16-bit
-    values, the compiler swaps each pair and swaps it back, which lengthens the loop by a seventh.
-    """
-    return gl.inline_asm_elementwise(
-        "mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", [weights], gl.int32, is_pure=True, pack=2
-    )
-
-
-@gluon.jit
-def _unpack(pairs: gl.tensor, q: gl.tensor, OUT: gl.constexpr) -> gl.tensor:
-    """The weights in Q's dtype, as the left operand of a matmul with the layout `OUT`."""
-    weights = gl.inline_asm_elementwise(
-        "mov.b32 $0, $1;", "=r,r,r", [pairs], q.dtype, is_pure=True, pack=2
-    )
-    return gl.convert_layout(weights, gl.DotOperandLayout(0, OUT, 2))
+    return new_top, total, pack(exact.to(q.dtype)), out
 
 
 @gluon.jit
 def _mask(products: gl.tensor, length: gl.tensor) -> gl.tensor:
-    seen = gl.arange(0, _KEYS, gl.SliceLayout(0, products.type.layout)) < length
+    seen = gl.arange(0, BLOCK_KEYS, gl.SliceLayout(0, products.type.layout)) < length
     return gl.where(seen[None, :], products, -float("inf"))
 
 
@@ -239,8 +207,8 @@ def _store(
     row, stop = piece
     VECTORS: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
     buffer.store(out)
-    _sync_threads()
-    rows = (row + gl.arange(0, _ROWS, gl.SliceLayout(1, VECTORS)))[:, None]
+    sync_threads()
+    rows = (row + gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, VECTORS)))[:, None]
     channels = gl.arange(0, DIM, gl.SliceLayout(0, VECTORS))[None, :]
     vectors = gl.where(rows < valid, buffer.load(VECTORS), 0.0)
     gl.store(out_ptr + rows.to(gl.int64) * token_stride + channels, vectors, rows < stop)

@@ -174,9 +174,15 @@ def launch_the_largest_kernels():
     paged_decode(*problem("cpu", [900], dim=128, fp8=True)[:5])
 
 
+def launch_a_mixed_step():
+    paged_attention(*problem("cpu", [900, 9], [200, 1], dim=128))
+
+
 def test_the_kernels_compile_and_fit_on_each_generation(device):
     if device.type != "cpu":
         pytest.skip("it needs no GPU")
     kernels = compile_for((80, 89, 90, 100), launch_the_largest_kernels)
     assert {kernel.capability for kernel in kernels} == {80, 89, 90, 100}
+    kernels += compile_for((90,), launch_a_mixed_step)
+    assert "attend_gluon" in {kernel.name for kernel in kernels}
     assert [kernel for kernel in kernels if not kernel.fits] == []

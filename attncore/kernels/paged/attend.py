@@ -11,8 +11,8 @@ from attncore.kernels.paged.fp8 import FP8_FACTOR, split_channels, to_fp16, unpa
 from attncore.kernels.paged.schedule import find_work, key_range, request_sizes
 from attncore.kernels.paged.workspace import open_section, row_offset
 
-_NO_SCORE = tl.constexpr(-1e30)  # finite, so that a row with no keys makes no NaN
-_LOG2_E = tl.constexpr(1.4426950408889634)
+NO_SCORE = tl.constexpr(-1e30)  # finite, so that a row with no keys makes no NaN
+LOG2_E = tl.constexpr(1.4426950408889634)
 UNSPECIALISED = (
     *("table_stride", "requests", "capacity", "group", "window", "fewest_rows", "most_rows"),
     *("heads_kv", "slots", "part_rows"),
@@ -60,7 +60,7 @@ def attend(
         q_rows = q_ptr + token * q_token + own_head.to(tl.int64) * q_head
         q = tl.load(q_rows[:, None] + channel, is_real[:, None], 0.0)
         if SINKS:
-            sink = tl.load(sinks_ptr + own_head, is_real).to(tl.float32) * _LOG2_E
+            sink = tl.load(sinks_ptr + own_head, is_real).to(tl.float32) * LOG2_E
 
         cache = (
             k_ptr + head.to(tl.int64) * k_head, v_ptr + head.to(tl.int64) * v_head,
@@ -74,7 +74,7 @@ def attend(
         )  # fmt: skip
         factor = v_scale
         if SINKS:  # in one part only
-            sink = tl.where(part == 0, sink, 2 * _NO_SCORE)
+            sink = tl.where(part == 0, sink, 2 * NO_SCORE)
             new_top = tl.maximum(top, sink)
             shrink, top = tl.exp2(top - new_top), new_top
             sums, factor = sums * shrink + tl.exp2(sink - top), factor * shrink
@@ -115,7 +115,7 @@ def _attend_keys(
     if CAPPED:
         scale *= 2 / softcap
 
-    top = tl.full([ROWS], _NO_SCORE, tl.float32)
+    top = tl.full([ROWS], NO_SCORE, tl.float32)
     # For a few rows, the sums are taken at the end, which spares each step a reduction.
     total = tl.zeros([ROWS, KEYS if ROWS < 64 else 1], tl.float32)
     out = tl.zeros([ROWS, CHANNELS], tl.float32)
@@ -134,7 +134,7 @@ def _attend_keys(
         factor = scale  # it is applied after the maximum is taken, which saves a product
         if CAPPED:  # tanh(x) = 1 - 2 / (exp(2x) + 1)
             scores = 1 - 2 / (tl.exp2(scores * scale[:, None]) + 1)
-            factor = tl.full([ROWS], _LOG2_E, tl.float32) * softcap
+            factor = tl.full([ROWS], LOG2_E, tl.float32) * softcap
         elif not PACKED:  # a decode may have a scale that is not positive
             scores, factor = scores * scale[:, None], tl.full([ROWS], 1.0, tl.float32)
         if not PACKED:

@@ -19,20 +19,20 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from attncore.kernels.paged.attend import _LOG2_E, _NO_SCORE, UNSPECIALISED
+from attncore.kernels.hopper import (
+    BLOCK_KEYS,
+    GROUP_ROWS,
+    STAGES,
+    make_barriers,
+    pack,
+    release,
+    sync_threads,
+    take,
+    unpack,
+)
+from attncore.kernels.paged.attend import LOG2_E, NO_SCORE, UNSPECIALISED
 from attncore.kernels.paged.schedule import find_work, key_range, request_sizes
 from attncore.kernels.paged.workspace import open_section, row_offset
-from attncore.kernels.tile_hopper import (
-    _KEYS,
-    _ROWS,
-    _STAGES,
-    _barriers,
-    _pack,
-    _release,
-    _sync_threads,
-    _take,
-    _unpack,
-)
 
 _THREADS = gl.constexpr(128)  # of a warp group, each of which reports its own copies
 _VECTORS = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))  # 16 bytes at a time
@@ -55,7 +55,7 @@ def attend_gluon(
     CAPPED: gl.constexpr, SINKS: gl.constexpr, ONE_BLOCK: gl.constexpr, CHAINED: gl.constexpr,
 ) -> None:  # fmt: skip
     """Takes 4 warps. The addresses of Q, K and V, and their int32 strides, must divide by 16."""
-    gl.static_assert(PACKED and ROWS == 2 * _ROWS and KEYS == _KEYS)
+    gl.static_assert(PACKED and ROWS == 2 * GROUP_ROWS and KEYS == BLOCK_KEYS)
     if CHAINED:
         gdc_launch_dependents()
     program, head = gl.program_id(0) // heads_kv, gl.program_id(0) % heads_kv
@@ -98,14 +98,14 @@ def attend_gluon(
 def _allocate(dtype: gl.constexpr, DIM: gl.constexpr) -> gl.tuple:
     """The two halves of Q, the barriers that say they are loaded, and the rings of K and V."""
     SHARED: gl.constexpr = gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16, rank=2)
-    q = gl.allocate_shared_memory(dtype, [2, _ROWS, DIM], SHARED)
-    k = gl.allocate_shared_memory(dtype, [_STAGES, _KEYS, DIM], SHARED)
-    v = gl.allocate_shared_memory(dtype, [_STAGES, _KEYS, DIM], SHARED)
+    q = gl.allocate_shared_memory(dtype, [2, GROUP_ROWS, DIM], SHARED)
+    k = gl.allocate_shared_memory(dtype, [STAGES, BLOCK_KEYS, DIM], SHARED)
+    v = gl.allocate_shared_memory(dtype, [STAGES, BLOCK_KEYS, DIM], SHARED)
     # A ring is its buffers, the barriers that say "loaded", and those that say "used by both".
-    k_ring = (k, _barriers(_STAGES, _THREADS), _barriers(_STAGES, 2))
-    v_ring = (v, _barriers(_STAGES, _THREADS), _barriers(_STAGES, 2))
-    q_ready = _barriers(2, _THREADS)
-    _sync_threads()
+    k_ring = (k, make_barriers(STAGES, _THREADS), make_barriers(STAGES, 2))
+    v_ring = (v, make_barriers(STAGES, _THREADS), make_barriers(STAGES, 2))
+    q_ready = make_barriers(2, _THREADS)
+    sync_threads()
     return q, q_ready, k_ring, v_ring
 
 
@@ -113,7 +113,7 @@ def _allocate(dtype: gl.constexpr, DIM: gl.constexpr) -> gl.tuple:
 def _rows(tile: gl.tuple, HALF: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tuple:
     """The token and the query head of each row in half a tile, and whether the row exists."""
     first_row, first_query, queries, head, group = tile
-    row = first_row + HALF * _ROWS + gl.arange(0, _ROWS, LAYOUT)
+    row = first_row + HALF * GROUP_ROWS + gl.arange(0, GROUP_ROWS, LAYOUT)
     query, member = row // group, row % group
     return (first_query + query).to(gl.int64), head * group + member, query < queries
 
@@ -121,8 +121,8 @@ def _rows(tile: gl.tuple, HALF: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tuple:
 @gluon.jit
 def _count_blocks(span: gl.tuple) -> gl.tuple:
     """The blocks of a part, and the first key of the last one."""
-    blocks = gl.maximum((span[1] - span[0] + _KEYS - 1) // _KEYS, 1)
-    return blocks, span[0] + (blocks - 1) * _KEYS
+    blocks = gl.maximum((span[1] - span[0] + BLOCK_KEYS - 1) // BLOCK_KEYS, 1)
+    return blocks, span[0] + (blocks - 1) * BLOCK_KEYS
 
 
 @gluon.jit
@@ -143,7 +143,7 @@ def _load(
 ) -> None:  # fmt: skip
     blocks, last = _count_blocks(span)
     for step in range(blocks):
-        key = last - step * _KEYS + gl.arange(0, _KEYS, gl.SliceLayout(1, _VECTORS))
+        key = last - step * BLOCK_KEYS + gl.arange(0, BLOCK_KEYS, gl.SliceLayout(1, _VECTORS))
         place, valid = key.to(gl.uint32), key < span[1]
         # The page numbers arrive during the wait for a free buffer, blocks ahead of their use.
         page, slot = gl.load(pages_ptr + place // PAGE, valid, 0), (place % PAGE).to(gl.int32)
@@ -158,8 +158,8 @@ def _fill(
 ) -> None:  # fmt: skip
     buffers, loaded, used = ring
     ptr, page_stride, slot_stride = cache
-    stage = step % _STAGES
-    mbarrier.wait(used.index(stage), (step // _STAGES & 1) ^ 1)  # passes at once the first time
+    stage = step % STAGES
+    mbarrier.wait(used.index(stage), (step // STAGES & 1) ^ 1)  # passes at once the first time
     if FLAT:  # pages follow each other, so one product finds a key
         rows = _advance(ptr, page * PAGE + slot, slot_stride)
     else:
@@ -189,33 +189,35 @@ def _attend(
     q_halves, q_ready, k_ring, v_ring = memory
     span, keys, window, scale, softcap = scoring
     begin, end, earliest, latest = span
-    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, _KEYS, 16])
+    SCORES: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, BLOCK_KEYS, 16])
     OUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, DIM, 16])
     blocks, last = _count_blocks(span)
     first_row, _, queries, _, group = tile
-    row = first_row + HALF * _ROWS + gl.arange(0, _ROWS, gl.SliceLayout(1, SCORES))
+    row = first_row + HALF * GROUP_ROWS + gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, SCORES))
     position = keys - queries + (row.to(gl.uint32) // group.to(gl.uint32)).to(gl.int32)
     mask = (gl.where(begin < end, position - last, -1), window)
     # The factors of a product before the cap, and of a score after it.
-    scales = (scale * 2 / softcap, softcap * _LOG2_E) if CAPPED else (scale, scale)
+    scales = (scale * 2 / softcap, softcap * LOG2_E) if CAPPED else (scale, scale)
 
     mbarrier.wait(q_ready.index(HALF), 0)
     q = q_halves.index(HALF).load(gl.DotOperandLayout(0, SCORES, 2))
-    k = _take(k_ring, 0, DIM).permute([1, 0])
+    k = take(k_ring, 0, DIM).permute([1, 0])
     fence_async_shared()
-    products = warpgroup_mma(q, k, gl.zeros([_ROWS, _KEYS], gl.float32, SCORES), use_acc=False)
-    _release(k_ring, 0)
+    products = warpgroup_mma(
+        q, k, gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES), use_acc=False
+    )
+    release(k_ring, 0)
     scores = _scores(products, scales[0], mask, 0, WINDOWED, CAPPED, True)
-    top = gl.maximum(gl.max(scores, 1) * scales[1], _NO_SCORE)
+    top = gl.maximum(gl.max(scores, 1) * scales[1], NO_SCORE)
     exact = gl.exp2(scores * scales[1] - top[:, None])
-    out = gl.zeros([_ROWS, DIM], gl.float32, OUT)
-    state = (top, gl.sum(exact, 1), _pack(exact.to(q.dtype)), out)
+    out = gl.zeros([GROUP_ROWS, DIM], gl.float32, OUT)
+    state = (top, gl.sum(exact, 1), pack(exact.to(q.dtype)), out)
 
     # Every row sees the whole of the blocks in the steps [clear_from, clear_to).
-    clear_from = gl.maximum(blocks - gl.maximum(earliest + 1 - begin, 0) // _KEYS, 1)
+    clear_from = gl.maximum(blocks - gl.maximum(earliest + 1 - begin, 0) // BLOCK_KEYS, 1)
     clear_to = blocks
     if WINDOWED:
-        behind = (gl.maximum(latest - window + 1 - begin, 0) + _KEYS - 1) // _KEYS
+        behind = (gl.maximum(latest - window + 1 - begin, 0) + BLOCK_KEYS - 1) // BLOCK_KEYS
         clear_to = gl.maximum(blocks - behind, clear_from)
     for step in range(1, clear_from):
         state = _step(memory, q, state, scales, mask, step, HALF, DIM, WINDOWED, CAPPED, True)
@@ -225,9 +227,9 @@ def _attend(
         for step in range(clear_to, blocks):
             state = _step(memory, q, state, scales, mask, step, HALF, DIM, WINDOWED, CAPPED, True)
     top, total, pairs, out = state
-    v = _take(v_ring, blocks - 1, DIM)
+    v = take(v_ring, blocks - 1, DIM)
     fence_async_shared()
-    out = warpgroup_mma(_unpack(pairs, q, OUT), v, out)
+    out = warpgroup_mma(unpack(pairs, q, OUT), v, out)
     _store(out, top, total, q_halves.index(HALF), tile, output, HALF, DIM, SINKS)
 
 
@@ -242,15 +244,15 @@ def _step(
     top, total, pairs, out = state
     SCORES: gl.constexpr = pairs.type.layout
     OUT: gl.constexpr = out.type.layout
-    weights = _unpack(pairs, q, OUT)
-    k = _take(k_ring, step, DIM).permute([1, 0])
-    v = _take(v_ring, step - 1, DIM)
+    weights = unpack(pairs, q, OUT)
+    k = take(k_ring, step, DIM).permute([1, 0])
+    v = take(v_ring, step - 1, DIM)
     fence_async_shared()  # cp.async writes through another proxy than the tensor cores read
-    nothing = gl.zeros([_ROWS, _KEYS], gl.float32, SCORES)
+    nothing = gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES)
     scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
     mixing = warpgroup_mma(weights, v, out, is_async=True)
     products = warpgroup_mma_wait(1, deps=[scoring])
-    _release(k_ring, step)
+    release(k_ring, step)
     scores = _scores(products, scales[0], mask, step, WINDOWED, CAPPED, MASKED)
     new_top = gl.maximum(top, gl.max(scores, 1) * scales[1])
     exact, shrink = gl.exp2(scores * scales[1] - new_top[:, None]), gl.exp2(top - new_top)
@@ -258,9 +260,9 @@ def _step(
     # This passes at once, but as a branch it keeps ptxas from moving the next wait up.
     mbarrier.wait(q_ready.index(HALF), 0)
     out, weights, exact, total = warpgroup_mma_wait(0, deps=[mixing, weights, exact, total])
-    _release(v_ring, step - 1)
+    release(v_ring, step - 1)
     out *= gl.convert_layout(shrink, gl.SliceLayout(1, OUT))[:, None]
-    return new_top, total, _pack(exact.to(q.dtype)), out
+    return new_top, total, pack(exact.to(q.dtype)), out
 
 
 @gluon.jit
@@ -272,9 +274,9 @@ def _scores(
     if CAPPED:  # tanh(x) = 1 - 2 / (exp(2x) + 1)
         products = 1 - 2 * _reciprocal(gl.exp2(products * scale) + 1)
     if MASKED:
-        key = gl.arange(0, _KEYS, gl.SliceLayout(0, products.type.layout))[None, :]
+        key = gl.arange(0, BLOCK_KEYS, gl.SliceLayout(0, products.type.layout))[None, :]
         # Bits 1 and 2 of a key come from the thread. The rest are constants, and need no register.
-        position, key = (mask[0] + step * _KEYS)[:, None] - (key & 6), key & -7
+        position, key = (mask[0] + step * BLOCK_KEYS)[:, None] - (key & 6), key & -7
         if WINDOWED:  # a later key is at a negative distance, which wraps around
             seen = (position - key).to(gl.uint32) < mask[1].to(gl.uint32)
         else:
@@ -303,8 +305,8 @@ def _store(
     top, total = gl.convert_layout(top, PER_ROW), gl.convert_layout(total, PER_ROW)
     _token, own_head, is_real = _rows(tile, HALF, PER_ROW)
     if SINKS:  # in one part only
-        sink = gl.load(sinks_ptr + own_head).to(gl.float32) * _LOG2_E
-        sink = gl.where(part == 0, sink, 2 * _NO_SCORE)
+        sink = gl.load(sinks_ptr + own_head).to(gl.float32) * LOG2_E
+        sink = gl.where(part == 0, sink, 2 * NO_SCORE)
         new_top = gl.maximum(top, sink)
         shrink, top = gl.exp2(top - new_top), new_top
         total, factor = total * shrink + gl.exp2(sink - top), factor * shrink
@@ -313,13 +315,13 @@ def _store(
 
     if parts == 1:  # through shared memory, so that each thread writes 16 bytes at a time
         buffer.store(out.to(buffer.dtype))
-        _sync_threads()
+        sync_threads()
         token, its_head, exists = _rows(tile, HALF, gl.SliceLayout(1, _VECTORS))
         vectors_ptr = out_ptr + (token * heads_kv * group + its_head) * DIM
         channel = gl.arange(0, DIM, gl.SliceLayout(0, _VECTORS))
         gl.store(vectors_ptr[:, None] + channel[None, :], buffer.load(_VECTORS), exists[:, None])
     else:
-        row = HALF * _ROWS + gl.arange(0, _ROWS, PER_ROW)
+        row = HALF * GROUP_ROWS + gl.arange(0, GROUP_ROWS, PER_ROW)
         rows_ptr = parts_ptr + row_offset(program, head, row, heads_kv, part_rows, DIM)
         column = gl.arange(0, DIM, gl.SliceLayout(0, out.type.layout))
         gl.store(rows_ptr[:, None] + column[None, :], out, is_real[:, None])

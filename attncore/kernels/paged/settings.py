@@ -15,6 +15,7 @@ _WAVES = 4  # of programs in a large decode, so that the last wave is short
 _LONG_SHARE_BYTES = 384 * 1024  # of K; a shorter share than this is not worth a further wave
 _LEAST_SHARE_BYTES = 32 * 1024
 _ROOM_FOR_A_TILE = 0.25  # in shares: about what rounding its parts up adds
+_SCRATCH_BYTES = 8 * 1024
 _JOIN_FLOATS, _JOINS_RESIDENT = 256, 8
 
 
@@ -146,8 +147,8 @@ def _for_many_rows(step: Step, gpu: Gpu) -> Settings:
 def _fitted(settings: Settings, step: Step, gpu: Gpu) -> Settings:
     """Halves the blocks until a program fits in shared memory."""
     keys, buffers = settings.keys, 2 * max(settings.stages // 2, 1)
-    for_rows = 4 * settings.rows * step.dim
-    while keys > 16 and buffers * keys * step.key_bytes + for_rows > gpu.shared_bytes:
+    others = 4 * settings.rows * step.dim + _SCRATCH_BYTES  # Q, the output, and page numbers
+    while keys > 16 and buffers * keys * step.key_bytes + others > gpu.shared_bytes:
         keys //= 2
     warps = max(settings.warps, 4) if settings.rows * step.dim > 16 * 128 else settings.warps
     return replace(settings, keys=keys, warps=warps)

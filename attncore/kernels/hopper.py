@@ -1,0 +1,55 @@
+"""What the two Gluon kernels for Hopper share: their blocks, and the rings that carry K and V.
+
+A ring is its buffers, the barriers that say "loaded", and those that say "used".
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+
+from attncore.kernels.tile_table import HOPPER_BLOCKS
+
+GROUP_ROWS = gl.constexpr(HOPPER_BLOCKS.rows)  # of one warp group
+BLOCK_KEYS = gl.constexpr(HOPPER_BLOCKS.keys)
+STAGES = gl.constexpr(3)
+sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
+
+
+@gluon.jit
+def make_barriers(number: gl.constexpr, arrivals: gl.constexpr) -> gl.shared_memory_descriptor:
+    barriers = gl.allocate_shared_memory(gl.int64, [number, 1], mbarrier.MBarrierLayout())
+    for i in gl.static_range(number):
+        mbarrier.init(barriers.index(i), count=arrivals)
+    return barriers
+
+
+@gluon.jit
+def take(ring: gl.tuple, block: gl.tensor, DIM: gl.constexpr) -> gl.shared_memory_descriptor:
+    mbarrier.wait(ring[1].index(block % STAGES), block // STAGES & 1)
+    return ring[0].index(block % STAGES).reshape([BLOCK_KEYS, DIM])
+
+
+@gluon.jit
+def release(ring: gl.tuple, block: gl.tensor) -> None:
+    mbarrier.arrive(ring[2].index(block % STAGES))
+
+
+@gluon.jit
+def pack(weights: gl.tensor) -> gl.tensor:
+    """Every other element holds two weights, and the rest are unused.
+
+    Neither this nor `unpack` costs an instruction. If weights cross from step to step as 16-bit
+    values, the compiler swaps each pair and swaps it back, which lengthens the loop by a seventh.
+    """
+    return gl.inline_asm_elementwise(
+        "mov.b32 $0, $2; mov.b32 $1, 0;", "=r,=r,r", [weights], gl.int32, is_pure=True, pack=2
+    )
+
+
+@gluon.jit
+def unpack(pairs: gl.tensor, q: gl.tensor, OUT: gl.constexpr) -> gl.tensor:
+    """The weights in Q's dtype, as the left operand of a matmul with the layout `OUT`."""
+    weights = gl.inline_asm_elementwise(
+        "mov.b32 $0, $1;", "=r,r,r", [pairs], q.dtype, is_pure=True, pack=2
+    )
+    return gl.convert_layout(weights, gl.DotOperandLayout(0, OUT, 2))
