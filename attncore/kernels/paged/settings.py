@@ -141,7 +141,10 @@ def _for_few_rows(step: Step, rows: int, gpu: Gpu) -> Settings:
 def _for_many_rows(step: Step, gpu: Gpu) -> Settings:
     if step.suits_gluon:  # it has its own stages, and two more warp groups
         return Settings(128, 128, 4, 1, resident=1, gluon=True)
-    return _fitted(Settings(2 * _most_rows(step), 64, 8, 5, resident=1), step, gpu)
+    rows = _most_rows(step) * (2 if gpu.shared_bytes >= 160 * 1024 else 1)
+    return _fitted(
+        Settings(rows, 64, 8 if rows * step.dim >= 128 * 128 else 4, 5, resident=1), step, gpu
+    )
 
 
 def _fitted(settings: Settings, step: Step, gpu: Gpu) -> Settings:
