@@ -7,6 +7,7 @@ import torch
 
 pytest.importorskip("triton")
 from attncore.kernels import paged_attention, paged_decode
+from attncore.kernels.paged import functions
 from attncore.kernels.paged.twin import paged_attention_twin
 from tests.kernels.compiling import compile_for
 
@@ -170,6 +171,7 @@ def test_pages_beyond_two_to_the_31_elements(device):
 
 
 def launch_the_largest_kernels():
+    functions._launches.clear()  # which were chosen for the card before
     paged_attention(*problem("cpu", [900, 9], [200, 1], dim=256), window=300, softcap=5.0)
     paged_decode(*problem("cpu", [900], dim=128, fp8=True)[:5])
 
