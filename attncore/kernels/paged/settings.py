@@ -150,6 +150,8 @@ def _for_many_rows(step: Step, gpu: Gpu) -> Settings:
 def _fitted(settings: Settings, step: Step, gpu: Gpu) -> Settings:
     """Halves the blocks until a program fits in shared memory."""
     keys, buffers = settings.keys, 2 * max(settings.stages // 2, 1)
+    if settings.rows >= 64 and gpu.major >= 9:  # an asynchronous matmul holds one more K and V
+        buffers += 2
     others = 4 * settings.rows * step.dim + _SCRATCH_BYTES  # Q, the output, and page numbers
     while keys > 16 and buffers * keys * step.key_bytes + others > gpu.shared_bytes:
         keys //= 2
