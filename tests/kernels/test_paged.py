@@ -57,6 +57,9 @@ def with_sinks(device, options, heads):
         ({"lengths": [40, 3], "spare": 200}, {"window": 50, "scale": 0.2}),
         ({"lengths": [1100, 2, 600, 33, 0, 64, 5, 7, 1], "heads": (4, 1)}, {"sinks": True}),
         ({"lengths": [400, 30], "fp8": True}, FP8 | {"sinks": True}),
+        # The keys of these are shared out on the device: into many parts, and into equal ones.
+        ({"lengths": [4500, 3], "heads": (2, 1), "spare": 150}, {}),
+        ({"lengths": [600] * 4, "spare": 150}, {"window": 2000}),
     ],
     ids=str,
 )
@@ -156,6 +159,19 @@ def test_a_graph_follows_new_lengths_and_queries(device):
 
 
 @on_gpu
+@pytest.mark.parametrize("queries", [1, 5, 40])
+@pytest.mark.parametrize("heads", [(8, 1), (32, 8)])
+def test_steps_that_fill_a_large_gpu(device, heads, queries):
+    """Tiles of more parts than the join reads at once, and shares that shrink towards the end."""
+    skewed = [int(50 * 1.06**n) for n in range(80)]
+    for lengths in ([60_000, 45], [3000] * 40, skewed):
+        tensors = problem(device, lengths, [queries] * len(lengths), heads, dim=128)
+        assert_right(paged_attention(*tensors, max_seqlen_q=queries), tensors)
+        if queries == 1:
+            assert_right(paged_decode(*tensors[:5]), tensors)
+
+
+@on_gpu
 def test_more_requests_than_are_shared_out_together(device):
     tensors = problem(device, [3] * 1100 + [900], heads=(2, 1))
     assert_right(paged_decode(*tensors[:5]), tensors)
@@ -174,6 +190,7 @@ def launch_the_largest_kernels():
     functions._launches.clear()  # which were chosen for the card before
     paged_attention(*problem("cpu", [900, 9], [200, 1], dim=256), window=300, softcap=5.0)
     paged_decode(*problem("cpu", [900], dim=128, fp8=True)[:5])
+    paged_decode(*problem("cpu", [9] * 64, heads=(2, 2), dim=256, spare=60)[:5])
 
 
 def launch_a_mixed_step():

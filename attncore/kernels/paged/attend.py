@@ -29,26 +29,30 @@ def attend(
     v_page: tl.tensor, v_slot: tl.tensor, v_head: tl.tensor,
     requests: tl.tensor, capacity: tl.tensor, group: tl.tensor, window: tl.tensor,
     fewest_rows: tl.tensor, most_rows: tl.tensor, heads_kv: tl.tensor,
-    at_once: tl.tensor, shares: tl.tensor, long_share: tl.tensor, least_share: tl.tensor,
-    slots: tl.tensor, part_rows: tl.tensor,
+    at_once: tl.tensor, shares: tl.tensor, least_share: tl.tensor, taper: tl.tensor,
+    slots: tl.tensor, part_rows: tl.tensor, fixed_parts: tl.tensor,
     DIM: tl.constexpr, REQUESTS: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
     PAGE: tl.constexpr, FLAT: tl.constexpr, PACKED: tl.constexpr, WINDOWED: tl.constexpr,
-    CAPPED: tl.constexpr, SINKS: tl.constexpr, ONE_BLOCK: tl.constexpr, CHAINED: tl.constexpr,
+    CAPPED: tl.constexpr, SINKS: tl.constexpr, BLOCKS: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """With REQUESTS = 0, nothing is shared out: each program takes one whole tile of a decode."""
+    """With REQUESTS = 0, nothing is shared out: each tile of a decode has `fixed_parts` parts.
+
+    BLOCKS blocks of keys are loaded ahead of their use. It is 0 if every part is a single block.
+    """
     if CHAINED:
         gdc_launch_dependents()
     program, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     batch = (lens_ptr, starts_ptr, requests, capacity, group, window, fewest_rows, most_rows)
     notes_ptr, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)
     if REQUESTS == 0:
-        work = (program, tl.program_id(1) * ROWS, 0, 1)
+        request, part = program // fixed_parts, program % fixed_parts
+        work = (request, tl.program_id(1) * ROWS, part, fixed_parts, program)
     else:
-        index, sharing = tl.arange(0, REQUESTS), (at_once, shares, long_share, least_share)
+        index, sharing = tl.arange(0, REQUESTS), (at_once, shares, least_share, taper)
         work = find_work(
             batch, index, program, sharing, notes_ptr, head == 0, ROWS, PACKED, WINDOWED
         )
-    request, first_row, part, parts = work
+    request, first_row, part, parts, slot = work
     if parts > 0:
         first_query, queries, keys = request_sizes(batch, request, PACKED)
         row, channel = first_row + tl.arange(0, ROWS), tl.arange(0, DIM)
@@ -66,11 +70,14 @@ def attend(
             k_ptr + head.to(tl.int64) * k_head, v_ptr + head.to(tl.int64) * v_head,
             table_ptr + request.to(tl.int64) * table_stride, k_page, k_slot, v_page, v_slot,
         )  # fmt: skip
-        span = key_range(batch, work, queries, keys, ROWS, KEYS, PACKED, WINDOWED)
+        if BLOCKS == 0:  # the parts cover the table, so reading it need not wait for the length
+            span = (part * KEYS, keys, keys - 1, keys - 1)
+        else:
+            span = key_range(batch, work, queries, keys, ROWS, KEYS, PACKED, WINDOWED)
         mask = ((keys - queries + query)[:, None], window, capacity)
         top, sums, out = _attend_keys(
             q, cache, span, mask, scale, softcap,
-            KEYS, PAGE, FLAT, PACKED, WINDOWED, CAPPED, ONE_BLOCK,
+            KEYS, PAGE, FLAT, PACKED, WINDOWED, CAPPED, BLOCKS,
         )  # fmt: skip
         factor = v_scale
         if SINKS:  # in one part only
@@ -85,9 +92,7 @@ def attend(
             vector = token * heads_kv * group + own_head
             tl.store(out_ptr + vector[:, None] * DIM + channel, out, is_real[:, None])
         else:
-            rows_ptr = parts_ptr + row_offset(
-                program, head, row - first_row, heads_kv, part_rows, DIM
-            )
+            rows_ptr = parts_ptr + row_offset(slot, head, row - first_row, heads_kv, part_rows, DIM)
             tl.store(rows_ptr[:, None] + channel, out, is_real[:, None])
             tl.store(rows_ptr + DIM, top + tl.log2(sums), is_real)
     # A kernel that waits for this one must not overtake the one before it.
@@ -99,7 +104,7 @@ def attend(
 def _attend_keys(
     q: tl.tensor, cache: tl.tuple, span: tl.tuple, mask: tl.tuple, scale: tl.tensor,
     softcap: tl.tensor, KEYS: tl.constexpr, PAGE: tl.constexpr, FLAT: tl.constexpr,
-    PACKED: tl.constexpr, WINDOWED: tl.constexpr, CAPPED: tl.constexpr, ONE_BLOCK: tl.constexpr,
+    PACKED: tl.constexpr, WINDOWED: tl.constexpr, CAPPED: tl.constexpr, BLOCKS: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Each row's highest score, to base 2, its sum of weights, and its weighted sum of V."""
     FP8: tl.constexpr = cache[0].dtype.element_ty == tl.int16
@@ -120,12 +125,26 @@ def _attend_keys(
     total = tl.zeros([ROWS, KEYS if ROWS < 64 else 1], tl.float32)
     out = tl.zeros([ROWS, CHANNELS], tl.float32)
     out_odd = tl.zeros([ROWS, CHANNELS], tl.float32)
-    # Where the table names a single block, reading it need not wait for the length.
-    for at in range(0 if ONE_BLOCK else begin, KEYS if ONE_BLOCK else end, KEYS):
+    last = end - 1  # places past the end repeat the last key, and get no weight
+    if (
+        BLOCKS == 1
+    ):  # the page numbers are loaded a step ahead; with more, Triton's pipeline does so
+        page = _load_pages(cache, begin + tl.arange(0, KEYS), last, PAGE, begin <= last)
+    for at in range(begin, end if BLOCKS else begin + KEYS, KEYS):
         key = at + tl.arange(0, KEYS)
-        valid = (key >= begin) & (key < end) if ONE_BLOCK else key < end
-        listed = key < capacity if ONE_BLOCK else valid
-        k, v = _load_block(cache, key, listed, valid, CHANNELS, PAGE, FLAT)
+        valid = key < end
+        if BLOCKS == 0:
+            if WINDOWED:
+                valid &= key >= end - window
+            pages = _load_pages(cache, key, capacity - 1, PAGE, True)
+            k_rows, v_rows = _find_rows(cache, pages, key, CHANNELS, PAGE, FLAT)
+            k, v = tl.load(k_rows, valid[:, None], 0), tl.load(v_rows, valid[:, None], 0)
+        else:
+            pages = page if BLOCKS == 1 else _load_pages(cache, key, last, PAGE, True)
+            k_rows, v_rows = _find_rows(cache, pages, tl.minimum(key, last), CHANNELS, PAGE, FLAT)
+            k, v = tl.load(k_rows), tl.load(v_rows)
+            if BLOCKS == 1:
+                page = _load_pages(cache, key + KEYS, last, PAGE, True)
         if FP8:
             k, k_odd = unpack(k)
             scores = tl.dot(q_odd, tl.trans(k_odd), tl.dot(q, tl.trans(k)))
@@ -158,21 +177,31 @@ def _attend_keys(
 
 
 @triton.jit
-def _load_block(
-    cache: tl.tuple, key: tl.tensor, listed: tl.tensor, valid: tl.tensor, CHANNELS: tl.constexpr,
-    PAGE: tl.constexpr, FLAT: tl.constexpr,
+def _load_pages(
+    cache: tl.tuple, key: tl.tensor, last: tl.tensor, PAGE: tl.constexpr, wanted: tl.tensor
+) -> tl.tensor:
+    return tl.load(cache[2] + tl.minimum(key, last).to(tl.uint32) // PAGE, wanted)
+
+
+@triton.jit
+def _find_rows(
+    cache: tl.tuple, page: tl.tensor, key: tl.tensor, CHANNELS: tl.constexpr, PAGE: tl.constexpr,
+    FLAT: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
-    """K and V, with zeros for the keys that are not valid, where the cache may hold anything."""
-    k_ptr, v_ptr, table_ptr, k_page, k_slot, v_page, v_slot = cache
-    place = key.to(tl.uint32)
-    page = tl.load(table_ptr + place // PAGE, listed, 0)
-    slot = (place % PAGE).to(tl.int32)
+    """Pointers to a block of K and of V."""
+    k_ptr, v_ptr, _, k_page, k_slot, v_page, v_slot = cache
+    slot = (key.to(tl.uint32) % PAGE).to(tl.int32)
     if FLAT:  # pages follow each other, so one product finds a key
-        token = (page * PAGE + slot).to(tl.int64)
-        k_at, v_at = token * k_slot, token * v_slot
+        token = _widen(page * PAGE + slot)
+        k_at, v_at = token * _widen(k_slot), token * _widen(v_slot)
     else:
         page, slot = page.to(tl.int64), slot.to(tl.int64)
         k_at, v_at = page * k_page + slot * k_slot, page * v_page + slot * v_slot
     channel = tl.arange(0, CHANNELS)
-    k = tl.load(k_ptr + k_at[:, None] + channel, valid[:, None], 0)
-    return k, tl.load(v_ptr + v_at[:, None] + channel, valid[:, None], 0)
+    return k_ptr + k_at[:, None] + channel, v_ptr + v_at[:, None] + channel
+
+
+@triton.jit
+def _widen(x: tl.tensor) -> tl.tensor:
+    """Known to be under 2^32, two factors multiply in one instruction."""
+    return tl.cast(tl.cast(x, tl.uint32), tl.int64)

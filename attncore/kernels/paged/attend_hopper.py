@@ -48,11 +48,11 @@ def attend_gluon(
     v_page: gl.tensor, v_slot: gl.tensor, v_head: gl.tensor,
     requests: gl.tensor, capacity: gl.tensor, group: gl.tensor, window: gl.tensor,
     fewest_rows: gl.tensor, most_rows: gl.tensor, heads_kv: gl.tensor,
-    at_once: gl.tensor, shares: gl.tensor, long_share: gl.tensor, least_share: gl.tensor,
-    slots: gl.tensor, part_rows: gl.tensor,
+    at_once: gl.tensor, shares: gl.tensor, least_share: gl.tensor, taper: gl.tensor,
+    slots: gl.tensor, part_rows: gl.tensor, fixed_parts: gl.tensor,
     DIM: gl.constexpr, REQUESTS: gl.constexpr, ROWS: gl.constexpr, KEYS: gl.constexpr,
     PAGE: gl.constexpr, FLAT: gl.constexpr, PACKED: gl.constexpr, WINDOWED: gl.constexpr,
-    CAPPED: gl.constexpr, SINKS: gl.constexpr, ONE_BLOCK: gl.constexpr, CHAINED: gl.constexpr,
+    CAPPED: gl.constexpr, SINKS: gl.constexpr, BLOCKS: gl.constexpr, CHAINED: gl.constexpr,
 ) -> None:  # fmt: skip
     """Takes 4 warps. The addresses of Q, K and V, and their int32 strides, must divide by 16."""
     gl.static_assert(PACKED and ROWS == 2 * GROUP_ROWS and KEYS == BLOCK_KEYS)
@@ -62,9 +62,9 @@ def attend_gluon(
     batch = (lens_ptr, starts_ptr, requests, capacity, group, window, fewest_rows, most_rows)
     notes_ptr, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)
     index = gl.arange(0, REQUESTS, gl.BlockedLayout([(REQUESTS + 127) // 128], [32], [4], [0]))
-    sharing = (at_once, shares, long_share, least_share)
+    sharing = (at_once, shares, least_share, taper)
     work = find_work(batch, index, program, sharing, notes_ptr, head == 0, ROWS, PACKED, WINDOWED)
-    request, first_row, part, parts = work
+    request, first_row, part, parts, slot = work
     if parts > 0:
         first_query, queries, keys = request_sizes(batch, request, PACKED)
         tile = (first_row, first_query, queries, head, group)
@@ -79,7 +79,7 @@ def attend_gluon(
         v_cache = (v_ptr + head.to(gl.int64) * v_head, v_page, v_slot)
         pages_ptr = table_ptr + request.to(gl.int64) * table_stride
         scoring = (span, keys, window, scale, softcap)
-        output = (out_ptr, parts_ptr, sinks_ptr, v_scale, program, part, parts, heads_kv, part_rows)
+        output = (out_ptr, parts_ptr, sinks_ptr, v_scale, slot, part, parts, heads_kv, part_rows)
         gl.warp_specialize(
             [
                 (_load, (memory, k_cache, v_cache, pages_ptr, span, PAGE, FLAT)),
@@ -299,7 +299,7 @@ def _store(
     tile: gl.tuple, output: gl.tuple, HALF: gl.constexpr, DIM: gl.constexpr, SINKS: gl.constexpr,
 ) -> None:  # fmt: skip
     """Writes the output or the part. `buffer` is that of the queries, which is free by now."""
-    out_ptr, parts_ptr, sinks_ptr, factor, program, part, parts, heads_kv, part_rows = output
+    out_ptr, parts_ptr, sinks_ptr, factor, slot, part, parts, heads_kv, part_rows = output
     head, group = tile[3], tile[4]
     PER_ROW: gl.constexpr = gl.SliceLayout(1, out.type.layout)
     top, total = gl.convert_layout(top, PER_ROW), gl.convert_layout(total, PER_ROW)
@@ -322,7 +322,7 @@ def _store(
         gl.store(vectors_ptr[:, None] + channel[None, :], buffer.load(_VECTORS), exists[:, None])
     else:
         row = HALF * GROUP_ROWS + gl.arange(0, GROUP_ROWS, PER_ROW)
-        rows_ptr = parts_ptr + row_offset(program, head, row, heads_kv, part_rows, DIM)
+        rows_ptr = parts_ptr + row_offset(slot, head, row, heads_kv, part_rows, DIM)
         column = gl.arange(0, DIM, gl.SliceLayout(0, out.type.layout))
         gl.store(rows_ptr[:, None] + column[None, :], out, is_real[:, None])
         gl.store(rows_ptr + DIM, top + gl.log2(total), is_real)

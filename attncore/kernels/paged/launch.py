@@ -9,15 +9,15 @@ from torch import Tensor
 
 from attncore.kernels.arguments import Gpu
 from attncore.kernels.paged.attend import attend
-from attncore.kernels.paged.join import join
-from attncore.kernels.paged.settings import (
-    Settings,
-    Step,
-    choose_join,
-    choose_settings,
-    choose_sharing,
-)
+from attncore.kernels.paged.join import SLOT_OUTPUTS, join_fixed, join_shared
+from attncore.kernels.paged.settings import Settings, Step, choose_settings
+from attncore.kernels.paged.sharing import choose_sharing
 from attncore.kernels.paged.workspace import section_floats
+
+_FIXED_JOIN_FLOATS = 256  # that a program of `join_fixed` reads, if the parts allow so few
+# With fewer registers, the compiler spreads the loads of `join_shared` over several trips.
+_JOIN_REGISTERS = 128
+_JOINS_AT_ONCE = 16  # programs with so many registers on a multiprocessor
 
 # Q, K, V, the page table, the lengths, the queries' offsets and the sinks. Where a call has none of
 # the last two, the lengths stand in for them.
@@ -60,7 +60,9 @@ class Launches:
         (_, heads_q, dim), (pages, page, heads_kv, _) = q.shape, k.shape
         self._gpu, self._options, self._page = gpu, options, page
         self._capacity = table.shape[1] * page
-        self._flat = pages * page < 2**31 and all(x.stride(0) == page * x.stride(1) for x in (k, v))
+        self._flat = pages * page < 2**31 and all(
+            x.stride(0) == page * x.stride(1) and x.stride(1) < 2**31 for x in (k, v)
+        )
         self._strides = (*q.stride()[:2], table.stride(0), *k.stride()[:3], *v.stride()[:3])
         self._step = Step(
             requests=len(table),
@@ -82,50 +84,67 @@ class Launches:
         self.device_index, self.compiled = q.get_device(), False
 
     def _add(self, settings: Settings) -> None:
-        step, options = self._step, self._options
-        sharing = choose_sharing(step, settings, self._gpu)
+        step, options, parts = self._step, self._options, settings.fixed_parts
         # From Hopper on, a kernel is launched while the one before it runs.
-        chained = self._gpu.major >= 9 and settings.resident > 0
+        chained = self._gpu.major >= 9 and parts != 1
         part_rows = settings.rows if step.most_queries else min(step.group, settings.rows)
-        sets = triton.cdiv(step.requests, sharing.requests)
-        grid = (sharing.programs * step.heads_kv, sets, 1)
-        if not settings.resident:
-            grid = (step.requests * step.heads_kv, triton.cdiv(step.group, settings.rows), 1)
+        if parts:
+            sections = triton.cdiv(step.group, settings.rows)
+            programs = slots = step.requests * parts
+            requests_in_a_set, shares = 0, (0.0, 0.0, 0.0, 0.0)
+        else:
+            sharing = choose_sharing(step, settings, part_rows, self._gpu)
+            sections = triton.cdiv(step.requests, sharing.requests)
+            programs, slots, requests_in_a_set = sharing.programs, sharing.slots, sharing.requests
+            shares = (sharing.at_once, sharing.shares, float(sharing.least_share), sharing.taper)
+        blocks = 0 if 0 < self._capacity <= parts * settings.keys else settings.blocks
         fixed = (
             *self._strides,
             *(step.requests, self._capacity, step.group, options.window or 0),
             *(settings.fewest_rows, settings.most_rows, step.heads_kv),
-            *(sharing.at_once, sharing.shares, sharing.long_share, sharing.least_share),
-            *(sharing.slots, part_rows),
-            *(step.dim, sharing.requests if settings.resident else 0, settings.rows, settings.keys),
+            *(*shares, slots, part_rows, parts),
+            *(step.dim, requests_in_a_set, settings.rows, settings.keys),
             *(self._page, self._flat, bool(step.most_queries), bool(options.window)),
             *(options.capped, options.sinks),
-            *(not settings.resident and self._capacity <= settings.keys, chained),
+            *(blocks, chained),
         )
         kernel = Kernel(
             _attend_hopper() if settings.gluon else attend,
-            grid,
+            (programs * step.heads_kv, sections, 1),
             fixed,
             num_warps=settings.warps,
-            num_stages=settings.stages,
+            num_stages=(1, 2, 5)[blocks],  # two blocks take two stages more for their pages
+            maxnreg=settings.registers,
             launch_pdl=chained and bool(self.attends),
         )
         self.attends.append((kernel, self._part_floats))
-        if settings.resident:
-            tiles, floats = sharing.split_tiles * step.heads_kv, part_rows * step.dim
-            parts, outputs = choose_join(tiles * floats, self._gpu)
-            sizes = (step.group, step.heads_kv, sharing.slots, part_rows, int(not chained))
-            kernel = Kernel(
-                join,
-                (tiles, sets, triton.cdiv(floats, outputs)),
-                (*sizes, step.dim, parts, outputs, chained),
-                num_warps=1,
-                launch_pdl=chained,
+        if parts != 1:
+            join = self._join(parts, sections, slots, part_rows, chained)
+            self.joins.append((join, self._part_floats))
+            self._part_floats += sections * section_floats(
+                slots, step.heads_kv, part_rows, step.dim
             )
-            self.joins.append((kernel, self._part_floats))
-            self._part_floats += sets * section_floats(
-                sharing.slots, step.heads_kv, part_rows, step.dim
-            )
+
+    def _join(self, parts: int, sections: int, slots: int, rows: int, chained: bool) -> Kernel:
+        step = self._step
+        sizes, floats = (step.group, step.heads_kv, slots, rows), rows * step.dim
+        if parts:
+            room = triton.next_power_of_2(parts)
+            outputs = min(max(_FIXED_JOIN_FLOATS // room, 8), step.dim)
+            grid = (step.requests * step.heads_kv, sections, floats // outputs)
+            fixed: tuple[object, ...] = (*sizes, parts, step.dim, room, outputs, chained)
+            warps = max(room * outputs // 512, 1)
+            return Kernel(join_fixed, grid, fixed, num_warps=warps, launch_pdl=chained)
+        pieces = triton.cdiv(floats, SLOT_OUTPUTS.value)
+        fitting = _JOINS_AT_ONCE * self._gpu.multiprocessors // (step.heads_kv * pieces)
+        at_once = min(max(fitting, 1), slots)
+        grid, fixed = (
+            (at_once * step.heads_kv, sections, pieces),
+            (*sizes, at_once, step.dim, chained),
+        )
+        return Kernel(
+            join_shared, grid, fixed, num_warps=1, maxnreg=_JOIN_REGISTERS, launch_pdl=chained
+        )
 
     def launch(self, tensors: Tensors, scales: Scales) -> Tensor:
         out, parts = self._allocate(tensors[0])

@@ -1,6 +1,5 @@
-"""How a step is cut into programs. By a rule, so that a first call compiles only what it runs."""
+"""The shape of a step's programs. By a rule, so that a first call compiles only what it runs."""
 
-import math
 from dataclasses import dataclass, replace
 
 import triton
@@ -8,15 +7,12 @@ import triton
 from attncore.kernels.arguments import Gpu
 
 ANY_ROWS = 2**31 - 1
-_SHORT_KEYS = 256  # up to here, sharing out a decode's keys gains less than the join costs
-_BLOCK_BYTES = 16_384  # of K in one step of a program that only reads
-_RESIDENT = 2  # such programs on a multiprocessor, which leaves room for one more or for the join
-_WAVES = 4  # of programs in a large decode, so that the last wave is short
-_LONG_SHARE_BYTES = 384 * 1024  # of K; a shorter share than this is not worth a further wave
-_LEAST_SHARE_BYTES = 32 * 1024
-_ROOM_FOR_A_TILE = 0.25  # in shares: about what rounding its parts up adds
-_SCRATCH_BYTES = 8 * 1024
-_JOIN_FLOATS, _JOINS_RESIDENT = 256, 8
+MOST_PARTS = 256  # of one tile
+# Tiles of up to so many keys are never shared out, and nor is a step with so many for each
+# multiprocessor: the most that it could save is about what sharing out and joining take.
+_SHORT_TILE, _SHORT_STEP = 256, 1536
+_BLOCK_BYTES = 16384  # of K
+_RESERVED_BYTES = 1024  # of shared memory, which the driver adds to each program's
 
 
 @dataclass(frozen=True)
@@ -33,6 +29,11 @@ class Step:
     key_bytes: int  # of one key and head in K
     suits_gluon: bool  # `attend_hopper` can take its tiles of many rows
 
+    @property
+    def fp8(self) -> bool:
+        """Such a cache takes more warps, since it needs twice the arithmetic for each byte."""
+        return self.key_bytes == self.dim
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -41,76 +42,28 @@ class Settings:
     rows: int  # in a tile
     keys: int  # in a block
     warps: int
-    stages: int  # 3 buffer one block and 5 two, since a block's pages are loaded before it
-    resident: int  # programs on a multiprocessor at once; 0 if nothing is shared out
+    blocks: int  # that are loaded ahead: 1 or 2
+    fixed_parts: int = 0  # of every tile; 0 if the keys are shared out on the device
+    resident: int = 1  # programs on a multiprocessor at once
     fewest_rows: int = 1
     most_rows: int = ANY_ROWS
     gluon: bool = False
 
-
-@dataclass(frozen=True)
-class Sharing:
-    """How a set of requests is shared out among the programs of one KV head."""
-
-    requests: int  # the room in a set
-    tiles: int  # the most that a set can have
-    at_once: float  # the shares that run together
-    shares: float  # the most that there are
-    long_share: float  # in keys; there are more shares than run together only if they are so long
-    least_share: float
-
     @property
-    def programs(self) -> int:
-        return self.tiles + math.ceil(self.shares)
-
-    @property
-    def slots(self) -> int:
-        """The most parts, since each has over half a share."""
-        return min(math.ceil(2 * self.shares), self.programs)
-
-    @property
-    def split_tiles(self) -> int:
-        return max(min(self.tiles, self.slots // 2), 1)
+    def registers(self) -> int | None:
+        """The most for a thread, if `resident` programs are to fit. A quarter of them has 512."""
+        warps_in_a_quarter = triton.cdiv(self.resident * self.warps, 4)
+        return 512 // warps_in_a_quarter // 8 * 8 if warps_in_a_quarter > 2 else None
 
 
 def choose_settings(step: Step, gpu: Gpu) -> list[Settings]:
-    if step.most_queries is None and step.most_keys <= _SHORT_KEYS:
-        return [_for_short_decodes(step, gpu)]
+    if step.most_queries is None and (small := _for_a_small_decode(step, gpu)):
+        return [small]
     rows = step.group * (step.most_queries or 1)
     if step.most_queries is None or rows <= _most_rows(step):
         return [_for_few_rows(step, rows, gpu)]
     few, many = _for_few_rows(step, step.group, gpu), _for_many_rows(step, gpu)
     return [replace(many, fewest_rows=few.rows + 1), replace(few, most_rows=few.rows)]
-
-
-def choose_sharing(step: Step, settings: Settings, gpu: Gpu) -> Sharing:
-    room = next((size for size in (32, 256) if step.requests <= size), 1024)  # few sizes to compile
-    requests, rows = min(step.requests, room), step.queries * step.group
-    if step.most_queries is None:
-        tiles = likely_tiles = requests * triton.cdiv(step.group, settings.rows)
-    elif settings.most_rows <= settings.rows:
-        tiles = likely_tiles = requests
-    else:
-        tiles = rows // settings.rows + min(requests, rows // settings.fewest_rows)
-        beyond_decodes = triton.cdiv(rows - requests * step.group, settings.rows)
-        likely_tiles = beyond_decodes if settings.fewest_rows > 1 else requests
-    at_once = max(settings.resident * gpu.multiprocessors / step.heads_kv, 1)
-    long_share, least_share = (n / step.key_bytes for n in (_LONG_SHARE_BYTES, _LEAST_SHARE_BYTES))
-    if settings.resident == 1:  # a part has a large output, and nothing hides a program's start
-        long_share, least_share = 8 * long_share, 8 * least_share
-    if likely_tiles <= at_once / 2:
-        shares = at_once - _ROOM_FOR_A_TILE * likely_tiles
-        return Sharing(room, tiles, shares, shares, long_share, least_share)
-    # Every program that might be needed is launched, and with more rows an idle one costs more.
-    waves = 1 if step.most_queries else _WAVES
-    return Sharing(room, tiles, float(at_once), float(waves * at_once), long_share, least_share)
-
-
-def choose_join(outputs: int, gpu: Gpu) -> tuple[int, int]:
-    """The parts that a program of `join` reads at a time, and its outputs, of so many in all."""
-    even = triton.next_power_of_2(outputs // (_JOINS_RESIDENT * gpu.multiprocessors))
-    own = min(max(even, 8), _JOIN_FLOATS // 2)
-    return _JOIN_FLOATS // own, own
 
 
 def _most_rows(step: Step) -> int:
@@ -121,39 +74,71 @@ def _tile_rows(step: Step, rows: int) -> int:
     return int(min(max(triton.next_power_of_2(rows), 16), _most_rows(step)))
 
 
-def _for_short_decodes(step: Step, gpu: Gpu) -> Settings:
-    rows = _tile_rows(step, step.group)
+def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
+    """There is nothing to gain from looking at the lengths first if there is one request, or if
+    the window or the table's width leaves every program few keys, whatever the lengths are."""
+    rows, blocks = _tile_rows(step, step.group), max(triton.cdiv(step.most_keys, 64), 1)
     load = step.requests * step.heads_kv * triton.cdiv(step.group, rows) / gpu.multiprocessors
-    if step.most_keys <= 64:
-        keys, warps, stages = 64, 4, 1
-    elif load <= 1:  # one large program on each multiprocessor
-        keys, warps, stages = (128, 8, 1) if step.most_keys <= 128 else (64, 4, 5)
+    if step.requests > 1 and step.most_keys > max(_SHORT_STEP / load, _SHORT_TILE):
+        return None
+    if blocks == 1:
+        parts, keys, warps, ahead = 1, 64, 4, 1
+    elif blocks == 2 and load <= 1:
+        parts, keys, warps, ahead = 1, 128, 8, 1
+    elif load < 0.4 and blocks * load <= 2 and blocks <= MOST_PARTS:  # every block at once
+        parts, keys, warps, ahead = blocks, 64, 4, 1
+    elif load <= 1 and blocks <= 4 + 16 * load:  # one large program on each multiprocessor
+        parts, keys, warps, ahead = 1, 128, 4, 2
+    elif load < 0.5:  # two on each
+        parts = min(int(2 / load), blocks, MOST_PARTS)
+        keys, warps, ahead = 64 if blocks * load > 4 else 32, 2, 2
+    elif load < 3:
+        parts = min(round(3 / load), blocks // 2) if blocks > 4 else 1
+        keys, warps, ahead = 32, 2, 2
     else:
-        keys, warps, stages = (32, 2, 5) if load < 3 else (16, 1, 5)
-    return _fitted(Settings(rows, keys, warps, stages, resident=0), step, gpu)
+        parts, keys, warps, ahead = 1, 32, 1, 1
+    if step.fp8 and warps < 4:
+        keys, warps = 2 * keys, 2 * warps
+    return _fitted(Settings(rows, keys, warps, ahead, fixed_parts=parts), step, gpu)
 
 
 def _for_few_rows(step: Step, rows: int, gpu: Gpu) -> Settings:
+    """Several programs on a multiprocessor, so that the others read while one starts or ends."""
+    rows = _tile_rows(step, rows)
+    if rows > 16:
+        ahead, most_resident = 2, 2
+    elif step.fp8:
+        ahead, most_resident = 2, 3
+    else:
+        ahead, most_resident = 1, 4
     keys = min(_BLOCK_BYTES // step.key_bytes, 128)
-    return _fitted(Settings(_tile_rows(step, rows), keys, 4, 5, _RESIDENT), step, gpu)
+    settings = _fitted(Settings(rows, keys, 4, ahead), step, gpu)
+    each = _shared_bytes(settings, step, gpu) + _RESERVED_BYTES
+    fitting = (gpu.shared_bytes + _RESERVED_BYTES) // each
+    return replace(settings, resident=min(fitting, most_resident))
 
 
 def _for_many_rows(step: Step, gpu: Gpu) -> Settings:
-    if step.suits_gluon:  # it has its own stages, and two more warp groups
-        return Settings(128, 128, 4, 1, resident=1, gluon=True)
+    if step.suits_gluon:  # it has its own buffers, and two more warp groups
+        return Settings(128, 128, 4, 1, gluon=True)
     rows = _most_rows(step) * (2 if gpu.shared_bytes >= 160 * 1024 else 1)
-    return _fitted(
-        Settings(rows, 64, 8 if rows * step.dim >= 128 * 128 else 4, 5, resident=1), step, gpu
-    )
+    return _fitted(Settings(rows, 64, 8 if rows * step.dim >= 128 * 128 else 4, 2), step, gpu)
 
 
 def _fitted(settings: Settings, step: Step, gpu: Gpu) -> Settings:
-    """Halves the blocks until a program fits in shared memory."""
-    keys, buffers = settings.keys, 2 * max(settings.stages // 2, 1)
-    if settings.rows >= 64 and gpu.major >= 9:  # an asynchronous matmul holds one more K and V
-        buffers += 2
-    others = 4 * settings.rows * step.dim + _SCRATCH_BYTES  # Q, the output, and page numbers
-    while keys > 16 and buffers * keys * step.key_bytes + others > gpu.shared_bytes:
-        keys //= 2
-    warps = max(settings.warps, 4) if settings.rows * step.dim > 16 * 128 else settings.warps
-    return replace(settings, keys=keys, warps=warps)
+    """Halves the blocks until a program fits in shared memory, beside a tile of its output."""
+    room = gpu.shared_bytes - 2 * settings.rows * step.dim
+    while settings.keys > 16 and _shared_bytes(settings, step, gpu) > room:
+        settings = replace(settings, keys=settings.keys // 2)
+    if settings.rows * step.dim > 16 * 128:
+        return replace(settings, warps=max(settings.warps, 4))
+    return settings
+
+
+def _shared_bytes(settings: Settings, step: Step, gpu: Gpu) -> int:
+    """For the blocks of K, V and page numbers, and for the queries and the weights."""
+    blocks = settings.blocks
+    if settings.rows >= 64 and gpu.major >= 9:  # an asynchronous matmul holds one more
+        blocks += 1
+    cache_bytes = blocks * settings.keys * (2 * step.key_bytes + 4)
+    return cache_bytes + 2 * settings.rows * (step.dim + settings.keys)
