@@ -3,7 +3,6 @@
 import gc
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Callable
 from time import perf_counter
 
@@ -15,10 +14,10 @@ from attncore.measure.candidate import Candidate, active
 from attncore.measure.device_clock import DeviceClock
 from attncore.measure.fresh_values import Samples, Take, check_on_fresh_values
 
-_BUDGET_S = {"cuda": 0.05, "cpu": 0.25}  # for one result's samples, beyond the fewest
+_BUDGET_S = {"cuda": 0.05, "cpu": 0.25}  # for one result's samples on each clock, beyond the fewest
 _MAX_SAMPLES = 150
 _LOOP_S = {"cuda": 0.003, "cpu": 0.001}
-_LOOPS, _LONG_LOOPS, _LONG_US = 5, 3, 20_000
+_PLAN_LOOPS = 5
 _PLANS = 20  # in a loop; the first few after other work take several times as long
 
 
@@ -47,19 +46,11 @@ def time_together(candidates: list[Candidate], workspace: Workspace, graphs: boo
 
     if device.type == "cpu":
         method = "wall"
-        device_us = call_us = _until_converged(candidates, loops, None, _BUDGET_S["cpu"]) or {}
+        device_us = call_us = _until_converged(candidates, loops, None, device.type) or {}
         check_on_fresh_values(device_us, workspace, loops, single_calls)
     else:
         method, device_us = _on_device(candidates, workspace, graphs)
-        call_us = defaultdict(list)
-        schedule = _rounds(
-            {
-                candidate: _LOOPS if device_us[candidate][0] < _LONG_US else _LONG_LOOPS
-                for candidate in active(candidates)
-            }
-        )
-        for candidate, time_us in zip(schedule, loops(schedule), strict=True):
-            call_us[candidate] += [] if time_us is None else [time_us]
+        call_us = _until_converged(candidates, loops, None, device.type) or {}
     for candidate in active(candidates):
         timing = candidate.result.timing
         timing.method = method
@@ -72,7 +63,7 @@ def _on_device(
 ) -> tuple[str, Samples]:
     clock = DeviceClock(candidates, graphs)
     while True:
-        samples = _until_converged(candidates, clock.sample, clock.cost_s, _BUDGET_S["cuda"])
+        samples = _until_converged(candidates, clock.sample, clock.cost_s, "cuda")
         if samples is not None:
             break
         clock.method = "events"
@@ -87,16 +78,18 @@ def _until_converged(
     candidates: list[Candidate],
     take: Take,
     cost_s: Callable[[Candidate], float] | None,
-    budget_s: float,
+    device_type: str,
 ) -> Samples | None:
+    """Without `cost_s`, a sample is a loop of calls, and costs as long as that takes."""
     samples: Samples = {candidate: [] for candidate in candidates}
 
     def more(candidate: Candidate) -> int:
         have = samples[candidate]
         if not have:
             return MIN_SAMPLES
-        each_s = cost_s(candidate) if cost_s else max(statistics.median(have) / 1e6, _LOOP_S["cpu"])
-        room = min(int(budget_s / each_s), _MAX_SAMPLES) - len(have)
+        loop_s = max(statistics.median(have) / 1e6, _LOOP_S[device_type])
+        each_s = cost_s(candidate) if cost_s else loop_s
+        room = min(int(_BUDGET_S[device_type] / each_s), _MAX_SAMPLES) - len(have)
         return 0 if converged(have) else min(3 * len(have), room)
 
     while schedule := _rounds({candidate: more(candidate) for candidate in active(candidates)}):
@@ -121,7 +114,7 @@ def _rounds(counts: dict[Candidate, int]) -> list[Candidate]:
 
 
 def _plan_us(candidate: Candidate, replan: Callable[[], object]) -> float:
-    return statistics.median(_loop_us(candidate, replan, _PLANS)[0] for _ in range(_LOOPS))
+    return statistics.median(_loop_us(candidate, replan, _PLANS)[0] for _ in range(_PLAN_LOOPS))
 
 
 def _eager_loop_us(candidate: Candidate, repeats: int) -> float | None:
