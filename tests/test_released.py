@@ -90,7 +90,10 @@ SIGNATURES = {
     "attncore.capture": "*, save_tensors=None, layer=0",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
-    "window=None",
+    "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0",
+    "attncore.kernels.paged_attention": "q, k_cache, v_cache, page_table, kv_lens, cu_seqlens_q, "
+    "*, max_seqlen_q=None, scale=None, window=None, softcap=None, sinks=None, k_scale=1.0, "
+    "v_scale=1.0",
     "attncore.kernels.sliding_tile_attention": "q, k, v, *, canvas, tile, window, text_len=None, "
     "scale=None",
 }

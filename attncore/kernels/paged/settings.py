@@ -8,9 +8,9 @@ from attncore.kernels.arguments import Gpu
 
 ANY_ROWS = 2**31 - 1
 MOST_PARTS = 256  # of one tile
-# Tiles of up to so many keys are never shared out, and nor is a step with so many for each
-# multiprocessor: the most that it could save is about what sharing out and joining take.
-_SHORT_TILE, _SHORT_STEP = 256, 1536
+# Sharing out and joining take about 5 µs. That is not repaid where a window or the page table
+# leaves a tile, or a multiprocessor, at most so many keys.
+_SHORT_TILE, _SHORT_STEP = 256, 2048
 _BLOCK_BYTES = 16384  # of K
 _RESERVED_BYTES = 1024  # of shared memory, which the driver adds to each program's
 
@@ -87,7 +87,7 @@ def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
         parts, keys, warps, ahead = 1, 128, 8, 1
     elif load < 0.4 and blocks * load <= 2 and blocks <= MOST_PARTS:  # every block at once
         parts, keys, warps, ahead = blocks, 64, 4, 1
-    elif load <= 1 and blocks <= 4 + 16 * load:  # one large program on each multiprocessor
+    elif load <= 1 and blocks <= 4 + 32 * load**2:  # one large program on each multiprocessor
         parts, keys, warps, ahead = 1, 128, 4, 2
     elif load < 0.5:  # two on each
         parts = min(int(2 / load), blocks, MOST_PARTS)
@@ -95,6 +95,8 @@ def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
     elif load < 3:
         parts = min(round(3 / load), blocks // 2) if blocks > 4 else 1
         keys, warps, ahead = 32, 2, 2
+    elif load < 8:
+        parts, keys, warps, ahead = 1, 16, 1, 2
     else:
         parts, keys, warps, ahead = 1, 32, 1, 1
     if step.fp8 and warps < 4:
