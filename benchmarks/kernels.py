@@ -1,6 +1,8 @@
 """attncore's own kernels against their peers, from saved `serving`, `decode` and `video` runs.
 
-python benchmarks/kernels.py [RUN ...]     with no RUN, the shipped examples
+    python benchmarks/kernels.py [RUN ...]     with no RUN, the shipped examples
+
+A run of `benchmarks/other-batches.toml` is read as one of `serving`.
 """
 
 import statistics
@@ -8,11 +10,13 @@ import sys
 
 import pandas as pd
 
+from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.store.runs import Store
 from attncore.store.schema import case_of
 
-OURS, XQA = "attncore", "flashinfer:backend=xqa"
+OURS = "attncore"
+XQA = "flashinfer:backend=xqa"
 MOST_SPECULATIVE_QUERIES = 8
 
 
@@ -26,67 +30,91 @@ def summary(ratios: "pd.Series[float]") -> str:
     return f"{mean:.3f}× over {len(ratios)} cases, {spread}, behind in {behind}"
 
 
-def decode(rows: pd.DataFrame) -> None:
-    device, call = by_case(rows, "device_us"), by_case(rows, "call_us")
+def against_the_best_peer(rows: pd.DataFrame) -> pd.DataFrame:
+    """Our rows, each with the fastest peer of its case that is not approximate."""
+    peers = rows[(rows["backend"] != OURS) & (rows["status"] == "ok")]
+    best = peers.sort_values("device_us").drop_duplicates("case").set_index("case")
     ours = rows[rows["backend"] == OURS].set_index("case")
-    ours["ratio"] = device.drop(columns=OURS).min(axis=1) / device[OURS]
-    ours["best peer"] = device.drop(columns=OURS).idxmin(axis=1)
+    return ours.assign(
+        peer=best["backend"],
+        ratio=best["device_us"] / ours["device_us"],
+        bandwidth=ours["bytes"] / ours["device_us"] / 1e3 / ours["ceiling_read_gbps"],
+    )
+
+
+def kind_of_step(case: Case) -> str:
+    if max(case.query_lengths) > MOST_SPECULATIVE_QUERIES:
+        return "mixed steps"
+    if max(case.query_lengths) > 1:
+        return "speculative steps"
+    if case.kv_dtype:
+        return "FP8 decode"
+    lengths = "skewed lengths" if len(set(case.key_lengths)) > 1 else "equal lengths"
+    return f"16-bit decode, {'a window' if case.window else lengths}"
+
+
+def serving(rows: pd.DataFrame) -> None:
+    ours = against_the_best_peer(rows)
+    print(ours[["device_us", "peer", "ratio", "bandwidth"]].round(2).to_string())
+    ours = ours.dropna(subset="ratio")
+    decodes = ours[ours["step"].str.startswith("16-bit")]
+    for step, alike in [("16-bit decode", decodes), *ours.groupby("step")]:
+        print(f"{step}: {summary(alike['ratio'])}")
+    share = decodes.loc[decodes["bytes"] >= 500e6, "bandwidth"]
+    print(f"16-bit decode from 500 MB up: {share.min():.1%} to {share.max():.1%} of the ceiling")
+    fp8 = by_case(rows[rows["step"] == "FP8 decode"], "device_us")
+    for peer in fp8.columns.intersection([XQA, "vllm-flash"]) if OURS in fp8 else ():
+        print(f"FP8 decode against {peer}:", summary((fp8[peer] / fp8[OURS]).dropna()))
+
+
+def decode(rows: pd.DataFrame) -> None:
+    ours, call = against_the_best_peer(rows), by_case(rows, "call_us")
     plain = (ours["page_size"] == 1) & (ours["page_order"] == "shuffled") & ours["min_len"].isna()
     grid = ours[plain].pivot(
         index=["heads_q", "heads_kv", "batch"], columns="kv_len", values="ratio"
     )
-    print(grid.round(2), ours.loc[~plain, ["best peer", "ratio"]].round(2), sep="\n")
-    print("device_us against the best peer:", summary(ours.loc[plain, "ratio"]))
+    print(grid.round(2), ours.loc[~plain, ["peer", "ratio"]].round(2).to_string(), sep="\n")
+    print("the main cases:", summary(ours.loc[plain, "ratio"]))
+    print("the others:", summary(ours.loc[~plain, "ratio"]))
     print("call_us against flashinfer:", summary((call["flashinfer"] / call[OURS])[plain]))
-    large = ours[ours["bytes"] > 1e9]
-    share = large["bytes"] / large["device_us"] / 1e3 / large["ceiling_read_gbps"]
-    print(f"above 1 GB: {share.min():.1%} to {share.max():.1%} of the read ceiling")
-
-
-def serving(rows: pd.DataFrame) -> None:
-    """Ratios are to the best exact peer. On an FP8 cache, approximate peers are shown apart."""
-    device = by_case(rows, "device_us")
-    exact = by_case(rows[rows["status"] == "ok"], "device_us").drop(columns=OURS)
-    ours = rows[rows["backend"] == OURS].set_index("case")
-    ours["best peer"], ours["ratio"] = exact.idxmin(axis=1), exact.min(axis=1) / device[OURS]
-    ours["of read ceiling"] = ours["bytes"] / ours["device_us"] / 1e3 / ours["ceiling_read_gbps"]
-    print(ours[["device_us", "best peer", "ratio", "of read ceiling"]].round(2).to_string())
-    in_fp8, queries = ours["kv_dtype"].notna(), ours["seq_len"]
-    kinds = {
-        "16-bit decode": (queries == 1) & ~in_fp8,
-        "speculative steps": queries.between(2, MOST_SPECULATIVE_QUERIES),
-        "mixed steps": queries > MOST_SPECULATIVE_QUERIES,
-        "FP8 decode": in_fp8,
-    }
-    for kind, chosen in kinds.items():
-        if chosen.any():
-            print(f"{kind}:", summary(ours.loc[chosen, "ratio"]))
-    if in_fp8.any() and XQA in device:
-        print("FP8 decode against XQA:", summary((device[XQA] / device[OURS])[ours.index[in_fp8]]))
-    share = ours.loc[kinds["16-bit decode"] & (ours["bytes"] >= 5e8), "of read ceiling"]
-    print(
-        f"16-bit decode from 500 MB up: {share.min():.1%} to {share.max():.1%} of the read ceiling"
-    )
 
 
 def video(rows: pd.DataFrame) -> None:
+    for canvas, ours in rows[rows["backend"] == OURS].groupby("canvas"):
+        rates = ours["flops"] / ours["device_us"] / 1e6
+        print(f"{canvas}: {rates.min():.0f} to {rates.max():.0f} TFLOP/s")
     device = by_case(rows, "device_us")
-    table = device[[OURS]].div(1e3).rename(columns={OURS: "ms"})
-    table["TFLOP/s"] = by_case(rows, "flops")[OURS] / device[OURS] / 1e6
-    for peer in device.columns.intersection(["flex", "flex:autotune=true", "flash4", "fastvideo"]):
-        table[peer] = device[peer] / device[OURS]
-        print(f"against {peer}:", summary(table[peer].dropna()))
-    print(table.round(2).to_string())
+    peers = device.columns.intersection(["flex", "flex:autotune=true", "flash4", "fastvideo"])
+    ratios = device[peers].div(device[OURS], axis=0)
+    print(ratios.assign(ms=device[OURS] / 1e3).round(2).to_string())
+    divides = rows.groupby("case")["tile_divides"].first()
+    parts = {"all": ratios, "whole tiles": ratios[divides], "short tiles": ratios[~divides]}
+    for peer in peers:
+        for name, part in parts.items():
+            if part[peer].notna().any():
+                print(f"against {peer}, {name}:", summary(part[peer].dropna()))
+
+
+def tile_divides(case: Case) -> bool:
+    return not any(n % size for n, size in zip(case.canvas or (), case.tile or (), strict=True))
 
 
 def main() -> None:
+    reports = {"serving": serving, "other-batches": serving, "decode": decode, "video": video}
     store = Store()
     examples = [run for run in store.list().runs if run.origin == "example"]
     for run in map(store.find, sys.argv[1:]) if sys.argv[1:] else examples:
-        if report := {"serving": serving, "decode": decode, "video": video}.get(run.suite):
+        if report := reports.get(run.suite):
             rows = run.frame().query("status in ('ok', 'approximate')")
+            cases = [case_of(row) for row in rows.to_dict("records")]
             print(f"\n{run.id} on {', '.join(run.devices)}")
-            report(rows.assign(case=[describe(case_of(row)) for row in rows.to_dict("records")]))
+            report(
+                rows.assign(
+                    case=list(map(describe, cases)),
+                    step=list(map(kind_of_step, cases)),
+                    tile_divides=list(map(tile_divides, cases)),
+                )
+            )
 
 
 if __name__ == "__main__":
