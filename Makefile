@@ -4,9 +4,13 @@ BIN := .venv/bin
 # The tests start many processes, each of which would otherwise compile torch's Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-gpu lint
+.PHONY: browse run test test-gpu lint
 
 run: .venv/installed
+	$(BIN)/streamlit run app.py
+
+# The dashboard on saved runs, without the gigabytes that measuring needs.
+browse: .venv/installed-browse
 	$(BIN)/streamlit run app.py
 
 test: .venv/installed-dev
@@ -24,6 +28,12 @@ lint: .venv/installed-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "attncore needs Python 3.11 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
+
+.venv/installed-browse: requirements.txt pyproject.toml | $(BIN)/pip
+	sed '/^# Only for measuring/,$$d' requirements.txt > .venv/browse.txt
+	$(BIN)/pip install -r .venv/browse.txt
+	$(BIN)/pip install --no-deps -e .
+	touch $@
 
 .venv/installed: requirements.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e .

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import importlib.util
 import os
 import platform
 import shutil
@@ -72,6 +73,8 @@ def probe_machine(
 
 def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) -> Machine:
     """Starts the worker only for what is not known yet."""
+    if "torch" not in sys.modules and not importlib.util.find_spec("torch"):
+        raise InputError("PyTorch is not installed; `make run` or `pip install .` installs it.")
     path = cache_dir() / "probes" / f"{_fingerprint(supervisor.device)}.json"
     stored = {} if afresh else read_json(path)
     known = dict(stored)
