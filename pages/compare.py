@@ -4,7 +4,7 @@ import pandas as pd
 import streamlit as st
 
 from attncore.errors import InputError
-from attncore.report import compare_text
+from attncore.report import compare_text, markup
 from attncore.report.compare import (
     DRIFT_PERCENT,
     THRESHOLD_PERCENT,
@@ -45,8 +45,7 @@ def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     return old, new
 
 
-def percentage(label: str, key: str, default: float, hint: str) -> float:
-    typed = url.entry(f"{label} (%)", key, f"{default:g}", width=120, help=hint)
+def percentage(key: str, typed: str) -> float:
     try:
         return float(typed.strip().rstrip("%").replace(",", "."))
     except ValueError:
@@ -74,7 +73,9 @@ def case_history(comparison: Comparison, runs: list[Run]) -> None:
         if len(cards := list(points["device"].dropna().unique())) > 1:
             usual = next(iter(comparison.new.devices), None)
             points = points[points["device"] == url.select("Card", "device", cards, usual)]
-    if figure := history_figure(points, height=240):
+    if points["run_id"].nunique() == 1:
+        text.small("Only one run has timed this case on this card, so it has no history yet.")
+    elif figure := history_figure(points, height=280):
         chart(figure, "history", clickable=False)
     else:
         text.small("No run has a correct, timed result for this case.")
@@ -98,19 +99,46 @@ def history_of(runs: tuple[Run, ...], case_id: str) -> pd.DataFrame:
     return history(runs, case_id)
 
 
+def conclusion(comparison: Comparison) -> None:
+    tone: text.Tone = "good" if comparison.timed and not comparison.only_old else "warn"
+    if comparison.across_cards:
+        tone = "bad" if "newly failing" in comparison.counts else "info"
+    elif comparison.regressions:
+        tone = "bad"
+    headline = markup.paragraph(f"{compare_text.headline(comparison)}.", "finding")
+    st.html(f'<div class="notice {tone}">{headline}</div>')
+    text.small(f"{compare_text.tally(comparison)}.")
+    warnings = [*compare_text.cautions(comparison), *compare_text.pairing(comparison)]
+    text.notice("\n".join(warnings), "warn")
+
+
+def by_backend(comparison: Comparison) -> None:
+    means = sorted(comparison.by_backend(), key=lambda mean: -abs(mean[1]))
+    cells = [(name, compare_text.percent(change), count) for name, change, count in means]
+    text.table(cells, ("backend", "mean change in time", "cases"), swatch=True)
+
+
+text.page_title(
+    "Compare two runs", "What got faster, slower or broke, between two versions or two cards."
+)
 runs = data.saved_runs()
 if len(runs) < 2:
     text.empty(_RUN_TWICE)
     st.stop()
-with st.container(horizontal=True, vertical_alignment="bottom"):
+body = st.container(gap="xsmall")
+with body, st.container(horizontal=True, vertical_alignment="bottom"):
     old, new = pick_pair(runs)
-    threshold = percentage("Threshold", "threshold", THRESHOLD_PERCENT, "The least that counts.")
-    drift = percentage("Drift", "drift", DRIFT_PERCENT, "How far times move between runs.")
-    hint = "Compares two differently named kernels, as --as does."
-    pair = url.entry("Renamed", "as", placeholder="OLD=NEW", width=160, help=hint).strip()
+    with st.popover("Options", icon=":material/tune:"):
+        hint = "The least change that counts."
+        threshold = url.entry("Threshold (%)", "threshold", f"{THRESHOLD_PERCENT:g}", help=hint)
+        hint = "How far times move between two runs of the same code."
+        drift = url.entry("Drift (%)", "drift", f"{DRIFT_PERCENT:g}", help=hint)
+        hint = "Compares two differently named kernels, as --as does."
+        pair = url.entry("Renamed", "as", placeholder="OLD=NEW", help=hint).strip()
     download = st.empty()
 try:
-    comparison = comparison_of(old, new, threshold, drift, pair)
+    limits = percentage("threshold", threshold), percentage("drift", drift)
+    comparison = comparison_of(old, new, *limits, pair)
 except InputError as error:
     text.empty(str(error))
     st.stop()
@@ -123,26 +151,23 @@ download.download_button(
     icon=":material/download:",
     help="For a pull request.",
 )
-tone: text.Tone = "good" if comparison.timed and not comparison.only_old else "warn"
-text.notice(
-    f"{compare_text.headline(comparison)}: {compare_text.tally(comparison)}.",
-    "bad" if comparison.regressions else tone,
-)
-warnings = [*compare_text.cautions(comparison), *compare_text.pairing(comparison)]
-text.notice("\n".join(warnings), "warn")
-left, right = st.columns(2, gap="medium")
-with left:
-    if figure := changes_figure(comparison, height=320):
-        chart(figure, "changes", clickable=False)
-with right:
-    case_history(comparison, runs)
+with body:
+    conclusion(comparison)
+    if figure := changes_figure(comparison, height=350):
+        left, right = st.columns([2, 1], gap="medium")
+        with left:
+            chart(figure, "changes", clickable=False)
+        with right:
+            by_backend(comparison)
+        text.folded(
+            "How this is judged",
+            "A dot is one backend on one case; the large ones count as a change.",
+            compare_text.rule(comparison),
+            "A backend's mean is geometric, and over its own cases.",
+        )
 results_table(comparison)
-text.small(compare_text.rule(comparison))
 left, right = st.columns(2, gap="medium")
 with left:
     environment(comparison)
-if means := comparison.by_backend():
-    with right:
-        text.say("By backend", "eyebrow")
-        cells = [(name, compare_text.percent(change), count) for name, change, count in means]
-        text.table(cells, ("", "geometric mean change", "cases"), swatch=True)
+with right:
+    case_history(comparison, runs)

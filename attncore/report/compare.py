@@ -84,6 +84,10 @@ class Comparison:
     def timed(self) -> int:
         return len(self.having(*TIMED))
 
+    @property
+    def across_cards(self) -> bool:
+        return set(self.old.devices) != set(self.new.devices)
+
     def by_backend(self) -> list[tuple[str, float, int]]:
         """Each backend's geometric mean change, and over how many cases."""
         return [

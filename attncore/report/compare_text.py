@@ -26,14 +26,46 @@ def run_name(run: Run) -> str:
     return f"{run.id} ({', '.join(filter(None, about))})"
 
 
-def headline(comparison: Comparison, strict: bool = False) -> str:
+def headline(
+    comparison: Comparison, strict: bool = False, quote: Callable[[str], str] = str
+) -> str:
+    """Between two cards, a slower result is no regression, and a faster one rules none out."""
+    refused = strict and not comparison.regressions and comparison_gaps(comparison)
+    if refused:
+        return "Failed under --strict"
+    if comparison.across_cards and comparison.timed:
+        return _between_cards(comparison, quote)
     if comparison.regressions:
         return units.count(comparison.regressions, "regression")
-    if strict and comparison_gaps(comparison):
-        return "Failed under --strict"
     if comparison.timed:
         return f"No regression in {units.count(comparison.timed, 'timed result')}"
     return "No times were compared"
+
+
+def card_name(run: Run) -> str:
+    return " and ".join(run.devices).replace("NVIDIA ", "") or "an unknown card"
+
+
+def _between_cards(comparison: Comparison, quote: Callable[[str], str]) -> str:
+    old, new = (quote(card_name(run)) for run in (comparison.old, comparison.new))
+    results = units.count(comparison.timed, "result")
+    ratios = {
+        "faster": 1 / (1 + comparison.having("faster")["change"]),
+        "slower": 1 + comparison.having("slower")["change"],
+    }
+    more, fewer = sorted(ratios, key=lambda word: -len(ratios[word]))
+
+    def extent(word: str) -> str:
+        return f" (by up to {units.times(ratios[word].max())})" if len(ratios[word]) else ""
+
+    if len(ratios[more]):
+        said = f"{new} is {more} than {old} in {len(ratios[more]):,} of {results}{extent(more)}"
+        said += f", and {fewer} in {len(ratios[fewer]) or 'none'}{extent(fewer)}"
+    else:
+        said = f"{new} is not clearly faster or slower than {old} in any of {results}"
+    if failing := len(comparison.having("newly failing")):
+        said += f"; {units.count(failing, 'result')} newly failing"
+    return said
 
 
 def tally(comparison: Comparison) -> str:
@@ -53,10 +85,10 @@ def cautions(comparison: Comparison) -> list[str]:
     """What a reader must know before believing the verdicts. None holds text from a file."""
     old, new, counts = comparison.old, comparison.new, comparison.counts
     timed = comparison.having(*TIMED)
-    same_cards, said = set(old.devices) == set(new.devices), []
+    same_cards, said = not comparison.across_cards, []
     if not same_cards:
         said.append(
-            "The runs are from different cards, so the changes compare cards as well as code."
+            "The runs are from different cards, so they cannot show whether the code regressed."
         )
     if "cpu" in old.device_types + new.device_types and len(timed):
         said.append(
@@ -122,7 +154,7 @@ def cells(results: pd.DataFrame) -> list[tuple[str, ...]]:
 def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     old, new = (_code(run_name(run)) for run in (comparison.old, comparison.new))
     parts = [
-        f"## attncore: {headline(comparison, strict)}",
+        f"## attncore: {headline(comparison, strict, _code)}",
         f"{old} → {new}",
         f"{tally(comparison)}.",
     ]

@@ -76,7 +76,8 @@ def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
         slowed = together(dense(), {"sdpa": 200, f"{HOSTILE}.f": time_us}, driver=driver)
         newest = save(store, together(dense(64), {"sdpa": 9}), slowed, label=label)
     page.goto(f"{serve(store.root).url}/compare")
-    expect(page.get_by_text("1 regression: 1 slower; 2 the same")).to_be_visible()
+    expect(page.get_by_text("1 regression.")).to_be_visible()
+    expect(page.get_by_text("1 slower; 2 the same")).to_be_visible()
     expect(page).to_have_url(re.compile(f"new={newest.id}"))
     expect(page.get_by_role("row").filter(has_text="+18.8%").first).to_contain_text(HOSTILE)
     expect(page.get_by_role("row").filter(has_text="driver")).to_contain_text("590")
@@ -84,6 +85,7 @@ def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
     expect(changes.locator(POINTS)).to_have_count(3)
     expect(history.locator(POINTS)).to_have_count(6)
     assert download(page, "Markdown").startswith("## attncore: 1 regression")
+    button(page, "Options").click()
     enter(page, "Threshold (%)", "25")
     expect(page.get_by_text("No regression in 3 timed results")).to_be_visible()
     assert_inert(page)
@@ -97,14 +99,13 @@ def test_compare_pairs_a_renamed_kernel(open_page, store):
     assert "1 regression" in said(open_page("compare", old=old.id, new=new.id, **{"as": "a.f=b.f"}))
 
 
-def test_compare_opens_on_the_examples_of_two_cards(open_page):
+def test_compare_opens_on_two_cards_and_says_which_is_faster(open_page, store):
+    for card, time_us in (("Old card", 100), ("New card", 50)):
+        save(store, together(dense(), {"sdpa": time_us}, device=card))
     app = open_page("compare")
-    assert "The runs are from different cards" in said(app)
-    assert [name for name in app.selectbox[0].options if name.startswith(("llama", "gqa"))] == [
-        "gqa · example",
-        "llama-3-8b · H200 · example",
-        "llama-3-8b · H100 80GB HBM3 · example",
-    ]
+    assert "New card is faster than Old card in 1 of 1 result" in said(app)
+    assert "regression" not in said(app)
+    assert "New card" in app.selectbox[0].options[0] and "Old card" in app.selectbox[0].options[1]
 
 
 def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):

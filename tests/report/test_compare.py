@@ -113,6 +113,20 @@ def test_two_cards_and_what_differs_between_them(store):
     assert verdict(pair(store, 100, "unavailable", {"device": "Other GPU"})) == "missing"
 
 
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [
+        (50, "is faster than Made-up GPU in 1 of 2 results (by up to 2.00×), and slower in none"),
+        (150, "is slower than Made-up GPU in 1 of 2 results (by up to 1.50×), and faster in none"),
+        (101, "is not clearly faster or slower than Made-up GPU in any of 2 results"),
+        ("wrong", "in any of 1 result; 1 result newly failing"),
+    ],
+)
+def test_two_cards_are_headlined_by_their_speed_and_never_as_a_regression(store, new, words):
+    said = headline(pair(store, 100, new, {"device": "Other GPU"}))
+    assert said.startswith("Other GPU is ") and said.endswith(words)
+
+
 def test_a_change_of_timing_method_is_pointed_out(store):
     comparison = pair(store, 10, 14, {"timing_method": "events"})
     assert comparison.results["remark"][0] == "timed differently: graph → events"

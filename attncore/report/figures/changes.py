@@ -52,9 +52,10 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
     return style.figure(
         data,
         height,
-        showlegend=True,
+        showlegend=False,  # the table beside it has the colours
+        annotations=[_corner("slower ↑", 1), _corner("faster ↓", 0)],
         shapes=[style.rule("y", ratio) for ratio in limits],
-        xaxis=style.log_axis("old time (µs)", shown["old_us"]),
+        xaxis=style.log_axis("time in the old run (µs)", shown["old_us"]),
         yaxis=_ratio_axis([*(1 + shown["change"]), *limits]),
     )
 
@@ -101,13 +102,18 @@ def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
     return style.figure(data, height, showlegend=True, xaxis=x, yaxis=y)
 
 
+def _corner(words: str, y: int) -> Part:
+    place = {"xref": "paper", "yref": "paper", "x": 1, "y": y}
+    return place | {"text": f"<b>{words}</b>", "showarrow": False}
+
+
 def _when(time: pd.Timestamp) -> str:
     return f"{time:%b %d %H:%M}" if units.known(time) else "undated"
 
 
 def _ratio_axis(ratios: list[float]) -> Part:
     """Logarithmic, so that halving and doubling are as far from no change."""
-    axis = style.log_axis("new time ÷ old: up is slower", ratios)
+    axis = style.log_axis("new time ÷ old time", ratios)
     if max(ratios) / min(ratios) < 1.6:
         axis["tickvals"] = [1 + step / 20 for step in range(-10, 13)]
     return axis | {"ticktext": [f"{tick:g}×" for tick in axis["tickvals"]]}
