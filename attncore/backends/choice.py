@@ -3,12 +3,13 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from attncore.backends.capabilities import Backend
-from attncore.backends.kernel_spec import KernelSpec, parse_kernels
+from attncore.backends.kernel_spec import KernelSpec, parse_kernels, text_of_series
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
@@ -102,6 +103,32 @@ def folder_kernels() -> list[Choice]:
         for file in files
         for defined, assigned in re.findall(pattern, file.read_text(errors="replace"), re.M)
     ]
+
+
+def kernels_in_folder(names: Iterable[str]) -> list[Choice]:
+    """The kernels in $ATTNCORE_KERNELS that these names stand for, options included."""
+    parts = [name.partition(":") for name in names if "." in name]
+    texts = {kernel.name: kernel.kernel for kernel in folder_kernels()} if parts else {}
+    return [
+        choose_kernel(f"{texts[base]}{colon}{options}")
+        for base, colon, options in parts
+        if base in texts
+    ]
+
+
+def choose_named(name: str, kernels: Iterable[Choice]) -> Choice:
+    """A name in a suite: a backend, or one of `kernels`. A suite alone never loads code."""
+    if kernel := next((kernel for kernel in kernels if kernel.name == name), None):
+        return kernel
+    try:
+        return choose_backend(name)
+    except InputError:
+        if name.partition(":")[0].lower() in BACKENDS or not (text := text_of_series(name, [])):
+            raise
+    raise InputError(
+        f"unknown backend {name!r}; if it is your kernel, give its file with --kernel {text}, "
+        "or set ATTNCORE_KERNELS to its folder"
+    )
 
 
 def _with_variant(name: str) -> Backend:

@@ -18,6 +18,7 @@ from attncore.store.runs import Run, Store
 @contextmanager
 def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Report], Run]]]:
     """The plan, and the function that carries it out."""
+    request = request.with_folder_kernels()
     if not request.ray:
         with Supervisor(request.device, request.timeout_s) as supervisor:
             plan = make_plan(request, store, supervisor)

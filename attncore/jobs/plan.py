@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from attncore.backends.choice import Choice, choose_backend, choose_kernels
+from attncore.backends.choice import Choice, choose_backend, choose_kernels, choose_named
 from attncore.backends.kernel_files import kernel_files, module_files, not_installed
 from attncore.backends.kernel_spec import KernelSpec
 from attncore.backends.table import BACKENDS
@@ -113,10 +113,9 @@ def plan_for(
         select(cases, request.only)
     kernels = _distinct_kernels(request.kernels)
     hashes = _kernel_hashes(kernels, on_this_machine=request.ray in (None, "local"))
-    listed = [choose_backend(name) for name in request.backends or suite.backends]
+    listed = [choose_named(name, kernels) for name in request.backends or suite.backends]
     extra = [] if request.backends else list(map(choose_backend, suite.extra_backend_names))
-    named = [k for k in kernels if k.name == suite.baseline]
-    named = named or ([choose_backend(suite.baseline)] if suite.baseline else [])
+    named = [choose_named(suite.baseline, kernels)] if suite.baseline else []
     own = sweep_backends(suite.own_backend_names, request.backends)
     listed = listed if suite.uses_its_list else own
     takes_all = suite.uses_its_list and not listed

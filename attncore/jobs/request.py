@@ -1,10 +1,10 @@
 """What a user asks for, from the command line, the Run page or Python."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from attncore.backends.choice import choose_backend, choose_kernels
+from attncore.backends.choice import choose_backend, choose_kernels, kernels_in_folder
 from attncore.cases.suite import Suite, suite_from_data
 from attncore.errors import InputError
 
@@ -44,6 +44,13 @@ class Request:
         """The series that were asked for by name, rather than through the suite."""
         kernels = [kernel for text in self.kernels for kernel in choose_kernels(text)]
         return [choice.name for choice in (*map(choose_backend, self.backends), *kernels)]
+
+    def with_folder_kernels(self) -> "Request":
+        """Adds the kernels in $ATTNCORE_KERNELS that the suite names, unless they are given."""
+        given = {kernel.name for text in self.kernels for kernel in choose_kernels(text)}
+        names = [self.suite.baseline or "", *(() if self.backends else self.suite.backends)]
+        found = kernels_in_folder(name for name in dict.fromkeys(names) if name not in given)
+        return replace(self, kernels=(*self.kernels, *(str(kernel.kernel) for kernel in found)))
 
     def to_json(self) -> dict[str, Any]:
         data = {field.name: getattr(self, field.name) for field in fields(self)}

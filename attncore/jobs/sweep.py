@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from attncore.backends.choice import Choice
 from attncore.cases.describe import describe
-from attncore.files import write_atomically
+from attncore.files import write_atomically, write_json
 from attncore.jobs.estimate import task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
@@ -70,6 +70,10 @@ def save_run(
     writer = RunWriter(store, request.suite.name, shared | {"forced": request.force}, plan.bugs)
     cached = plan.cached_results
     progress = Progress(writer.id, cached, plan.results, cached, 0)
+    kernels = {c.name: c.kernel for task in plan.tasks for c in task.choices if c.kernel}
+    if kernels:
+        with contextlib.suppress(OSError):
+            write_json(store.kernels_path(writer.id), kernels)
     try:
         if plan.cached:
             rows = [row for task in plan.tasks for row in plan.cached.get(task.case.id, ())]

@@ -12,24 +12,36 @@ from attncore.cases.suite import Suite
 from attncore.report.units import known
 from attncore.store.schema import case_of
 
+_NO_FOLDER = "# Results hold no paths: run this beside the kernel's file, or add its folder."
 
-def reproduce_command(row: Mapping[Any, Any]) -> str | None:
-    """None for a row that is not attncore's own. Whatever comes from the row is quoted."""
-    names = dict.fromkeys(name for name in (row["baseline"], row["backend"]) if known(name))
-    backends = [name for name in names if name.partition(":")[0] in BACKENDS]
-    kernels = [text_of_series(name, _modules(row)) for name in names if name not in backends]
+
+def reproduce_command(
+    row: Mapping[Any, Any], baseline: str = "", kernels: Mapping[str, str] = {}
+) -> str | None:
+    """None for a row that is not attncore's own. Whatever comes from the row is quoted.
+
+    `baseline` replaces the run's. `kernels` has the argument of `--kernel` for each series whose
+    file is known.
+    """
+    wanted = (baseline or row["baseline"], row["backend"])
+    names = list(dict.fromkeys(name for name in wanted if known(name)))
+    own = [name for name in names if name.partition(":")[0] not in BACKENDS]
+    texts = {name: kernels.get(name) or text_of_series(name, _modules(row)) for name in own}
     try:
         case = case_of(row)
     except (ValueError, TypeError):
         return None
-    if row["status"] == "unchecked" or not all(kernels):
+    if row["status"] == "unchecked" or not all(texts.values()):
         return None
-    suite = Suite("case", (given_fields(case),), tuple(backends))
+    suite = Suite("case", (given_fields(case),), tuple(names), baseline=names[0])
     words = ["attncore", "run", "case.toml", "--force"]
-    words += [f"--kernel={kernel}" for kernel in kernels]
+    words += [f"--kernel={text}" for text in texts.values()]
     words += ["--device=cpu"] if row["device_type"] == "cpu" else []
     words += ["--tensors=YOUR_TENSORS"] if case.tensors_sha256 else []
-    return f"printf %s {shlex.quote(suite.to_toml())} > case.toml\n{shlex.join(words)}"
+    lines = [f"printf %s {shlex.quote(suite.to_toml())} > case.toml", shlex.join(words)]
+    if any(".py:" in str(text) for name, text in texts.items() if name not in kernels):
+        lines.insert(0, _NO_FOLDER)
+    return "\n".join(lines)
 
 
 def _modules(row: Mapping[Any, Any]) -> list[str]:

@@ -8,11 +8,11 @@ from attncore.report import units
 from attncore.report.fields import case_name
 from attncore.report.figures.result import TENSOR_NAMES, error_map_figure, samples_figure
 from attncore.report.frames import HOST_BOUND_RATIO
-from attncore.report.reproduce import reproduce_command
 from attncore.result import FAILURES
 from attncore.store.schema import Row
 from pages.shared import data, text
 from pages.shared.charts import chart
+from pages.shared.reproduce import command_for
 
 _ENVIRONMENT = (
     "device",
@@ -91,7 +91,7 @@ def _drawer(row: Row) -> None:
         times = row["kernels_us"] or [None] * len(row["kernels"])
         launched = zip(times, row["kernels"], strict=False)
         text.table((units.duration(time), str(name)[:200]) for time, name in launched)
-    if command := reproduce_command(row):
+    if command := command_for(row):
         text.say("Reproduce", "eyebrow")
         st.code(command, language="bash", wrap_lines=True)
     text.say("Environment", "eyebrow")
