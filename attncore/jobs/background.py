@@ -5,6 +5,7 @@ while it lives, so a job that was killed is told from one that is running.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -25,6 +26,7 @@ from attncore.errors import InputError
 from attncore.files import read_json, write_json
 from attncore.jobs.launch import launch
 from attncore.jobs.request import Request
+from attncore.jobs.reuse import saved_already
 from attncore.jobs.sweep import Progress
 from attncore.paths import child_environment
 from attncore.store.runs import Store
@@ -74,22 +76,38 @@ class Job:
 
 
 def start_job(request: Request, store: Store) -> Job:
-    folder = store.root / "jobs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
+    """If a job is at work on this very request, as after a second click, that one is returned."""
     try:
-        write_json(folder / "request.json", request.to_json())
-        first = {"state": "starting", "suite": request.suite.name, "label": request.label}
-        write_json(folder / "state.json", first)
-        with (folder / "output.log").open("wb") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __spec__.name, str(folder)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=child_environment(),
-                start_new_session=True,
-            )
+        (store.root / "jobs").mkdir(parents=True, exist_ok=True)
+        with FileLock(store.root / "jobs" / "start.lock"):
+            return active_job_for(request, store) or _new_job(request, store)
     except OSError as error:
         raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
+
+
+def active_job_for(request: Request, store: Store) -> Job | None:
+    wanted = json.loads(json.dumps(request.to_json())) | {"resume": None}
+    for job in list_jobs(store):
+        going_on = job.active and not (job.folder / "cancel").exists()
+        if going_on and read_json(job.folder / "request.json") | {"resume": None} == wanted:
+            return job
+    return None
+
+
+def _new_job(request: Request, store: Store) -> Job:
+    folder = store.root / "jobs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
+    write_json(folder / "request.json", request.to_json())
+    first = {"state": "starting", "suite": request.suite.name, "label": request.label}
+    write_json(folder / "state.json", first)
+    with (folder / "output.log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __spec__.name, str(folder)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            env=child_environment(),
+            start_new_session=True,
+        )
     threading.Thread(target=process.wait, daemon=True).start()
     return read_job(folder)
 
@@ -150,7 +168,7 @@ def _serve(folder: Path) -> None:
         request = Request.from_json(read_json(folder / "request.json"))
         with launch(request, store) as (plan, carry_out):
             update(resume_note=plan.resume_note)
-            run = carry_out(report)
+            run = saved_already(plan, store) or carry_out(report)
         counts = {"done": run.rows, "total": run.rows, "cached": plan.cached_results}
         update(state="finished", run_id=run.id, activity="", **counts)
     except KeyboardInterrupt:

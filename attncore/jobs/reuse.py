@@ -37,6 +37,23 @@ def with_reused_results(plan: Plan, store: Store) -> Plan:
     return plan
 
 
+def saved_already(plan: Plan, store: Store) -> Run | None:
+    """The finished run that this plan would only repeat. Under a new label it is no repeat."""
+    if plan.to_measure:
+        return None
+    measurements = {row["measurement_id"] for rows in plan.cached.values() for row in rows}
+    for run in store.list(examples=False).runs:
+        alike = run.origin == "measured" and run.finished and run.rows == plan.cached_results
+        if alike and plan.request.label in ("", run.label):
+            stored = run.table(["measurement_id", "baseline"]).to_pydict()
+            if (
+                set(stored["measurement_id"]) == measurements
+                and stored["baseline"][0] == plan.baseline
+            ):
+                return run
+    return None
+
+
 def _keys_by_machine(plan: Plan) -> list[Wanted]:
     """The plan's cache keys on each kind of machine that it has."""
     kinds = {repr((m.environment, m.backends)): m for m in plan.machines}.values()

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -181,7 +182,9 @@ def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(store
 
 def test_a_second_job_queues_until_the_first_is_cancelled(store, suite):
     request = Request(load_suite(suite), device="cpu")
-    first, second = start_job(request, store), start_job(request, store)
+    first = start_job(request, store)
+    assert start_job(request, store).id == first.id  # as after a second click
+    second = start_job(replace(request, timeout_s=200), store)
     a_case_is_saved(store)
     kept = measurements(store)
     assert not read_job(second.folder).done
