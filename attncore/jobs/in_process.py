@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from attncore.backends.footprint import needed_bytes
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.signature import name_of
 from attncore.backends.tensors import Tensors
@@ -20,7 +21,6 @@ from attncore.checker.runner import synchronise
 from attncore.errors import InputError
 from attncore.jobs.request import check_device
 from attncore.measure.environment import describe_machine, open_device
-from attncore.measure.flow import needed_bytes
 from attncore.measure.guard import failure
 from attncore.measure.memory import free_bytes
 from attncore.measure.torch_settings import Arithmetic, as_in_a_worker

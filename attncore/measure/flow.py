@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attncore.backends.choice import Choice
-from attncore.backends.layout import Layout
+from attncore.backends.footprint import needed_bytes
 from attncore.backends.load import load_adapter
 from attncore.cases.case import Case
 from attncore.checker.check import Check, run_check
@@ -125,13 +125,6 @@ def _admit(case: Case, candidate: Candidate) -> None:
             candidate.layout = candidate.adapter.accept(case)
     if candidate.active and (why := memory.shortage(needed_bytes(case, candidate.layout), device)):
         candidate.drop(Result(Status.OOM, why))
-
-
-def needed_bytes(case: Case, layout: Layout) -> int:
-    """The values and a copy of the results, which have no padding, and the backend's tensors."""
-    copies = 2 if case.backward else 1  # for the gradients
-    unpadded = Layout("packed").placed_bytes(replace(case, kv_dtype=None))
-    return (1 + copies) * unpadded + copies * layout.placed_bytes(case) + layout.scratch_bytes
 
 
 def _prepare(case: Case, candidate: Candidate, placement: Placement) -> None:

@@ -33,6 +33,20 @@ def jobs_panel() -> None:
     st.fragment(_jobs, run_every=1.5 if active else None)(active)
 
 
+def jobs_in_brief() -> None:
+    """A line for each active job, for where the panel is not shown."""
+    if any(job.active for job in list_jobs(Store())):
+        st.fragment(_lines, run_every=1.5)()
+
+
+def _lines() -> None:
+    if not (active := [job for job in reversed(list_jobs(Store())) if job.active]):
+        st.rerun()
+    for job in active:
+        done = f"{job.done:,} of {job.total:,} results" if job.total else ""
+        text.notice(" · ".join(filter(None, (job.suite, job.label, job.state, done))))
+
+
 def _jobs(polling: bool) -> None:
     jobs = list_jobs(Store())
     active = [job for job in reversed(jobs) if job.active]

@@ -13,6 +13,7 @@ from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.tables import TABLE_SUFFIXES
 from attncore.cases.workloads import WORKLOADS
+from attncore.report.fields import PHASE_NAMES
 from pages.shared import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
@@ -65,17 +66,19 @@ def built_in(on_cpu: bool) -> Suite:
 def sweep(on_cpu: bool) -> Suite:
     first, second, third = st.columns(3, gap="xsmall")
     with first:
-        workload = url.select("workload", "workload", list(WORKLOADS))
+        workload = url.select("Workload", "workload", list(WORKLOADS))
     with second:
-        dtype = url.select("dtype", "dtype", ("fp16", "bf16", "fp32"), "fp32" if on_cpu else "fp16")
+        dtype = url.select(
+            "Data type", "dtype", ("fp16", "bf16", "fp32"), "fp32" if on_cpu else "fp16"
+        )
     given: dict[str, Any] = {"workload": workload, "dtype": dtype}
     if not WORKLOADS[workload].paged:
         with third:
-            phases = {phase: phase for phase in PHASES} | {
-                "fwd,bwd": "fwd and bwd",
+            phases = {phase: PHASE_NAMES[phase] for phase in PHASES} | {
+                "fwd,bwd": "forward, and backward",
                 ",".join(PHASES): "all three",
             }
-            given["phase"] = url.select("phase", "phase", phases).split(",")
+            given["phase"] = url.select("Pass", "phase", phases).split(",")
     usual = {f: _ON_CPU.get(f, v) if on_cpu else v for f, v in _ON_GPU[workload].items()}
     rare = [
         name
@@ -107,23 +110,38 @@ def table(on_cpu: bool) -> Suite:
         }
         for size in sizes
     ]
+    # The editor holds its changes only while it is shown, so it comes back on its last contents.
+    if "shapes" not in st.session_state:
+        st.session_state["shapes_start"] = st.session_state.get("shapes_last", pd.DataFrame(rows))
     edited = st.data_editor(
-        pd.DataFrame(rows),
+        st.session_state["shapes_start"],
         num_rows="dynamic",
         hide_index=True,
         key="shapes",
         column_config={name: {"width": 38 + 7 * len(name)} for name in rows[0]},
     )
+    st.session_state["shapes_last"] = edited.reset_index(drop=True)
     text.small("A row is one case. Rows can be pasted from a spreadsheet.")
     return parse_suite(edited.to_csv(index=False).encode(), "shapes.csv")
 
 
 def upload(on_cpu: bool) -> Suite | None:
-    file = st.file_uploader(
-        "A table of shapes, one to a row, or a suite file", [*TABLE_SUFFIXES, ".toml"]
-    )
+    """An uploader forgets its file once it is off the page, so the session keeps it."""
+
+    def keep() -> None:
+        if file := st.session_state["shapes_upload"]:
+            st.session_state["shapes_file"] = (file.getvalue(), file.name)
+
+    if kept := st.session_state.get("shapes_file"):
+        content, name = kept
+        with st.container(horizontal=True, vertical_alignment="center", border=True):
+            text.say(name)
+            st.button("Use another file", on_click=st.session_state.pop, args=("shapes_file",))
+        return parse_suite(content, name)
+    label = "A table of shapes, one to a row, or a suite file"
+    st.file_uploader(label, [*TABLE_SUFFIXES, ".toml"], key="shapes_upload", on_change=keep)
     text.small("Columns such as batch, seq_len, heads_q, heads_kv, head_dim, causal and dtype.")
-    return parse_suite(file.getvalue(), file.name) if file else None
+    return None
 
 
 def model(on_cpu: bool) -> Suite:
@@ -152,9 +170,15 @@ def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:
     typed = {}
     with st.container(horizontal=True, gap="xsmall"):
         for field, default in defaults.items():
-            label = SUITE_FIELDS[field].title
+            title = SUITE_FIELDS[field].title
+            label = title[0].upper() + title[1:]
             typed[field] = url.entry(label, f"{workload}.{field}", default, width=164)
     return typed
 
 
 SOURCES = {"suite": built_in, "sweep": sweep, "table": table, "file": upload, "model": model}
+SOURCES_HELP = (
+    "**Suite**: a ready-made set of shapes. **Sweep**: every combination of the values that you "
+    "type. **Table**: one shape to a row. **File**: your table or suite file. **Model**: the "
+    "attention layers of a known model."
+)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from attncore.backends.footprint import needed_bytes
 from attncore.backends.layout import Layout
 from attncore.cases.build import make_case
-from attncore.measure.flow import needed_bytes
 
 FILE = Path(__file__).with_name("feature_kernels.py")
 MIXED = {"workload": "paged", "requests": "q40s300_2q1s200_q3s17", "heads": [4, 2]}

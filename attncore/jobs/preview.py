@@ -1,0 +1,60 @@
+"""What a plan will come to, as far as can be said before anything is measured."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NoReturn
+
+from attncore.backends.choice import Choice
+from attncore.backends.footprint import needed_bytes
+from attncore.backends.layout import Layout
+from attncore.backends.table import BACKENDS
+from attncore.cases.case import Case
+from attncore.jobs.plan import Plan, plan_for
+from attncore.jobs.probe import Availability, Machine
+from attncore.jobs.request import Request
+
+
+class Outlook(StrEnum):
+    RUNS = "can run"
+    UNKNOWN = "known once it runs"  # the signature of a user's kernel or a plug-in decides
+    TOO_LARGE = "too large for the memory"
+    CANNOT = "cannot run"
+
+
+@dataclass(frozen=True)
+class Prospect:
+    """One backend on one case."""
+
+    outlook: Outlook
+    reason: str = ""
+    needed_bytes: int = 0
+
+
+def plan_for_any_gpu(request: Request) -> Plan:
+    """A plan for a machine that cannot be asked, such as a cluster's. It is never carried out."""
+    everything = dict.fromkeys(BACKENDS, Availability())
+    machine = Machine({"device_type": "cuda"}, "", {}, everything)
+
+    def no_tensors(*_: object) -> NoReturn:
+        raise ValueError("a request with tensors needs a worker to read them")
+
+    return plan_for(request, lambda names: [machine], no_tensors)
+
+
+def prospect(case: Case, choice: Choice, plan: Plan | None) -> Prospect:
+    """On the plan's machine; with no plan, on some GPU on which the backend is installed."""
+    if plan:
+        foregone = plan.foregone_result(case, choice)
+        refusal = foregone.reason if foregone else None
+    else:
+        refusal = choice.refusal(case)
+    if refusal:
+        return Prospect(Outlook.CANNOT, refusal)
+    generation = plan.machine.generation if plan else None
+    call = None if choice.kernel else choice.backend.call_for(case, generation)
+    needed = needed_bytes(case, call.layout(case) if call else Layout("packed"))
+    if plan and needed > plan.machine.environment["device_memory_bytes"]:
+        return Prospect(Outlook.TOO_LARGE, "it needs more memory than the device has", needed)
+    if not call:
+        return Prospect(Outlook.UNKNOWN, "its signature decides, once it is imported", needed)
+    return Prospect(Outlook.RUNS, "", needed)

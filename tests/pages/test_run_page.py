@@ -1,0 +1,134 @@
+"""The Run page: its form, its preview, and what Start does."""
+
+import re
+import shlex
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from attncore.cases.suite import parse_suite
+from attncore.files import read_json
+from attncore.jobs.background import list_jobs, start_job
+from attncore.jobs.request import Request
+from tests.pages.test_browser import settled
+from tests.pages.test_pages import press, said
+
+SWEEP = "\n[[sweep]]\nseq_len = 16\nheads = 2\nhead_dim = 8\ndtype = 'fp32'\n"
+TINY = {"shapes": "sweep", "dtype": "fp32", "dense.seq_len": "16", "dense.heads": "2"}
+KERNEL = """
+import torch
+def attention(q, k, v, *, causal):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=causal)
+attention.layout = "bhsd"
+"""
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    """What the page's download buttons hold, by their labels."""
+    held = {}
+    monkeypatch.setattr(
+        "streamlit.download_button", lambda label, data, *_, **__: held.update({label: data})
+    )
+    return held
+
+
+def upload(app, head):
+    app.session_state["shapes_file"] = ((head + SWEEP).encode(), "mine.toml")
+    return app.button_group("url_shapes").set_value("file").run()
+
+
+def until_jobs_end(store):
+    deadline = time.monotonic() + 120
+    while any(job.active for job in list_jobs(store)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert {job.state for job in list_jobs(store)} == {"finished"}
+
+
+def test_an_uploaded_suite_keeps_its_backends_and_a_typo_is_refused(open_page, downloads):
+    app = open_page("run", **TINY, backend="sdpa-math", baseline="sdpa-math")
+    upload(app, 'backends = ["SDPA", "flash3"]\nbaseline = "naive"')
+    suite = parse_suite(downloads["Suite file"].encode(), "x.toml")
+    assert (suite.backends, suite.baseline) == (("naive", "sdpa", "flash3"), "naive")
+    for head in ('backends = ["niave", "sdpa"]', 'baseline = "niave"'):
+        assert "unknown backend 'niave'; did you mean 'naive'?" in said(upload(app, head))
+        assert "Start" not in [each.label for each in app.button]
+    app.button_group("url_shapes").set_value("sweep").run()
+    assert app.multiselect("url_backend").value == ["sdpa-math"]
+
+
+def test_a_kernel_as_baseline_reaches_the_suite_file_and_the_reproduce_command(
+    open_page, downloads, store, attncore, tmp_path, monkeypatch
+):
+    kernel = tmp_path / "my kernels" / "mine.py"
+    kernel.parent.mkdir()
+    kernel.write_text(KERNEL)
+    monkeypatch.setenv("ATTNCORE_KERNELS", str(kernel.parent))
+    open_page("run", **TINY, backend=["naive", "sdpa", "mine.attention"], baseline="mine.attention")
+    (tmp_path / "dense.toml").write_text(downloads["Suite file"])
+    assert attncore("run", "dense.toml", "--check-only").returncode == 0
+    rows = store.find().frame().set_index("backend")
+    assert list(rows.index) == ["mine.attention", "naive", "sdpa"]
+    assert set(rows["baseline"]) == {"mine.attention"}
+
+    monkeypatch.delenv("ATTNCORE_KERNELS")
+    assert "--kernel mine.py:attention" in attncore("run", "dense.toml").stderr
+    comment = shlex.split(downloads["Suite file"].splitlines()[0])
+    assert "baseline: mine.attention" in attncore(*comment[2:], "--dry-run").stdout
+    point = {"run": store.find().id, "point": rows.loc["mine.attention", "measurement_id"]}
+    command = open_page("explore", **point, baseline="sdpa").code[-1].value
+    assert 'baseline = "sdpa"' in command and f"--kernel={kernel}:attention" in shlex.split(command)
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
+    assert str(tmp_path) not in open_page("explore", **point).code[-1].value
+
+
+def test_starting_twice_gives_one_job_and_one_run(open_page, store):
+    first, second = (open_page("run", **TINY, backend="naive") for _ in range(2))
+    press(first, "Start")
+    press(second, "Start")
+    until_jobs_end(store)
+    [job] = list_jobs(store)
+    assert "A saved run has all of this" in said(first.run())
+    again = start_job(Request.from_json(read_json(job.folder / "request.json")), store)
+    until_jobs_end(store)
+    assert [run.id for run in store.list(examples=False).runs] == [job.run_id]
+    assert (list_jobs(store)[0].id, list_jobs(store)[0].run_id) == (again.id, job.run_id)
+    assert "A saved run" not in said(open_page("run", **TINY, backend="naive", label="v2"))
+
+
+def test_the_preview_says_what_cannot_run_and_what_will_not_fit(open_page):
+    huge = TINY | {"dense.seq_len": "16, 8M", "dense.heads": "1", "dense.head_dim": "1"}
+    words = said(open_page("run", **huge, backend=["naive", "sdpa-flash"]))
+    assert "1 result will not fit" in words and "1 of 2: it needs more memory" in words
+    on_a_cluster = TINY | {"dtype": "fp32", "ray": "local"}
+    words = said(open_page("run", **on_a_cluster, backend=["naive", "flash2"]))
+    assert "0 of 1: it takes fp16 and bf16 only" in words and "This assumes" in words
+
+
+def test_the_form_survives_another_tab_and_another_page(store, serve, page):
+    def go(name, role="radio"):
+        settled(page)
+        page.get_by_role(role, name=name, exact=True).first.click()
+
+    case = page.get_by_role("combobox", name=re.compile("Case"))
+    page.goto(f"{serve(store.root).url}/run?shapes=table&label=v2&ray=local")
+    expect(page.get_by_text("2 cases, on Ray")).to_be_visible()
+    settled(page)
+    page.locator(".dvn-scroller").click(position={"x": 70, "y": 52})
+    page.wait_for_timeout(300)
+    page.keyboard.press("Enter")
+    page.locator("#portal textarea").fill("7")
+    page.keyboard.press("Enter")
+    expect(case).to_have_value(re.compile(" B7 "))
+    go("File")
+    file = {"name": "mine.toml", "mimeType": "text/plain", "buffer": SWEEP.encode()}
+    page.locator("input[type=file]").set_input_files(file)
+    expect(case).to_have_value(re.compile(" S16 "))
+    go("Results", "link")
+    expect(page.get_by_role("heading", name="Saved runs")).to_be_visible()
+    go("Run", "link")
+    expect(case).to_have_value(re.compile(" S16 "))
+    expect(page.get_by_role("textbox", name="Label")).to_have_value("v2")
+    go("Table")
+    expect(case).to_have_value(re.compile(" B7 "))
