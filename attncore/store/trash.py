@@ -49,11 +49,11 @@ def restore(store: Store, deleted: Deleted) -> None:
     if any(run.id == deleted.run.id for run in store.list(examples=False).runs):
         raise InputError(f"a run with the id {deleted.run.id} is here already")
     _move(deleted.run, Store(deleted.folder), store)
-    erase(deleted)
+    erase(store, deleted)
 
 
-def erase(deleted: Deleted) -> None:
-    shutil.rmtree(deleted.folder, ignore_errors=True)
+def erase(store: Store, deleted: Deleted) -> None:
+    shutil.rmtree(store.root / "trash" / deleted.folder.name, ignore_errors=True)
 
 
 def _move(run: Run, source: Store, target: Store) -> None:

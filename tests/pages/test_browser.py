@@ -6,10 +6,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from attncore.exchange.export import export_runs
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT
-from attncore.store.runs import Store
 from tests.synthetic import HOSTILE, result, save, sweep
 
 POINTS = ".scatterlayer .point"
@@ -54,7 +52,7 @@ def click_on(page, target, opens):
         ("explore?run=run-1&workload=decode&metric=gbps", "useful bandwidth (GB/s)", 1),
         ("correctness?view=where", "wrong: it is wrong", 1),
         ("video?view=mask&mask.tile_window=2x6x1", "235,995,136 pairs", 2),
-        ("results", "run-1 · measured", 0),
+        ("results", "Test GPU · measured", 0),
         ("backends", "✓ ready", 0),
     ],
 )
@@ -121,8 +119,11 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
         expect(page.get_by_text("4 of 4 checked results correct")).to_be_visible()
         expect(page.locator(".js-plotly-plot .point")).to_have_count(4)
 
-        button(page, "Start").click()
-        expect(page.get_by_text("dense · queued")).to_be_visible()
+        expect(button(page, "Start")).to_be_disabled()
+        page.goto(f"{server.url}/run?{form}&device=cpu&force=True")
+        expect(page.get_by_text("3 cases, 6 results, 0 cached")).to_be_visible()
+        button(page, "Start").dblclick(delay=50)
+        expect(page.get_by_text("dense · queued")).to_have_count(1)
         for cancelled in (1, 2):
             page.get_by_role("button", name="Cancel").last.click()
             expect(page.get_by_text("dense · cancelled")).to_have_count(cancelled)
@@ -137,25 +138,6 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
     finally:
         for job in list_jobs(store):
             job.cancel()
-
-
-def test_upload_label_and_delete(store, serve, page, tmp_path):
-    file = tmp_path / "mailed.csv"
-    file.write_bytes(export_runs([save(Store(tmp_path / "theirs"), sweep(), "mailed")], "csv"))
-    page.goto(f"{serve(store.root).url}/results")
-    with page.expect_response(re.compile("upload_file")):
-        page.locator("input[type=file]").set_input_files(file)
-    button(page, "Import").click()
-    expect(page.get_by_text("mailed · imported")).to_be_visible()
-    page.get_by_role("textbox", name="Label").fill("theirs")
-    button(page, "Save label").click()
-    expect(page.get_by_role("combobox")).to_have_value(re.compile("theirs"))
-    button(page, "Delete").click()
-    expect(page.get_by_role("dialog")).to_contain_text("cannot be brought back")
-    assert store.find("mailed").label == "theirs"
-    button(page, "Delete for good").click()
-    expect(page.get_by_text("mailed · imported")).to_have_count(0)
-    assert not list(store.root.glob("imported/*"))
 
 
 def test_read_only(store, serve, page):

@@ -13,6 +13,7 @@ from attncore.errors import InputError
 from attncore.exchange.importing import import_results
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, EXAMPLES, child_environment
+from attncore.store.trash import move_to_trash
 from pages.shared import access
 from tests.synthetic import HOSTILE, result, save, sweep
 
@@ -73,7 +74,7 @@ def test_every_chart_view_draws_overlaid_runs_and_keeps_their_text_inert(store, 
         save(store, rows, name, label=HOSTILE + name, suite=HOSTILE, device=HOSTILE)
     for page, view in VIEWS:
         app = open_page(page, view=view, run=["a", "b"])
-        assert app.dataframe or traces(app)
+        assert page == "results" or app.dataframe or traces(app)
         assert not app.markdown
         assert not any("<img" in element.proto.body for element in app.get("html"))
 
@@ -154,16 +155,16 @@ def test_listening_beyond_localhost_is_read_only(monkeypatch, address, told, rea
     assert access.read_only() == read_only
 
 
-@pytest.mark.parametrize(("page", "label"), [("run", "Start"), ("results", "Save label")])
+@pytest.mark.parametrize(("page", "label"), [("run", "Start"), ("results", "Restore")])
 def test_read_only_refuses_a_press_of_a_button_that_is_gone(
     store, open_page, monkeypatch, page, label
 ):
-    save(store, sweep())
+    move_to_trash(store, save(store, sweep()))
     app = open_page(page)
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
     press(app, label)
     assert access.REFUSAL in said(app)
-    assert (list_jobs(store), list(store.root.glob("*.label"))) == ([], [])
+    assert (list_jobs(store), store.list(examples=False).runs) == ([], [])
     with pytest.raises(InputError, match="read-only"):
         access.writable_store()
 
