@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 MIN_SAMPLES = 6  # the fewest whose range holds the median with 95% confidence
-_TARGET = 0.01
+TARGET = 0.01
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
@@ -17,7 +17,7 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float, float]:
 
 def converged(samples: Sequence[float]) -> bool:
     median, low, high = median_interval(samples)
-    return len(samples) >= MIN_SAMPLES and max(high - median, median - low) <= _TARGET * median
+    return len(samples) >= MIN_SAMPLES and max(high - median, median - low) <= TARGET * median
 
 
 @cache

@@ -1,7 +1,7 @@
 """Who wins a case, who ties, and which backends run by default: for pages, CLI and advice alike."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from attncore.backends.choice import Choice, choose_backend
 from attncore.backends.table import BACKENDS
@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TIE_RATIO = 1.02
+_MAX_TIE_RATIO = 1.05  # beyond this, overlapping intervals mean noise and not a tie
+TIE_RULE = (
+    "A tie is within 2%, or within 5% with overlapping 95% intervals. "
+    "A wider gap whose intervals still overlap is too noisy to call."
+)
 
 KnownBugs = dict[tuple[str, str], Bug]  # by case id and backend
 
@@ -29,6 +34,16 @@ def competes(rows: "pd.DataFrame", allow_approximate: bool = False) -> "pd.Serie
     return (rows["status"] == Status.OK) | ((rows["status"] == Status.APPROXIMATE) & allowed)
 
 
+def closeness(ratio: Any, overlaps: Any) -> tuple[Any, Any]:
+    """Whether a time ties with a shorter one, and whether it is too noisy to tell from it.
+
+    `ratio` is the longer over the shorter, and `overlaps` says if their intervals do. Both are
+    single values, or both are columns.
+    """
+    tied = (ratio < _TIE_RATIO) | (overlaps & (ratio < _MAX_TIE_RATIO))
+    return tied, overlaps & (ratio >= _MAX_TIE_RATIO)
+
+
 def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
     """The timed rows that compete, fastest first, each with its place in its case.
 
@@ -36,17 +51,25 @@ def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
 
     - `place`, from 0;
     - `ratio`, the row's time over the winner's;
-    - `at_top`, for the winner and those tied with it: within 2%, or with overlapping intervals;
-    - `tie`, for all rows of a case that has several at the top.
+    - `at_top`, for the winner and those tied with it;
+    - `in_doubt`, for a row that is too far behind to tie, but too noisy to have lost;
+    - `tie` and `too_noisy`, for all rows of a case that has several at the top, or any in doubt.
     """
     timed = rows[rows["competes"] & (rows["time_us"] > 0)]
     timed = timed.sort_values("time_us", kind="stable")
-    by_case = timed.groupby("case_id", sort=False)
+    case_numbers = timed["case_id"].factorize()[0]
+    by_case = timed.groupby(case_numbers)
     best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
     ratio = timed["time_us"] / best_us
-    at_top = (ratio < _TIE_RATIO) | (timed["time_low_us"] <= best_high_us)
-    tie = at_top.groupby(timed["case_id"]).transform("sum") > 1
-    return timed.assign(place=by_case.cumcount(), ratio=ratio, at_top=at_top, tie=tie)
+    at_top, in_doubt = closeness(ratio, timed["time_low_us"] <= best_high_us)
+    return timed.assign(
+        place=by_case.cumcount(),
+        ratio=ratio,
+        at_top=at_top,
+        in_doubt=in_doubt,
+        tie=at_top.groupby(case_numbers).transform("sum") > 1,
+        too_noisy=in_doubt.groupby(case_numbers).transform("any"),
+    )
 
 
 def default_backends(

@@ -6,21 +6,32 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
+from attncore.cases.workloads import WORKLOADS
 from attncore.exchange.export import table_csv
-from attncore.report import fields, findings, slices
+from attncore.report import fields, findings, skew, slices
+from attncore.report.conclusions import Finding, fastest, least_memory, most_wins
 from attncore.report.figures import roofline, winners
-from attncore.report.figures.ranking import ranking_figure
+from attncore.report.figures.ranking import ranking_figure, skew_figure
 from attncore.report.figures.trend import trend_figure
-from attncore.report.frames import View, workloads_of
+from attncore.report.frames import View
 from attncore.report.metrics import METRICS, default_metric
 from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.wide import wide_table
 from attncore.result import PASSED
+from attncore.selection import TIE_RULE
 from pages.shared import data, text, url
 from pages.shared.charts import chart, sampling_note, small_print
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
-from pages.shared.filters import hold, narrowed, pick_approximate, pick_baseline, pick_clock
+from pages.shared.filters import (
+    hold,
+    narrowed,
+    pick_approximate,
+    pick_baseline,
+    pick_batches,
+    pick_clock,
+)
+from pages.shared.question import pick_subject
 
 
 def nothing_to_draw(view: View) -> None:
@@ -30,9 +41,7 @@ def nothing_to_draw(view: View) -> None:
         text.empty("There is nothing to draw for this choice.")
 
 
-def choose_view(runs: data.Runs) -> View:
-    device = data.pick_device(runs)
-    workload = url.select("Workload", "workload", workloads_of(data.rows_of(runs, device, None)))
+def choose_view(runs: data.Runs, workload: str, device: str) -> View:
     rows = data.rows_of(runs, device, workload)
     baseline, clock = pick_baseline(rows), pick_clock(rows, "stretch")
     view = data.view_of(runs, device, workload, baseline, clock, pick_approximate(rows))
@@ -42,6 +51,13 @@ def choose_view(runs: data.Runs) -> View:
     return view
 
 
+def conclude(found: Finding, drawn: pd.DataFrame) -> None:
+    """Above a chart: what it shows, and whatever could change that."""
+    only_some = "Only the chosen backends are compared." if st.session_state["url_backend"] else ""
+    found = found.with_details(only_some, *findings.approximations(drawn))
+    text.conclusion(found.sentence, found.details)
+
+
 def choose_field(label: str, key: str, options: list[str], default: str | None) -> list[str]:
     """One field, or none if "none" is among the options and is chosen."""
     names = {field: "none" if field == "none" else fields.name(field) for field in options}
@@ -49,7 +65,8 @@ def choose_field(label: str, key: str, options: list[str], default: str | None) 
     return [] if chosen == "none" else [chosen]
 
 
-def trend(view: View) -> None:
+def trend(view: View) -> View:
+    view = pick_batches(view, side)
     with st.container(horizontal=True, gap="xsmall"):
         metric = url.select("Show", "metric", METRICS, default_metric(view), width=126)
         [x] = choose_field("Against", "x", view.swept or ["phase"], slices.default_x(view))
@@ -58,49 +75,76 @@ def trend(view: View) -> None:
         facet = choose_field("Panels", "facet", options, slices.default_facet(view, x))
         part = slices.cut(view, [x, *facet], hold)
     if figure := trend_figure(part, metric):
-        chart(figure, "trend")
-        text.small(
-            f"{part.caption} · {view.clock_name}",
-            "Whiskers are 95% intervals, drawn where they are wider than 1%.",
+        about_memory = metric == "peak_bytes"
+        conclude(
+            least_memory(part.view) if about_memory else fastest(part.view, view), part.view.rows
         )
+        chart(figure, "trend")
+        text.small(f"{part.caption} · {view.clock_name}")
     else:
         nothing_to_draw(view)
-    small_print(part.view, metric)
+    whiskers = "Whiskers are 95% intervals, drawn where they are wider than 1%."
+    small_print(part.view, whiskers, TIE_RULE, metric=metric)
+    return view
 
 
-def winner_map(view: View) -> None:
+def winner_map(view: View) -> View:
+    view = pick_batches(view, side)
     with st.container(horizontal=True, gap="xsmall"):
         [x] = choose_field("Across", "x", view.swept or ["phase"], slices.default_x(view))
         options = ["none", *(field for field in view.swept if field != x)]
         y = choose_field("Down", "y", options, slices.default_y(view, x))
         part = slices.cut(view, [x, *y], hold)
+    conclude(most_wins(part.view, view), part.view.rows)
     chart(winners.winner_figure(part), "winners")
-    text.small(f"{part.caption} · {view.clock_name}", winners.CAPTION)
-    small_print(part.view)
+    text.small(winners.CAPTION, f"{part.caption} · {view.clock_name}")
+    small_print(part.view, TIE_RULE)
+    return view
 
 
-def ranking(view: View) -> None:
-    view = narrowed(view)
+def ranking(view: View) -> View:
+    view = narrowed(pick_batches(view, side))
     result = mean_ranking(view)
     if figure := ranking_figure(view, result):
+        conclude(fastest(view), view.only(result.rows["case_id"]).rows)
         chart(figure, "ranking")
-        text.small(ranking_caption(view, result), sampling_note(view))
+        text.small("A bar is an average, and a dot is one case.", sampling_note(view))
     else:
         nothing_to_draw(view)
-    small_print(view, "speedup")
+    small_print(view, ranking_caption(view, result) if figure else "", TIE_RULE, metric="speedup")
+    return view
 
 
-def roofs(view: View) -> None:
-    view = narrowed(view)
+def cost_of_skew(view: View) -> View:
+    costs = skew.skew_costs(view)
+    if costs.means:
+        conclude(skew.skew_finding(costs), costs.rows)
+        chart(skew_figure(costs), "skew")
+        text.small(" · ".join([view.device, *fields.constants(costs.rows), view.clock_name]))
+        small_print(view, skew.CAPTION)
+    else:
+        text.empty(
+            "This needs a batch of uneven lengths, and a like one of equal lengths in the same "
+            "run.\nMeasure some with: attncore run serving"
+        )
+    return view
+
+
+def roofs(view: View) -> View:
+    view = narrowed(pick_batches(view, side))
     if figure := roofline.roofline_figure(view):
+        conclude(roofline.roofline_finding(view), view.rows)
         chart(figure, "roofline")
-        text.small(roofline.CAPTION, sampling_note(view))
+        text.small(sampling_note(view))
+        small_print(view, roofline.CAPTION)
     else:
         text.empty("A roofline needs timed results, and ceilings measured along with them.")
+    return view
 
 
-def table(view: View) -> None:
-    view = narrowed(view)
+def table(view: View) -> View:
+    view = narrowed(pick_batches(view, side))
+    conclude(fastest(view), view.rows)
     wide = wide_table(view)
     formats: dict[Any, Any] = {}
     for number, name in enumerate(wide.columns, 1):
@@ -116,7 +160,7 @@ def table(view: View) -> None:
         hide_index=True,
         column_config=formats,
         placeholder="–",
-        height=440 if len(wide) > 10 else "content",
+        height=400 if len(wide) > 10 else "content",
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(" · ".join([view.device, *fields.constants(view.cases)]))
@@ -128,36 +172,41 @@ def table(view: View) -> None:
             on_click="ignore",
             icon=":material/download:",
         )
+    return view
 
 
+# Each draws its view, and returns the rows that Export should take.
 VIEWS = {
     "trend": ("Trend", trend),
     "winners": ("Winner map", winner_map),
     "ranking": ("Ranking", ranking),
+    "skew": ("Cost of skew", cost_of_skew),
     "roofline": ("Roofline", roofs),
     "table": ("Table", table),
 }
 
-saved = data.heaviest_first(data.saved_runs())
-side, main = st.columns([2, 7], gap="medium")
-body = main.container(gap="xsmall")
-toolbar = body.container(horizontal=True, horizontal_alignment="distribute")
-with toolbar:
-    titles = {key: title for key, (title, _) in VIEWS.items()}
+saved = data.saved_runs()
+header = text.page_header("Explore", "Pick a workload and a card, and see which kernel wins where.")
+left, right = st.columns([2, 8], gap="medium")
+side = left.container(gap="xsmall")
+with side:
+    (workload, device), chosen_runs = pick_subject(saved)
+with header:
+    is_decode = workload in WORKLOADS and WORKLOADS[workload].one_query
+    titles = {key: title for key, (title, _) in VIEWS.items() if is_decode or key != "skew"}
     shown = url.switch("View", "view", titles, label_visibility="collapsed")
 with side:
-    chosen_runs = data.pick_runs(saved, many=True)
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
         chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
-    chosen_view = choose_view(chosen_runs)
+    chosen_view = choose_view(chosen_runs, workload, device)
+with right, st.container(gap="xsmall"):
     failed = findings.has_failures(chosen_view.rows)
-    text.notice(findings.verdict(chosen_view.rows), "bad" if failed else "info")
-    for warning in findings.warnings(chosen_view.rows):
-        text.notice(warning, "warn")
-    text.small("Click a point for its samples, its kernels and the command that reproduces it.")
-with toolbar:
-    export_menu(chosen_runs, chosen_view)
-with body:
-    VIEWS[shown][1](chosen_view)
+    text.notice(findings.verdict(chosen_view.rows) if failed else "", "bad")
+    text.notice(" ".join(findings.doubts(chosen_view.rows)), "warn")
+    exported = VIEWS[shown][1](chosen_view)
+with side:
+    text.small("" if failed else findings.verdict(chosen_view.rows), "Click a result for details.")
+with header:
+    export_menu(chosen_runs, exported)
 show_clicked(chosen_runs)

@@ -3,11 +3,13 @@
 import streamlit as st
 
 from attncore.cases.workloads import WORKLOADS
-from attncore.report import findings
+from attncore.report import defaults, findings
 from attncore.report.fields import listed
 from attncore.report.figures import winners
-from attncore.report.frames import workloads_of
 from attncore.report.slices import default_slice, default_y
+from attncore.report.topics import Topic, topics_of
+from attncore.result import FAILURES
+from attncore.selection import TIE_RULE
 from attncore.store.runs import Run
 from pages.shared import data, text, url
 from pages.shared.charts import chart
@@ -15,53 +17,89 @@ from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
 
 EXAMPLES = "examples"
-Topic = tuple[Run, str, str]  # a run, a device and a workload
+CHART_HEIGHT = 250
 
 
-def topics_of(run: Run) -> list[Topic]:
-    devices = data.frame_of((run,))["device"].unique()
-    return [(run, d, w) for d in devices for w in workloads_of(data.rows_of((run,), d, None))]
+def example_runs(examples: list[Run]) -> dict[str, Run]:
+    """For each workload, the example that shows it best."""
+    holders = {workload: defaults.best_first(examples, workload) for workload in WORKLOADS}
+    return {workload: runs[0] for workload, runs in holders.items() if runs}
 
 
-def example_topics(examples: list[Run]) -> list[Topic]:
-    """For each workload, the example that holds the most of it."""
-    holders = {w: [run for run in examples if w in run.workloads] for w in WORKLOADS}
-    chosen = {w: data.heaviest_first(runs, w)[0] for w, runs in holders.items() if runs}
-    return [(run, run.devices[0], workload) for workload, run in chosen.items()]
+def topics_in(run_of: dict[str, Run], serving: bool) -> list[Topic]:
+    """Runs are read a section at a time, so that the first charts do not wait for the others."""
+    wanted = {w: run for w, run in run_of.items() if findings.is_serving(w) == serving}
+    return [
+        topic
+        for run in dict.fromkeys(wanted.values())
+        for topic in topics_of(run, data.frame_of((run,)))
+        if wanted.get(topic.workload) == run
+    ]
 
 
-def card(run: Run, device: str, workload: str, height: int) -> None:
-    view = data.view_of((run,), device, workload)
-    brief = data.headline_of(run, device, workload, height)
-    place = {"run": run.id, "workload": workload} | ({"device": device} if run.devices[1:] else {})
-    about = [findings.workload_title(workload)]
-    if run.origin == "example" and run.suite != workload:
-        about.append(run.suite)
-    if "device" in place:
-        about.append(device)
+def card(topic: Topic) -> None:
+    run, view, brief = topic.run, data.topic_view(topic), data.headline_of(topic, CHART_HEIGHT)
+    place = {"run": run.id, "workload": topic.workload}
+    place |= {"device": topic.device} if run.devices[1:] else {}
+    page, query = "explore.py", place | {"view": "ranking"} | topic.filters
+    if view.rows["time_us"].isna().all():
+        page, query = "correctness.py", place
+    elif view.is_video:
+        page, query = "video.py", place
     with st.container(horizontal=True, vertical_alignment="center"):
-        text.say(" · ".join(about), "eyebrow")
-        page = "video.py" if view.is_video else "explore.py"
-        page = page if view.rows["time_us"].notna().any() else "correctness.py"
-        arrow = {"icon": ":material/arrow_forward:", "icon_position": "right"}
-        st.page_link(page, label="Explore", query_params=place, **arrow)  # type: ignore[arg-type]
-    text.say(brief.sentence, "finding")
+        text.say(topic.title + (f" · {topic.device}" if len(devices) > 1 else ""), "eyebrow")
+        st.page_link(
+            page,
+            label="Explore",
+            query_params=query,
+            icon=":material/arrow_forward:",
+            icon_position="right",
+        )
+    text.conclusion(brief.sentence, brief.details)
     if brief.figure:
-        chart(brief.figure, f"card_{device}_{workload}")
+        chart(
+            brief.figure, "_".join(["card", topic.device, topic.workload, *topic.filters.values()])
+        )
+    text.small(*findings.approximations(view.rows))
     if findings.has_failures(view.rows):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            text.notice(findings.verdict(view.rows), "bad")
-            st.page_link("correctness.py", label="See where", query_params=place)
-        text.small(brief.caption)
-    else:
-        text.small(f"{findings.verdict(view.rows)} {brief.caption}")
+        failures(findings.verdict(view.rows), place)
+    text.folded(
+        "How this was measured",
+        f"From the run {run.suite}, {findings.provenance(run)}. {findings.verdict(view.rows)}",
+        brief.caption,
+        TIE_RULE,
+        findings.host_bound(view),
+    )
 
 
-def where_each_wins(run: Run, device: str, workload: str) -> None:
-    part = default_slice(data.view_of((run,), device, workload), default_y)
+def failures(verdict: str, place: dict[str, str]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.notice(verdict, "bad")
+        st.page_link("correctness.py", label="See where", query_params=place)
+
+
+def where_each_wins(topic: Topic) -> None:
+    part = default_slice(data.topic_view(topic), default_y)
     text.say("Which wins where", "eyebrow")
-    chart(winners.winner_figure(part), "winners")
-    text.small(part.caption, winners.CAPTION)
+    chart(winners.winner_figure(part), f"winners_{topic.workload}")
+    text.small(winners.CAPTION, part.caption)
+
+
+def section(title: str, topics: list[Topic]) -> None:
+    if not topics:
+        return
+    text.say(title, "section")
+    doubts = (findings.doubts(data.topic_view(topic).rows) for topic in topics)
+    text.notice(" ".join(dict.fromkeys(doubt for some in doubts for doubt in some)), "warn")
+    for first in range(0, len(topics), 2):
+        pair = topics[first : first + 2]
+        columns = st.columns(2, border=True)
+        for column, topic in zip(columns, pair, strict=False):
+            with column, st.container(gap="xxsmall"):
+                card(topic)
+        if len(pair) == 1:
+            with columns[1], st.container(gap="xxsmall"):
+                where_each_wins(pair[0])
 
 
 saved = data.saved_runs()
@@ -73,21 +111,25 @@ newest = next(iter(names))
 names |= data.run_names(shipped)
 data.note_missing(names)
 
-heading, controls = st.columns([3, 2], vertical_alignment="center")
+heading, controls = st.columns([2, 1], vertical_alignment="center")
 with controls, st.container(horizontal=True, vertical_alignment="center"):
-    shown = url.select("Run", "run", names, label_visibility="collapsed")
+    shown = url.select(
+        "Run", "run", names, label_visibility="collapsed", on_change=data.remember_choice
+    )
     url.pin("run", [shown])
-    topics = example_topics(shipped) if shown == EXAMPLES else topics_of(by_id[shown])
-    runs = tuple(dict.fromkeys(run for run, _, _ in topics))
-    warned_of = [run for run in shipped if shown == EXAMPLES and data.has_failures(run)]
-    export_menu(tuple(dict.fromkeys([*runs, *warned_of])))
-data.remember(runs[:1])
-with heading:
-    devices = listed(list(dict.fromkeys(device for _, device, _ in topics)))
-    about = " · ".join(filter(None, (runs[0].suite, runs[0].label, findings.provenance(runs[0]))))
     if shown == EXAMPLES:
-        about = "Shipped examples: real runs that come with attncore, not measured on this machine."
-    text.title(f"Which attention kernel is fastest on {devices}?", about)
+        run_of = example_runs(shipped)
+        about = "From the real runs that come with attncore, not from this machine."
+    else:
+        only = by_id[shown]
+        run_of = {workload: only for workload, _ in defaults.subjects_of(only)}
+        about = " · ".join(filter(None, (only.suite, only.label, findings.provenance(only))))
+    runs = tuple(dict.fromkeys(run_of.values()))
+    warned_of = [r for r in shipped if shown == EXAMPLES and defaults.has_status(r, *FAILURES)]
+    export_menu(tuple(dict.fromkeys([*runs, *warned_of])))
+devices = sorted({device for run in runs for _, device in defaults.subjects_of(run)})
+with heading:
+    text.page_title(f"Which attention kernel is fastest on {listed(devices)}?", about)
 if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at:
     st.page_link(
         "overview.py",
@@ -95,20 +137,10 @@ if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at
         icon=":material/update:",
         query_params={"run": newest},
     )
-warnings = (warning for run in runs for warning in findings.warnings(data.frame_of((run,))))
-text.notice(" ".join(dict.fromkeys(warnings)), "warn")
-for first in range(0, len(topics), 2):
-    pair = topics[first : first + 2]
-    columns = st.columns(2, border=True)
-    if len(pair) == 1:
-        with columns[1], st.container(gap="xxsmall"):
-            where_each_wins(*pair[0])
-    for column, topic in zip(columns, pair, strict=False):
-        with column, st.container(gap="xxsmall"):
-            card(*topic, height=190 if len(topics) > 2 else 380)
-for other in (run for run in shipped if shown == EXAMPLES and run not in runs):
-    if data.has_failures(other):
-        with st.container(horizontal=True, vertical_alignment="center"):
-            text.notice(f"In {other.suite}, {findings.verdict(data.frame_of((other,)))}", "bad")
-            st.page_link("correctness.py", label="See where", query_params={"run": other.id})
+
+section("Serving", topics_in(run_of, serving=True))
+section("Training, prefill and video", topics_in(run_of, serving=False))
+for failed in warned_of:
+    verdict = findings.verdict(data.frame_of((failed,)))
+    failures(f"In the {failed.suite} example, {verdict}", {"run": failed.id})
 show_clicked(runs)

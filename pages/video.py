@@ -1,6 +1,7 @@
 """The Video page: the mask of sliding tile attention, and what kernels make of it."""
 
 import math
+from collections.abc import Callable
 
 import streamlit as st
 
@@ -8,9 +9,13 @@ from attncore.cases.build import make_case
 from attncore.cases.describe import cross
 from attncore.cases.work import pairs, theoretical_speedup
 from attncore.report import findings, units
-from attncore.report.figures import video
-from attncore.report.slices import cut
-from attncore.store.runs import Store
+from attncore.report.conclusions import Finding, fastest
+from attncore.report.defaults import best_first
+from attncore.report.figures import tradeoffs, video
+from attncore.report.frames import View
+from attncore.report.slices import Slice, cut
+from attncore.selection import TIE_RULE
+from attncore.store.runs import Run, Store
 from pages.shared import data, text, url
 from pages.shared.charts import chart, small_print
 from pages.shared.detail import show_clicked
@@ -37,61 +42,94 @@ def mask() -> None:
         )
     video.check_drawable(case)
     tiling = case.tiling
-    text.say(
-        f"Each tile sees {math.prod(tiling.extent):,} of {math.prod(tiling.grid):,} tiles: "
-        f"{pairs(case):,} pairs per head, for a theoretical speedup of "
-        f"{units.times(theoretical_speedup(case))}.",
-        "finding",
+    acts_as = f"It acts as {cross(tiling.extent)}." if tiling.extent != tiling.window else ""
+    text.conclusion(
+        f"This window is {units.times(theoretical_speedup(case))} as fast as full attention, "
+        "in theory.",
+        f"Each tile sees {math.prod(tiling.extent):,} of {math.prod(tiling.grid):,} tiles, which "
+        f"leaves {pairs(case):,} pairs for each head. {acts_as}",
     )
     left, right = st.columns([4, 5], vertical_alignment="center")
     with left:
-        chart(video.mask_figure(case), "mask", clickable=False)
+        chart(video.mask_figure(case, 400), "mask", clickable=False)
     with right:
         if figure := video.window_figure(case, (t, h, w)):
             chart(figure, "window", clickable=False)
-    acts_as = ""
-    if tiling.extent != tiling.window:
-        acts_as = f"Here the window acts as {cross(tiling.extent)}. "
-    text.small(
-        f"{acts_as}An even size acts as the next odd one, up to the canvas. A window shifts at a "
-        "border and never shrinks. Text sees everything, and is seen by everything."
+    text.small("Left: which keys each query attends to. Right: what one query sees of the video.")
+    text.folded(
+        "How a window is read",
+        "An even size acts as the next odd one, up to the canvas. A window shifts at a border and "
+        "never shrinks. Text sees everything, and is seen by everything.",
+        "A block of the left picture is blue if any of its pairs is attended, and darker the more "
+        "are.",
     )
 
 
-def measured() -> None:
-    holders = [run for run in Store().list().runs if "video" in run.workloads]
-    if not holders:
+def choose_view(holders: list[Run]) -> tuple[data.Runs, View]:
+    runs = data.pick_runs(holders, width=280)
+    device = data.pick_device(runs, "video")
+    rows = data.rows_of(runs, device, "video")
+    choices = pick_baseline(rows, 160), pick_clock(rows), pick_approximate(rows)
+    return runs, data.view_of(runs, device, "video", *choices)
+
+
+def conclude(found: Finding, view: View) -> None:
+    text.conclusion(found.sentence, found.details)
+    text.notice(findings.verdict(view.rows) if findings.has_failures(view.rows) else "", "bad")
+    text.notice(" ".join(findings.warnings(view.rows)), "warn")
+
+
+def speedups(part: Slice, whole: View) -> None:
+    conclude(fastest(part.view, whole), part.view)
+    if not (figure := video.windows_figure(part, "speedup", 370)):
+        text.empty(f"No speedup: {whole.against} has no correct time on the full window.")
+        small_print(part.view, metric="speedup")
+        return
+    left, right = st.columns([5, 2], gap="medium", vertical_alignment="center")
+    with left:
+        chart(figure, "speedup")
+    with right:
+        head, lines = video.window_table(part.view)
+        text.table(lines, head)
+    text.small(f"{part.caption} · {whole.clock_name}")
+    small_print(part.view, TIE_RULE, metric="speedup")
+    if figure := video.windows_figure(part, "efficiency", 340):
+        text.say("How much of the theoretical speedup each kernel reaches", "finding")
+        chart(figure, "efficiency")
+        text.small(video.EFFICIENCY_CAPTION)
+
+
+def quality(part: Slice, whole: View) -> None:
+    rows = tradeoffs.with_quality(part.view)
+    if rows.empty:
+        text.empty(
+            "What a window loses depends on the model, so it is measured only on your own Q, K and "
+            "V.\nThese cases had none. Measure with: attncore run video --tensors DIR"
+        )
+        return
+    conclude(tradeoffs.quality_finding(rows, whole.against), part.view)
+    chart(tradeoffs.quality_figure(rows, whole.against, 370), "quality")
+    text.small(tradeoffs.QUALITY_CAPTION, f"{part.caption} · {whole.clock_name}")
+    small_print(part.view, metric="speedup")
+
+
+def measured(draw: Callable[[Slice, View], None]) -> None:
+    if not (holders := best_first(Store().list().runs, "video")):
         text.empty("No run has video cases yet. Measure some with: attncore run video")
         return
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        runs = data.pick_runs(data.heaviest_first(holders, "video"), width=280)
-        device = data.pick_device(runs, "video")
-        rows = data.rows_of(runs, device, "video")
-        view = data.view_of(
-            runs,
-            device,
-            "video",
-            pick_baseline(rows, 160),
-            pick_clock(rows),
-            pick_approximate(rows),
-        )
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
+        runs, view = choose_view(holders)
         part = cut(view, ["tile_window"], hold)
-    text.say(findings.finding(part.view), "finding")
-    text.notice(" ".join(findings.warnings(part.view.rows)), "warn")
-    for column, metric in zip(st.columns(2), ("speedup", "efficiency"), strict=True):
-        with column:
-            if figure := video.windows_figure(part, metric, 370):
-                chart(figure, metric)
-            else:
-                text.empty(f"No {metric}: {view.against} has no correct time on the full window.")
-    text.small(f"{part.caption} · {view.clock_name}", video.EFFICIENCY_CAPTION)
-    small_print(part.view, "speedup")
+    draw(part, view)
     show_clicked(runs)
 
 
 with st.container(gap="xsmall"):
-    with st.container(horizontal=True, vertical_alignment="center"):
-        text.say("Sliding tile attention", "title")
-        views = {"measured": "Theoretical and actual", "mask": "The mask"}
+    answers = "How much faster a video model's attention gets when each tile sees only a window."
+    with text.page_header("Sliding tile attention", answers):
+        views = {"measured": "Speedup", "quality": "Quality", "mask": "The mask"}
         shown = url.switch("View", "view", views, label_visibility="collapsed")
-    measured() if shown == "measured" else mask()
+    if shown == "mask":
+        mask()
+    else:
+        measured(quality if shown == "quality" else speedups)

@@ -21,6 +21,7 @@ from attncore.report.markup import paragraph, table
 from attncore.report.metrics import default_metric
 from attncore.report.slices import cut, default_slice, default_y
 from attncore.report.wide import wide_table
+from attncore.selection import TIE_RULE
 from attncore.store.runs import Run
 
 _MAX_TABLE_ROWS = 1000
@@ -106,7 +107,7 @@ def _libraries(rows: pd.DataFrame) -> str:
 
 def _workload(view: View) -> Iterator[str]:
     top = headline(view, 340)
-    yield paragraph(top.sentence, "finding")
+    yield paragraph(top.sentence, "finding") + paragraph(top.details, "details")
     tone = "bad" if findings.has_failures(view.rows) else "info"
     yield paragraph(findings.verdict(view.rows), f"notice {tone}")
     yield _chart("", top.figure, top.caption)
@@ -118,7 +119,8 @@ def _workload(view: View) -> Iterator[str]:
         yield _chart("Speedup", trend_figure(part, "speedup"), part.caption)
     yield _chart("Time", trend_figure(part, "time_us"), part.caption)
     part = default_slice(view, default_y)
-    yield _chart("Winner map", winners.winner_figure(part), f"{part.caption}\n{winners.CAPTION}")
+    caption = f"{part.caption}\n{winners.CAPTION} {TIE_RULE}"
+    yield _chart("Winner map", winners.winner_figure(part), caption)
     yield _chart("Roofline", roofline.roofline_figure(view), roofline.CAPTION)
     yield _chart("Errors", correctness.bounds_figure(view), correctness.BOUNDS_CAPTION)
     head, lines = correctness.tally(view)

@@ -75,7 +75,10 @@ def swept(frame: pd.DataFrame) -> list[str]:
 def setting(field: str, label: str) -> str:
     """A field and its label in words, such as `batch 16`, `forward` or `not causal`."""
     if _kind(field) == "flag":
-        return name(field) if label == "yes" else f"not {name(field)}"
+        negation = "no" if field == "sinks" else "not"
+        return name(field) if label == "yes" else f"{negation} {name(field)}"
+    if label == "none":
+        return "no FP8 cache" if field == "kv_dtype" else f"no {name(field)}"
     if field in ("workload", "phase", "dtype"):
         return PHASE_NAMES.get(label, label)
     return f"{name(field)} {label}"

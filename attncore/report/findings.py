@@ -1,14 +1,15 @@
-"""What a set of results says, in sentences that are computed from it."""
+"""What goes with a set of results: their verdict, warnings and small print."""
 
 from collections import Counter
+from typing import Any
 
 import pandas as pd
 
 from attncore.cases.workloads import WORKLOADS
+from attncore.intervals import TARGET
 from attncore.report import units
 from attncore.report.fields import listed
 from attncore.report.frames import HOST_BOUND_RATIO, View
-from attncore.report.ranking import mean_ranking, wins
 from attncore.report.units import count
 from attncore.result import CHARTED, FAILURES, PASSED
 from attncore.selection import competes
@@ -22,45 +23,8 @@ def workload_title(name: str) -> str:
     return WORKLOADS[name].title if name in WORKLOADS else name
 
 
-def finding(view: View) -> str:
-    """The main finding for one workload of one run."""
-    rows = view.rows
-    if rows["time_us"].isna().all():
-        return "Nothing was timed, so there is no ranking."
-    if not rows["status"].isin(PASSED).any():
-        return "No result has passed a check, so there is no ranking."
-    if not rows["competes"].any():
-        return "Every result that passed is approximate, so there is no ranking."
-    if (rows["competes"] & (rows["theoretical_speedup"] > 1) & rows["speedup"].notna()).any():
-        return _best_window(view)
-    won, contested = wins(view)
-    if not contested:
-        names = listed(list(rows.loc[rows["competes"], "series"].unique()))
-        return f"No case has two correct results to compare: only {names} ran."
-    leaders = _leaders(won)
-    alone, tied = won.loc[leaders].iloc[0]
-    cases = count(contested, "case")
-    if not alone:
-        verb = "are" if len(leaders) > 1 else "is"
-        return f"{listed(leaders)} {verb} tied for fastest, within noise, in {tied:,} of {cases}."
-    share = f"fastest in {alone:,} of {cases}"
-    if tied:
-        share += f" (tied in {tied:,} more)"
-    if len(leaders) > 1:
-        return f"{listed(leaders)} are each {share}."
-    return f"{leaders[0]} is {share}{_lead(view, leaders[0])}."
-
-
-def other_clock(view: View) -> str:
-    """A second sentence, for when a Python loop would crown another backend."""
-    if view.clock != "device" or not view.rows["host_bound"].any():
-        return ""
-    allowed = bool(view.approximate_rows["competes"].all())
-    by_call = View.of(view.rows, view.baseline, "call", allowed)
-    (here, _), (there, contested) = wins(view), wins(by_call)
-    if not contested or set(leaders := _leaders(there)) & set(_leaders(here)):
-        return ""
-    return f"By call time, {listed(leaders)} {'lead' if len(leaders) > 1 else 'leads'}."
+def is_serving(workload: str) -> bool:
+    return workload in WORKLOADS and WORKLOADS[workload].paged
 
 
 def verdict(rows: pd.DataFrame) -> str:
@@ -91,7 +55,12 @@ def has_failures(rows: pd.DataFrame) -> bool:
 
 
 def warnings(rows: pd.DataFrame) -> list[str]:
-    """What a reader must know before trusting any time in these rows."""
+    """What a reader must know before trusting these rows."""
+    return doubts(rows) + approximations(rows)
+
+
+def doubts(rows: pd.DataFrame) -> list[str]:
+    """The warnings that are about the times."""
     said = [f"{note}." for note in rows["baseline_note"].dropna().unique()]
     if (rows["device_type"] == "cpu").any():
         said.append("These are CPU times. They say nothing about a GPU.")
@@ -99,7 +68,7 @@ def warnings(rows: pd.DataFrame) -> list[str]:
         said.append(f"Another process used the card during {count(shared, 'result')}.")
     if (rows["status"] == "unchecked").any():
         said.append("Unchecked results are drawn hollow, and enter no speedup or ranking.")
-    return said + approximations(rows)
+    return said
 
 
 def approximations(rows: pd.DataFrame) -> list[str]:
@@ -107,8 +76,9 @@ def approximations(rows: pd.DataFrame) -> list[str]:
     approximate = rows[rows["status"] == "approximate"]
     if approximate.empty:
         return []
-    errors = approximate.groupby("backend", sort=False)["rel_error"].max()
-    each = ", ".join(f"{name} up to {units.share(error)} off" for name, error in errors.items())
+    errors = approximate.groupby("backend", sort=False)["rel_error"].max().map(units.share)
+    alike = errors.groupby(errors, sort=False)
+    each = ", ".join(f"{listed(list(some.index))} up to {error} off" for error, some in alike)
     exact = rows[(rows["status"] == "ok") & rows["case_id"].isin(approximate["case_id"])]
     beside = f"; exact kernels are up to {units.share(exact['rel_error'].max())} off"
     where = " on an FP8 cache" if approximate["kv_dtype"].notna().all() else ""
@@ -136,13 +106,20 @@ def host_bound(view: View) -> str:
     )
 
 
+def imprecise(rows: Any, clock: str) -> Any:
+    """Whether a clock's 95% interval reaches beyond 1% of its median: for one row, or for many."""
+    median, low, high = (rows[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
+    return (high - median > TARGET * median) | (median - low > TARGET * median)
+
+
 def remarks(view: View) -> list[str]:
     """Smaller print on the results that a chart shows."""
     rows = view.rows[view.rows["status"].isin(CHARTED)]
     said = []
-    if loose := int(rows["converged"].eq(False).sum()):
+    if loose := int(imprecise(rows, view.clock).sum()):
         said.append(
-            f"Sampling ended before the interval was within 1% for {count(loose, 'result')}."
+            f"Sampling ended before the {view.clock_name} was known within 1% for {loose:,} of "
+            f"{count(len(rows), 'result')}."
         )
     if (rows["timing_method"] == "events").any():
         said.append("Some cases were timed with CUDA events, which include launch gaps.")
@@ -184,47 +161,5 @@ def _notes(notes: "pd.Series[str]") -> list[str]:
     return said
 
 
-def _leaders(won: pd.DataFrame) -> list[str]:
-    """The series most often at the top; among them, those most often there alone."""
-    often = won[won.sum(axis=1) == won.sum(axis=1).max()]
-    return [str(name) for name in often.index[often["alone"] == often["alone"].max()]]
-
-
-def _best_window(view: View) -> str:
-    """The best speedup, with the runner-up and the best dense kernel: the baseline may be slow."""
-    rows = (
-        view.rows[view.rows["competes"]]
-        .dropna(subset="speedup")
-        .sort_values("speedup", ascending=False)
-    )
-    best = rows[rows["theoretical_speedup"] > 1].iloc[0]
-    window = best["by_tile_window"]
-    rivals = {
-        "": rows[rows["case_id"] == best["case_id"]].iloc[1:2],
-        "best dense, ": rows[rows["theoretical_speedup"] == 1].head(1),
-    }
-    others = [
-        f"{role}{row['series']}: {units.times(row['speedup'])}"
-        for role, found in rivals.items()
-        for row in found.to_dict("records")
-    ]
-    return (
-        f"At best, on window {window} with {units.times(best['theoretical_speedup'])} "
-        f"less work, {best['series']} has {units.times(best['speedup'])} the speed of "
-        f"{view.against} ({'; '.join(others)})."
-    )
-
-
 def _who(rows: pd.DataFrame, status: str) -> str:
     return listed(list(rows.loc[rows["status"] == status, "backend"].unique()), most=4)
-
-
-def _lead(view: View, leader: str) -> str:
-    """The leader against the baseline, or if it is the baseline, against the next best."""
-    result = mean_ranking(view)
-    others = [name for name in result.means if name != leader]
-    if leader not in result.means or not others:
-        return ""
-    rival = view.baseline if view.baseline in others else others[0]
-    ratio = units.times(result.means[leader] / result.means[rival])
-    return f", and averages {ratio} the speed of {rival} over {count(result.cases, 'shared case')}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -32,7 +33,15 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
         places = frame["run_id"] + "-" + frame["row_number"].astype(str)
         frame["measurement_id"] = frame["measurement_id"].mask(nameless, places)
     frame["host_bound"] = frame["call_us"] > HOST_BOUND_RATIO * frame["device_us"]
+    cases = frame.drop_duplicates("case_id")
+    uneven = cases.loc[cases["lengths"].map(is_uneven), "case_id"]
+    frame["uneven"] = frame["case_id"].isin(uneven)
     return fields.with_labels(frame)
+
+
+def is_uneven(lengths: Any) -> bool:
+    """Whether a row's `lengths`, which may be missing, differ from one request to another."""
+    return hasattr(lengths, "__len__") and len(set(lengths)) > 1
 
 
 def workloads_of(frame: pd.DataFrame) -> list[str]:
@@ -53,7 +62,7 @@ def clocks_of(frame: pd.DataFrame) -> list[str]:
     return ["call"] if only_calls else ["device", "call"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # so a view is a cache key, by its identity
 class View:
     """Rows of one device, with rates and speedups for one baseline and one clock."""
 
@@ -89,7 +98,8 @@ class View:
     @cached_property
     def cases(self) -> pd.DataFrame:
         """One row for each case, with its fields' labels."""
-        names = ["case_id", "workload", "seq_len", "kv_len", *map(fields.column, fields.TITLES)]
+        names = ["case_id", "workload", "seq_len", "kv_len", "uneven"]
+        names += map(fields.column, fields.TITLES)
         return self.rows[names].drop_duplicates("case_id")
 
     @cached_property

@@ -1,43 +1,40 @@
-"""One workload of one run in brief: a sentence, and the chart that bears it out."""
+"""One workload of one run in brief: a finding, and the chart that bears it out."""
 
 from dataclasses import dataclass
 
+from attncore.report.conclusions import fastest
+from attncore.report.figures import video
 from attncore.report.figures.correctness import BOUNDS_CAPTION, bounds_figure
 from attncore.report.figures.ranking import ranking_figure
 from attncore.report.figures.style import Figure
 from attncore.report.figures.trend import trend_figure
-from attncore.report.figures.video import windows_figure
-from attncore.report.findings import finding, host_bound_rows, other_clock
 from attncore.report.frames import View
 from attncore.report.ranking import mean_ranking, ranking_caption
-from attncore.report.slices import cut, default_slice
-from attncore.report.units import count
+from attncore.report.slices import default_slice
 
 
 @dataclass(frozen=True)
 class Headline:
     sentence: str
+    details: str  # these go with the sentence wherever it is shown
     figure: Figure | None
     caption: str
 
 
 def headline(view: View, height: int) -> Headline:
-    if view.is_video:
-        part = cut(view, ["tile_window"])
-        if figure := windows_figure(part, "speedup", height + 40):
-            figure["layout"]["yaxis"]["title"]["text"] = (
-                "speedup (×)"  # the sentence says over what
-            )
-            return Headline(finding(part.view), figure, f"{part.caption} · {view.clock_name}")
+    """The finding is always about every case of the view."""
+    found = fastest(view)
+    return Headline(found.sentence, found.details, *_chart(view, height))
+
+
+def _chart(view: View, height: int) -> tuple[Figure | None, str]:
+    if view.is_video and (figure := video.theory_figure(view, height + 70)):
+        return figure, video.THEORY_CAPTION
     result = mean_ranking(view)
     if len(result.means) > 1:
-        figure = ranking_figure(view, result, max(height, 56 + 21 * len(result.means)))
-        caption = ranking_caption(view, result)
-        if bound := len(host_bound_rows(view)):
-            caption += f" Host-bound in a Python loop: {count(bound, 'result')}."
-        return Headline(f"{finding(view)} {other_clock(view)}".strip(), figure, caption)
+        return ranking_figure(view, result, height), ranking_caption(view, result)
     part = default_slice(view)
     if figure := trend_figure(part, "time_us", height + 40):
-        return Headline(finding(view), figure, part.caption)
+        return figure, part.caption
     figure = bounds_figure(view, height)
-    return Headline(finding(view), figure, BOUNDS_CAPTION if figure else "")
+    return figure, BOUNDS_CAPTION if figure else ""

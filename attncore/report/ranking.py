@@ -1,79 +1,151 @@
 """Who wins a case, and who is ahead over many. `selection` says which rows take part."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
 from attncore.report import fields
 from attncore.report.frames import View
-from attncore.selection import rank
+from attncore.selection import closeness, rank
+
+_TIMES = ("time_us", "time_low_us", "time_high_us")
 
 
 def contests(view: View) -> pd.DataFrame:
-    """For each case: the winner's row, `runner_up`, `margin` (a ratio of times) and `tie`."""
+    """For each case: the winner's row, with `tie`, `too_noisy`, its `margin` (a ratio of times)
+    over the runner-up, and `rival`: the fastest series that it cannot be told from, if any."""
     ranked = _ranked(view)
     first = ranked[ranked["place"] == 0].set_index("case_id")
-    second = ranked[ranked["place"] == 1].set_index("case_id").reindex(first.index)
-    return first.assign(runner_up=second["series"], margin=second["ratio"])
-
-
-def wins(view: View) -> tuple[pd.DataFrame, int]:
-    """For each series, the cases that it wins `alone` and `tied`; and how many had a contest."""
-    ranked = _ranked(view)
-    contested = ranked[ranked.duplicated("case_id", keep=False)]
-    top = contested[contested["at_top"]]
-    counts = top.assign(alone=~top["tie"], tied=top["tie"]).groupby("series", observed=True)
-    return counts[["alone", "tied"]].sum(), contested["case_id"].nunique()
-
-
-def _ranked(view: View) -> pd.DataFrame:
-    names = ["case_id", "series", "measurement_id", "competes", "precision", "rel_error"]
-    return rank(view.rows[[*names, "time_us", "time_low_us", "time_high_us"]])
+    second = ranked[ranked["place"] == 1].set_index("case_id")
+    # A case that is too noisy names the series that makes it so, even if a nearer one ties.
+    close = ranked["in_doubt"] | (ranked["at_top"] & ~ranked["too_noisy"] & (ranked["place"] > 0))
+    rivals = ranked[close].drop_duplicates("case_id").set_index("case_id")
+    return first.assign(margin=second["ratio"], rival=rivals["series"])
 
 
 @dataclass(frozen=True)
-class MeanRanking:
-    """Geometric means of speedups, all over the same cases."""
+class Wins:
+    """The cases with at least two results to compare. One that is too noisy counts for nobody."""
+
+    alone: dict[str, int]  # by series, most first
+    tied: dict[str, int]
+    contested: int
+    too_noisy: int
+
+
+@lru_cache(maxsize=8)
+def wins(view: View) -> Wins:
+    ranked = _ranked(view)
+    top = ranked[ranked["at_top"] & ranked.duplicated("case_id", keep=False)]
+    called = top[~top["too_noisy"]]
+    contested = top["case_id"].nunique()
+    return Wins(
+        _counts(called.loc[~called["tie"], "series"]),
+        _counts(called.loc[called["tie"], "series"]),
+        contested,
+        contested - called["case_id"].nunique(),
+    )
+
+
+@lru_cache(maxsize=4)
+def _ranked(view: View) -> pd.DataFrame:
+    names = ["case_id", "series", "measurement_id", "competes", "precision", "rel_error"]
+    return rank(view.rows[[*names, *_TIMES]])
+
+
+def _counts(series: "pd.Series[str]") -> dict[str, int]:
+    return {str(name): int(count) for name, count in series.value_counts().items() if count}
+
+
+@dataclass(frozen=True)
+class Means:
+    """Geometric means of one column, all over the same cases."""
 
     rows: pd.DataFrame  # those that enter the means
-    means: dict[str, float]  # by series, best first
+    means: dict[str, float]  # by series, largest first
     cases: int
     left_out: dict[str, int]  # series with too few cases to join, and how many each has
 
 
-def mean_ranking(view: View) -> MeanRanking:
-    """Ranks the series by their mean speedup over the cases that they share.
-
-    A series that would cut those cases to under half is left out, and not averaged apart.
-    """
-    rated = view.rows[view.rows["competes"] & (view.rows["speedup"] > 0)]
-    case_numbers, distinct = pd.factorize(rated["case_id"])
-    counts = rated["series"].value_counts()
+def shared_means(rows: pd.DataFrame, column: str) -> Means:
+    """A series that would cut the shared cases to under half is left out, not averaged apart."""
+    usable = (rows[column] > 0).to_numpy()
+    case_numbers, distinct = pd.factorize(rows["case_id"])
+    counts = _counts(rows["series"][usable])
     shared, members, left_out = np.ones(len(distinct), dtype=bool), [], {}
-    for series, count in counts[counts > 0].items():
+    for series, count in counts.items():
         has = np.zeros_like(shared)
-        has[case_numbers[(rated["series"] == series).to_numpy()]] = True
-        if 2 * (shared & has).sum() >= counts.max():
+        has[case_numbers[usable & (rows["series"] == series).to_numpy()]] = True
+        if 2 * (shared & has).sum() >= max(counts.values()):
             shared &= has
             members.append(series)
         else:
-            left_out[str(series)] = int(count)
-    rows = rated[shared[case_numbers] & rated["series"].isin(members)]
-    logs = rows["speedup"].apply(np.log).groupby(rows["series"], observed=True).mean()
-    means = {str(s): float(np.exp(log)) for s, log in logs.sort_values(ascending=False).items()}
-    return MeanRanking(rows, means, int(shared.sum()), left_out)
+            left_out[series] = count
+    kept = rows[usable & shared[case_numbers] & rows["series"].isin(members).to_numpy()]
+    means = geometric_means(kept[column], kept["series"])
+    return Means(kept, means, int(shared.sum()) if members else 0, left_out)
 
 
-def ranking_caption(view: View, result: MeanRanking) -> str:
+def geometric_means(values: "pd.Series[float]", series: "pd.Series[str]") -> dict[str, float]:
+    """By series, largest first."""
+    logs = values.apply(np.log).groupby(series, observed=True).mean().sort_values(ascending=False)
+    return {str(name): float(np.exp(log)) for name, log in logs.items()}
+
+
+@lru_cache(maxsize=8)
+def mean_ranking(view: View) -> Means:
+    """Ranks the series by their mean speedup over the cases that they share."""
+    return shared_means(view.filtered(view.rows["competes"]).rows, "speedup")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Series whose means cannot be told from that of the first of them."""
+
+    series: list[str]
+    in_doubt: list[str]  # those of them that do not tie, but are too noisy to have lost
+
+
+@lru_cache(maxsize=8)
+def places(view: View) -> list[Place]:
+    """The mean ranking, best first, with ties decided as they are for a single case."""
+    result = mean_ranking(view)
+    rows = result.rows
+    below, above = (
+        geometric_means(rows[end] / rows["time_us"], rows["series"]) for end in _TIMES[1:]
+    )
+    found, waiting = [], list(result.means)
+    while waiting:
+        first, *rest = waiting
+        place = Place([first], [])
+        for series in rest:
+            ratio = result.means[first] / result.means[series]
+            tied, in_doubt = closeness(ratio, ratio * below[series] <= above[first])
+            if tied or in_doubt:
+                place.series.append(series)
+            if in_doubt:
+                place.in_doubt.append(series)
+        found.append(place)
+        waiting = [series for series in rest if series not in place.series]
+    return found
+
+
+def shared_settings(view: View, result: Means) -> str:
+    """The settings that vary in the view, but not among the cases behind its means."""
+    lost = [f for f in view.swept if result.rows[fields.column(f)].nunique() == 1]
+    settings = (fields.setting(f, fields.values_of(result.rows, f)[0]) for f in lost)
+    return ", ".join(text if text.startswith("no") else f"only {text}" for text in settings)
+
+
+def ranking_caption(view: View, result: Means) -> str:
     from_all = f" of {len(view.cases):,}" if result.cases < len(view.cases) else ""
     cases = f"{result.cases:,}{from_all} {'case' if len(view.cases) == 1 else 'cases'}"
-    varied = fields.swept(result.rows)
-    lost = [f for f in view.swept if result.rows[fields.column(f)].nunique() == 1]
-    only = ", ".join(fields.setting(f, fields.values_of(result.rows, f)[0]) for f in lost)
+    only = shared_settings(view, result)
     text = f"Bars: geometric mean over the {cases} that all of these ran correctly"
-    text += f" (only {only})." if only else "."
-    if varied:
+    text += f" ({only})." if only else "."
+    if varied := fields.swept(result.rows):
         text += f" Dots: cases, which differ in {fields.listed(list(map(fields.name, varied)), 8)}."
     if result.left_out:
         few = ", ".join(f"{series} ({count:,})" for series, count in result.left_out.items())

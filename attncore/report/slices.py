@@ -61,12 +61,18 @@ def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best
 def default_x(view: View) -> str:
     counts = {field: view.cases[column(field)].nunique() for field in view.swept}
     usual = [field for field in _ALONG if field in counts]
+    if "batch" in usual and view.cases["uneven"].mean() > 0.5:
+        return "batch"  # a length on the axis would be the padded one, which says little
     return usual[0] if usual else max(counts, key=counts.__getitem__, default="phase")
 
 
 def default_facet(view: View, x: str) -> str | None:
     counts = _independent(view.cases, view.swept, x)
-    return next((field for field in _ACROSS if 1 < counts.get(field, 0) <= 4), None)
+    for field in (field for field in _ACROSS if 1 < counts.get(field, 0) <= 4):
+        others = [column(other) for other in view.swept if other != field]
+        if view.cases.duplicated(others).any():  # or holding the others would leave one panel
+            return field
+    return None
 
 
 def default_y(view: View, x: str) -> str | None:

@@ -28,7 +28,7 @@ def with_speedups(
     bases = frame.loc[is_baseline, keys].assign(
         base=time[is_baseline], low=low[is_baseline], high=high[is_baseline]
     )
-    dense_ids, theory = _video_references(frame)
+    dense_ids, theory = video_references(frame)
     wanted = frame[keys].assign(case_id=dense_ids)
     base = wanted.merge(bases.drop_duplicates(keys), how="left", on=keys).set_index(frame.index)
     itself = is_baseline & (dense_ids == frame["case_id"])
@@ -65,7 +65,7 @@ def geometric_means(rated: pd.DataFrame) -> list[Mean]:
     ]
 
 
-def _video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
+def video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
     """For each row, the id of the case that it is compared on, and its theoretical speedup."""
     videos = frame.loc[frame["workload"].isin(TILED), ["case_id", *CASE_COLUMNS]]
     cases = {r["case_id"]: case_of(r) for r in videos.drop_duplicates("case_id").to_dict("records")}

@@ -1,6 +1,9 @@
 // Draws a figure, and redraws it in place when it changes. Streamlit's own Plotly element is built
 // anew and laid out several times for each change.
 
+const PHONE_WIDTH = 480;
+const LEGEND_ROW_HEIGHT = 30;
+
 function loadPlotly(source) {
   window.plotlyLoaded ??= new Promise((resolve, reject) => {
     const script = Object.assign(document.createElement("script"), { src: source });
@@ -14,33 +17,69 @@ function loadPlotly(source) {
   return window.plotlyLoaded;
 }
 
+// Lays the figure's own `narrow` settings over it, and lets ticks turn and titles wrap.
+function fitToPhone(layout) {
+  for (const [name, axis] of Object.entries(layout)) {
+    if (!name.startsWith("xaxis")) continue;
+    axis.tickangle = "auto";
+    const most = layout.margin.l > 100 ? 24 : 42;
+    axis.title.text = axis.title.text.replace(new RegExp(`^(?=.{${most}}.)(.{1,${most}}) `), "$1<br>");
+  }
+  for (const [name, value] of Object.entries(layout.meta?.narrow ?? {})) {
+    layout[name] = value.constructor === Object ? { ...layout[name], ...value } : value;
+  }
+}
+
+// A backend's name explains itself on hover, on an axis and in the legend.
+function explainBackends(plot, about) {
+  for (const label of plot.querySelectorAll(".xtick, .ytick, .legend .traces")) {
+    label.querySelector(":scope > title")?.remove();
+    const text = label.querySelector("text")?.dataset.unformatted ?? "";
+    const [name] = text.replaceAll("-<br>", "-").split(/[\s:<]/);
+    if (!Object.hasOwn(about, name)) continue;
+    const title = document.createElementNS("http://www.w3.org/2000/svg", "title");
+    title.textContent = about[name];
+    label.append(title);
+    label.style.pointerEvents = "all";
+  }
+}
+
 export default function ({ data, parentElement, setTriggerValue }) {
-  const holder = parentElement.querySelector(".chart");
-  holder.wanted = data.figure;
+  const frame = parentElement.querySelector(".chart");
+  const plot = frame.firstElementChild;
+  plot.wanted = data.figure;
+  if (!plot.drawn) frame.style.minHeight = `${JSON.parse(data.figure).layout.height}px`;
 
   const draw = async () => {
     await loadPlotly(data.plotly);
-    if (!holder.drawn) await new Promise((go) => setTimeout(go)); // each shows once it is drawn
-    const width = holder.clientWidth;
-    const state = `${width} ${holder.wanted}`;
-    if (!width || state === holder.drawn) return;
-    holder.drawn = state;
-    const figure = JSON.parse(holder.wanted);
-    figure.layout.font.family = getComputedStyle(holder).fontFamily;
-    await Plotly.react(holder, figure.data, { ...figure.layout, width }, { displayModeBar: false });
-    holder.removeAllListeners("plotly_click");
-    holder.on("plotly_click", ({ points }) => {
+    if (!plot.drawn) await new Promise((go) => setTimeout(go)); // each shows once it is drawn
+    const room = frame.clientWidth;
+    const state = `${room} ${plot.wanted}`;
+    if (!room || state === plot.drawn) return;
+    plot.drawn = state;
+    const { data: traces, layout } = JSON.parse(plot.wanted);
+    layout.font.family = getComputedStyle(frame).fontFamily;
+    layout.width = Math.max(room, layout.meta?.min_width ?? 0);
+    if (room < PHONE_WIDTH) fitToPhone(layout);
+    await Plotly.react(plot, traces, layout, { displayModeBar: false });
+    // A legend of several rows would take its room from the plot.
+    const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;
+    if (extra > LEGEND_ROW_HEIGHT) await Plotly.relayout(plot, { height: layout.height + extra });
+    frame.style.minHeight = "";
+    explainBackends(plot, data.about);
+    plot.removeAllListeners("plotly_click");
+    plot.on("plotly_click", ({ points }) => {
       const id = points[0].customdata?.[0];
       if (id && data.clickable) setTriggerValue("point", id);
     });
   };
 
   const resizes = new ResizeObserver(draw);
-  holder.resizes?.disconnect();
-  holder.resizes = resizes;
-  resizes.observe(holder); // it also fires once at the start
+  frame.resizes?.disconnect();
+  frame.resizes = resizes;
+  resizes.observe(frame); // it also fires once at the start
   return () => {
     resizes.disconnect();
-    if (!holder.isConnected) window.Plotly?.purge(holder);
+    if (!frame.isConnected) window.Plotly?.purge(plot);
   };
 }

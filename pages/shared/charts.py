@@ -5,6 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from attncore.backends.table import BACKENDS
 from attncore.report import findings
 from attncore.report.figures.style import MAX_POINTS, Figure
 from attncore.report.frames import View
@@ -14,6 +15,8 @@ from pages.shared import text
 from pages.shared.server import PLOTLY_SCRIPT
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
+_HTML = '<div class="chart"><div></div></div>'
+_ABOUT = {name: backend.about for name, backend in BACKENDS.items()}
 
 
 def chart(figure: Figure, key: str, clickable: bool = True) -> None:
@@ -25,18 +28,26 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
             st.query_params["point"] = measurement_id
 
     draw = st.components.v2.component(
-        "attncore_chart", html='<div class="chart"></div>', js=_SCRIPT, isolate_styles=False
+        "attncore_chart", html=_HTML, js=_SCRIPT, isolate_styles=False
     )
-    given = {"figure": json.dumps(figure), "clickable": clickable, "plotly": PLOTLY_SCRIPT}
-    draw(key=key, data=given, height=figure["layout"]["height"], on_point_change=clicked)
+    given = {
+        "figure": json.dumps(figure),
+        "clickable": clickable,
+        "plotly": PLOTLY_SCRIPT,
+        "about": _ABOUT,
+    }
+    draw(key=key, data=given, on_point_change=clicked)
 
 
-def small_print(view: View, metric: str = "time_us") -> None:
-    text.notice(findings.host_bound(view))
-    text.small(*findings.remarks(view))
-    if absent := findings.absences(view, metric):
-        text.say("Not on the chart", "eyebrow")
-        text.small(*absent)
+def small_print(view: View, *method: str, metric: str = "time_us") -> None:
+    """What does not change the conclusion, folded away under its chart."""
+    text.folded(
+        "Method, and what is not on the chart",
+        *method,
+        findings.host_bound(view),
+        *findings.remarks(view),
+        *findings.absences(view, metric),
+    )
 
 
 def sampling_note(view: View) -> str:

@@ -10,7 +10,7 @@ import streamlit as st
 
 from attncore.report.frames import View, load_frame
 from attncore.report.headline import Headline, headline
-from attncore.result import FAILURES
+from attncore.report.topics import Topic
 from attncore.store.runs import Run, Store
 from pages.shared import access, text, url
 
@@ -41,9 +41,15 @@ def view_of(
     return View.of(rows_of(runs, device, workload), baseline, clock, allow_approximate)
 
 
-@lru_cache(maxsize=16)
-def headline_of(run: Run, device: str, workload: str, height: int) -> Headline:
-    return headline(view_of((run,), device, workload), height)
+@lru_cache(maxsize=32)
+def topic_view(topic: Topic) -> View:
+    view = view_of((topic.run,), topic.device, topic.workload)
+    return view.filtered(topic.holds(view.rows))
+
+
+@lru_cache(maxsize=32)
+def headline_of(topic: Topic, height: int) -> Headline:
+    return headline(topic_view(topic), height)
 
 
 def saved_runs() -> list[Run]:
@@ -73,31 +79,42 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
     return names
 
 
+def named_runs() -> list[str]:
+    """The ids in the URL."""
+    return [name for name in st.query_params.get_all("run") if name]
+
+
 def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
-    """The runs in the URL, else those last seen on another page, else the first."""
+    """The runs in the URL, else those that the user last chose on any page, else the first."""
     by_id = {run.id: run for run in runs}
-    asked = [name for name in st.query_params.get_all("run") if name]
     note_missing(by_id)
-    seen = st.session_state.get("runs_seen", [])
-    choices = ([name for name in names if name in by_id] for names in (asked, seen, [runs[0].id]))
+    wanted = (named_runs(), chosen_runs(), [runs[0].id])
+    choices = ([name for name in names if name in by_id] for names in wanted)
     ids = next(filter(None, choices))[: None if many else 1]
     url.pin("run", ids)
+    more["on_change"] = remember_choice
     if many:
         hint = "Add runs to overlay them, such as two labelled versions of one kernel."
         ids = url.several("Runs", "run", run_names(runs), help=hint, wrap=True, **more)
     else:
         url.select("Run", "run", run_names(runs), **more)
-    return remember(tuple(by_id[name] for name in ids))
+    return tuple(by_id[name] for name in ids)
 
 
-def remember(runs: Runs) -> Runs:
-    st.session_state["runs_seen"] = [run.id for run in runs]
-    return runs
+def remember_choice() -> None:
+    """Only a run that the user picked follows them to other pages: a default never does."""
+    st.session_state["runs_chosen"] = named_runs()
+
+
+def chosen_runs() -> list[str]:
+    return list(st.session_state.get("runs_chosen", []))
 
 
 def note_missing(known: Container[str]) -> None:
-    if missing := [name for name in st.query_params.get_all("run") if name and name not in known]:
-        text.notice(f"The run {missing[0]} is not here, so another is shown.", "warn")
+    if missing := [name for name in named_runs() if name not in known]:
+        saved = any(run.id == missing[0] for run in Store().list().runs)
+        why = "has nothing for this view" if saved else "is not here"
+        text.notice(f"The run {missing[0]} {why}, so another is shown.", "warn")
 
 
 def pick_device(runs: Runs, workload: str | None = None) -> str:
@@ -105,22 +122,4 @@ def pick_device(runs: Runs, workload: str | None = None) -> str:
     frame = frame_of(runs)
     column = frame.loc[frame["workload"] == workload, "device"] if workload else frame["device"]
     devices = list(column.unique())
-    return url.select("Device", "device", devices) if len(devices) > 1 else str(devices[0])
-
-
-def has_failures(run: Run) -> bool:
-    return any(status in FAILURES for status, _ in run.statuses)
-
-
-def heaviest_first(runs: Sequence[Run], workload: str | None = None) -> list[Run]:
-    """The user's runs as they are, then the examples, by how much of a workload each holds."""
-    examples = [run for run in runs if run.origin == "example"]
-    examples.sort(key=lambda run: _weight(run, workload), reverse=True)
-    return [run for run in runs if run.origin != "example"] + examples
-
-
-@lru_cache(maxsize=64)
-def _weight(run: Run, workload: str | None) -> float:
-    rows = run.table(["workload", "status", "flops"]).to_pandas()
-    keep = (rows["status"] == "ok") & (rows["workload"] == (workload or "dense"))
-    return float(rows.loc[keep, "flops"].astype(float).sum())
+    return url.select("Card", "device", devices) if len(devices) > 1 else str(devices[0])

@@ -7,7 +7,9 @@ import streamlit as st
 from attncore.report import units
 from attncore.report.fields import case_name
 from attncore.report.figures.result import TENSOR_NAMES, error_map_figure, samples_figure
+from attncore.report.findings import imprecise
 from attncore.report.frames import HOST_BOUND_RATIO
+from attncore.report.markup import about_backend
 from attncore.result import FAILURES
 from attncore.store.schema import Row
 from pages.shared import data, text
@@ -66,7 +68,9 @@ def _close() -> None:
 
 @st.dialog("Result", width="medium", position="right", on_dismiss=_close)
 def _drawer(row: Row) -> None:
-    text.title(row["backend"], case_name(row))
+    text.title(
+        row["backend"], "\n".join(filter(None, (about_backend(row["backend"]), case_name(row))))
+    )
     if row["status"] == "approximate":
         error = units.share(row["rel_error"])
         text.notice(f"Approximate: it declares {row['precision']} arithmetic, and is {error} off.")
@@ -75,12 +79,14 @@ def _drawer(row: Row) -> None:
     text.notice(row["note"] or "")
     if row["device_us"] and (row["call_us"] or 0) > HOST_BOUND_RATIO * row["device_us"]:
         text.notice("Host-bound: in a Python loop, launching it takes longer than running it.")
-    if row["converged"] is False:
-        text.notice("Sampling ended before the median's 95% interval was within 1%.", "warn")
+    clocks = ["device"] if row["timing_method"] == "wall" else ["device", "call"]
+    for clock in clocks:
+        if row[f"{clock}_low_us"] is not None and imprecise(row, clock):
+            name = "wall" if row["timing_method"] == "wall" else clock
+            text.notice(f"Sampling ended before the {name} time was known within 1%.", "warn")
     if row["other_processes"] and row["device_us"]:
         text.notice("Another process was using the card, so the time may be too long.", "warn")
     text.table(_facts(row))
-    clocks = ["device"] if row["timing_method"] == "wall" else ["device", "call"]
     if figures := [figure for clock in clocks if (figure := samples_figure(row, clock))]:
         text.say("Samples", "eyebrow")
         for n, (place, figure) in enumerate(zip(st.columns(len(figures)), figures, strict=True)):

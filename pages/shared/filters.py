@@ -4,6 +4,7 @@ from typing import Literal
 
 import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from attncore.report import fields
 from attncore.report.frames import View, baselines_of, clocks_of
@@ -14,6 +15,7 @@ _CLOCKS_HELP = (
     "**Device**: what the GPU spends on one call, on a cold cache and without launch gaps. "
     "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
 )
+_PLAINER = {("kv_dtype", "none"): "as Q"}
 
 
 def pick_baseline(rows: pd.DataFrame, width: int | Literal["stretch"] = "stretch") -> str:
@@ -36,7 +38,18 @@ def pick_approximate(rows: pd.DataFrame) -> bool:
 def hold(field: str, values: list[str], best: str) -> str:
     """The value at which a swept field is held."""
     width = max(92, 6 * len(fields.name(field)) + 14, 7 * max(map(len, values)) + 60)
-    return url.select(fields.name(field), field, values, best, width=min(width, 220))
+    labels = {value: _PLAINER.get((field, value), value) for value in values}
+    return url.select(fields.name(field), field, labels, best, width=min(width, 190))
+
+
+def pick_batches(view: View, place: DeltaGenerator) -> View:
+    """Uneven lengths, as real traffic has, or equal ones. It is asked only where both are there."""
+    if view.cases["uneven"].nunique() < 2:
+        return view
+    options = {"all": "All", "uneven": "Uneven", "equal": "Equal"}
+    with place:
+        chosen = url.select("Request lengths", "batches", options)
+    return view if chosen == "all" else view.filtered(view.rows["uneven"] == (chosen == "uneven"))
 
 
 def narrowed(view: View) -> View:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from attncore.report import markup
 
@@ -22,9 +23,21 @@ def page_title(title: str, answers: str) -> None:
     st.html(markup.heading(title, answers))
 
 
+def page_header(title: str, answers: str) -> DeltaGenerator:
+    """`page_title`, in a row that has room for controls beside it."""
+    row = st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
+    row.html(markup.heading(title, answers))
+    return row
+
+
 def finding(text: str, look: str = "finding") -> None:
     """A sentence in which each backend's name explains itself on hover."""
     st.html(markup.finding(text, look))
+
+
+def conclusion(sentence: str, details: str = "") -> None:
+    """A finding, and under it whatever could change it."""
+    st.html(markup.finding(sentence) + (markup.finding(details, "details") if details else ""))
 
 
 def folded(summary: str, *lines: str) -> None:
@@ -51,7 +64,7 @@ def cut_list(rows: pd.DataFrame, most: int, plural: str) -> pd.DataFrame:
 
 def notice(text: str, tone: Tone = "info") -> None:
     if text:
-        say(text, f"notice {tone}")
+        finding(text, f"notice {tone}")
 
 
 def empty(text: str) -> None:

@@ -3,7 +3,7 @@
 The URL holds values and not labels, and a value that the data at hand lacks gives the default.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import streamlit as st
@@ -13,7 +13,7 @@ Options = Mapping[str, str] | Sequence[str]  # values, with or without a label f
 
 def select(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
     labels, value = _current(key, options, default)
-    st.selectbox(label, list(labels), format_func=labels.__getitem__, **_bound(key, value), **more)
+    st.selectbox(label, list(labels), format_func=labels.__getitem__, **_bound(key, value, **more))
     return value
 
 
@@ -25,8 +25,7 @@ def switch(label: str, key: str, options: Options, default: str | None = None, *
         list(labels),
         format_func=labels.__getitem__,
         required=True,
-        **_bound(key, value),
-        **more,
+        **_bound(key, value, **more),
     )
     return value
 
@@ -42,21 +41,20 @@ def several(
         list(labels),
         format_func=labels.__getitem__,
         select_all=False,
-        **_bound(key, values),
-        **more,
+        **_bound(key, values, **more),
     )
     return values
 
 
 def entry(label: str, key: str, default: str = "", **more: Any) -> str:
     value = st.query_params.get(key, default)
-    st.text_input(label, **_bound(key, value), **more)
+    st.text_input(label, **_bound(key, value, **more))
     return value
 
 
 def toggle(label: str, key: str, **more: Any) -> bool:
     value = st.query_params.get(key) == "True"
-    st.toggle(label, **_bound(key, value), **more)
+    st.toggle(label, **_bound(key, value, **more))
     return value
 
 
@@ -76,13 +74,17 @@ def _current(key: str, options: Options, default: str | None) -> tuple[Mapping[s
     return labels, next(str(value) for value in wanted if value in labels)
 
 
-def _bound(key: str, value: object) -> dict[str, Any]:
+def _bound(
+    key: str, value: object, on_change: Callable[[], None] = lambda: None, **more: Any
+) -> dict[str, Any]:
+    """A widget's arguments. `on_change` is called once the URL has the new value."""
     widget = f"url_{key}"
 
     def write() -> None:
         chosen = st.session_state[widget]
         st.query_params[key] = (chosen or "") if isinstance(chosen, list) else str(chosen)
+        on_change()
 
     # On every run: a widget that was off the page, or whose labels changed, has lost its value.
     st.session_state[widget] = value
-    return {"key": widget, "on_change": write}
+    return {"key": widget, "on_change": write, **more}

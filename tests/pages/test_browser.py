@@ -47,7 +47,7 @@ def click_on(page, target, opens):
 @pytest.mark.parametrize(
     ("link", "words", "charts"),
     [
-        ("", "flash2 is fastest in 6 of 6 cases", 4),
+        ("", "It wins 6 of 6 cases", 6),
         ("run", "cached: about", 0),
         ("explore?run=run-1&workload=decode&metric=gbps", "useful bandwidth (GB/s)", 1),
         ("correctness?view=where", "wrong: it is wrong", 1),
@@ -71,11 +71,11 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     server, fetched = serve(store.root), []
     page.on("request", lambda request: fetched.append(request.url))
     page.goto(server.url)
-    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)
     settled(page)
     page.get_by_test_id("stPageLink").first.click()
-    expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=dense"))
-    expect(page.get_by_text("Whiskers are 95% intervals")).to_be_visible()
+    expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=decode"))
+    expect(page.get_by_text("A bar is an average")).to_be_visible()
     click_on(page, page.locator(POINTS).first, opens="attncore run case.toml")
     page.reload()
     for words in ("Samples", "Kernels launched", "Test GPU", HOSTILE):
@@ -160,6 +160,6 @@ def test_browsing_needs_no_torch(store, serve, page, tmp_path):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(\"No module named 'torch'\")")
     server = serve(store.root, PYTHONPATH=f"{APP_ROOT}:{tmp_path}")
     page.goto(server.url)
-    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)
     page.goto(f"{server.url}/backends")
     expect(page.get_by_text("Results can be browsed here, but not measured")).to_be_visible()

@@ -37,7 +37,7 @@ def said(app):
     """The page's own text, without its style sheets."""
     bodies = (element.proto.body for element in app.get("html"))
     markup = " ".join(body for body in bodies if not body.startswith("<style"))
-    return html.unescape(re.sub("<[^>]*>", " ", markup))
+    return html.unescape(re.sub("<[^>]*>", " ", re.sub("</?abbr[^>]*>", "", markup)))
 
 
 def traces(app):
@@ -63,7 +63,7 @@ def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
         status = "ok" if kind == "untimed" else "crashed"
         blank = {"status": status, "device_us": None, "call_us": None}
         save(store, [row | blank for row in sweep()])
-    for page, view in VIEWS:
+    for page, view in [*VIEWS, ("correctness", "approximate"), ("video", "quality")]:
         assert len(said(open_page(page, view=view)).split()) > 5, (page, view)
     assert "so there is no ranking" in said(open_page("overview"))
 
@@ -91,9 +91,9 @@ def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_p
     examples.mkdir()
     save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
     assert "Shipped examples" in said(open_page("overview"))
-    assert len(open_page("overview").get("bidi_component")) == 4
+    assert len(open_page("overview").get("bidi_component")) == 6
     save(store, [result("naive", 30), result("flex", 10)], "mine")
-    assert "flex is fastest in 1 of 1 case" in said(open_page("overview"))
+    assert "flex is fastest, at 3.00× the speed of naive." in said(open_page("overview"))
     assert "The run gone is not here" in said(open_page("overview", run="gone"))
 
 
@@ -107,7 +107,7 @@ def test_a_control_changes_the_url_and_the_url_restores_the_view(store, open_pag
 
 
 def test_warnings_reach_the_page(store, open_page):
-    doubts = {"other_processes": 1, "converged": False, "note": "timed apart", "call_us": 99.0}
+    doubts = {"other_processes": 1, "device_high_us": 11.0, "note": "timed apart", "call_us": 99.0}
     save(store, [result("naive", 9, columns=doubts)], baseline_note="flash2 is not available")
     text = said(open_page("explore"))
     for words in (
@@ -194,6 +194,6 @@ def test_a_list_of_failures_that_is_cut_says_so(store, open_page):
     assert "The first 500 of 501 failures" in said(open_page("correctness", view="where"))
 
 
-def test_explore_says_that_a_run_has_no_times(open_page):
-    [untimed] = EXAMPLES.glob("*-edge-cases-*.parquet")
-    assert "checked but not timed" in said(open_page("explore", run=untimed.stem))
+def test_explore_says_that_a_run_has_no_times(store, open_page):
+    save(store, [result("naive", None)])
+    assert "checked but not timed" in said(open_page("explore"))

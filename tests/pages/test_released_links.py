@@ -26,10 +26,14 @@ LINKS = [
     "/explore?run=old&run=new&view=winners&of=new&x=phase&y=none&seq_len=512",
     "/explore?view=ranking&phase=bwd",
     "/explore?view=roofline",
+    "/explore?workload=decode&view=skew",
+    "/explore?run=uneven&batches=uneven",
     "/explore?view=table",
     "/explore?run=cards&device=Second",
     "/correctness?run=old&workload=decode&view=bounds",
     "/correctness?view=speed",
+    "/correctness?view=approximate",
+    "/video?view=quality",
     "/correctness?run=cards&view=verdicts&from=31",
     "/correctness?run=cards&view=where&result=failure-2",
     "/video?view=measured&run=old&baseline=flash2&clock=call",
@@ -52,6 +56,8 @@ def runs(store):
     for n in (1, 2):
         cards.append(result("flash2", 9, "wrong", {"measurement_id": f"failure-{n}"}, batch=n))
     save(store, [*cards, result("naive", 9, columns={"device": "Second"})], "cards")
+    batches = (result("naive", 9, workload="decode", lengths=[n, 8]) for n in (4, 8))
+    save(store, list(batches), "uneven")
     save(store, sweep(), "old")
     save(store, sweep(), "new")
 

@@ -30,7 +30,7 @@ def rows(**fields):
 )
 def test_it_is_ranked_if_allowed_or_on_an_fp8_cache(store, fields, allowed, winner):
     view = view_of(store, rows(**fields), allow_approximate=allowed)
-    assert list(wins(view)[0].index) == [winner]
+    assert list(wins(view).alone) == [winner]
     ranking = mean_ranking(view)
     assert next(iter(ranking.means)) == winner
     assert ("up to 1.2% off" in json.dumps(ranking_figure(view, ranking))) == (winner == "sage")

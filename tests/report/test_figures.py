@@ -73,7 +73,7 @@ def test_the_winner_map_shows_margins_ties_and_why_a_cell_is_empty(store):
     figure = winner_figure(cut(view_of(store, rows), ["seq_len", "batch"]))
     assert {trace["name"]: trace["text"] for trace in figure["data"]} == {
         "flash2": ["flash2<br><b>2.50×</b>"],
-        "tie within noise": ["naive<br>≈ flash2"],
+        "tie": ["naive<br>≈ flash2"],
         "no result": ["oom", "not run"],
     }
 

@@ -7,13 +7,12 @@ import pytest
 from attncore.cases.suite import load_suite
 from attncore.report import fields, findings
 from attncore.report.frames import View, load_frame
-from attncore.report.headline import headline
 from attncore.report.ranking import contests, mean_ranking, ranking_caption
 from attncore.report.reproduce import reproduce_command
 from attncore.report.slices import cut, default_slice
 from attncore.report.wide import wide_table
 from attncore.store.schema import case_columns
-from tests.synthetic import HOSTILE, VIDEO, result, save, sweep, view_of
+from tests.synthetic import HOSTILE, result, save, sweep, view_of
 
 
 def test_a_wrong_or_unchecked_result_never_wins(store):
@@ -25,24 +24,6 @@ def test_a_wrong_or_unchecked_result_never_wins(store):
     assert (
         findings.verdict(view.rows)
         == "1 of 3 checked results wrong: flash4. Also 1 unchecked (flex)."
-    )
-
-
-@pytest.mark.parametrize(
-    ("time_us", "columns", "tie"),
-    [(101.5, None, True), (103, None, False), (130, {"device_low_us": 99.0}, True)],
-)
-def test_ties_are_close_times_or_overlapping_intervals(store, time_us, columns, tie):
-    view = view_of(store, [result("naive", 100), result("flash2", time_us, columns=columns)])
-    assert contests(view)["tie"].item() == tie
-    assert ("tied" in findings.finding(view)) == tie
-
-
-def test_two_that_tie_at_the_top_lead_over_one_that_seldom_wins(store):
-    rows = [result(name, 50, batch=b) for name in ("sdpa", "sdpa-cudnn") for b in (1, 2, 3)]
-    rows += [result("naive", time_us, batch=b) for b, time_us in ((1, 10), (2, 90), (3, 90))]
-    assert findings.finding(view_of(store, rows)) == (
-        "sdpa and sdpa-cudnn are tied for fastest, within noise, in 2 of 3 cases."
     )
 
 
@@ -63,40 +44,6 @@ def test_a_mean_that_loses_a_whole_phase_says_so(store):
     assert "1 of 2 cases that all of these ran correctly (only forward)" in ranking_caption(
         view, mean_ranking(view)
     )
-
-
-def test_the_finding_counts_wins_and_names_its_rival(store):
-    rows = [row for row in sweep() if row["workload"] == "dense"]
-    assert findings.finding(view_of(store, rows)) == (
-        "flash2 is fastest in 6 of 6 cases, and averages 2.00× the speed of naive "
-        "over 6 shared cases."
-    )
-    assert "2.00× the speed of naive" in findings.finding(view_of(store, rows, baseline="flash2"))
-
-
-def test_a_window_is_compared_with_the_baseline_on_the_full_one(store):
-    rows = [result("naive", 1000, tile_window=(2, 6, 10), **VIDEO)]
-    view = view_of(store, [*rows, result("flex", 125, tile_window=(2, 6, 1), **VIDEO)])
-    assert "8.00× the speed of dense naive" in findings.finding(view)
-    assert "9.10× less work" in findings.finding(view)
-
-
-def test_rows_without_times_give_no_ranking(store):
-    view = view_of(store, [result("naive", None), result("flash2", None)])
-    assert findings.finding(view) == "Nothing was timed, so there is no ranking."
-    assert mean_ranking(view).means == {}
-
-
-def test_the_clock_changes_the_winner_and_host_bound_rows_are_named(store):
-    slow_launch = {"call_us": 146.0, "call_low_us": 145.0, "call_high_us": 147.0}
-    rows = [result("naive", 29), result("flash4", 22, columns=slow_launch)]
-    assert findings.finding(view_of(store, rows)).startswith("flash4 is fastest")
-    assert findings.finding(view_of(store, rows, clock="call")).startswith("naive is fastest")
-    assert findings.other_clock(view_of(store, rows)) == "By call time, naive leads."
-    assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
-    more = view_of(store, [*rows, result("sdpa", 29), result("flex", 9, "wrong", slow_launch)])
-    assert findings.other_clock(more) == "By call time, naive and sdpa lead."
-    assert headline(more, 200).caption.endswith("Host-bound in a Python loop: 1 result.")
 
 
 def test_a_note_says_how_many_results_it_holds_for(store):

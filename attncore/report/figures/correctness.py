@@ -1,5 +1,8 @@
 """Verdicts, and errors against what is allowed."""
 
+import re
+import textwrap
+
 import numpy as np
 import pandas as pd
 
@@ -18,6 +21,12 @@ BOUNDS_CAPTION = (
     "case. A result left of the line can still be wrong in single rows, or on a probe of its "
     f"mask. {SCALE_NOTE}"
 )
+VERDICT_KEY = (
+    "✓ correct · ≈ approximate, with its error · – the backend does not support the case, or was "
+    "not installed. In a case's name, B is the batch, S the queries, KV the keys, H the heads and "
+    "D their size."
+)
+_MARKS = {"ok": "✓", "unsupported": "–", "unavailable": "–"}
 _FILLS = {
     "ok": "#A9D3EE",
     "approximate": "#CFE8D5",
@@ -48,20 +57,32 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         kind = Kind(status, _FILLS.get(status, style.faded(style.GREY, 0.1)), in_legend=False)
         hover = style.lines(f"{row['series']}: {status}", names[row["case_id"]], row["reason"])
         place = series.index(row["series"]), case_ids.index(row["case_id"])
-        word = "✓" if status == "ok" else style.inert(status, 12)
+        word = _MARKS.get(status, style.inert(status, 12))
         if status == "approximate":
             word = f"≈ {units.share(row['rel_error'])}"
         cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
     across = style.labelled_axis("", series, side="top")
-    if len(series) > 8:
-        across["ticktext"] = [name.replace("-", "-<br>", 1) for name in across["ticktext"]]
+    down = [names[case_id] for case_id in case_ids]
+    wrapped = [textwrap.wrap(name, 24, max_lines=3, placeholder="…") for name in down]
+    narrow = {
+        "height": 120 + 40 * len(down),
+        "margin": {"l": 130, "r": 0, "t": 100},
+        "xaxis": {"ticktext": across["ticktext"], "tickangle": -90, "tickfont": {"size": 11}},
+        "yaxis": {
+            "ticktext": ["<br>".join(map(style.inert, lines)) for lines in wrapped],
+            "tickfont": {"size": 10},
+        },
+    }
+    if len(series) > 6:
+        across["ticktext"] = [re.sub("([-:.])", r"\1<br>", n, count=1) for n in across["ticktext"]]
     return style.figure(
-        cell_traces(cells, shrink_text=len(series) > 9),
-        50 + 24 * len(case_ids),
+        cell_traces(cells),
+        50 + 24 * len(down),
         barmode="overlay",
         showlegend=False,
         xaxis=across,
-        yaxis=style.downwards([names[case_id] for case_id in case_ids]),
+        yaxis=style.downwards(down),
+        meta={"narrow": narrow, "min_width": 130 + 13 * len(series)},
     )
 
 
@@ -123,6 +144,18 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
         xaxis=style.axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", rangemode="tozero"),
         yaxis=style.log_axis("largest error ÷ allowed error (×)", [2, *rows["share"]]),
         shapes=[style.rule("y", 1, shade=style.BAD)],
+    )
+
+
+def closest_call(view: View) -> str:
+    """How near the correct results come to what is allowed."""
+    shares = _worst_share(view.rows)[view.rows["status"] == "ok"].dropna()
+    if shares.empty:
+        return ""
+    series = view.rows.loc[[shares.idxmax()], "series"].iloc[0]
+    return (
+        f"Among correct results, the largest error is {units.share(shares.max())} of what is "
+        f"allowed, from {series}."
     )
 
 

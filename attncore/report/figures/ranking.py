@@ -1,64 +1,96 @@
-"""Backends ranked by their mean speedup, with every case as a dot."""
+"""Backends in the order of a mean, with every case as a dot."""
+
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from attncore.report import units
 from attncore.report.figures import style
 from attncore.report.figures.style import Figure
 from attncore.report.frames import View
-from attncore.report.ranking import MeanRanking
+from attncore.report.ranking import Means, places
 
 
-def ranking_figure(view: View, result: MeanRanking, height: int = 0) -> Figure | None:
+def ranking_figure(view: View, result: Means, height: int = 0) -> Figure | None:
     if not result.means:
         return None
-    looks, data = style.looks(view.rows), []
-    is_one = (result.rows["backend"] == view.baseline) & (result.rows["speedup"] == 1)
-    dotted = style.points(style.thinned(result.rows[~is_one]))
-    for place, (series, mean) in enumerate(result.means.items()):
-        look = looks[series]
-        rows = dotted[dotted["series"] == series]
-        fill = {"color": style.faded(look.colour, 0.45), "pattern": {"shape": look.pattern}}
-        data.append(
-            {
-                "type": "bar",
-                "orientation": "h",
-                "x": [mean],
-                "y": [place],
-                "width": 0.72,
-                "marker": fill | {"line": {"color": look.colour, "width": 1.5}},
-                "hoverinfo": "skip",
-            }
-        )
-        spread = np.random.default_rng(0).uniform(-0.24, 0.24, len(rows))
-        dots = {"color": look.colour, "size": 7 if len(rows) < 30 else 5, "opacity": 0.85}
-        data.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "x": style.numbers(rows["speedup"]),
-                "y": (place + spread).tolist(),
-                "marker": dots,
-                **style.hovers(rows),
-            }
-        )
-    up = style.downwards(list(result.means))
+    flags: dict[str, list[str]] = {series: [] for series in result.means}
+    for place in places(view):
+        first, *others = place.series
+        for series in others:
+            how = "too noisy to tell from" if series in place.in_doubt else "ties with"
+            flags[series].append(f"{how} {first}")
     wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()
-    flags = {series: f" (wrong in {count:,})" for series, count in wrong.items() if count}
     approximate = result.rows[result.rows["status"] == "approximate"]
-    for name, error in approximate.groupby("series", observed=True)["rel_error"].max().items():
-        flags[name] = f"{flags.get(name, '')} (up to {units.share(error)} off)"
-    up["ticktext"] = [
-        f"{style.inert(series, 40)}{flags.get(series, '')}  <b>{units.times(mean)}</b> "
-        for series, mean in result.means.items()
-    ]
-    title = f"speedup over {view.against} in {view.clock_name} (×)"
+    errors = approximate.groupby("series", observed=True)["rel_error"].max()
+    for series, said in flags.items():
+        said += [f"wrong in {wrong[series]:,}"] if wrong[series] else []
+        said += [f"up to {units.share(errors[series])} off"] if series in errors.index else []
+    is_one = (result.rows["backend"] == view.baseline) & (result.rows["speedup"] == 1)
+    return _bars_with_dots(
+        result.means,
+        result.rows[~is_one],
+        "speedup",
+        f"speedup over {view.against} in {view.clock_name} (×)",
+        {series: ", ".join(said) for series, said in flags.items()},
+        height,
+    )
+
+
+def skew_figure(costs: Means, height: int = 0) -> Figure:
+    least_first = dict(reversed(costs.means.items()))
+    title = "time per token, uneven ÷ equal lengths (×)"
+    return _bars_with_dots(least_first, costs.rows, "skew_cost", title, {}, height)
+
+
+def _bars_with_dots(
+    means: Mapping[str, float],
+    rows: pd.DataFrame,
+    column: str,
+    title: str,
+    flags: Mapping[str, str],
+    height: int,
+) -> Figure:
+    """A bar for each mean, and a dot for each row's value of `column`."""
+    looks, dotted = style.looks(rows), style.points(style.thinned(rows))
+    shades = [looks[series].colour for series in means]
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": list(means.values()),
+        "y": list(range(len(means))),
+        "width": 0.72,
+        "marker": {
+            "color": [style.faded(shade, 0.45) for shade in shades],
+            "pattern": {"shape": [looks[series].pattern for series in means]},
+            "line": {"color": shades, "width": 1.5},
+        },
+        "hoverinfo": "skip",
+    }
+    place = np.array([list(means).index(series) for series in dotted["series"]], dtype=int)
+    dots = {
+        "type": "scatter",
+        "mode": "markers",
+        "x": style.numbers(dotted[column]),
+        "y": (place + np.random.default_rng(0).uniform(-0.24, 0.24, len(place))).tolist(),
+        "marker": {
+            "color": [shades[n] for n in place],
+            "size": 7 if len(place) < 30 * len(means) else 5,
+            "opacity": 0.85,
+        },
+        **style.hovers(dotted),
+    }
+    ticks = []
+    for series, mean in means.items():
+        flag = f"<br><i>{style.inert(flags[series])}</i> " if flags.get(series) else ""
+        ticks.append(f"{style.inert(series, 40)}  <b>{units.times(mean)}</b> {flag}")
+    least = 56 + (32 if any(flags.values()) else 21) * len(means)
     return style.figure(
-        data,
-        height or 70 + 48 * len(result.means),
+        [bars, dots],
+        max(height or min(70 + 48 * len(means), 410), least),
         showlegend=False,
-        barmode="overlay",
         xaxis=style.axis(title, rangemode="tozero", showgrid=True),
-        yaxis=up,
+        yaxis=style.downwards(list(means)) | {"ticktext": ticks},
         shapes=[style.rule("x", 1)],
     )

@@ -1,9 +1,13 @@
 """Results against the ceilings that were measured on their device."""
 
+import pandas as pd
+
 from attncore.report import units
+from attncore.report.conclusions import Finding, not_averaged
 from attncore.report.figures import style
 from attncore.report.figures.style import Figure
 from attncore.report.frames import View
+from attncore.report.ranking import shared_means
 from attncore.result import CHARTED
 
 CAPTION = (
@@ -12,15 +16,36 @@ CAPTION = (
 )
 
 
-def roofline_figure(view: View, height: int = 440) -> Figure | None:
-    """None without ceilings. Each dtype has its own arithmetic ceiling."""
+def _ceilings(view: View) -> tuple[pd.DataFrame, str, float, "pd.Series[float]"]:
+    """The rows to draw, the kind and rate of memory traffic, and each dtype's peak TFLOP/s."""
     rows = view.rows
     rows = rows[rows["status"].isin(CHARTED) & (rows["tflops"] > 0)]
     rows = rows.assign(intensity=rows["flops"] / rows["bytes"])
     decode = rows["page_size"].notna().all()  # a paged cache is read, and little is written
     kind = "read" if decode else "copy"
-    gbps = rows[f"ceiling_{kind}_gbps"].median()
     peaks = rows.groupby("dtype")["ceiling_tflops"].median().dropna()
+    return rows, kind, rows[f"ceiling_{kind}_gbps"].median(), peaks
+
+
+def roofline_finding(view: View) -> Finding:
+    rows, _, gbps, peaks = _ceilings(view)
+    by_memory, by_arithmetic = rows["intensity"] * gbps / 1e3, rows["dtype"].map(peaks)
+    rows = rows.assign(reached=rows["tflops"] / by_memory.clip(upper=by_arithmetic))
+    result = shared_means(rows[rows["competes"]], "reached")
+    if not result.means:
+        return Finding("No correct result can be set against the card's ceilings.")
+    series, share = next(iter(result.means.items()))
+    limited = rows.loc[by_memory < by_arithmetic, "case_id"].nunique()
+    return Finding(
+        f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
+        f"That is its average over {units.count(result.cases, 'case')}. Memory bandwidth sets the "
+        f"ceiling in {limited:,} of {units.count(rows['case_id'].nunique(), 'case')}.",
+    ).with_details(not_averaged(result.left_out))
+
+
+def roofline_figure(view: View, height: int = 400) -> Figure | None:
+    """None without ceilings. Each dtype has its own arithmetic ceiling."""
+    rows, kind, gbps, peaks = _ceilings(view)
     if peaks.empty or not gbps > 0:
         return None
     ridges = peaks * 1e3 / gbps
@@ -40,21 +65,7 @@ def roofline_figure(view: View, height: int = 440) -> Figure | None:
                 "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"},
             }
         )
-    looks = style.looks(rows)
-    for series, some in style.points(style.thinned(rows)).groupby("series", observed=True):
-        look = looks[str(series)]
-        symbols = [look.symbol + "-open" * (status == "unchecked") for status in some["status"]]
-        data.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": style.inert(series),
-                "x": style.numbers(some["intensity"]),
-                "y": style.numbers(some["tflops"]),
-                "marker": {"color": look.colour, "symbol": symbols, "size": 8, "opacity": 0.8},
-                **style.hovers(some),
-            }
-        )
+    data += style.dots(rows, "intensity", "tflops", 6)
     heights = [rows["tflops"].min(), rows["tflops"].max(), peaks.max() * 1.2]
     return style.figure(
         data,

@@ -1,4 +1,8 @@
-"""What every figure shares: colours, inert text, axes and the grid of panels."""
+"""What every figure shares: colours, inert text, axes and the grid of panels.
+
+A layout's `meta` may hold `narrow`, which is laid over it on a phone, and `min_width`, under which
+the figure scrolls sideways.
+"""
 
 import html
 import math
@@ -29,6 +33,14 @@ _FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
 _PATTERNS = ("", "/", ".", "\\", "x")
+_PANEL_TITLE = {
+    "xref": "paper",
+    "yref": "paper",
+    "xanchor": "center",
+    "yanchor": "bottom",
+    "showarrow": False,
+    "font": {"size": 13},
+}
 _HOVERED = (
     "case_id",
     "series",
@@ -99,6 +111,28 @@ def points(rows: pd.DataFrame) -> pd.DataFrame:
 def hovers(rows: pd.DataFrame) -> Part:
     """A trace's share of `points`."""
     return {"hoverinfo": "text"} | {key: rows[key].tolist() for key in ("hovertext", "customdata")}
+
+
+def dots(rows: pd.DataFrame, x: str, y: str, size: int = 10) -> list[Part]:
+    """A trace for each series, of one column against another. Only `ok` results are filled."""
+    found, data = looks(rows), []
+    for series, some in points(thinned(rows)).groupby("series", observed=True):
+        look = found[str(series)]
+        symbols = [look.symbol + ("" if status == "ok" else "-open") for status in some["status"]]
+        outline = {"color": look.colour, "width": 2}
+        marker = {"color": look.colour, "symbol": symbols, "size": size, "line": outline}
+        data.append(
+            {
+                "type": "scatter",
+                "mode": "markers",
+                "name": inert(series),
+                "x": numbers(some[x]),
+                "y": numbers(some[y]),
+                "marker": marker | {"opacity": 0.8},
+                **hovers(some),
+            }
+        )
+    return data
 
 
 def records(rows: pd.DataFrame, *names: str) -> list[dict[str, Any]]:
@@ -207,34 +241,39 @@ def panels(
     data: list[Part], titles: Sequence[str], x: Part, y: Part, height: int, **layout: Any
 ) -> Figure:
     """A grid of panels on shared scales. A trace joins panel n with `in_panel(n)`."""
-    wide = len(titles) if len(titles) <= 4 else 3
+    grid = _grid(titles, y, len(titles) if len(titles) <= 4 else 3, height)
+    for n in range(len(titles)):
+        ref = panel_ref(n)
+        layout[f"xaxis{ref}"] = x | grid[f"xaxis{ref}"] | {"anchor": f"y{ref}"}
+        layout[f"yaxis{ref}"] = y | grid[f"yaxis{ref}"] | {"anchor": f"x{ref}"}
+        layout[f"yaxis{ref}"] |= {"matches": "y"} if n else {}
+    meta = {"narrow": _grid(titles, y, 1, height)} if len(titles) > 1 else {}
+    return figure(data, grid["height"], annotations=grid["annotations"], meta=meta, **layout)
+
+
+def _grid(titles: Sequence[str], y: Part, wide: int, height: int) -> Part:
+    """Where each panel and its title go, with `wide` panels in a row."""
     tall = math.ceil(len(titles) / wide)
-    height = height if tall == 1 else 250 * tall + 60
-    head, foot = 26 * any(titles) / height + 6 / height, 62 / height * (tall > 1)
-    notes = []
+    if tall > 1:
+        height = max(270, 110 + 20 * len(y.get("ticktext", ()))) * tall + 60
+    head, foot = 26 * any(titles) / height + 6 / height, 76 / height
+    layout: Part = {"height": height, "annotations": []}
     for n, title in enumerate(titles):
         (row, col), ref = divmod(n, wide), panel_ref(n)
-        left, top = col / wide + 0.012 * (col > 0), 1 - row / tall - head
+        left = col / wide + 0.012 * (col > 0)
         right = (col + 1) / wide - 0.012 * (col < wide - 1)
-        bottom = 1 - (row + 1) / tall + foot * (row < tall - 1)
-        layout[f"xaxis{ref}"] = x | {"domain": [left, right], "anchor": f"y{ref}"}
-        layout[f"yaxis{ref}"] = y | {"domain": [max(bottom, 0), top], "anchor": f"x{ref}"}
-        layout[f"yaxis{ref}"] |= {"matches": "y"} if n else {}
-        layout[f"yaxis{ref}"] |= {"title": {"text": ""}, "showticklabels": False} if col else {}
-        notes.append(
-            {
-                "text": f"<b>{inert(title)}</b>",
-                "x": (left + right) / 2,
-                "y": top,
-                "xref": "paper",
-                "yref": "paper",
-                "xanchor": "center",
-                "yanchor": "bottom",
-                "showarrow": False,
-                "font": {"size": 13},
-            }
-        )
-    return figure(data, height, annotations=notes if any(titles) else [], **layout)
+        # The last row's ticks are in the margin, so it needs no room under it.
+        top = 1 - row * (1 + foot) / tall - head
+        bottom = 1 - (row + 1) * (1 + foot) / tall + foot
+        layout[f"xaxis{ref}"] = {"domain": [left, right]}
+        layout[f"yaxis{ref}"] = {
+            "domain": [max(bottom, 0), top],
+            "title": {"text": ""} if col else y["title"],
+            "showticklabels": not col,
+        }
+        note = {"text": f"<b>{inert(title)}</b>", "x": (left + right) / 2, "y": top}
+        layout["annotations"] += [note | _PANEL_TITLE] if title else []
+    return layout
 
 
 def panel_ref(n: int) -> str:
@@ -248,7 +287,8 @@ def in_panel(n: int) -> Part:
 def _margins(data: list[Part], layout: Part) -> Part:
     """Plotly widens a margin that is too small, but draws the whole figure again to do so."""
     x, y = layout["xaxis"], layout["yaxis"]
-    longest = max((len(re.sub("<.*?>", "", tick)) for tick in y.get("ticktext", ())), default=5)
+    tick_lines = (line for tick in y.get("ticktext", ()) for line in tick.split("<br>"))
+    longest = max((len(re.sub("<.*?>", "", line)) for line in tick_lines), default=5)
     deep = 1 + max((tick.count("<br>") for tick in x.get("ticktext", ())), default=0)
     ticks = 12 + 17 * deep + 24 * bool(x["title"]["text"])
     legend = 32 if layout.get("showlegend", len(data) > 1) else 6

@@ -17,7 +17,7 @@ _DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "cu
 
 
 def trend_figure(
-    part: Slice, metric: str, height: int = 420, order: list[str] | None = None
+    part: Slice, metric: str, height: int = 370, order: list[str] | None = None
 ) -> Figure | None:
     """Lines along a size, and bars for anything else. None if there is nothing to draw."""
     view, (x, *facet) = part.view, part.axes

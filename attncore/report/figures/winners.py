@@ -12,10 +12,10 @@ from attncore.report.slices import Slice
 from attncore.result import PASSED
 
 CAPTION = (
-    "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's. "
-    "A tie is within 2%, or has overlapping 95% intervals."
+    "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's."
 )
-_TIE = Kind("tie within noise", "#C9CED6", "/")
+_TIE = Kind("tie", "#C9CED6")
+_NOISY = Kind("too noisy to call", "#F0E0A0", "/")
 _EMPTY = Kind("no result", style.faded(style.GREY, 0.1), in_legend=False)
 _BLANDNESS = {"not timed": -1, "unsupported": 1, "unavailable": 2}  # a cell has room for one word
 
@@ -50,6 +50,7 @@ def winner_figure(part: Slice) -> Figure:
         100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
         barmode="overlay",
         showlegend=True,
+        meta={"min_width": 90 + (84 if roomy else 46) * min(len(across), 12)},
         xaxis=style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x),
         yaxis=style.with_companions(left_axis, part, y[0], " / ") if y else left_axis,
     )
@@ -57,9 +58,11 @@ def winner_figure(part: Slice) -> Figure:
 
 def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[Kind, str]:
     winner, look = style.inert(contest["series"], 24), looks[contest["series"]]
+    rival = style.inert(contest["rival"], 24)
+    if contest["too_noisy"]:
+        return _NOISY, f"too noisy:<br>{winner} or<br>{rival}" if roomy else "noisy"
     if contest["tie"]:
-        both = f"{winner}<br>≈ {style.inert(contest['runner_up'], 24)}"
-        return _TIE, both if roomy else "tie"
+        return _TIE, f"{winner}<br>≈ {rival}" if roomy else "tie"
     margin = units.times(contest["margin"]) if units.known(contest["margin"]) else "alone"
     text = f"{winner}<br><b>{margin}</b>" if roomy else margin
     if roomy and units.known(contest["precision"]):

@@ -1,0 +1,201 @@
+"""The sentences that say who is fastest, and what they must not leave out."""
+
+import pytest
+
+from attncore.report import findings, skew
+from attncore.report.conclusions import Finding, fastest, least_memory, most_wins
+from attncore.report.figures import tradeoffs
+from attncore.report.figures.ranking import ranking_figure
+from attncore.report.figures.roofline import roofline_finding
+from attncore.report.figures.winners import winner_figure
+from attncore.report.headline import headline
+from attncore.report.ranking import contests, mean_ranking
+from attncore.report.slices import cut
+from tests.synthetic import VIDEO, result, sweep, view_of
+
+
+def cell_of(view):
+    [cell] = winner_figure(cut(view, ["batch"]))["data"]
+    return cell["text"][0]
+
+
+@pytest.mark.parametrize(
+    ("time_us", "low_us", "sentence", "cell"),
+    [
+        (101.5, 101.4, "naive and flash2 tie for fastest.", "naive<br>≈ flash2"),
+        (104, 99.0, "naive and flash2 tie for fastest.", "naive<br>≈ flash2"),
+        (104, 103.0, "naive is fastest, at 1.04× the speed of flash2.", "naive<br><b>1.04×</b>"),
+        (
+            237,
+            99.0,
+            "These timings are too noisy to choose between naive and flash2.",
+            "too noisy:<br>naive or<br>flash2",
+        ),
+    ],
+)
+def test_a_tie_is_a_small_gap_and_never_mere_noise(store, time_us, low_us, sentence, cell):
+    rows = [result("naive", 100), result("flash2", time_us, columns={"device_low_us": low_us})]
+    view = view_of(store, rows)
+    assert (fastest(view).sentence, cell_of(view)) == (sentence, cell)
+
+
+def test_a_tie_names_the_backend_that_ties_and_not_the_runner_up(store):
+    wide = {"device_low_us": 100.0}
+    rows = [result("naive", 100), result("flash2", 103), result("flex", 104, columns=wide)]
+    view = view_of(store, rows)
+    assert contests(view)["rival"].item() == "flex"
+    assert cell_of(view) == "naive<br>≈ flex"
+    assert fastest(view).sentence.startswith("naive and flex tie for fastest")
+
+
+def test_a_noisy_case_is_a_win_for_nobody(store):
+    rows = [result("naive", 100, batch=batch) for batch in (1, 2)]
+    rows += [result("flex", 10), result("flex", 50, columns={"device_high_us": 120.0}, batch=2)]
+    assert most_wins(view_of(store, rows)) == Finding(
+        "flex is fastest in 1 of 2 cases.", "Too noisy to call: 1 case."
+    )
+
+
+def test_the_ranking_marks_ties_at_any_place(store):
+    times = {"flash4": 10, "flash2": 50, "flex": 50.5, "naive": 100}
+    view = view_of(store, [result(*pair) for pair in times.items()])
+    ticks = ranking_figure(view, mean_ranking(view))["layout"]["yaxis"]["ticktext"]
+    assert ["ties with flash2" in tick for tick in ticks] == [False, False, True, False]
+
+
+def test_the_note_on_precision_counts_the_clock_shown(store):
+    rows = [result("naive", 100, columns={"call_high_us": 130.0}), result("flex", 50)]
+    assert findings.remarks(view_of(store, rows)) == []
+    assert findings.remarks(view_of(store, rows, clock="call")) == [
+        "Sampling ended before the call time was known within 1% for 1 of 2 results."
+    ]
+
+
+def test_the_finding_names_its_rival_and_counts_wins(store):
+    rows = [row for row in sweep() if row["workload"] == "dense"]
+    expected = Finding(
+        "flash2 is fastest, at 2.00× the speed of naive on average.", "It wins 6 of 6 cases."
+    )
+    assert fastest(view_of(store, rows)) == expected
+    assert fastest(view_of(store, rows, baseline="flash2")) == expected
+
+
+def test_a_mean_says_who_wins_more_often_and_what_it_leaves_out(store):
+    rows = [result("naive", 100, batch=batch) for batch in (1, 2, 3, 4, 5)]
+    rows += [result("flex", time, batch=n) for n, time in enumerate((1, 200, 200, 200), 1)]
+    found = fastest(view_of(store, [*rows, result("sdpa", 900)]))
+    assert found.sentence == "flex is fastest, at 1.88× the speed of naive on average."
+    assert found.details == (
+        "It wins 1 of 4 cases; naive wins 3. The average is over the 4 of 5 cases that all ran. "
+        "sdpa ran too few of these cases to count."
+    )
+
+
+def test_a_slice_says_when_the_whole_has_another_leader(store):
+    rows = [result("naive", 100, batch=batch) for batch in (1, 2)]
+    whole = view_of(store, [*rows, result("flex", 10), result("flex", 200, batch=2)])
+    part = cut(whole, ["seq_len"]).view
+    for found in (fastest(part, whole), most_wins(part, whole)):
+        assert found.sentence.startswith("naive is fastest")
+        assert found.details == "This chart shows 1 of 2 cases; overall, flex leads."
+
+
+def test_the_best_window_is_that_of_the_whole_run(store):
+    large = VIDEO | {"canvas": (30, 48, 80)}
+    rows = [
+        result("naive", 1000, tile_window=(2, 6, 10), **VIDEO),
+        result("flash4", 250, tile_window=(2, 6, 10), **VIDEO),
+        result("flex", 125, tile_window=(2, 6, 1), **VIDEO),
+        result("flex", 400, tile_window=(2, 3, 3), **VIDEO),
+        result("naive", 6000, tile_window=(5, 6, 10), **large),
+        result("flash4", 3000, tile_window=(5, 6, 10), **large),
+        result("flex", 500, tile_window=(3, 3, 3), **large),
+    ]
+    whole = view_of(store, rows)
+    brief = headline(whole, 200)
+    assert brief.sentence == (
+        "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
+    )
+    assert "fastest dense kernel, flash4, the gain is 6.00×" in brief.details
+    assert max(brief.figure["data"][0]["y"]) == 12
+    found = fastest(cut(whole, ["tile_window"]).view, whole)
+    assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
+    assert "The best in the whole run is flex's 12.0×" in found.details
+
+
+def test_a_window_that_loses_to_a_dense_kernel_says_so(store):
+    times = {"naive": 1000, "flash4": 100}
+    rows = [result(*pair, tile_window=(2, 6, 10), **VIDEO) for pair in times.items()]
+    view = view_of(store, [*rows, result("flex", 500, tile_window=(2, 6, 1), **VIDEO)])
+    assert "But dense flash4 is faster still, at 10.0×." in fastest(view).details
+
+
+def test_rows_without_times_give_no_ranking(store):
+    view = view_of(store, [result("naive", None), result("flash2", None)])
+    assert fastest(view) == Finding("Nothing was timed, so there is no ranking.")
+
+
+def test_it_says_when_launch_time_changes_the_leader(store):
+    slow_launch = {"call_us": 146.0, "call_low_us": 145.0, "call_high_us": 147.0}
+    rows = [result("naive", 29), result("flash4", 22, columns=slow_launch)]
+    by_device = fastest(view_of(store, rows))
+    assert by_device.sentence.startswith("flash4 is fastest")
+    assert by_device.details == "Counting Python's launch time, naive leads."
+    assert fastest(view_of(store, rows, clock="call")).sentence.startswith("naive is fastest")
+    assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
+
+
+def test_memory_and_the_roofline_have_findings_of_their_own(store):
+    rows = [result("naive", 10, columns={"peak_bytes": 2**30}), result("flex", 20)]
+    view = view_of(store, rows)
+    assert least_memory(view).sentence == "flex needs the least memory, 1.00 MiB on average."
+    # 4 × 8 heads × 1024² × 64 FLOPs in 10 µs are 215 of 800 TFLOP/s.
+    assert roofline_finding(view).sentence.endswith("ceiling, at 27% of it.")
+
+
+def test_the_cost_of_skew_is_per_token_against_the_nearest_like_batch(store):
+    def decode(backend, time_us, lengths, **more):
+        return result(backend, time_us, workload="decode", lengths=lengths, **more)
+
+    rows = [
+        *(decode("naive", 100, [500, 500]), decode("naive", 160, [700, 100])),
+        *(decode("flex", 50, [500, 500]), decode("flex", 40, [700, 100])),
+        decode("naive", 1, [580, 580]),  # further from 800 tokens than the twin above
+        decode("naive", 9, [9000, 100]),  # no twin has about as many tokens
+        decode("naive", 9, [700, 100], heads=4),  # no twin has these heads
+    ]
+    costs = skew.skew_costs(view_of(store, rows))
+    assert (costs.means, costs.cases) == (pytest.approx({"naive": 2, "flex": 1}), 1)
+    assert skew.skew_finding(costs).sentence == (
+        "On uneven lengths, naive takes 2.00× as long per token; flex copes best, at 1.00×."
+    )
+    assert not skew.skew_costs(view_of(store, rows[:1])).means
+
+
+def test_an_approximate_kernel_is_set_against_the_fastest_exact_one(store):
+    rows = [
+        result("naive", 90, columns={"rel_error": 0.002}),
+        result("flash2", 30, columns={"rel_error": 0.002}),
+        result("flex", 1, "wrong", {"rel_error": 0.5}),
+        result("sage", 20, "approximate", {"rel_error": 0.04}),
+    ]
+    found = tradeoffs.against_exact(view_of(store, rows))
+    assert tradeoffs.approximate_finding(found).sentence == (
+        "sage runs at 1.50× the speed of the best exact kernel, and is up to 4% off."
+    )
+    [sage] = [t for t in tradeoffs.approximate_figure(found)["data"] if t["name"] == "sage"]
+    assert (sage["x"], sage["y"]) == ([1.5], [4])
+
+
+def test_a_window_is_shown_with_what_it_loses(store):
+    rows = [result("naive", 1000, tile_window=(2, 6, 10), **VIDEO)]
+    for window, time_us, lost in (((2, 6, 1), 125, 0.3), ((2, 3, 5), 500, 0.05)):
+        columns = {"full_attention_error": lost}
+        rows.append(result("flex", time_us, columns=columns, tile_window=window, **VIDEO))
+    found = tradeoffs.with_quality(view_of(store, rows))
+    assert tradeoffs.quality_finding(found, "dense naive") == Finding(
+        "The fastest window, 2×6×1, is 8.00× as fast as dense naive and 30% off full attention.",
+        "The closest, 2×3×5, is 2.00× as fast as dense naive and 5% off full attention.",
+    )
+    dots = tradeoffs.quality_figure(found, "dense naive")["data"][0]
+    assert (dots["x"], dots["y"]) == ([8, 2], [30, 5])
