@@ -103,3 +103,10 @@ def open_page(store, monkeypatch):
         return app
 
     return run
+
+
+@pytest.fixture
+def examples(tmp_path, monkeypatch):
+    """An empty folder in place of the shipped examples."""
+    monkeypatch.setattr("attncore.store.runs.EXAMPLES", tmp_path / "examples")
+    return tmp_path / "examples"

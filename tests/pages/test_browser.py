@@ -6,10 +6,12 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from attncore.backends.table import BACKENDS
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT
 from tests.synthetic import HOSTILE, result, save, sweep
 
+PHASES = ("fwd", "bwd")
 POINTS = ".scatterlayer .point"
 # It waits at its third case for as long as a file beside it exists.
 GATED_KERNEL = """
@@ -99,6 +101,25 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     expect(page.locator(".chart").last.locator(POINTS).first).to_be_attached()
     assert page.evaluate("window.ran") is None
     assert [url for url in fetched if url.startswith("http") and server.url not in url] == []
+
+
+def test_charts_fit_a_phone_and_explain_their_backends(store, serve, page):
+    rows = [result(name, 9, phase=phase) for name in list(BACKENDS)[:15] for phase in PHASES]
+    save(store, [row | {"dq_rel_error": 1e-4, "dq_rel_bound": 1e-3} for row in rows])
+    server = serve(store.root)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{server.url}/correctness")
+    cells = page.locator(".barlayer .point")
+    expect(cells).to_have_count(len(rows))
+    last = max((cell.bounding_box() for cell in cells.all()), key=lambda box: box["x"])
+    assert last["width"] > 10 and last["x"] + last["width"] <= 390
+    expect(page.locator(".xtick title").first).to_have_text(BACKENDS["flash2"].about)
+
+    page.get_by_role("radio", name="Error and bound").click()
+    titles = page.locator(".g-xtitle text, .g-x2title text")
+    expect(titles).to_have_count(2)
+    upper, lower = (title.bounding_box() for title in titles.all())
+    assert upper["y"] + upper["height"] < lower["y"]
 
 
 def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, tmp_path):

@@ -26,13 +26,6 @@ VIEWS = [
 ]
 
 
-@pytest.fixture
-def examples(tmp_path, monkeypatch):
-    """An empty folder in place of the shipped examples."""
-    monkeypatch.setattr("attncore.store.runs.EXAMPLES", tmp_path / "examples")
-    return tmp_path / "examples"
-
-
 def said(app):
     """The page's own text, without its style sheets."""
     bodies = (element.proto.body for element in app.get("html"))
@@ -90,7 +83,7 @@ def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_p
     assert "no results yet" in said(open_page("overview"))
     examples.mkdir()
     save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
-    assert "Shipped examples" in said(open_page("overview"))
+    assert "runs that come with attncore" in said(open_page("overview"))
     assert len(open_page("overview").get("bidi_component")) == 6
     save(store, [result("naive", 30), result("flex", 10)], "mine")
     assert "flex is fastest, at 3.00× the speed of naive." in said(open_page("overview"))

@@ -1,0 +1,102 @@
+"""Which runs the pages open on, and which follow the reader from one page to the next."""
+
+import pytest
+
+from tests.pages.test_pages import said, traces
+from tests.synthetic import result, save, sweep
+
+OTHER_CARD = {"device": "Other GPU"}
+
+
+def decodes(lengths, winner="flex", **more):
+    times = {"naive": 100, winner: 50}
+    return [result(*pair, workload="decode", lengths=lengths, **more) for pair in times.items()]
+
+
+def dense(winner, columns=None):
+    return [result("naive", 100, columns=columns), result(winner, 25, columns=columns)]
+
+
+@pytest.fixture
+def ship(store, examples):
+    examples.mkdir()
+
+    def ship(suite, rows):
+        save(store, rows, suite, suite=suite).path.rename(examples / f"{suite}.parquet")
+
+    return ship
+
+
+def shown_runs(app):
+    runs = app.session_state["url_run"]
+    return runs if isinstance(runs, list) else [runs]
+
+
+def test_pages_open_on_uneven_batches_and_never_on_the_runs_behind_advice(ship, open_page):
+    ship("mla", decodes([90000, 90000], "flashmla"))
+    ship("serving", decodes([9, 700]) + decodes([64, 64], "attncore"))
+    ship("advice-serving", [row for n in (1, 2, 3) for row in decodes([n, 9000], "sglang")])
+    ship("training", dense("flash2"))
+    text = said(open_page("overview"))
+    firsts = [text.index(f"{name} is fastest") for name in ("flex", "attncore", "flash2")]
+    assert firsts == sorted(firsts) and "flashmla" not in text and "sglang" not in text
+    assert shown_runs(open_page("explore")) == ["serving"]
+    assert shown_runs(open_page("correctness")) == ["serving"]
+
+
+def test_a_card_of_the_overview_opens_on_the_same_finding(store, open_page):
+    rows = decodes([9, 700]) + decodes([64, 64], "attncore")
+    save(store, rows + decodes([9, 700], "sglang", kv_dtype="fp8"))
+    overview = open_page("overview")
+    links = [link.proto.query_string for link in overview.get("page_link")]
+    for link, winner in zip(links, ("flex", "sglang", "attncore"), strict=True):
+        query = dict(pair.split("=") for pair in link.split("&"))
+        sentence = f"{winner} is fastest, at 2.00× the speed of naive."
+        assert sentence in said(overview) and sentence in said(open_page("explore", **query))
+
+
+def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, examples):
+    save(store, decodes([9, 700]), "decodes")
+    save(store, dense("flash2", OTHER_CARD), "elsewhere")
+    save(store, dense("flash4"), "here")
+    app = open_page("explore", run="decodes")
+    app.selectbox("url_workload").set_value("dense").run()
+    assert shown_runs(app) == ["here"] and "flash4 is fastest" in said(app)
+    app.selectbox("url_device").set_value("Other GPU").run()
+    assert shown_runs(app) == ["elsewhere"] and "flash2 is fastest" in said(app)
+    assert "so another is shown" not in said(app)
+    assert shown_runs(open_page("explore", workload="decode")) == ["decodes"]
+
+
+def test_the_winner_map_is_of_the_named_run_that_has_the_workload(store, open_page):
+    save(store, decodes([9, 700]), "decodes")
+    save(store, dense("flash4"), "dense")
+    app = open_page("explore", run=["dense", "decodes"], workload="decode", view="winners")
+    assert [trace["name"] for trace in traces(app)] == ["flex"]
+
+
+def test_only_a_run_that_was_chosen_follows_the_reader(ship, open_page):
+    ship("edge-cases", sweep())
+    ship("serving", decodes([9, 700]) + decodes([9, 800]))
+    ship("training", dense("flash2"))
+
+    def follow_the_top_bar(app):
+        app.query_params.clear()
+        return shown_runs(app.switch_page("correctness.py").run())
+
+    assert follow_the_top_bar(open_page("explore")) == ["edge-cases"]
+    assert follow_the_top_bar(open_page("overview")) == ["edge-cases"]
+    app = open_page("overview")
+    app.selectbox("url_run").set_value("training").run()
+    assert follow_the_top_bar(app) == ["training"]
+
+
+def test_a_view_of_correctness_finds_an_example_that_suits_it(ship, open_page):
+    ship("edge-cases", [result("naive", None), result("flex", None, "wrong")])
+    errors = {"rel_error": 0.01}
+    ship(
+        "approximate", [result("naive", 9, "ok", errors), result("sage", 3, "approximate", errors)]
+    )
+    app = open_page("correctness")
+    app.get("button_group")[0].set_value("approximate").run()
+    assert "sage runs at 3.00×" in said(app)
