@@ -13,7 +13,7 @@ import pytest
 from attncore.exchange.export import export_runs
 from attncore.exchange.importing import import_results
 from attncore.paths import child_environment
-from attncore.report import findings
+from attncore.report.conclusions import fastest
 from attncore.report.frames import View, load_frame
 from attncore.store.runs import Store
 from attncore.store.writer import RunWriter
@@ -88,7 +88,7 @@ def test_a_view_is_exported_with_its_baseline_clock_overlay_and_backends(store):
     assert [line[f"mine.f · {v} fwd: speedup over flash2"] for v in ("v1", "v2")] == [2, 4]
     report = export_runs(runs, "html", view).decode().partition("<script>")[0]
     said = re.sub("<[^>]*>", "", report)
-    assert findings.finding(view) in said and '<td class="short">4.00<' in report
+    assert fastest(view).sentence in said and '<td class="short">4.00<' in report
     assert "against flash2, by call time" in said and "Left out by choice: naive." in said
     assert "over naive" not in report
 
@@ -114,7 +114,7 @@ def test_the_commands(store, attncore, tmp_path):
     save(store, [result("naive", 1)], "second", suite="other")
     assert attncore("export", "run-1", "second", "--out", "r.html").returncode == 0
     assert "other on Test GPU" in (tmp_path / "r.html").read_text("utf-8")
-    assert "flash2 is fastest in 6 of 6 cases" in (tmp_path / "r.html").read_text("utf-8")
+    assert "It wins 6 of 6 cases" in (tmp_path / "r.html").read_text("utf-8")
     assert attncore("export", "run-1", "--out", "r.JSON").returncode == 0
     assert "Wrote second" in attncore("export", "--out", "r.csv").stdout
     assert "Imported run-1: 26 ok" in attncore("import", "r.JSON", "--results", "other").stdout

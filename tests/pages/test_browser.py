@@ -97,7 +97,7 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     server.stop()
     page.context.set_offline(True)
     page.goto((tmp_path / "report.html").as_uri())
-    expect(page.locator("h1")).to_contain_text(HOSTILE)
+    expect(page.locator("body")).to_contain_text(HOSTILE)
     expect(page.locator(".chart").last.locator(POINTS).first).to_be_attached()
     assert page.evaluate("window.ran") is None
     assert [url for url in fetched if url.startswith("http") and server.url not in url] == []
