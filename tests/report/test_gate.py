@@ -54,7 +54,7 @@ def test_cached_rows_unfinished_runs_and_a_kernel_without_a_past_fail_it(store):
     assert "1 reused from the cache" in comparison_gaps(compare(old, old))[0]
     assert comparison_gaps(compare(old, new)) == ["my.f is not in the old run."]
     comparison = compare(*runs(store, {}, {}))
-    stopped = replace(comparison, new=replace(new, path=new.path.with_suffix(".partial")))
+    stopped = replace(comparison, new=replace(new, finished=False))
     assert comparison_gaps(stopped) == ["The new run is unfinished."]
     fixed = compare(*runs(store, {"sdpa": "wrong"}, {}))
     assert comparison_gaps(fixed) == ["No times were compared."]
