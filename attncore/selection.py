@@ -51,9 +51,9 @@ def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
 
     - `place`, from 0;
     - `ratio`, the row's time over the winner's;
-    - `at_top`, for the winner and those tied with it;
-    - `in_doubt`, for a row that is too far behind to tie, but too noisy to have lost;
-    - `tie` and `too_noisy`, for all rows of a case that has several at the top, or any in doubt.
+    - `at_top`, for the winner and those that cannot be told from it;
+    - `in_doubt`, for those of them that are too far behind to tie, but too noisy to have lost;
+    - `tie` and `too_noisy`, for all rows of a case in which any ties, or any is in doubt.
     """
     timed = rows[rows["competes"] & (rows["time_us"] > 0)]
     timed = timed.sort_values("time_us", kind="stable")
@@ -61,13 +61,13 @@ def rank(rows: "pd.DataFrame") -> "pd.DataFrame":
     by_case = timed.groupby(case_numbers)
     best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
     ratio = timed["time_us"] / best_us
-    at_top, in_doubt = closeness(ratio, timed["time_low_us"] <= best_high_us)
+    tied, in_doubt = closeness(ratio, timed["time_low_us"] <= best_high_us)
     return timed.assign(
         place=by_case.cumcount(),
         ratio=ratio,
-        at_top=at_top,
+        at_top=tied | in_doubt,
         in_doubt=in_doubt,
-        tie=at_top.groupby(case_numbers).transform("sum") > 1,
+        tie=tied.groupby(case_numbers).transform("sum") > 1,
         too_noisy=in_doubt.groupby(case_numbers).transform("any"),
     )
 
