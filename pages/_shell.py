@@ -26,6 +26,9 @@ st.set_page_config(f"{page.title} · attncore", str(HERE / "shared/icon.svg"), l
 st.logo(str(HERE / "shared/logo.svg"))
 st.html(HERE / "shared/style.css")
 st.html(PACKAGE / "report/markup.css")
+st.html(
+    f"<script>{(HERE / 'shared/history.js').read_text()}</script>", unsafe_allow_javascript=True
+)
 try:
     page.run()
 except InputError as error:

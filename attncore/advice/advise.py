@@ -1,5 +1,6 @@
 """Advice: the fastest correct backend for each case, and one setting for each mix of them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -183,6 +184,24 @@ def answer(question: Question, runs: Sequence[Run], card: str | None = None) -> 
     else:
         card = next(iter(found), None)
     return Advice(question, card, list(found), found.get(card or "", {}))
+
+
+def answer_all(questions: Sequence[Question], runs: Sequence[Run]) -> list[Advice]:
+    """The advice for each question on each card that has some of its cases, from one look-up."""
+    wanted: dict[Case, set[str]] = defaultdict(set)
+    for question in questions:
+        for case, names in question.needs.items():
+            wanted[case].update(names, question.allowed)
+    found = find_results(runs, wanted)
+    answers = []
+    for question in questions:
+        by_card = {
+            card: own
+            for card, results in found.items()
+            if (own := {case: results[case] for case in question.needs if case in results})
+        }
+        answers += [Advice(question, card, list(by_card), own) for card, own in by_card.items()]
+    return answers
 
 
 def _on_cpu(results: dict[Case, CaseResults]) -> bool:

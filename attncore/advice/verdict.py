@@ -81,6 +81,15 @@ def gpu_time_saved(advice: Advice, pick: Pick) -> float | None:
     return None
 
 
+def _time_unit(advice: Advice, pick: Pick) -> str:
+    """What a setting's total time is for."""
+    if advice.captured:
+        return "over the captured calls"
+    if len(pick.mix.steps) > 1:
+        return "in an average step"
+    return "in one pass through the model" if advice.question.diffusion else "in a step"
+
+
 def percent(fraction: float) -> str:
     return f"{fraction:.1%}" if fraction < 0.1 else f"{fraction:,.0%}"
 
@@ -116,9 +125,7 @@ def _why_none(advice: Advice, pick: Pick) -> str:
 def _against_default(advice: Advice, pick: Pick) -> list[str]:
     assert pick.best and pick.default
     best, default = pick.best, _default_phrase(advice, pick)
-    unit = "over the captured calls" if advice.captured else "in an average step"
-    if len(pick.mix.steps) == 1 and not advice.captured:
-        unit = "in one pass through the model" if advice.question.diffusion else "in a step"
+    unit = _time_unit(advice, pick)
     time = units.duration(best.total())
     if pick.default.obstacle:
         why = why_left_out(pick.default.obstacle, advice.question.diffusion)

@@ -1,0 +1,38 @@
+"""A recommendation as a chart: each setting's attention time, by the steps that it goes to."""
+
+import pandas as pd
+
+from attncore.advice.advise import Advice
+from attncore.advice.picks import Pick
+from attncore.advice.verdict import step_name
+from attncore.report.figures.breakdown import breakdown_figure
+from attncore.report.figures.style import Figure
+
+_MOST_PARTS = 8
+
+
+def breakdown(advice: Advice, pick: Pick) -> Figure | None:
+    """There is none where the steps have no weights, since their times do not add up."""
+    parts = time_by_step(advice, pick)
+    return breakdown_figure(parts) if len(parts) else None
+
+
+def time_by_step(advice: Advice, pick: Pick) -> pd.DataFrame:
+    """Of the settings that change two things, only the recommended one is shown."""
+    rows = []
+    for outcome in pick.ranked if pick.mix.weighted else ():
+        if outcome.setting.changes > 1 and outcome is not pick.best:
+            continue
+        name = outcome.setting.name
+        if outcome is pick.default:
+            name += " (used)" if name == advice.question.used else " (default)"
+        for step, time in outcome.times.items():
+            part = step_name(step, advice.question.diffusion)
+            decode = step.stage == "decode" and not step.parts
+            rows.append((name, part, decode, step.weight * time.us))
+    parts = pd.DataFrame(rows, columns=["choice", "part", "decode", "us"])
+    by_size = parts.groupby("part")["us"].sum().sort_values(ascending=False)
+    if len(by_size) > _MOST_PARTS:
+        is_small = parts["part"].isin(by_size.index[_MOST_PARTS - 1 :])
+        parts.loc[is_small, ["part", "decode"]] = ["the other steps", False]
+    return parts.groupby(["choice", "part", "decode"], sort=False)["us"].sum().reset_index()
