@@ -15,6 +15,7 @@ from pages.shared import data, text, url
 from pages.shared.charts import chart
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
+from pages.shared.models_board import models_board
 
 EXAMPLES = "examples"
 CHART_HEIGHT = 250
@@ -139,8 +140,11 @@ if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at
     )
 
 section("Serving", topics_in(run_of, serving=True))
+after_serving = st.container()  # it is filled last, since advice takes longer than a chart
 section("Training, prefill and video", topics_in(run_of, serving=False))
 for failed in warned_of:
     verdict = findings.verdict(data.frame_of((failed,)))
     failures(f"In the {failed.suite} example, {verdict}", {"run": failed.id})
+with after_serving if shown == EXAMPLES else st.container():
+    models_board(saved)
 show_clicked(runs)
