@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from attncore.cases.case import Case
+from attncore.cases.masks.tiles import Tiling
 from attncore.cases.spans import key_spans, row_runs
 
 # The matrix products of a pass that run over Q's channels, and over V's. Forward has the scores
@@ -15,6 +16,8 @@ _TIMES_FORWARD_BYTES = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
 
 def pairs(case: Case, head: int = 0) -> int:
     """The attended (query, key) pairs of one head, summed over the batch."""
+    if isinstance(mask := case.masks[head % len(case.masks)], Tiling):
+        return case.batch * mask.pairs(case.key_lengths[0])
     total = 0
     for request, copies in _distinct_requests(case):
         cuts = row_runs(case, request)

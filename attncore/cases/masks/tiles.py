@@ -80,6 +80,18 @@ class Tiling:
         stop = np.concatenate([self.starts[first + extent[2]] * image, keys[..., None]], axis=-1)
         return start, stop
 
+    def pairs(self, keys: int) -> int:
+        """What `spans` adds up to, counted axis by axis, since there can be millions of tiles."""
+        image = 1
+        axes = zip(self.canvas, self.tile, self.window, self.extent, strict=True)
+        for size, step, window, extent in axes:
+            edges = np.minimum(np.arange(0, size + step, step), size)
+            tiles = len(edges) - 1
+            first = np.clip(np.arange(tiles) - window // 2, 0, tiles - extent)
+            image *= int(np.diff(edges) @ (edges[first + extent] - edges[first]))
+        text = keys - self.tokens
+        return image + text * (self.tokens + keys)
+
     def row_runs(self, queries: int) -> Ints:
         return np.union1d(self.starts, [queries])
 
