@@ -20,6 +20,7 @@ from attncore.backends.table import BACKENDS
 from attncore.errors import InputError
 from attncore.files import read_json, write_json
 from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.measure.messages import excerpt
 from attncore.paths import PACKAGE, cache_dir
 from attncore.store.schema import Row
 
@@ -82,7 +83,9 @@ def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) ->
         try:
             known["machine"] = supervisor.ask("machine")
         except Fault as fault:
-            cause = "\n".join(filter(None, (fault.result.reason, fault.result.detail)))
+            cause = "\n".join(
+                filter(None, (fault.result.reason, excerpt(fault.result.detail or "")))
+            )
             raise InputError(f"PyTorch does not start here: {cause}") from None
     backends = {}
     for name in names:

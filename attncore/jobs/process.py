@@ -11,6 +11,7 @@ import time
 from typing import IO, Any
 
 from attncore.errors import InputError
+from attncore.jobs.reaper import end_session
 from attncore.paths import child_environment
 
 Event = dict[str, Any]
@@ -26,15 +27,18 @@ class WorkerProcess:
     def __init__(self, device: str, log: IO[bytes]) -> None:
         if sys.platform == "win32":
             raise InputError("on Windows attncore browses results; to measure, run it under WSL")
+        lifeline, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
             # -P: a user's `triton.py` in the current folder must not stand in for the library.
-            [sys.executable, "-P", "-u", "-m", "attncore.jobs.worker", device, str(os.getpid())],
+            [sys.executable, "-P", "-u", "-m", "attncore.jobs.worker", device, str(lifeline)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             env=_DEFAULTS | child_environment(),
             start_new_session=True,  # so that its compilers can be ended with it
+            pass_fds=[lifeline],
         )
+        os.close(lifeline)
         assert self._process.stdin and self._process.stdout
         self._requests, self._events = self._process.stdin, self._process.stdout
         self._unread = b""
@@ -69,8 +73,8 @@ class WorkerProcess:
         return names.get(-code, f"signal {-code}") if code < 0 else f"exit code {code}"
 
     def stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        end_session(self._process.pid)
+        os.close(self._lifeline)
         self._process.wait()
         for pipe in (self._requests, self._events):
             with contextlib.suppress(OSError):

@@ -1,33 +1,28 @@
-"""The worker process: `python -m attncore.jobs.worker DEVICE SUPERVISOR_PID`.
+"""The worker process: `python -m attncore.jobs.worker DEVICE LIFELINE_FD`.
 
 It reads one JSON request to a line, and writes one event to a line: which backend runs, then an
 answer. Everything else that is printed, by Python or by native code, goes to standard error.
 """
 
-import ctypes
 import faulthandler
 import json
 import os
-import signal
 import sys
-import threading
-import time
 import traceback
 from typing import NoReturn
 
 from attncore.errors import InputError
+from attncore.jobs.reaper import fork_reaper
 from attncore.measure.messages import summary_with_type, without_colour
 from attncore.result import Result, Status
 
-_PR_SET_PDEATHSIG = 1
 
-
-def main(device: str, supervisor: int) -> None:
+def main(device: str, lifeline: int) -> None:
+    fork_reaper(lifeline)
     requests, events = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
-    _end_with(supervisor)
 
     def emit(**event: object) -> None:
         line = memoryview(json.dumps(event).encode() + b"\n")
@@ -61,19 +56,6 @@ def main(device: str, supervisor: int) -> None:
         except Exception as error:
             detail = without_colour(traceback.format_exc())
             give_up(fault=Result(Status.CRASHED, summary_with_type(error), detail).to_json())
-
-
-def _end_with(supervisor: int) -> None:
-    """No worker outlives its supervisor, even one that is stuck in native code."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    def watch() -> None:
-        while os.getppid() == supervisor:
-            time.sleep(1)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 if __name__ == "__main__":

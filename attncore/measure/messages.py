@@ -18,6 +18,14 @@ def without_colour(text: str) -> str:
     return "\n".join(Text.from_ansi(line).plain.replace("\x1b", "") for line in text.splitlines())
 
 
+def excerpt(text: str, most: int = 6000) -> str:
+    """The start and the end of a long output, where its cause and its last words are."""
+    if len(text) <= most:
+        return text
+    left_out = f"[{len(text) - most:,} characters are left out]"
+    return f"{text[: most // 3]}\n{left_out}\n{text[most // 3 - most :]}"
+
+
 def summary(error: BaseException) -> str:
     """The first line that says something. A heading such as `Error:` takes the next with it."""
     said: list[str] = []

@@ -43,6 +43,26 @@ job = start_job(Request(load_suite(sys.argv[1]), device="cpu"), Store(sys.argv[2
 print(job.id, psutil.Process().children()[0].pid, flush=True)
 os.kill(os.getpid(), 9)
 """
+# In a process group of its own, as ninja does.
+STARTS_A_COMPILER = """
+import pathlib, subprocess
+compiler = subprocess.Popen(["sleep", "600"], process_group=0)
+pathlib.Path(__file__).with_name(f"{compiler.pid}.pid").touch()
+compiler.wait()
+def attention(q, k, v): return q
+"""
+INTERRUPTED_IMPORT = """
+import signal, sys, attncore.__main__
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: event == "import" and signal.raise_signal(signal.SIGINT))
+attncore.__main__.main()
+"""
+FLOODS = """
+import os
+def attention(q, k, v):
+    print("first words", "noise " * 150_000, "last words", flush=True)
+    os._exit(3)
+"""
 
 
 @pytest.fixture
@@ -118,6 +138,28 @@ def test_the_supervisor_is_stopped(start, store, stop, code):
     kept = measurements(store)
     assert start().wait(180) == 0
     assert_complete(store, kept)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGHUP])
+def test_a_kernels_compiler_ends_with_the_command(start, tmp_path, stop):
+    (tmp_path / "mine.py").write_text(STARTS_A_COMPILER)
+    process = start("--kernel", f"{tmp_path}/mine.py:attention")
+    compiler = psutil.Process(int(until(lambda: next(tmp_path.glob("*.pid"), None)).stem))
+    process.send_signal(stop)
+    until(lambda: gone(compiler))
+
+
+def test_ctrl_c_while_the_commands_load_prints_nothing():
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT]
+    done = subprocess.run(command, env=child_environment(), capture_output=True)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
+
+
+def test_a_flood_of_output_is_cut_short(attncore, suite, tmp_path):
+    (tmp_path / "mine.py").write_text(FLOODS)
+    done = attncore("run", suite, "--kernel", "mine.py:attention", "--only", "seq_len=101")
+    assert "first words" in done.stderr and "last words" in done.stderr
+    assert done.returncode == 1 and len(done.stderr + done.stdout) < 20_000
 
 
 def test_the_worker_is_killed(start, store):
