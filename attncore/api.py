@@ -46,7 +46,7 @@ def run(
         _suite(suite),
         backends=_texts("backends", backends, "sdpa"),
         kernels=_texts("kernels", kernels, "mine.py:attention"),
-        tensors=str(Path(tensors).resolve()) if tensors else None,
+        tensors=str(Path(_path("tensors", tensors)).resolve()) if tensors else None,
         tensors_layout=tensors_layout,
         only=_texts("only", only, "batch=1"),
         label=str(label),
@@ -56,7 +56,7 @@ def run(
         force=force,
         ray=ray,
     )
-    with launch(request, Store(fspath(results) if results else None)) as (_, carry_out):
+    with launch(request, Store(_path("results", results) if results else None)) as (_, carry_out):
         return _with_rates(carry_out(lambda progress: None).frame())
 
 
@@ -103,7 +103,8 @@ def capture(
 
     from attncore.recording.session import recording
 
-    return recording(Path(save_tensors).absolute() if save_tensors else None, layer)
+    folder = Path(_path("save_tensors", save_tensors)).absolute() if save_tensors else None
+    return recording(folder, layer)
 
 
 def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.DataFrame":
@@ -115,8 +116,8 @@ def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.D
     from attncore.errors import InputError
     from attncore.store.runs import Store
 
-    store = Store(fspath(results) if results else None)
-    found = store.find(fspath(run) if run else None)
+    store = Store(_path("results", results) if results else None)
+    found = store.find(_path("run", run) if run else None)
     if not run and found.origin == "example":  # which a script would take for its own numbers
         raise InputError(f"there are no runs in {store.root}; {found.id} is a shipped example")
     return _with_rates(found.frame())
@@ -126,9 +127,17 @@ def _suite(source: Pathish | Mapping[str, Any]) -> "Suite":
     from attncore.cases.suite import load_suite, suite_from_data
 
     if not isinstance(source, Mapping):
-        return load_suite(fspath(source))
+        return load_suite(_path("suite", source))
     data = dict(source) if "sweep" in source else {"sweep": [dict(source)]}
     return suite_from_data({"name": "python"} | data)
+
+
+def _path(name: str, given: object) -> str:
+    from attncore.errors import InputError
+
+    if not isinstance(given, str | PathLike):
+        raise InputError(f"{name}: takes a name or a path, not {given!r:.60}")
+    return str(fspath(given))
 
 
 def _texts(name: str, given: str | Iterable[str], example: str) -> tuple[str, ...]:

@@ -10,15 +10,15 @@ from pathlib import Path
 import streamlit as st
 
 from attncore.errors import InputError
-from attncore.exchange.importing import import_results
+from attncore.exchange.importing import add_results
 from attncore.report import findings, units
 from attncore.result import FAILURES
 from attncore.store import trash
 from attncore.store.runs import Run, Store
 from pages.shared import access, data, text, url
 from pages.shared.downloads import export_menu
+from pages.shared.import_form import import_form
 
-UPLOAD_TYPES = ["parquet", "csv", "tsv", "json", "xlsx"]
 RUNS_ON_A_PAGE = 20
 
 
@@ -154,22 +154,20 @@ def confirm_delete(run: Run) -> None:
         change(delete)
 
 
-@st.dialog("Import results")
+@st.dialog("Import results", width="large")
 def import_file() -> None:
-    file = st.file_uploader("A teammate's export, or a timing script's table", UPLOAD_TYPES)
-    with st.container(horizontal=True):
-        hint = "if a script's table does not say"
-        backend = st.text_input("Backend", placeholder=hint)
-        device = st.text_input("Device", placeholder=hint)
+    reading = import_form()
 
     def add(store: Store) -> None:
-        assert file
-        added = import_results(store, file.getvalue(), file.name, backend, device)
+        assert reading
+        added = add_results(store, reading.table)
         st.query_params["run"] = [run.id for run in added]
         st.query_params.pop("from", None)
-        st.session_state["just_imported"] = ", ".join(map(name_of, added))
+        left_out = f", without {units.count(len(reading.skipped), 'skipped row')}"
+        names = ", ".join(map(name_of, added))
+        st.session_state["just_imported"] = names + (left_out if reading.skipped else "")
 
-    if st.button("Add to my runs", type="primary", disabled=not file):
+    if st.button("Add to my runs", type="primary", disabled=not reading):
         change(add)
 
 

@@ -4,6 +4,8 @@ import uuid
 from datetime import UTC, datetime
 
 from attncore.cases.build import make_case
+from attncore.exchange.foreign.hints import Hints
+from attncore.exchange.importing import add_results, read_results
 from attncore.files import write_atomically
 from attncore.report.frames import View, load_frame
 from attncore.store.parquet import encode
@@ -61,6 +63,10 @@ def save(store, rows, run_id="run-1", **columns):
     table = to_table([row | shared for row in rows])
     write_atomically(store.root / f"{run_id}.parquet", encode(table))
     return store.find(run_id)
+
+
+def import_results(store, content, filename, *hints):
+    return add_results(store, read_results(content, filename, Hints(*hints)).table)
 
 
 def view_of(store, rows, **options):

@@ -34,5 +34,6 @@ def time_by_step(advice: Advice, pick: Pick) -> pd.DataFrame:
     by_size = parts.groupby("part")["us"].sum().sort_values(ascending=False)
     if len(by_size) > _MOST_PARTS:
         is_small = parts["part"].isin(by_size.index[_MOST_PARTS - 1 :])
-        parts.loc[is_small, ["part", "decode"]] = ["the other steps", False]
+        parts.loc[is_small, "part"] = "the other steps"
+        parts.loc[is_small, "decode"] = False
     return parts.groupby(["choice", "part", "decode"], sort=False)["us"].sum().reset_index()

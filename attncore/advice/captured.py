@@ -6,8 +6,8 @@ from typing import Any
 
 from attncore.cases.case import Case
 from attncore.cases.suite import parse_toml, suite_from_data
-from attncore.cases.tables import read_limited
 from attncore.errors import InputError
+from attncore.tables.text import read_limited
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from attncore.advice.config import MAX_CONFIG_BYTES, parse_config
 from attncore.advice.model import Model
-from attncore.cases.tables import read_limited
 from attncore.errors import InputError
+from attncore.tables.text import read_limited
 
 # Where a repository or a folder keeps the config: a model's own, then a diffusers pipeline's.
 CONFIG_FILES = ("config.json", "transformer/config.json", "unet/config.json")

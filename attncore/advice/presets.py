@@ -8,8 +8,8 @@ from attncore.advice.config import MAX_CONFIG_BYTES, parse_config, read_model
 from attncore.advice.config.keys import Keys
 from attncore.advice.hub import CONFIG_FILES, is_hub_id, read_hub_model
 from attncore.advice.model import Latent, Layer, Model
-from attncore.cases.tables import read_limited
 from attncore.errors import InputError, unknown
+from attncore.tables.text import read_limited
 
 _8K, _32K, _40K, _64K, _128K, _160K, _256K = (n * 1024 for n in (8, 32, 40, 64, 128, 160, 256))
 

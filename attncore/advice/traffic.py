@@ -7,9 +7,11 @@ from pathlib import Path
 from statistics import NormalDist
 
 from attncore.cases.parsers import MAX_TOKENS, integer
-from attncore.cases.tables import read_limited, read_table, spellings
 from attncore.errors import InputError, unknown
 from attncore.report import units
+from attncore.tables.reading import read_tables
+from attncore.tables.table import spellings
+from attncore.tables.text import read_limited
 
 _REQUESTS_IN_A_MIX = 256
 _COLUMNS = spellings(
@@ -90,27 +92,31 @@ def load_traffic(source: str) -> Traffic:
 
 
 def parse_traffic(content: bytes, filename: str) -> Traffic:
-    table = read_table(content, filename, _COLUMNS)
+    table, *others = read_tables(content, filename, _COLUMNS)
+    if others:
+        also = others[0].source.removeprefix(f"{filename}, ")
+        raise InputError(f"{table.source} holds lengths, and so does {also}; keep one of them")
+    columns = table.columns(_COLUMNS)
     for column in ("prompt", "output"):
-        if column not in table.columns:
+        if column not in columns:
             raise InputError(
                 f"{filename}: there is no column of {column} lengths; name one {column}"
             )
 
     def number(row: int, cells: dict[str, object], column: str, low: int) -> int:
         try:
-            if column not in cells:
+            if columns[column] not in cells:
                 raise InputError("the cell is empty")
-            return integer(cells[column], low=low)
+            return integer(cells[columns[column]], low=low)
         except InputError as error:
-            raise InputError(f"{filename}, row {row}, {table.columns[column]}: {error}") from None
+            raise InputError(f"{filename}, row {row}, {columns[column]}: {error}") from None
 
     requests = []
     for row, cells in table.rows:
         prompt, output = number(row, cells, "prompt", 1), number(row, cells, "output", 0)
         if prompt + output > MAX_TOKENS:
             raise InputError(f"{filename}, row {row}: a request has at most {MAX_TOKENS:,} tokens")
-        count = number(row, cells, "count", 1) if "count" in table.columns else 1
+        count = number(row, cells, "count", 1) if "count" in columns else 1
         requests.append((prompt, output, count))
     total = sum(count for _, _, count in requests)
     prompt_mean, output_mean = (sum(r[at] * r[2] for r in requests) / total for at in (0, 1))

@@ -24,7 +24,7 @@ _MLA_SIZES = (576, 512)  # DeepSeek's: 512 latent channels, and 64 more for posi
 def make_case(fields: Mapping[str, object]) -> Case:
     parsed = {name: parse_field(name, value) for name, value in fields.items()}
     given = {name: value for name, value in parsed.items() if value is not None}
-    workload = given.setdefault("workload", "dense")
+    workload = given.setdefault("workload", _implied_workload(given))
     if workload == "decode":
         given.pop("causal", None)  # the one query comes last, so it sees every key either way
     if workload == "paged" and not given.pop("causal", True):
@@ -74,6 +74,19 @@ def full_window(case: Case) -> Case:
     if not case.kind.tiled:
         return case
     return replace(case, tile_window=case.tiling.grid, head_windows=None)
+
+
+def _implied_workload(given: Given) -> str:
+    """Pages make a shape a server's. With one query for each request, it is a decode."""
+    has_pages = "page_size" in given or "kv_dtype" in given or given.get("mla")
+    if "requests" in given:
+        return "paged"
+    has_keys = given.keys() & {"kv_len", "lengths", "median_len"}
+    if not (has_pages and has_keys) or given.get("phase", "fwd") != "fwd":
+        return "dense"
+    if given.get("seq_len", 1) == 1 and "q_lengths" not in given:
+        return "decode"
+    return "paged" if given.get("causal", True) else "dense"
 
 
 def _settle_heads(given: Given) -> None:

@@ -16,7 +16,7 @@ from attncore.cases.masks.full import Full
 from attncore.cases.masks.sliding_window import SlidingWindow
 from attncore.cases.masks.tiles import Tiling, Triple
 from attncore.cases.masks.two_sided_window import TwoSidedWindow
-from attncore.cases.parsers import boolean, choice, integer, real
+from attncore.cases.parsers import boolean, choice, integer, one_size, real
 from attncore.cases.requests import parse_requests
 from attncore.cases.workloads import WORKLOADS, Workload
 from attncore.errors import InputError, unknown
@@ -31,7 +31,7 @@ _TEXT = ("dense", "varlen", "decode", "paged")
 _RAGGED = ("varlen", "decode", "paged")
 _PAGED = ("decode", "paged")
 _VIDEO = ("video",)
-_count = partial(integer, low=0)
+_count = partial(one_size, low=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Case:
         "dense", partial(choice, names=tuple(WORKLOADS)), "text", "workload"
     )
     phase: str = declare_size(
-        "fwd", parsers.phase_name, "text", "phase", headings="mode pass direction"
+        "fwd", parsers.phase_name, "text", "phase", headings="mode pass profile_pass direction"
     )
     dtype: str = declare_size(
-        "fp16", parsers.dtype_name, "text", "dtype", headings="data_type precision"
+        "fp16", parsers.dtype_name, "text", "dtype", headings="data_type q_dtype precision"
     )
     batch: int = declare_size(
         1,
-        partial(integer, high=parsers.MAX_BATCH),
+        partial(one_size, high=parsers.MAX_BATCH),
         "int",
         "batch (requests)",
         headings="b bs bsz batch_size",
@@ -73,29 +73,30 @@ class Case:
     # `seq_len` and `kv_len` are the slots of each request, padding included.
     seq_len: int = declare_size(
         REQUIRED,
-        integer,
+        one_size,
         "int",
         "sequence length (tokens)",
-        headings="s n seq seq_length sequence_length seqlen_q q_len n_ctx total_q length",
+        headings="s n seq seq_length sequence_length seqlen_q q_len q_seqlen q_tokens s_qo n_ctx "
+        "total_q length",
     )
     kv_len: int = declare_size(
         REQUIRED,
-        integer,
+        one_size,
         "int",
         "KV length (tokens)",
-        headings="seqlen_k seqlen_kv total_kv kv_length context_len context_length",
+        headings="seqlen_k seqlen_kv kv_seqlen s_kv total_kv kv_length context_len context_length",
     )
     heads: tuple[int, int] = declare_size(REQUIRED, parsers.head_counts, "pair", "heads (query/KV)")
     head_dim: int = declare_size(
         REQUIRED,
-        partial(integer, high=4096),
+        partial(one_size, high=4096),
         "int",
         "head size (channels)",
-        headings="d dim hdim head_size d_head head_dimension",
+        headings="d dim hdim head_size d_head head_dimension head_dim_qk",
     )
     head_dim_v: int | None = declare(
         None,
-        partial(integer, high=4096),
+        partial(one_size, high=4096),
         "int",
         "V head size (channels)",
         headings="v_head_dim head_dim_vo d_v dv hdim_v",
@@ -106,12 +107,19 @@ class Case:
     )
     causal: bool = declare(False, boolean, "flag", "causal", _TRAINING, "is_causal")
     window: int | None = declare(
-        None, integer, "int", "sliding window (tokens)", _TEXT, "window_size sliding_window"
+        None,
+        parsers.window_size,
+        "int",
+        "sliding window (tokens)",
+        _TEXT,
+        "window_size sliding_window sliding_window_size",
     )
     chunk: int | None = declare(
-        None, integer, "int", "chunk (tokens)", _TEXT, "attention_chunk_size"
+        None, one_size, "int", "chunk (tokens)", _TEXT, "attention_chunk_size"
     )
-    deterministic: bool = declare(False, boolean, "flag", "deterministic", _TRAINING)
+    deterministic: bool = declare(
+        False, boolean, "flag", "deterministic", _TRAINING, "deterministic_bwd"
+    )
     dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING, "dropout_p")
     row_pad: int = declare_size(0, _count, "int", "row padding (elements)", _TRAINING)
     packed_qkv: bool = declare_size(False, boolean, "flag", "packed QKV", _TRAINING)
@@ -125,12 +133,12 @@ class Case:
         None, parsers.length_list, "ints", "lengths (tokens)", _RAGGED
     )
     min_len: int | None = declare_size(None, _count, "int", "shortest length (tokens)", _RAGGED)
-    median_len: int | None = declare_size(None, integer, "int", "median length (tokens)", _RAGGED)
+    median_len: int | None = declare_size(None, one_size, "int", "median length (tokens)", _RAGGED)
     len_sigma: float | None = declare_size(
         None, partial(real, low=0.01, high=10), "real", "spread of lengths (sigma)", _RAGGED
     )
     page_size: int = declare_size(
-        16, integer, "int", "page size (tokens)", _PAGED, "block_size", blank_elsewhere=True
+        16, one_size, "int", "page size (tokens)", _PAGED, "block_size", blank_elsewhere=True
     )
     page_order: str = declare_size(
         "shuffled",
@@ -167,7 +175,7 @@ class Case:
         _TEXT,
         "logit_cap logits_soft_cap attn_logit_softcapping",
     )
-    sinks: bool = declare(False, boolean, "flag", "sinks", _TEXT)
+    sinks: bool = declare(False, boolean, "flag", "sinks", _TEXT, "has_sink")
     inputs: str = declare_size(
         "normal", partial(choice, names=("normal", "outliers", "extreme")), "text", "inputs"
     )

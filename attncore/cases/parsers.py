@@ -17,22 +17,53 @@ _CACHE_DTYPES = dict.fromkeys(("e4m3", "fp8_e4m3", "float8_e4m3fn"), "fp8") | {"
 _PHASES = {"forward": "fwd", "backward": "bwd", "both": "fwd_bwd", "fwd+bwd": "fwd_bwd"}
 _TRUE = ("true", "yes", "y", "t", "1", "1.0", "on", "wahr", "vrai", "verdadero")
 _FALSE = ("false", "no", "n", "f", "0", "0.0", "off", "falsch", "faux", "falso")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’_ \u00a0\u202f]\d{3})+")
 
 
 def integer(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
     """A whole number, which may be written `4k` (4,096), `1M`, `4,096` or `4096.0`."""
-    text = str(value).strip().lower()
+    text = str(value).strip().lower().replace("−", "-")
     if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
         raise InputError(f"{value!r} is ambiguous: write {text[:-4]} or {text.replace('.', '')}")
-    if re.fullmatch(r"[1-9]\d{0,2}([,.'’_ \u00a0\u202f]\d{3})+", text) and isinstance(value, str):
+    if _GROUPED.fullmatch(text) and isinstance(value, str):
         text = re.sub(r"\D", "", text)
+    # `1.024e+03` has all its digits, as numpy writes them. A spreadsheet's `1.02E+03` has not.
+    if (power := re.fullmatch(r"\d\.?(\d*)e\+?0*(\d)", text)) and int(power[2]) <= len(power[1]):
+        text = str(float(text))
     match = re.fullmatch(r"([+-]?\d{1,18})(?:[.,](\d{1,2}|0+))?\s*([km]?)", text)
-    number = match and float(f"{match[1]}.{match[2] or 0}") * 1024 ** " km".index(match[3] or " ")
-    if number is None or not number.is_integer():
+    whole = match and float(f"{match[1]}.{match[2] or 0}") * 1024 ** " km".index(match[3] or " ")
+    if whole is None or not whole.is_integer():
         raise InputError(f"{value!r} is not a whole number")
-    if not low <= number <= high:
+    if not low <= whole <= high:
         raise InputError(f"{value!r} is outside the range {low:,} to {high:,}")
-    return int(number)
+    return int(whole)
+
+
+def one_size(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
+    """An `integer` in a place where people also try lists, so that `128,256` is not 128256."""
+    if isinstance(value, str) and _looks_like_sizes(text := value.strip()):
+        sizes = re.findall(r"\d+", text)
+        raise InputError(
+            f"{value!r} may be one size or {len(sizes)}: write {''.join(sizes)}, "
+            f"or {' and '.join(sizes)} as values of their own"
+        )
+    return integer(value, low, high)
+
+
+def _looks_like_sizes(text: str) -> bool:
+    """Attention's sizes are round. `64,128` is two round parts, and `16,384` one round whole."""
+    if not re.fullmatch(r"[1-9]\d{0,2}([, ][1-9]\d\d){1,2}", text):
+        return False
+    parts = [int(part) for part in re.findall(r"\d+", text)]
+    binary = all(part % 16 == 0 or part.bit_count() == 1 for part in parts)
+    hundreds = all(part % 100 == 0 for part in parts)
+    return (binary or hundreds) and int(re.sub(r"\D", "", text)) % 1024 != 0
+
+
+def window_size(value: object) -> int | None:
+    """flash-attn writes -1 for no window, or (-1, -1) for its two sides."""
+    sides = [str(side).replace("−", "-").removesuffix(".0") for side in items(value)]
+    return None if sides in (["-1"], ["-1", "-1"], ["none"], ["auto"]) else one_size(value)
 
 
 def size(count: int) -> str:
@@ -64,25 +95,29 @@ def boolean(value: object) -> bool:
     return text in _TRUE
 
 
-def real(value: object, low: float, high: float) -> float:
-    if not low <= (number := _number(value)) <= high:
-        raise InputError(f"{value!r} is outside the range {low:g} to {high:g}")
-    return number
-
-
-def _number(value: object) -> float:
-    text = str(value).strip().replace(",", ".")
+def number(value: object) -> float:
+    """With a decimal point or a decimal comma. Of two different marks, the first groups digits."""
+    text = re.sub(r"(?<=\d)['’ \u00a0\u202f](?=\d{3})", "", str(value).strip())
+    if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+", text):
+        text = text.replace(grouped[1], "")
+    text = text.replace(",", ".")
     try:
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
         raise InputError(f"{value!r} is not a number") from None
 
 
+def real(value: object, low: float, high: float) -> float:
+    if not low <= (parsed := number(value)) <= high:
+        raise InputError(f"{value!r} is outside the range {low:g} to {high:g}")
+    return parsed
+
+
 def probability(value: object) -> float:
-    number = _number(value)
-    if not 0 <= number < 1:
+    parsed = number(value)
+    if not 0 <= parsed < 1:
         raise InputError(f"{value!r} must be at least 0 and below 1")
-    return number + 0.0  # never -0.0
+    return parsed + 0.0  # never -0.0
 
 
 def choice(value: object, names: tuple[str, ...], aliases: dict[str, str] | None = None) -> str:
@@ -93,7 +128,7 @@ def choice(value: object, names: tuple[str, ...], aliases: dict[str, str] | None
     return text
 
 
-def _items(value: object) -> list[object]:
+def items(value: object) -> list[object]:
     """A list, or text such as `32/8`, `12x48x80` or `(2, 3, 3)`."""
     if isinstance(value, list | tuple):
         return list(value)
@@ -103,7 +138,7 @@ def _items(value: object) -> list[object]:
 
 
 def head_counts(value: object) -> tuple[int, int]:
-    counts = [integer(item, high=4096) for item in _items(value)]
+    counts = [integer(item, high=4096) for item in items(value)]
     if len(counts) not in (1, 2):
         raise InputError(f"{value!r} is not [query heads, KV heads]; sweep with a list of pairs")
     if counts[0] % counts[-1]:
@@ -112,7 +147,7 @@ def head_counts(value: object) -> tuple[int, int]:
 
 
 def triple(value: object) -> tuple[int, ...]:
-    sizes = tuple(integer(item) for item in _items(value))
+    sizes = tuple(integer(item) for item in items(value))
     if len(sizes) != 3:
         raise InputError(f"{value!r} must be three sizes: time, height, width")
     return sizes
@@ -120,16 +155,36 @@ def triple(value: object) -> tuple[int, ...]:
 
 def triples(value: object) -> tuple[tuple[int, ...], ...]:
     """A list of triples, or text such as `1x3x3, 3x3x3`."""
-    sizes = [one for item in _items(value) for one in _items(item)]
-    is_nested = any(isinstance(item, list | tuple) for item in _items(value))
-    groups = _items(value) if is_nested else [sizes[at : at + 3] for at in range(0, len(sizes), 3)]
+    sizes = [one for item in items(value) for one in items(item)]
+    is_nested = any(isinstance(item, list | tuple) for item in items(value))
+    groups = items(value) if is_nested else [sizes[at : at + 3] for at in range(0, len(sizes), 3)]
     if not groups:
         raise InputError("there must be at least one window")
     return tuple(map(triple, groups))
 
 
 def length_list(value: object) -> tuple[int, ...]:
-    lengths = tuple(integer(item, low=0) for item in _items(value))
+    listed = _typed_lengths(value) if isinstance(value, str) else items(value)
+    lengths = tuple(integer(item, low=0) for item in listed)
     if not any(lengths):
         raise InputError("at least one length must be above 0")
+    return lengths
+
+
+def _typed_lengths(text: str) -> list[object]:
+    """A comma with no space after it may part two lengths, or group the digits of one."""
+    parts = re.split(r"\s*;\s*|,?\s+", text.strip(" ()[],;"))
+    lengths: list[object] = []
+    for part in parts:
+        if not re.fullmatch(r"[1-9]\d{0,2}(,\d{3}){1,2}", part) or _looks_like_sizes(part):
+            lengths += items(part)
+        elif parts[1:] or ",0" in part or int(part.replace(",", "")) % 1024 == 0:
+            lengths.append(part)
+        elif part.index(",") == 3:  # such as 100,250
+            lengths += items(part)
+        else:
+            whole, apart = part.replace(",", ""), part.replace(",", "; ")
+            raise InputError(f"{text!r} may be one length or several: write {whole}, or {apart}")
+    if any(re.fullmatch(r"0\d\d", str(length)) for length in lengths):
+        raise InputError(f"{text!r} is ambiguous: write each length without grouping its digits")
     return lengths

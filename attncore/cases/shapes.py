@@ -1,74 +1,74 @@
 """A list of shapes, one to a row, under whichever column names people use."""
 
-import difflib
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from attncore.cases.build import given_fields, make_case
-from attncore.cases.case import SUITE_FIELDS, Case, parse_field
-from attncore.cases.parsers import integer
-from attncore.cases.tables import Table, plain, read_table, spellings
+from attncore.cases.case import Case, parse_field
+from attncore.cases.headings import SHAPE_COLUMNS, may_change_case, says_nothing, unknown_columns
+from attncore.cases.parsers import dtype_name, integer, items
 from attncore.errors import InputError
-
-# A table has a column for each of the two head counts.
-_HEADINGS = {name: field.headings for name, field in SUITE_FIELDS.items() if name != "heads"} | {
-    "heads_q": "h hq heads nheads num_heads nheads_q num_heads_q q_heads num_q_heads query_heads "
-    "num_attention_heads num_qo_heads n_head",
-    "heads_kv": "hkv hk kv_heads nheads_kv nheads_k num_heads_kv num_kv_heads num_key_value_heads "
-    "n_kv_heads",
-}
-_USUAL = ("batch", "seq_len", "heads_q", "heads_kv", "head_dim", "causal", "dtype", "kv_len")
-# The usual columns come first, since an error message names the first few.
-SHAPE_COLUMNS = spellings({name: _HEADINGS[name] for name in (*_USUAL, *_HEADINGS)})
-_REMARKS = {
-    "name",
-    "label",
-    "model",
-    "note",
-    "notes",
-    "remark",
-    "remarks",
-    "comment",
-    "comments",
-    "description",
-    "id",
-}
+from attncore.tables.reading import read_tables
+from attncore.tables.table import Table, plain
 
 
 def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
-    """One single-case sweep for each row."""
-    table = read_table(content, filename, SHAPE_COLUMNS)
-    refuse_unknown_columns(table, filename)
-    return [given_fields(case_of_row(table, n, cells, filename)) for n, cells in table.rows]
+    """One single-case sweep for each row, of every sheet that has a header."""
+    sweeps = []
+    for table in read_tables(content, filename, SHAPE_COLUMNS):
+        columns = table.columns(SHAPE_COLUMNS)
+        _refuse_unknown_columns(table)
+        for number, cells in table.rows:
+            named = {name: cells[heading] for name, heading in columns.items() if heading in cells}
+            try:
+                sweeps.append(given_fields(case_of_row(named, columns)))
+            except InputError as error:
+                joint = "," if str(error).startswith("column ") else ":"
+                raise InputError(f"{table.source}, row {number}{joint} {error}") from None
+    return sweeps
 
 
-def refuse_unknown_columns(table: Table, filename: str) -> None:
-    for heading in table.unknown:
-        # Passing over a misspelt `causal` would time another case than the one that was asked for.
-        if plain(heading) not in _REMARKS and not heading.startswith(("#", "Unnamed: ")):
-            nearest = difflib.get_close_matches(plain(heading), SHAPE_COLUMNS, n=1)
-            hint = f"did you mean {SHAPE_COLUMNS[nearest[0]]!r}? If not, " if nearest else ""
-            raise InputError(
-                f"{filename}: unknown column {heading!r}; {hint}"
-                f"head it '#{heading}' to have it ignored"
-            )
+def _refuse_unknown_columns(table: Table) -> None:
+    """Passing over a misspelt `causal` would time another case than the one that was asked for."""
+    others = [heading for heading in table.headings if plain(heading) not in SHAPE_COLUMNS]
+    if unknown := [heading for heading in others if not says_nothing(table, heading)]:
+        message = f"{table.source}: {unknown_columns(unknown, SHAPE_COLUMNS)}."
+        if shaping := [repr(heading) for heading in unknown if may_change_case(table, heading)]:
+            message += f" {', '.join(shaping)} may describe the case, so use a field's name for it."
+        if harmless := [heading for heading in unknown if not may_change_case(table, heading)]:
+            message += f" To have {', '.join(map(repr, harmless))} ignored, put # before it."
+        raise InputError(message)
 
 
-def case_of_row(table: Table, number: int, cells: dict[str, object], filename: str) -> Case:
+def case_of_row(cells: Mapping[str, object], headings: Mapping[str, str]) -> Case:
+    """`cells` and `headings` are by the names in `SHAPE_COLUMNS`. An error names the heading."""
     fields: dict[str, Any] = {}
     for name, cell in cells.items():
         try:
-            if name == "heads_q":
-                fields["heads"] = parse_field("heads", cell)
-            elif name == "heads_kv":
-                integer(cell)
-            elif name in SUITE_FIELDS:
-                fields[name] = parse_field(name, cell)
+            if name == "heads_kv":
+                fields["heads"] = _with_kv_heads(cells.get("heads_q"), cell)
+            elif name == "heads_q":
+                fields.setdefault("heads", parse_field("heads", cell))
+            elif name != "kv_dtype" or not _is_own_dtype(cell, cells.get("dtype", "fp16")):
+                parse_field(name, cell)
+                fields[name] = cell
         except InputError as error:
-            where = f"{filename}, row {number}, column {table.columns[name]!r}"
-            raise InputError(f"{where}: {str(error).removeprefix(name + ': ')}") from None
-    if "heads" in fields and "heads_kv" in cells:
-        fields["heads"] = (fields["heads"][0], cells["heads_kv"])
-    try:
-        return make_case(fields)
-    except InputError as error:
-        raise InputError(f"{filename}, row {number}: {error}") from None
+            problem = str(error).removeprefix(f"{name}: ").removeprefix("heads: ")
+            raise InputError(f"column {headings.get(name, name)!r}: {problem}") from None
+    return make_case(fields)
+
+
+def _with_kv_heads(heads: object, kv_heads: object) -> tuple[object, int]:
+    counts, kv_count = items(heads), integer(kv_heads)
+    if heads is None or not counts:
+        raise InputError("there are KV heads, but no query heads")
+    if counts[1:] and integer(counts[1]) != kv_count:
+        raise InputError(f"{kv_count} KV heads contradict the heads, {heads}")
+    return counts[0], kv_count
+
+
+def _is_own_dtype(kv_dtype: object, dtype: object) -> bool:
+    with suppress(InputError):
+        return dtype_name(kv_dtype) == dtype_name(dtype)
+    return False

@@ -1,7 +1,6 @@
 """Suites: sweeps of fields, the backends to try on them, and their TOML form."""
 
 import itertools
-import json
 import math
 import re
 import tomllib
@@ -16,14 +15,16 @@ from attncore.cases.build import full_window, make_case
 from attncore.cases.case import SUITE_FIELDS, Case, parse_field
 from attncore.cases.parsers import integer
 from attncore.cases.shapes import read_shapes
-from attncore.cases.tables import TABLE_SUFFIXES, decode_text, read_limited
 from attncore.errors import InputError, unknown
+from attncore.tables.reading import TABLE_SUFFIXES
+from attncore.tables.text import decode_text, read_limited
 
 MAX_CASES = 50_000
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
 _SWEEP_SETTINGS = ("only_on", "extra_backends", "backends", "bug", "link", "calls")
 _MAX_CALLS = 10**15
+_MAX_DEPTH = 8
 
 # A case leaves these fields empty at their defaults, which `--only` may still spell out.
 _AS_USED = {"head_dim_v": "dim_v"}
@@ -113,12 +114,13 @@ class Suite:
         return {key: value for key, value in zip(_KEYS, values, strict=True) if value}
 
     def to_toml(self) -> str:
-        def lines(table: Mapping[str, Any]) -> str:
-            # JSON's strings, numbers, booleans and lists are TOML's too.
-            return "".join(f"{k} = {json.dumps(v, ensure_ascii=False)}\n" for k, v in table.items())
+        return to_toml(self.to_data())
 
-        head = {key: value for key, value in self.to_data().items() if key != "sweep"}
-        return lines(head) + "".join(f"\n[[sweep]]\n{lines(sweep)}" for sweep in self.sweeps)
+
+def to_toml(data: Mapping[str, Any]) -> str:
+    import tomlkit
+
+    return tomlkit.dumps(data)
 
 
 def built_in_suites() -> list[str]:
@@ -127,7 +129,10 @@ def built_in_suites() -> list[str]:
 
 def load_suite(source: str | Path) -> Suite:
     """A built-in suite by name, a TOML file, or a table of shapes."""
-    path = _BUILT_IN / f"{source}.toml" if source in built_in_suites() else Path(source)
+    if source in built_in_suites():
+        data = tomllib.loads((_BUILT_IN / f"{source}.toml").read_text("utf-8"))
+        return suite_from_data({"name": source} | data)
+    path = Path(source)
     if not path.suffix and not path.exists():
         raise unknown("suite", str(source), built_in_suites())
     return parse_suite(read_limited(path), path.name)
@@ -148,6 +153,8 @@ def parse_toml(content: bytes, filename: str) -> dict[str, Any]:
         raise InputError(f"{filename} is not valid TOML: {error}") from None
     except (RecursionError, ValueError):
         raise InputError(f"{filename}: a list is nested too deeply, or a number too long") from None
+    if _is_nested_deeper(data, _MAX_DEPTH):
+        raise InputError(f"{filename}: a list or a dotted key is nested too deeply")
     return {"name": Path(filename).stem} | _lower_keys(data)
 
 
@@ -259,6 +266,13 @@ def _meant_for(sweep: Sweep, device_type: str | None) -> bool:
     return only_on is None or device_type in (None, only_on) or bool(bug_of(sweep))
 
 
+def _is_nested_deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_nested_deeper(item, levels - 1) for item in inner)
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) or (
         isinstance(value, str) and value.strip().lower().rstrip("km").isdigit()
@@ -270,8 +284,8 @@ def _as_list(value: object) -> list[Any]:
 
 
 def _lower_keys(table: Mapping[str, Any]) -> dict[str, Any]:
-    lowered = {key.lower(): value for key, value in table.items()}
+    lowered = {str(key).lower(): value for key, value in table.items()}
     if len(lowered) < len(table):
-        twice = next(key for key in lowered if [k.lower() for k in table].count(key) > 1)
+        twice = next(key for key in lowered if [str(k).lower() for k in table].count(key) > 1)
         raise InputError(f"{twice}: given twice, in different letter case")
     return lowered

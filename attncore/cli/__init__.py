@@ -7,7 +7,7 @@ import typer
 
 from attncore import __version__
 from attncore.cli import advise, capture, compare, fuzz, machine, results, run
-from attncore.cli.common import errors
+from attncore.cli.common import errors, printable
 from attncore.errors import InputError
 
 commands = typer.Typer(
@@ -48,5 +48,5 @@ def main() -> None:
     try:
         commands(prog_name="attncore")
     except InputError as error:
-        errors.print(f"error: {error}", soft_wrap=True)
+        errors.print(printable(f"error: {error}"), soft_wrap=True)
         sys.exit(2)

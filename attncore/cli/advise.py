@@ -6,8 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attncore.cli.common import DeviceOption, RayOption, ResultsOption, output, write_out
-from attncore.cli.run import carry_out, repeatable
+from attncore.cli.common import (
+    DeviceOption,
+    RayOption,
+    ResultsOption,
+    output,
+    repeatable,
+    write_out,
+)
+from attncore.cli.run import carry_out
 from attncore.errors import InputError
 
 if TYPE_CHECKING:

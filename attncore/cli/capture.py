@@ -67,8 +67,8 @@ def _check_before_running(script: Path, out: Path, save_tensors: Path | None) ->
         raise InputError(f"there is no script {script}; give a .py file, without `python`")
     if out.suffix.lower() != ".toml" or out.is_dir():
         raise InputError(f"--out {out}: name a file that ends in .toml")
-    if not importlib.util.find_spec("tomli_w"):
-        raise InputError("writing a suite needs tomli-w: pip install tomli-w")
+    if not importlib.util.find_spec("tomlkit"):
+        raise InputError("writing a suite needs tomlkit: pip install tomlkit")
     for folder in filter(None, (out.parent, save_tensors)):
         try:
             folder.mkdir(parents=True, exist_ok=True)

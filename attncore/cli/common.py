@@ -40,9 +40,13 @@ output = Console(width=None if sys.stdout.isatty() else 200, **_PLAIN)  # type: 
 errors = Console(stderr=True, **_PLAIN)  # type: ignore[arg-type]
 
 
+def repeatable(name: str, metavar: str, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=f"{text} Repeatable.")
+
+
 def printable(text: object) -> str:
     """Without the control characters that a terminal would obey."""
-    return re.sub(r"\x1b\[[\d;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", str(text))
+    return re.sub(r"\x1b\[[\d;]*[mK]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", str(text))
 
 
 def write_out(path: Path, content: bytes) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, errors, output, printable, write_out
+from attncore.cli.common import ResultsOption, errors, output, printable, repeatable, write_out
+from attncore.report.units import count
 
 _RUN_HELP = "A run's label, its id or the start of it, or a parquet file."
 RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
@@ -40,29 +41,70 @@ def export(
     results: ResultsOption = None,
 ) -> None:
     """Write one run or several to a file; with no RUN, the newest one."""
-    from attncore.exchange.export import export_runs
+    from rich.progress import Progress
+
+    from attncore.exchange.export import export_runs, size_warning
     from attncore.store.runs import Store
 
     by_id = {found.id: found for found in map(Store(results).find, run or [""])}
-    write_out(out, export_runs(list(by_id.values()), out.suffix.lower().removeprefix(".")))
+    runs, kind = list(by_id.values()), out.suffix.lower().removeprefix(".")
+    if warning := size_warning(runs, kind):
+        errors.print(warning, soft_wrap=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("Exporting", total=1)
+        content = export_runs(runs, kind, progress=lambda share: bar.update(task, completed=share))
+    write_out(out, content)
     output.print(printable(f"Wrote {', '.join(by_id)} to {out}"), soft_wrap=True)
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="An export, or a table of times from a script.")],
+    file: Annotated[
+        Path, typer.Argument(help="An export, or the table of a benchmark or a timing script.")
+    ],
     backend: Annotated[
         str, typer.Option(metavar="NAME", help="What a script's table timed, if it does not say.")
     ] = "",
     device: Annotated[
         str, typer.Option(metavar="NAME", help="The card that it was timed on, likewise.")
     ] = "",
+    fixed: Annotated[
+        list[str] | None,
+        repeatable("--set", "FIELD=VALUE", "What the script held fixed, such as heads=32/8."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        repeatable(
+            "--column",
+            "HEADING=MEANING",
+            "Reads a column as a field, a time such as fwd_ms, or a backend's as 'NAME (ms)'.",
+        ),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, repeatable("--ignore", "HEADING", "Leaves a column out.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the rows are read; save nothing.")
+    ] = False,
     results: ResultsOption = None,
 ) -> None:
     """Add results that were measured elsewhere to the results folder."""
-    from attncore.cases.tables import read_limited
-    from attncore.exchange.importing import import_results
+    from attncore.exchange.foreign.hints import Hints, parse_columns, parse_fixed
+    from attncore.exchange.importing import MAX_IMPORT_BYTES, add_results, read_results
+    from attncore.exchange.preview import preview_rows, remarks
     from attncore.store.runs import Store
+    from attncore.tables.text import read_limited
 
-    for run in import_results(Store(results), read_limited(file), file.name, backend, device):
-        counts = ", ".join(f"{count:,} {status}" for status, count in run.statuses)
-        output.print(printable(f"Imported {run.id}: {counts}"), soft_wrap=True)
+    hints = Hints(
+        backend, device, parse_columns(columns or (), ignore or ()), parse_fixed(fixed or ())
+    )
+    reading = read_results(read_limited(file, MAX_IMPORT_BYTES), file.name, hints)
+    lines = [*(f"Skipped {sentence}" for sentence in reading.skipped), *remarks(reading)]
+    if dry_run:
+        lines[:0] = ["  ".join(row.values()) for row in preview_rows(reading.table)]
+        lines.append(f"Nothing was saved. This would import {count(len(reading.table), 'result')}.")
+    else:
+        for run in add_results(Store(results), reading.table):
+            counts = ", ".join(f"{number:,} {status}" for status, number in run.statuses)
+            lines.append(f"Imported {run.id}: {counts}")
+    for line in lines:
+        output.print(printable(line), soft_wrap=True)

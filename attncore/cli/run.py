@@ -11,7 +11,15 @@ import typer
 from rich import progress as bars
 from rich.table import Column
 
-from attncore.cli.common import DeviceOption, RayOption, ResultsOption, errors, output, printable
+from attncore.cli.common import (
+    DeviceOption,
+    RayOption,
+    ResultsOption,
+    errors,
+    output,
+    printable,
+    repeatable,
+)
 from attncore.errors import InputError
 from attncore.report.units import count, roughly
 
@@ -22,10 +30,6 @@ if TYPE_CHECKING:
     from attncore.store.runs import Run, Store
 
 _EVERY_ROW_UP_TO = 120
-
-
-def repeatable(name: str, metavar: str, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=f"{text} Repeatable.")
 
 
 def run(
@@ -200,6 +204,8 @@ def _call_once(plan: "Plan") -> None:
 
 @contextmanager
 def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    from attncore.measure.messages import excerpt
+
     one_line = Column(no_wrap=True, overflow="ellipsis", ratio=1)
     columns = (
         bars.BarColumn(bar_width=20),
@@ -221,8 +227,9 @@ def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
         def report(p: "Progress") -> None:
             left = f"about {roughly(p.seconds_left)} left" if p.seconds_left else ""
             bar.update(task, completed=p.done, total=p.total, description=p.activity, left=left)
-            # Tracebacks and compiler errors are shown whole and at once, each only the first time.
-            news = [f"{row['backend']}:\n{row['detail']}" for row in p.rows if row.get("detail")]
+            # Tracebacks and compiler errors are shown at once, each only the first time.
+            failed = [row for row in p.rows if row.get("detail")]
+            news = [f"{row['backend']}:\n{excerpt(row['detail'])}" for row in failed]
             if not errors.is_terminal and p.activity:
                 news.append(", ".join(filter(None, (f"{p.done}/{p.total}", left, p.activity))))
             for text in news:

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from attncore.cases.parsers import boolean
+from attncore.cases.parsers import boolean, number
 
 _FORMULA_AFTER_SEMICOLON = r";(?=\s*[=+\-@])"  # some locales split a CSV file there
 _UNSAFE = re.compile(
@@ -68,12 +68,7 @@ def from_json(value: Any, kind: pa.DataType | None) -> Any:
         return boolean(value)
     if pa.types.is_integer(kind):
         return int(str(value).removesuffix(".0"))
-    return decimal(value) if pa.types.is_floating(kind) else str(value)
-
-
-def decimal(value: object) -> float:
-    """With a decimal point or a decimal comma."""
-    return float(str(value).replace(",", "."))
+    return number(value) if pa.types.is_floating(kind) else str(value)
 
 
 def _guess(cell: str) -> Any:

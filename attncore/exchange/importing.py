@@ -1,124 +1,113 @@
-"""Results from a file: our own exports, whole, or the table of another script."""
+"""Results from a file: our own exports, whole, or the table of another benchmark."""
 
+import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attncore.cases.build import given_fields, make_case
-from attncore.cases.tables import Table, decode_text, plain, read_table
-from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
-from attncore.exchange.cells import from_cell, from_json
-from attncore.exchange.foreign import FOREIGN_COLUMNS, foreign_results
-from attncore.store.parquet import conform, decode
+from attncore.exchange import own
+from attncore.exchange.foreign import meanings
+from attncore.exchange.foreign.columns import Layout, layout_of
+from attncore.exchange.foreign.hints import Hints
+from attncore.exchange.foreign.rows import results_of
+from attncore.store.parquet import column_names, decode, foreign_records
 from attncore.store.runs import Run, Store
-from attncore.store.schema import CASE_COLUMNS, SCHEMA, case_of
+from attncore.store.schema import to_table
+from attncore.tables.reading import read_grids, tables_in
+from attncore.tables.records import flattened, json_table, records_table
+from attncore.tables.table import Table, clean, find_header
+from attncore.tables.text import require_unicode
 
-_OURS = {plain(name): name for name in SCHEMA.names}
-_MARKS = ("format_version", "run_id", "case_id", "backend", "status")
+MAX_IMPORT_BYTES = 2**30
+_USUAL_HEADINGS = "batch, seq_len, heads, head_dim, time_ms"
+_NO_HINTS = Hints()
 
 
-def import_results(
-    store: Store, content: bytes, filename: str, backend: str = "", device: str = ""
-) -> list[Run]:
-    """`backend` and `device` fill in for a foreign table that has no such columns."""
-    table = read_results(content, filename, backend, device)
+@dataclass(frozen=True)
+class Reading:
+    table: pa.Table
+    layouts: list[Layout] = field(default_factory=list)  # none for an export of ours
+    skipped: list[str] = field(default_factory=list)  # one sentence for each row or cell
+
+    @property
+    def ignored(self) -> list[str]:
+        return list(dict.fromkeys(h for layout in self.layouts for h in layout.ignored))
+
+    @property
+    def assumptions(self) -> list[str]:
+        notes = self.table["note"].drop_null().unique().to_pylist() if self.layouts else []
+        return list(dict.fromkeys(part for note in notes for part in note.split("; ")))
+
+
+def add_results(store: Store, table: pa.Table) -> list[Run]:
     ids = table["run_id"].unique().to_pylist()
     return [store.add(table.filter(pc.field("run_id") == run_id)) for run_id in ids]
 
 
-def read_results(content: bytes, filename: str, backend: str = "", device: str = "") -> pa.Table:
-    suffix = Path(filename).suffix.lower()
-    if suffix == ".parquet" or content.startswith(b"PAR1"):
-        return _checked(decode(content, filename), filename)
+def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Reading:
+    suffix = Path(require_unicode("the file's name", filename)).suffix.lower()
     if suffix in (".html", ".htm"):
         raise InputError(f"{filename}: a report cannot be imported; export parquet, csv or json")
-    records = _json_records(content, filename) if suffix == ".json" else None
+    if suffix == ".parquet" or content.startswith(b"PAR1"):
+        if own.is_export(column_names(content, filename)):
+            return _unchanged(own.checked(decode(content, filename), filename), hints)
+        table = records_table(foreign_records(content, filename), filename)
+        return _foreign([_flat(table)], filename, hints)
+    if suffix == ".json":
+        table = json_table(content, filename)
+        if own.is_export(table.headings):
+            return _unchanged(own.from_json_table(table), hints)
+        return _foreign([_flat(table)], filename, hints)
 
-    def read(names: dict[str, str]) -> Table:
-        if records is None:
-            return read_table(content, filename, names)
-        return _json_table(records, filename, names)
+    def recognise(heading: str) -> int:
+        meant = hints.columns.get(heading) or heading
+        return meanings.recognise(meant) or own.recognise(meant)
 
-    try:
-        table = read(_OURS)
-    except InputError:  # the next reading says why, if it is no foreign table either
-        table = Table({}, [], [])
-    if not {"format_version", "run_id"} & set(table.columns):
-        return foreign_results(read(FOREIGN_COLUMNS), filename, backend, device)
-    if missing := [name for name in _MARKS if name not in table.columns]:
-        raise InputError(f"{filename} is not a whole attncore export: no {missing[0]} column")
-    if table.unknown:
-        table = read({plain(heading): heading for heading in table.unknown} | _OURS)
-    return _checked(_typed(table, filename, from_cell if records is None else from_json), filename)
-
-
-def _json_records(content: bytes, filename: str) -> list[dict[str, Any]]:
-    try:
-        records = json.loads(decode_text(content))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{filename} is not valid JSON: {error}") from None
-    if not (isinstance(records, list) and records and all(isinstance(r, dict) for r in records)):
-        raise InputError(f"{filename} must hold a list of objects, one for each row")
-    return records
+    grids = read_grids(content, filename, recognise, MAX_IMPORT_BYTES)
+    exports = {
+        source: grid
+        for source, grid in grids.items()
+        if grid and own.is_export(map(str, grid[find_header(grid, own.recognise)[1]]))
+    }
+    if exports:  # a workbook's other sheets are views of the same rows
+        tables = tables_in(exports, filename, own.recognise, _USUAL_HEADINGS)
+        typed = [own.from_cell_table(table) for table in tables]
+        return _unchanged(pa.concat_tables(typed, promote_options="default"), hints)
+    return _foreign(tables_in(grids, filename, recognise, _USUAL_HEADINGS), filename, hints)
 
 
-def _json_table(records: list[dict[str, Any]], filename: str, names: dict[str, str]) -> Table:
-    ours = {key: names.get(plain(key)) for key in dict.fromkeys(k for r in records for k in r)}
-    table = Table({}, [key for key, name in ours.items() if not name], [])
-    for number, record in enumerate(records, 1):
-        named = [(name, key) for key in record if (name := ours[key])]
-        if len(dict(named)) < len(named):
-            twice = next(name for name, key in named if dict(named)[name] != key)
-            raise InputError(f"{filename}, row {number}: two keys both mean {twice}")
-        table.columns.update(named)
-        table.rows.append((number, {n: record[key] for n, key in named if record[key] is not None}))
-    return table
+def _unchanged(table: pa.Table, hints: Hints) -> Reading:
+    if hints.columns or hints.fixed:
+        raise InputError("this is an attncore export, so its columns and fields cannot be changed")
+    return Reading(table)
 
 
-def _typed(table: Table, filename: str, read: Callable[[Any, Any], Any]) -> pa.Table:
-    spills = [name for name in table.columns if re.fullmatch(r".+#\d+", name)]
-    for _, cells in table.rows:
-        for name in sorted(spills, key=lambda name: int(name.rpartition("#")[2])):
-            if piece := cells.get(name):
-                whole = name.rpartition("#")[0]
-                cells[whole] = f"{cells.get(whole, '')}{str(piece)[1:-1]}"
-    arrays = {}
-    for name in (name for name in table.columns if name not in spills):
-        kind = SCHEMA.field(name).type if name in SCHEMA.names else None
-        values = []
-        for number, cells in table.rows:
-            try:
-                values.append(read(cells.get(name), kind))
-            except (ValueError, RecursionError):
-                where = f"{filename}, row {number}, column {name!r}"
-                shown = str(cells[name])[:60]
-                raise InputError(f"{where}: {shown!r} cannot be read as {kind}") from None
-        try:
-            arrays[name] = pa.array(values, kind)
-        except (pa.ArrowException, OverflowError, UnicodeError) as error:
-            raise InputError(f"{filename}, column {name!r}: {error}") from None
-    return conform(pa.table(arrays), filename)
+def _flat(table: Table) -> Table:
+    records = [{k: clean(v) for k, v in flattened(cells).items()} for _, cells in table.rows]
+    return replace(records_table(records, table.source), context=table.context)
 
 
-def _checked(table: pa.Table, filename: str) -> pa.Table:
-    """A run whose shapes make no sense would break every page that lists it."""
-    for row in _distinct(table.select(["case_id", *CASE_COLUMNS]).to_pylist()):
-        try:
-            if row["workload"] in WORKLOADS:
-                case = case_of(row)
-                if case.kind.tiled:
-                    make_case(given_fields(case))
-        except (ValueError, TypeError) as error:
-            cause = error if isinstance(error, InputError) else "a size is missing or damaged"
-            raise InputError(f"{filename}, case {row['case_id'][:12]}: {cause}") from None
-    return table
+def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
+    layouts = [layout_of(table, _hints_for(table, tables, hints)) for table in tables]
+    results = [results_of(layout, hints) for layout in layouts]
+    rows = [row for each in results for row in each.rows]
+    skipped = [sentence for each in results for sentence in each.skipped]
+    if not rows:
+        raise InputError("\n".join([f"{filename}: no row can be imported", *skipped[:5]]))
+    if len({(row["case_id"], row["backend"], row["device"]) for row in rows}) < len(rows):
+        raise InputError(f"{filename}: two sheets or columns time the same case on one backend")
+    # The same numbers are the same run, however the file was saved.
+    digest = hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()[:12]
+    run = {"run_id": f"imported-{digest}", "suite": Path(filename).stem}
+    rows = [row | run | {"measurement_id": f"{digest}-{n}"} for n, row in enumerate(rows)]
+    return Reading(to_table(rows), layouts, skipped)
 
 
-def _distinct(rows: list[dict[str, Any]]) -> Iterable[dict[str, Any]]:
-    return {row["case_id"]: row for row in rows}.values()
+def _hints_for(table: Table, tables: list[Table], hints: Hints) -> Hints:
+    """Without those for the columns that only other sheets have."""
+    elsewhere = {heading for other in tables for heading in other.headings} - set(table.headings)
+    return replace(hints, columns={h: to for h, to in hints.columns.items() if h not in elsewhere})

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
 from attncore.backends.choice import choose_backend, choose_kernels, kernels_in_folder
 from attncore.cases.suite import Suite, suite_from_data
 from attncore.errors import InputError
+from attncore.tables.text import require_unicode
 
 DEFAULT_TIMEOUT_S = 300.0
 
@@ -31,13 +33,17 @@ class Request:
     def __post_init__(self) -> None:
         check_device(self.device)
         if self.ray is not None:
-            _check_ray(self.ray, self.device)
+            _check_ray(str(self.ray), self.device)
         if self.tensors_layout not in (None, "bshd", "bhsd"):
             raise InputError(f"--tensors-layout: must be bshd or bhsd, not {self.tensors_layout!r}")
         if self.tensors_layout and not self.tensors:
             raise InputError("--tensors-layout says how --tensors are laid out, so give those too")
-        if not self.timeout_s > 0:
-            raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s:g}")
+        if not (isinstance(self.timeout_s, Real) and self.timeout_s > 0):
+            raise InputError(f"timeout: must be above 0 seconds, not {self.timeout_s!r}")
+        require_unicode("label", self.label)
+        require_unicode("suite", self.suite.name)
+        for name in (*self.backends, *self.kernels):
+            require_unicode("backend", name)
 
     @property
     def named_backends(self) -> list[str]:

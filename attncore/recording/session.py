@@ -44,7 +44,7 @@ class Calls:
         return share
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        from attncore.recording.suite_file import to_toml
+        from attncore.cases.suite import to_toml
 
         if not self.suite["sweep"]:
             raise InputError(" ".join([f"{path} was not written: {NO_CALLS}.", *self.notes]))

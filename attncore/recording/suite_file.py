@@ -1,7 +1,6 @@
 """From a recording's findings to a suite."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 from attncore.cases.build import make_case
@@ -30,18 +29,6 @@ def suite_data(findings: Findings) -> dict[str, Any]:
         "capture": {key: value for key, value in capture.items() if value},
         "sweep": [{"calls": each.calls} | each.call.sweep(each.phase) for each in kept],
     }
-
-
-def to_toml(data: Mapping[str, Any]) -> str:
-    import tomli_w
-
-    sweeps = [{name: _on_one_line(x) for name, x in sweep.items()} for sweep in data["sweep"]]
-    return str(tomli_w.dumps({**data, "sweep": sweeps}))
-
-
-def _on_one_line(value: object) -> object:
-    """tomli-w gives each item of a list a line of its own, and a suite also takes them as text."""
-    return ", ".join(map(str, value)) if isinstance(value, list) else value
 
 
 def _remarks(kept: list[Counted]) -> list[str]:

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from attncore.cases.suite import to_toml
 from attncore.files import write_atomically
 from attncore.recording.findings import Findings
 from attncore.recording.patterns import Flags
 from attncore.recording.reading import Reading
-from attncore.recording.suite_file import to_toml
 
 
 class TensorSaver:

@@ -1,15 +1,21 @@
 """One results file, to and from a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from attncore.cases.parsers import MAX_TOKENS, PHASES
+from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 from attncore.store.schema import FORMAT_VERSION, SCHEMA
 
-_REQUIRED = ("format_version", "run_id", "case_id", "backend", "status")
+REQUIRED_COLUMNS = ("format_version", "run_id", "case_id", "backend", "status")
+_ALLOWED = {"workload": tuple(WORKLOADS), "phase": PHASES, "dtype": ("fp16", "bf16", "fp32")}
+SIZE_COLUMNS = (*_ALLOWED, "batch", "seq_len", "kv_len", "heads_q", "heads_kv", "head_dim")
 
 
 def encode(table: pa.Table) -> bytes:
@@ -21,21 +27,39 @@ def encode(table: pa.Table) -> bytes:
 
 def decode(source: Path | bytes, name: str, columns: Sequence[str] | None = None) -> pa.Table:
     """Columns that we do not know are kept; those that the file lacks are empty."""
+    with _opened(source, name) as file:
+        present = file.schema_arrow.names
+        if missing := [column for column in REQUIRED_COLUMNS if column not in present]:
+            raise InputError(f"{name} is not an attncore results file: no {missing[0]} column")
+        needed = dict.fromkeys([*REQUIRED_COLUMNS, *(columns or ())])
+        wanted = columns and [column for column in needed if column in present]
+        return conform(file.read(wanted, use_threads=False), name, columns)
+
+
+def column_names(content: bytes, name: str) -> list[str]:
+    with _opened(content, name) as file:
+        return list(file.schema_arrow.names)
+
+
+def foreign_records(content: bytes, name: str) -> list[dict[str, Any]]:
+    """The rows of a parquet file that another program wrote, without the index of pandas."""
+    with _opened(content, name) as file:
+        names = [column for column in file.schema_arrow.names if not column.startswith("__index")]
+        return list(file.read(names).to_pylist())
+
+
+@contextmanager
+def _opened(source: Path | bytes, name: str) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source) as f:
-            present = f.schema_arrow.names
-            if missing := [column for column in _REQUIRED if column not in present]:
-                raise InputError(f"{name} is not an attncore results file: no {missing[0]} column")
-            wanted = columns and [c for c in dict.fromkeys([*_REQUIRED, *columns]) if c in present]
-            table = f.read(wanted, use_threads=False)
-        return conform(table, name, columns)
+            yield f
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{name} is not a readable parquet file: {cause}") from None
 
 
 def conform(table: pa.Table, name: str, columns: Sequence[str] | None = None) -> pa.Table:
-    for column in _REQUIRED:
+    for column in REQUIRED_COLUMNS:
         if table[column].null_count or not len(table):
             raise InputError(f"{name} is not an attncore results file: {column} is empty")
     newest = max(table["format_version"].unique().cast(pa.int64()).to_pylist())
@@ -53,8 +77,24 @@ def conform(table: pa.Table, name: str, columns: Sequence[str] | None = None) ->
             arrays[column] = pa.nulls(len(table), kind) if empty else _cast(array, kind)
         except pa.ArrowException:
             raise InputError(f"{name}: column {column} does not hold {kind} values") from None
+    _check_cases(arrays, name)
     unknown = {} if columns else {k: v for k, v in present.items() if k not in arrays}
     return pa.table(arrays | unknown)
+
+
+def _check_cases(arrays: dict[str, Any], name: str) -> None:
+    """Every page and command relies on these. A later release's workloads may have other sizes."""
+    if not arrays.keys() >= set(SIZE_COLUMNS):
+        return
+    sizes = pa.table({column: arrays[column] for column in SIZE_COLUMNS})
+    for row in sizes.group_by(SIZE_COLUMNS, use_threads=False).aggregate([]).to_pylist():
+        if row["workload"] and row["workload"] not in WORKLOADS:
+            continue
+        for column, value in row.items():
+            allowed = _ALLOWED.get(column, range(1, MAX_TOKENS + 1))
+            if value is None or value not in allowed:
+                problem = "is missing or empty" if value is None else f"cannot be {value!r}"
+                raise InputError(f"{name} is damaged: column {column} {problem}")
 
 
 def _cast(array: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

@@ -23,7 +23,8 @@ import pyarrow as pa
 from attncore.errors import InputError, unknown
 from attncore.files import write_atomically
 from attncore.paths import EXAMPLES, results_dir
-from attncore.store.parquet import decode, encode
+from attncore.store.parquet import SIZE_COLUMNS, decode, encode
+from attncore.tables.text import require_unicode
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -153,7 +154,9 @@ class Store:
     def set_label(self, run: Run, label: str) -> None:
         """Results files are never rewritten, so a later label lies beside its run."""
         self.require_own(run, "labelled")
-        write_atomically(run.path.with_suffix(".label"), label.strip().encode())
+        write_atomically(
+            run.path.with_suffix(".label"), require_unicode("label", label).strip().encode()
+        )
 
     def delete(self, run: Run) -> None:
         """For good. What a person deletes goes to `trash` instead."""
@@ -205,7 +208,7 @@ def open_run(path: Path, origin: Origin) -> Run:
 @lru_cache(maxsize=8192)
 def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
     of_the_run = ("run_id", "request_id", "forced", "unfinished", "run_started_at")
-    table = _read(path, (*_LISTED, *of_the_run, "status"))
+    table = _read(path, (*_LISTED, *of_the_run, *SIZE_COLUMNS, "status"))
     values = {name: tuple(filter(None, table[name].unique().to_pylist())) for name in _LISTED}
     modified = datetime.fromtimestamp(stamp[0] / 1e9, UTC)
     started = table["run_started_at"][0].as_py() or modified

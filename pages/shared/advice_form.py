@@ -30,9 +30,9 @@ from attncore.advice.verdict import stage_name
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import size
-from attncore.cases.tables import TABLE_SUFFIXES
 from attncore.errors import InputError
 from attncore.store.runs import Run
+from attncore.tables.reading import TABLE_SUFFIXES
 from pages.shared import access, url
 
 _FOLDED_KEYS = ("dtype", "context", "batch", "decode", "page_size", "stage", "backend", "clock")

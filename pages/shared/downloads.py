@@ -1,13 +1,16 @@
 """Download buttons. A file is made only when its button is pressed."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
+from attncore.errors import InputError
 from attncore.report.frames import View
 from attncore.store.runs import Run, file_stem
 from pages.shared import text
 
+_AT_ONCE_UP_TO = 5000  # rows
 _FORMATS = {
     "html": ("HTML report", "text/html"),
     "xlsx": ("Excel workbook", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
@@ -26,12 +29,41 @@ def export_menu(runs: Sequence[Run], view: View | None = None) -> None:
                 "The report and the workbook follow the choices on this page.",
                 "The other files hold every row of its runs.",
             )
+        is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
         for suffix, (label, mime) in _FORMATS.items():
-
-            def content(suffix: str = suffix) -> bytes:
-                from attncore.exchange.export import export_runs  # a page opens sooner without it
-
-                return export_runs(runs, suffix, view)
-
             name = f"{stem}.{suffix}"
-            st.download_button(label, content, name, mime, on_click="ignore", width="stretch")
+            if is_large and suffix in ("csv", "xlsx"):
+                _prepare_first(runs, view, suffix, name)
+            else:
+                content = partial(_export, runs, suffix, view)
+                st.download_button(label, content, name, mime, on_click="ignore", width="stretch")
+
+
+def _export(runs: Sequence[Run], suffix: str, view: View | None) -> bytes:
+    from attncore.exchange.export import export_runs  # a page opens sooner without it
+
+    return export_runs(runs, suffix, view)
+
+
+@st.fragment
+def _prepare_first(runs: Sequence[Run], view: View | None, suffix: str, name: str) -> None:
+    """A download button cannot show progress, so a large file is made before it is offered."""
+    label, mime = _FORMATS[suffix]
+    place = st.empty()
+    if not place.button(f"Prepare the {label}", width="stretch"):
+        return
+    from attncore.exchange.export import export_runs, size_warning
+
+    def show(share: float) -> None:
+        place.progress(share, f"Writing the {label}")
+
+    show(0)
+    try:
+        content = export_runs(runs, suffix, view, show)
+    except InputError as error:
+        text.notice(str(error), "bad")
+        return
+    place.download_button(
+        f"Save the {label}", content, name, mime, on_click="ignore", type="primary", width="stretch"
+    )
+    text.small(size_warning(runs, suffix))

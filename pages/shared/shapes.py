@@ -11,9 +11,9 @@ from attncore.cases.case import SUITE_FIELDS
 from attncore.cases.parsers import PHASES, integer, size
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
-from attncore.cases.tables import TABLE_SUFFIXES
 from attncore.cases.workloads import WORKLOADS
 from attncore.report.fields import PHASE_NAMES
+from attncore.tables.reading import TABLE_SUFFIXES
 from pages.shared import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."

@@ -11,13 +11,12 @@ import pyarrow as pa
 import pytest
 
 from attncore.exchange.export import export_runs
-from attncore.exchange.importing import import_results
 from attncore.paths import child_environment
 from attncore.report.conclusions import fastest
 from attncore.report.frames import View, load_frame
 from attncore.store.runs import Store
 from attncore.store.writer import RunWriter
-from tests.synthetic import HOSTILE, result, save, sweep
+from tests.synthetic import HOSTILE, import_results, result, save, sweep
 
 AWKWARD = [HOSTILE, "", " x ", "a\r\nb\x1b[0m\0", "@A1", "-1", "a;=1", '"q"', "007", "_x0041_", "é"]
 
@@ -127,7 +126,7 @@ def test_a_headless_server_exports_rows_without_the_dashboards_libraries(
     store, tmp_path, kind, complaint
 ):
     save(store, sweep())
-    script = "import sys; sys.modules.update(streamlit=None, plotly=None, openpyxl=None)\n"
+    script = "import sys; sys.modules.update(streamlit=None, plotly=None, xlsxwriter=None)\n"
     command = [sys.executable, "-c", f"{script}from attncore.cli import main; main()", "export"]
     done = subprocess.run(
         [*command, "--results", store.root, "--out", tmp_path / f"out.{kind}"],

@@ -3,13 +3,17 @@ import io
 import json
 
 import openpyxl
+import pyarrow.parquet as pq
 import pytest
 
 from attncore.errors import InputError
 from attncore.exchange.export import export_runs
-from attncore.exchange.importing import import_results, read_results
+from attncore.exchange.importing import read_results
+from attncore.paths import EXAMPLES
 from attncore.report.frames import View, load_frame
-from tests.synthetic import save, sweep
+from attncore.store.runs import Listing
+from tests.store.test_compatibility import FORMAT_1
+from tests.synthetic import import_results, save, sweep
 
 TRAINING = """batch,heads,seq_len,dim,fwd_ms,bwd_ms,total_ms,peak_mem_mb,tflops,causal
 2,16,2048,64,0.8,2.5,3.3,40.0,21.5,False
@@ -44,7 +48,7 @@ def test_a_training_table_gets_true_rates_and_no_verdict(store):
 
 
 def test_total_q_is_per_sequence():
-    [row] = read_results(GQA.encode(), "old.csv").to_pylist()
+    [row] = read_results(GQA.encode(), "old.csv").table.to_pylist()
     assert (row["batch"], row["seq_len"], row["heads_kv"], row["dtype"]) == (2, 2048, 2, "bf16")
     assert row["flops"] / row["call_us"] / 1e6 == pytest.approx(68.75, rel=1e-3)
 
@@ -66,7 +70,6 @@ def test_the_same_table_saved_in_other_ways_is_the_same_run(store, text):
     [
         (TRAINING.replace("2.5", '"2,500"'), "t.csv", "row 2, column 'bwd_ms': '2,500' is ambig"),
         (TRAINING.replace("2.5", "2.5 s"), "t.csv", "row 2, column 'bwd_ms': .* not a number"),
-        (TRAINING.replace("2.5", "-1"), "t.csv", "must be above 0"),
         (TRAINING.replace("causal", "casual"), "t.csv", "did you mean 'causal'"),
         (TRAINING + TRAINING.splitlines()[1], "t.csv", "rows 2 and 3 time the same case"),
         ("batch,heads,seq_len,dim\n1,2,3,4", "t.csv", "no column of times"),
@@ -85,10 +88,34 @@ def test_what_cannot_be_read_for_certain_is_refused(content, name, message):
         ({"format_version": 2}, "upgrade attncore"),
         ({"device_us": "fast"}, "row 1, column 'device_us'"),
         ({"workload": "video"}, "canvas: missing"),
-        ({"heads_q": None}, "a size is missing"),
+        ({"heads_q": None}, "column heads_q is missing"),
+        ({"heads_kv": 0}, "column heads_kv cannot be 0"),
+        ({"heads_kv": 3}, "8 query heads do not divide"),
+        ({"label": "\ud800"}, "is not valid Unicode"),
     ],
 )
 def test_a_damaged_export_is_refused(store, change, message):
     first = json.loads(export_runs([save(store, sweep())], "json"))[0]
     with pytest.raises(InputError, match=message):
         read_results(json.dumps([first | change]).encode(), "x.json")
+
+
+@pytest.mark.parametrize("column", ["heads_kv", "dtype", "seq_len", "workload"])
+def test_a_results_file_without_a_size_is_named_and_spoils_no_other(store, column):
+    whole = save(store, sweep())
+    pq.write_table(whole.table().drop_columns(column), store.root / "cut.parquet")
+    message = f"cut.parquet is damaged: column {column} is missing or empty"
+    assert store.list(examples=False) == Listing([whole], [message])
+    with pytest.raises(InputError, match=message):
+        read_results((store.root / "cut.parquet").read_bytes(), "cut.parquet")
+
+
+def test_every_shipped_run_can_be_imported(store):
+    for path in (FORMAT_1, *EXAMPLES.glob("*.parquet")):
+        assert len(read_results(path.read_bytes(), path.name).table) == store.find(path).rows
+
+
+def test_sizes_at_their_limits():
+    text = "batch,seq_len,heads,dim,fwd_ms,peak_mem_mb\n1M,16M,4096,4096,1,1\n"
+    [row] = read_results(text.encode(), "t.csv").table.to_pylist()
+    assert (row["batch"], row["call_us"], row["flops"]) == (2**20, 1000, None)

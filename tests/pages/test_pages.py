@@ -10,12 +10,11 @@ import pytest
 import streamlit as st
 
 from attncore.errors import InputError
-from attncore.exchange.importing import import_results
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, EXAMPLES, child_environment
 from attncore.store.trash import move_to_trash
 from pages.shared import access
-from tests.synthetic import HOSTILE, result, save, sweep
+from tests.synthetic import HOSTILE, import_results, result, save, sweep
 
 VIEWS = [
     ("overview", ""),

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from attncore.cases.parsers import boolean, integer, real
-from attncore.cases.tables import decode_text, plain, spellings
 from attncore.errors import InputError
+from attncore.tables.table import plain, spellings
+from attncore.tables.text import decode_text
 
 T = TypeVar("T")
 

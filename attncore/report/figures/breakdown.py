@@ -19,7 +19,7 @@ def breakdown_figure(parts: pd.DataFrame) -> Figure:
     places = {choice: place for place, choice in enumerate(totals.index)}
     unit = next((name for name, us in _UNITS.items() if totals.max() >= us), "µs")
     scale = _UNITS[unit]
-    data = []
+    data: list[style.Part] = []
     for decode, shades in ((True, _LIGHT_WORK), (False, _HEAVY_WORK)):
         alike = parts[parts["decode"] == decode].groupby("part", sort=False)
         for n, (part, rows) in enumerate(alike):

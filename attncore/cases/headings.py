@@ -1,0 +1,57 @@
+"""What people call the fields of a case in their tables, and what to say of other headings."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+
+from attncore.cases.case import SUITE_FIELDS
+from attncore.tables.table import Table, plain, spellings
+
+# A table has a column for each of the two head counts.
+_HEADINGS = {name: field.headings for name, field in SUITE_FIELDS.items() if name != "heads"} | {
+    "heads_q": "h hq heads nheads num_heads nheads_q num_heads_q q_heads num_q_heads query_heads "
+    "num_attention_heads num_qo_heads n_head",
+    "heads_kv": "hkv hk kv_heads nheads_kv nheads_k num_heads_kv num_kv_heads num_key_value_heads "
+    "n_kv_heads",
+}
+_USUAL = ("batch", "seq_len", "heads_q", "heads_kv", "head_dim", "causal", "dtype", "kv_len")
+# The usual columns come first, since an error message names the first few.
+SHAPE_COLUMNS = spellings({name: _HEADINGS[name] for name in (*_USUAL, *_HEADINGS)})
+_REMARK = re.compile(r"(model|config)?name|label|model|id|description|(note|remark|comment)s?")
+_OF_A_CASE = re.compile(
+    "batch|seq|len|token|head|dim|size|shape|mask|caus|window|local|spars|bias|alibi|type|prec|"
+    "quant|page|cache|chunk|sink|cap|scale|drop|layout|pass|phase|mode|group|attn"
+)
+_FLAG_OR_MASK = re.compile(r"true|false|yes|no|.*(causal|mask|window|fp\d|bf16|float|wd).*")
+_CLOSE = 0.8  # difflib's ratio. `casual` is 0.83 from `causal`, and `time` 0.75 from `tile`.
+
+
+def says_nothing(table: Table, heading: str) -> bool:
+    """Whether a column is empty, marked as ignored, or a name for its rows."""
+    is_marked = heading.startswith(("#", "Unnamed: "))
+    return is_marked or bool(_REMARK.fullmatch(plain(heading))) or not table.values(heading)
+
+
+def may_change_case(table: Table, heading: str) -> bool:
+    """Whether leaving a column out might read its rows as other cases than they are."""
+    values = {str(value).strip().lower() for value in table.values(heading)}
+    return bool(
+        _OF_A_CASE.search(plain(heading))
+        or nearest_name(heading, SHAPE_COLUMNS)
+        or all(re.fullmatch(r"[-\d\s,x×()\[\]/]+[km]?(\.0+)?", value) for value in values)
+        or any(_FLAG_OR_MASK.fullmatch(value) for value in values)
+    )
+
+
+def nearest_name(heading: str, names: Mapping[str, str]) -> str | None:
+    nearest = difflib.get_close_matches(plain(heading), names, n=1, cutoff=_CLOSE)
+    return names[nearest[0]] if nearest else None
+
+
+def unknown_columns(headings: Iterable[str], names: Mapping[str, str]) -> str:
+    """Names them all, each with the known column that it is close to, if there is one."""
+    said = []
+    for heading in headings:
+        nearest = nearest_name(heading, names)
+        said.append(f"{heading!r} (did you mean {nearest!r}?)" if nearest else repr(heading))
+    return f"unknown column{'s' if said[1:] else ''} {', '.join(said)}"

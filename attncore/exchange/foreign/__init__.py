@@ -1,0 +1,5 @@
+"""The tables that other benchmarks and timing scripts save, as `unchecked` rows.
+
+`tools` rewrites a known benchmark's table in our words, `columns` settles what each column means,
+and `rows` makes the results.
+"""

@@ -1,0 +1,111 @@
+"""What a heading says that its column holds."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from attncore.cases.headings import SHAPE_COLUMNS
+from attncore.tables.table import plain, spellings
+
+NAMED_COLUMNS = SHAPE_COLUMNS | spellings(
+    {
+        "backend": "provider impl implementation kernel method",
+        "device": "gpu gpu_name device_name",
+        "mask": "attn_mask attention_mask mask_type",
+        "peak_mem_mb": "peak_memory_mb mem_mb memory_mb peak_mem_mib",
+        "success": "status ok passed",
+        "error": "error_message",
+    }
+)
+MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+
+_UNITS = spellings(
+    {
+        "s": "sec secs seconds",
+        "ms": "msec millis milliseconds",
+        "us": "usec micros microseconds",
+        "ns": "nanoseconds",
+    }
+)
+_PHASES = spellings({"fwd": "forward", "bwd": "backward", "fwd_bwd": "total"})
+_TIME_WORDS = {"time", "latency", "duration", "runtime", "elapsed"}
+_FILLERS = {"median", "p50", "mean", "avg", "average", "per", "call", "iter", "gpu", "kernel"}
+_VOCABULARY = sorted([*_UNITS, *_PHASES, *_TIME_WORDS, *_FILLERS], key=len, reverse=True)
+# Rates, spreads, errors and bookkeeping, none of which describes the case or is its time.
+_OTHER_MEASURE = re.compile(
+    r"\b([tg]?flops?|[tg]b ?(ps|s|per sec)|bandwidth|throughput|tokens (per )?s(ec)?|speedup|mfu|"
+    r"std(d?ev)?|(min|max) (time|latency|[mun]?s)|(time|latency) (min|max)|p[1-46-9]\d|"
+    r"(max|abs|rel) (diff|err(or)?)|accuracy|(compile|warmup|setup) (time|[mun]?s)|"
+    r"iterations|iters|repeats|version|timestamp|date|run id|commit)\b"
+)
+
+
+@dataclass(frozen=True)
+class Time:
+    unit: str | None  # a key of MICROSECONDS, or "tflops"; None if the heading has none
+    phase: str | None = None  # None: the row's
+    backend: str = ""  # in a table with a column for each
+    is_median: bool = False
+
+
+@lru_cache(maxsize=1024)
+def time_of(heading: str) -> Time | None:
+    """For headings such as `fwd_ms`, `time(µs)`, `sdpa-latency` and `eager (ms/forward)`."""
+    if plain(heading) in NAMED_COLUMNS or is_other_measure(heading):
+        return None
+    words = _words(heading)
+    if re.fullmatch(f"({'|'.join(_VOCABULARY)})+", "".join(words)):  # such as FwdMs or fwdms
+        words = re.findall("|".join(_VOCABULARY), "".join(words))
+    units = [_UNITS[word] for word in words if word in _UNITS]
+    names_a_time = bool(_TIME_WORDS & set(words))
+    rest = [word for word in words if word not in _VOCABULARY]
+    # Elsewhere, as in `s_q`, a lone s is a sequence's length.
+    if units == ["s"] and rest and not (names_a_time or re.search(r"\(s\b", heading.lower())):
+        return None
+    if not (units or names_a_time) or len(set(units)) > 1:
+        return None
+    phases = {_PHASES[word] for word in words if word in _PHASES}
+    return Time(
+        unit=units[0] if units else None,
+        phase="fwd_bwd" if len(phases) > 1 else next(iter(phases), None),
+        backend=_without_vocabulary(heading) if rest else "",
+        is_median=bool({"median", "p50"} & set(words)),
+    )
+
+
+def rate_of(heading: str) -> Time | None:
+    """For the headings of Triton's tutorial, such as `Flash-2 (TFLOPS)`."""
+    match = re.fullmatch(r"(.+?)\s*\(tflops?(/s)?\)", heading, re.IGNORECASE)
+    return Time("tflops", backend=match[1]) if match else None
+
+
+def is_other_measure(heading: str) -> bool:
+    return bool(_OTHER_MEASURE.search(" ".join(_words(heading))))
+
+
+def tuple_headings(heading: str) -> list[str]:
+    """The parts of a heading such as `(Batch, Heads, SeqLen)`, or nothing for any other."""
+    match = re.fullmatch(r"\((.+,.+)\)", heading)
+    return [part.strip() for part in match[1].split(",")] if match else []
+
+
+def recognise(heading: str) -> int:
+    parts = tuple_headings(heading) or [heading]
+    return sum(
+        bool(plain(part) in NAMED_COLUMNS or time_of(part) or rate_of(part)) for part in parts
+    )
+
+
+def with_plain_micro(text: str) -> str:
+    return re.sub("[\u00b5\u03bc\u039c]", "u", text)
+
+
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W_]+", with_plain_micro(heading).lower())
+
+
+def _without_vocabulary(heading: str) -> str:
+    """A backend's name is what is left of its heading."""
+    word = rf"(?<![^\W_])({'|'.join(_VOCABULARY)})(?![^\W_])"
+    left = re.sub(word, "", with_plain_micro(heading), flags=re.IGNORECASE)
+    return re.sub(r"[(\[][\W_]*[)\]]", "", left).strip(" _-/:.,+")

@@ -1,0 +1,62 @@
+"""The tables in a file of rows and columns, however it was saved."""
+
+from collections.abc import Mapping
+
+from attncore.errors import InputError
+from attncore.tables.delimited import delimited_grid
+from attncore.tables.table import Grid, Recogniser, Table, below_header, find_header, plain, some_of
+from attncore.tables.text import MAX_FILE_BYTES, decode_text
+from attncore.tables.workbook import Uncomputed, workbook_grids
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".md", ".xlsx")
+
+
+def read_tables(content: bytes, filename: str, names: Mapping[str, str]) -> list[Table]:
+    """`names` maps each `plain` heading that may occur to our name for that column."""
+
+    def recognise(heading: str) -> int:
+        return plain(heading) in names
+
+    usual = ", ".join(list(dict.fromkeys(names.values()))[:8])
+    tables = tables_in(read_grids(content, filename, recognise), filename, recognise, usual)
+    for table in tables:
+        table.refuse_summaries()
+    return tables
+
+
+def read_grids(
+    content: bytes, filename: str, recognise: Recogniser, limit_bytes: int = MAX_FILE_BYTES
+) -> dict[str, Grid]:
+    """The cells of each sheet, by what a message calls it."""
+    if not content.startswith(b"PK\x03\x04"):
+        return {filename: delimited_grid(decode_text(content), filename, recognise)}
+    sheets = workbook_grids(content, filename, limit_bytes)
+    return {
+        f"{filename}, sheet {name!r}" if len(sheets) > 1 else filename: grid
+        for name, grid in sheets.items()
+    }
+
+
+def tables_in(
+    grids: Mapping[str, Grid], filename: str, recognise: Recogniser, usual: str
+) -> list[Table]:
+    """One for each grid that has a header. `usual` lists some headings, for the message."""
+    tables = []
+    for source, grid in grids.items():
+        known, header = find_header(grid, recognise)
+        if known >= 2:
+            _refuse_uncomputed(grid[header:], source)
+            tables.append(below_header(grid, header, source, recognise))
+    if not tables:
+        raise InputError(f"{filename}: found no header row with columns such as {usual}")
+    if not any(table.rows for table in tables):
+        raise InputError(f"{filename}: there are no rows below the header")
+    return [table for table in tables if table.rows]
+
+
+def _refuse_uncomputed(grid: Grid, source: str) -> None:
+    if cells := [cell for row in grid for cell in row if isinstance(cell, Uncomputed)]:
+        raise InputError(
+            f"{source}: the formulas in {some_of(cells)} have no saved value; "
+            "open the file in a spreadsheet and save it again"
+        )

@@ -1,0 +1,49 @@
+"""A table from records, as JSON and parquet files hold them."""
+
+import json
+from typing import Any
+
+from attncore.errors import InputError
+from attncore.tables.table import Cells, Table
+from attncore.tables.text import decode_text, require_unicode
+
+
+def json_table(content: bytes, filename: str) -> Table:
+    """From a list of objects, or from an object that holds one such list."""
+    try:
+        document = json.loads(decode_text(content))
+        text = json.dumps(document, ensure_ascii=False)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{filename} is not valid JSON: {error}") from None
+    require_unicode(filename, text)
+    if _are_records(document):
+        return records_table(document, filename)
+    parts = document if isinstance(document, dict) else {}
+    lists = [key for key, value in parts.items() if _are_records(value)]
+    if not lists:
+        raise InputError(f"{filename} must hold a list of objects, one for each row")
+    if lists[1:] and "results" not in lists:
+        raise InputError(f"{filename} has several lists of rows, {', '.join(lists)}; keep one")
+    table = records_table(parts["results" if lists[1:] else lists[0]], filename)
+    table.context.update(flattened({k: v for k, v in parts.items() if k not in lists}))
+    return table
+
+
+def records_table(records: list[dict[str, Any]], source: str) -> Table:
+    headings = list(dict.fromkeys(key for record in records for key in record))
+    rows = [{key: value for key, value in each.items() if value is not None} for each in records]
+    return Table(source, headings, list(enumerate(rows, 1)))
+
+
+def flattened(record: Cells) -> Cells:
+    """With the keys of its inner objects as its own. One that is taken becomes `outer.inner`."""
+    flat = {key: value for key, value in record.items() if not isinstance(value, dict)}
+    for outer, inner in record.items():
+        if isinstance(inner, dict):
+            for key, value in inner.items():
+                flat[f"{outer}.{key}" if flat.get(key, value) != value else key] = value
+    return {key: value for key, value in flat.items() if value is not None}
+
+
+def _are_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(r, dict) for r in value)

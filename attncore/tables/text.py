@@ -1,0 +1,37 @@
+"""From a file to its bytes, and from those to text."""
+
+import io
+import json
+from pathlib import Path
+
+from attncore.errors import InputError
+
+MAX_FILE_BYTES = 200 * 2**20
+
+
+def read_limited(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > limit_bytes:
+            raise InputError(f"{path.name} is larger than the limit of {limit_bytes >> 20:,} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def decode_text(content: bytes) -> str:
+    """UTF-8, UTF-16, or the cp1252 that Excel writes in the West. Lines end in a line feed."""
+    # It tries these in order. The statistical detectors mistake short UTF-8 files for others.
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "cp1252"])
+    return io.StringIO(text.unicode_markup, newline=None).read()
+
+
+def require_unicode(what: str, text: str) -> str:
+    """A shell argument or a JSON escape can hold half a character, which no file can store."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        around = text[max(error.start - 20, 0) : error.end + 20]
+        raise InputError(f"{what}: {around!a} is not valid Unicode") from None
+    return text

@@ -1,0 +1,69 @@
+"""The cells of an xlsx workbook, as a person who opens it sees them."""
+
+import io
+import re
+import zipfile
+from typing import Any
+
+from attncore.errors import InputError
+from attncore.tables.table import cell_name
+
+_MERGE_OR_FORMULA = re.compile(rb"<(\w+:)?(mergeCell|f)[ >/]")
+
+
+class Uncomputed(str):
+    """The name of a cell with a formula whose value was never saved."""
+
+
+def workbook_grids(content: bytes, filename: str, limit_bytes: int) -> dict[str, list[list[Any]]]:
+    """One for each sheet, by its name."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise InputError(f"reading {filename} needs openpyxl: pip install openpyxl") from None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > limit_bytes:
+                raise ValueError(f"it unpacks to more than the limit of {limit_bytes >> 20:,} MB")
+            is_plain = not any(
+                _MERGE_OR_FORMULA.search(archive.read(n)) for n in archive.namelist()
+            )
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        grids = {sheet.title: _values(sheet) for sheet in book.worksheets}
+        if not is_plain:  # only a full load, which is slow, shows merges and formulas
+            for sheet in openpyxl.load_workbook(io.BytesIO(content)).worksheets:
+                _mark_uncomputed(sheet, grids[sheet.title])
+                _fill_merged(sheet, grids[sheet.title])
+    except Exception as error:  # openpyxl raises many kinds for a damaged file
+        raise InputError(f"{filename} is not a readable xlsx file: {error}") from None
+    return grids
+
+
+def _values(sheet: Any) -> list[list[Any]]:
+    sheet.reset_dimensions()  # some programs record the wrong size
+    rows = [list(row) for row in sheet.iter_rows(values_only=True)]
+    width = max(map(len, rows), default=0)
+    return [row + [None] * (width - len(row)) for row in rows]
+
+
+def _mark_uncomputed(sheet: Any, grid: list[list[Any]]) -> None:
+    """Scripts write formulas with no values. In a sheet that has been computed, a formula with
+    no value is one that gives empty text."""
+    formulas = [
+        (number, place)
+        for number, row in enumerate(grid, 1)
+        for place in range(len(row))
+        if sheet.cell(number, place + 1).data_type == "f"
+    ]
+    if all(grid[number - 1][place] is None for number, place in formulas):
+        for number, place in formulas:
+            grid[number - 1][place] = Uncomputed(cell_name(number, place))
+
+
+def _fill_merged(sheet: Any, grid: list[list[Any]]) -> None:
+    """Only the first of the merged cells holds their value."""
+    for merged in sheet.merged_cells.ranges:
+        columns = slice(merged.min_col - 1, merged.max_col)
+        rows = grid[merged.min_row - 1 : merged.max_row]
+        for row in rows:
+            row[columns] = rows[0][columns][:1] * len(row[columns])
