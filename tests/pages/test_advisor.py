@@ -16,7 +16,7 @@ from attncore.advice.steps import Usage
 from attncore.jobs.background import list_jobs
 from tests.advice.test_engines import SGLANG, VLLM, measure
 from tests.pages.test_browser import button, settled
-from tests.pages.test_pages import said
+from tests.pages.test_pages import markup, said
 
 LARGE = PRESETS["llama-3.3-70b"]
 CARD = "Made-up GPU"
@@ -38,7 +38,8 @@ def test_the_parts_of_a_bar_add_up_to_the_time_that_the_advice_states(store, usa
     advice = advise(model, usage, runs)
     for pick in advice.picks():
         bars = time_by_step(advice, pick).groupby("choice")["us"].sum()
-        assert bars.min() == pytest.approx(min(each.total() for each in pick.ranked))
+        [best] = [us for name, us in bars.items() if name.split(" (")[0] == pick.best.setting.name]
+        assert best == pytest.approx(pick.best.total())
         assert bars[f"{pick.default.setting.name} (default)"] == pytest.approx(pick.default.total())
 
 
@@ -50,7 +51,7 @@ def test_the_board_lists_only_models_whose_steps_were_all_measured(large_model):
 
 
 def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_page):
-    rows = said(open_page("overview", run="examples")).split("<tr>")
+    rows = markup(open_page("overview", run="examples")).split("<tr>")
     [row] = [row for row in rows if LARGE.name in row and CARD in row]
     assert "TRITON_ATTN" in row and "50% less" in row and f"4 × {CARD}" in row
     link = unescape(re.search(r'href="advisor\?([^"]+)"', row)[1])

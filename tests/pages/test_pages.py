@@ -25,11 +25,14 @@ VIEWS = [
 ]
 
 
-def said(app):
-    """The page's own text, without its style sheets."""
+def markup(app):
+    """The page's own HTML, without its style sheets and scripts."""
     bodies = (element.proto.body for element in app.get("html"))
-    markup = " ".join(body for body in bodies if not body.startswith("<style"))
-    return html.unescape(re.sub("<[^>]*>", " ", re.sub("</?abbr[^>]*>", "", markup)))
+    return " ".join(body for body in bodies if not body.startswith(("<style", "<script")))
+
+
+def said(app):
+    return html.unescape(re.sub("<[^>]*>", " ", re.sub("</?abbr[^>]*>", "", markup(app))))
 
 
 def traces(app):

@@ -33,14 +33,8 @@ _FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
 _PATTERNS = ("", "/", ".", "\\", "x")
-_PANEL_TITLE = {
-    "xref": "paper",
-    "yref": "paper",
-    "xanchor": "center",
-    "yanchor": "bottom",
-    "showarrow": False,
-    "font": {"size": 13},
-}
+_PANEL_TITLE = {"xanchor": "center", "yanchor": "bottom", "showarrow": False, "font": {"size": 13}}
+_BETWEEN_ROWS_PX = 108  # for one panel's ticks and axis title, and the next one's title
 _HOVERED = (
     "case_id",
     "series",
@@ -241,38 +235,36 @@ def panels(
     data: list[Part], titles: Sequence[str], x: Part, y: Part, height: int, **layout: Any
 ) -> Figure:
     """A grid of panels on shared scales. A trace joins panel n with `in_panel(n)`."""
-    grid = _grid(titles, y, len(titles) if len(titles) <= 4 else 3, height)
-    for n in range(len(titles)):
-        ref = panel_ref(n)
-        layout[f"xaxis{ref}"] = x | grid[f"xaxis{ref}"] | {"anchor": f"y{ref}"}
-        layout[f"yaxis{ref}"] = y | grid[f"yaxis{ref}"] | {"anchor": f"x{ref}"}
-        layout[f"yaxis{ref}"] |= {"matches": "y"} if n else {}
-    meta = {"narrow": _grid(titles, y, 1, height)} if len(titles) > 1 else {}
-    return figure(data, grid["height"], annotations=grid["annotations"], meta=meta, **layout)
-
-
-def _grid(titles: Sequence[str], y: Part, wide: int, height: int) -> Part:
-    """Where each panel and its title go, with `wide` panels in a row."""
-    tall = math.ceil(len(titles) / wide)
-    if tall > 1:
-        height = max(270, 110 + 20 * len(y.get("ticktext", ()))) * tall + 60
-    head, foot = 26 * any(titles) / height + 6 / height, 76 / height
-    layout: Part = {"height": height, "annotations": []}
+    layout |= _grid(titles, y, len(titles) if len(titles) <= 4 else 3, height)
+    notes = []
     for n, title in enumerate(titles):
-        (row, col), ref = divmod(n, wide), panel_ref(n)
-        left = col / wide + 0.012 * (col > 0)
-        right = (col + 1) / wide - 0.012 * (col < wide - 1)
-        # The last row's ticks are in the margin, so it needs no room under it.
-        top = 1 - row * (1 + foot) / tall - head
-        bottom = 1 - (row + 1) * (1 + foot) / tall + foot
-        layout[f"xaxis{ref}"] = {"domain": [left, right]}
-        layout[f"yaxis{ref}"] = {
-            "domain": [max(bottom, 0), top],
-            "title": {"text": ""} if col else y["title"],
-            "showticklabels": not col,
-        }
-        note = {"text": f"<b>{inert(title)}</b>", "x": (left + right) / 2, "y": top}
-        layout["annotations"] += [note | _PANEL_TITLE] if title else []
+        ref = panel_ref(n)
+        layout[f"xaxis{ref}"] = dict(x)
+        layout[f"yaxis{ref}"] = y | layout[f"yaxis{ref}"] | ({"matches": "y"} if n else {})
+        above = {"xref": f"x{ref} domain", "yref": f"y{ref} domain", "x": 0.5, "y": 1}
+        notes += [{"text": f"<b>{inert(title)}</b>"} | above | _PANEL_TITLE] if title else []
+    meta = {"narrow": _grid(titles, y, 1, height)} if len(titles) > 1 else {}
+    return figure(data, annotations=notes, meta=meta, **layout)
+
+
+def _grid(titles: Sequence[str], y: Part, columns: int, height: int) -> Part:
+    """Plotly places the panels. Only the first column labels the scale that they share."""
+    rows = math.ceil(len(titles) / columns)
+    if rows > 1:
+        height = max(270, 110 + 20 * len(y.get("ticktext", ()))) * rows + 60
+    grid = {
+        "rows": rows,
+        "columns": columns,
+        "pattern": "independent",
+        "xgap": 0.06,
+        "ygap": _BETWEEN_ROWS_PX * rows / height,
+        "domain": {"y": [0, 1 - (32 if any(titles) else 6) / height]},
+    }
+    layout: Part = {"height": height, "grid": grid}
+    for n in range(len(titles)):
+        is_first = n % columns == 0
+        title = y["title"] if is_first else {"text": ""}
+        layout[f"yaxis{panel_ref(n)}"] = {"title": title, "showticklabels": is_first}
     return layout
 
 
