@@ -12,6 +12,7 @@ import torch
 from attncore.checker.runner import Misbehaved, synchronise
 from attncore.errors import InputError
 from attncore.measure.messages import summary, summary_with_type, without_colour
+from attncore.measure.torch_settings import Switches
 from attncore.paths import PACKAGE
 from attncore.result import Result, Status
 
@@ -33,15 +34,17 @@ class Guard:
     device: torch.device
     journal: Journal
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by backend
-    # A kernel's file may switch TF32 on. That stays with it, and never reaches the others.
-    _tf32: dict[str, bool] = field(default_factory=dict)
+    # A kernel's file may switch TF32 on, and importing vLLM switches cuDNN off in SDPA. What a
+    # backend switches stays with it, and never reaches the others.
+    _defaults: Switches = field(default_factory=Switches.current)
+    _switches: dict[str, Switches] = field(default_factory=dict)
 
     @contextmanager
     def watch(self, name: str, stage: str, on_failure: Callable[[Result], None]) -> Iterator[None]:
         """Surrounds a backend's code. A failure goes to `on_failure`, and is not raised."""
         self.journal(name, stage)
-        began, matmul = perf_counter(), torch.backends.cuda.matmul
-        matmul.allow_tf32 = self._tf32.get(name, False)
+        began = perf_counter()
+        self._switches.get(name, self._defaults).apply()
         try:
             yield
             synchronise(self.device)
@@ -57,8 +60,8 @@ class Guard:
                 crashed = replace(result, status=Status.CRASHED, reason="; ".join(reasons))
                 raise BrokenDevice(crashed) from None
         finally:
-            self._tf32[name] = matmul.fp32_precision == "tf32"
-            matmul.allow_tf32 = False
+            self._switches[name] = Switches.current()
+            self._defaults.apply()
             self.seconds[name] += perf_counter() - began
         self.journal(None, "")
 

@@ -1,4 +1,4 @@
-"""PyTorch's global switches, for checking a kernel in a process that is someone else's."""
+"""PyTorch's global switches, which backends share with each other and with their caller."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import torch
 import torch._functorch.config
+
+_SDPA_KERNELS = ("cudnn", "flash", "mem_efficient", "math")
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,13 @@ class Arithmetic:
     @contextmanager
     def applied(self) -> Iterator[None]:
         before = self.current()
-        self._apply()
+        self.apply()
         try:
             yield
         finally:
-            before._apply()
+            before.apply()
 
-    def _apply(self) -> None:
+    def apply(self) -> None:
         torch.set_float32_matmul_precision(self.matmul_precision)
         for matmul, precision in zip(_matmuls(), self.fp32_precisions, strict=True):
             matmul.fp32_precision = "none"  # which follows `torch.backends.fp32_precision`
@@ -50,6 +52,24 @@ class Arithmetic:
         now = self.current()
         if (now.deterministic, now.only_warn) != (self.deterministic, self.only_warn):
             torch.use_deterministic_algorithms(self.deterministic, warn_only=self.only_warn)
+
+
+@dataclass(frozen=True)
+class Switches:
+    """All that changes which kernels PyTorch runs for attention."""
+
+    arithmetic: Arithmetic
+    sdpa_kernels: tuple[bool, ...]  # whether each of `_SDPA_KERNELS` is allowed
+
+    @classmethod
+    def current(cls) -> Self:
+        allowed = (getattr(torch.backends.cuda, f"{name}_sdp_enabled")() for name in _SDPA_KERNELS)
+        return cls(Arithmetic.current(), tuple(allowed))
+
+    def apply(self) -> None:
+        self.arithmetic.apply()
+        for name, allowed in zip(_SDPA_KERNELS, self.sdpa_kernels, strict=True):
+            getattr(torch.backends.cuda, f"enable_{name}_sdp")(allowed)
 
 
 @contextmanager

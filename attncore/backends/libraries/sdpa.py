@@ -1,4 +1,4 @@
-"""PyTorch's scaled_dot_product_attention: left to choose, or pinned so that it cannot fall back."""
+"""PyTorch's scaled_dot_product_attention: free to choose any of its kernels, or pinned to one."""
 
 import re
 import warnings
