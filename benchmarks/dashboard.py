@@ -144,12 +144,12 @@ def main() -> None:
         for _ in range(REPEATS):
             with opened(browser, small, "") as (_, text_s, chart_s):
                 starts.append((text_s, chart_s))
-        met = [report("cold start to first paint", [text for text, _ in starts], 3)]
-        charts_s = statistics.median(chart for _, chart in starts)
-        print(f"{'cold start to first chart':<44} median {charts_s:.2f} s")
+        texts_s = statistics.median(text for text, _ in starts)
+        print(f"{'cold start to first text':<44} median {texts_s:.2f} s")
+        met = [report("cold start to first chart", [chart for _, chart in starts], 3)]
         decode = max(decodes, key=lambda run: run.rows)
         for results, run_id, workload, target_s in (
-            (small, decode.id, "decode", 0.5),
+            (small, decode.id, "decode", 0.4),
             (large, made_up_run(Store(large)), "dense", 1.5),
         ):
             rows = Store(results).find(run_id).rows

@@ -2,40 +2,21 @@
 
 import streamlit as st
 
-from attncore.cases.workloads import WORKLOADS
 from attncore.report import defaults, findings
 from attncore.report.fields import listed
 from attncore.report.figures import winners
 from attncore.report.slices import default_slice, default_y
-from attncore.report.topics import Topic, topics_of
+from attncore.report.topics import Topic
 from attncore.result import FAILURES
 from attncore.selection import TIE_RULE
-from attncore.store.runs import Run
 from pages.shared import data, text, url
 from pages.shared.charts import chart
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
 from pages.shared.models_board import models_board
+from pages.shared.summary import CHART_HEIGHT, example_runs, topics_in, workloads_of
 
 EXAMPLES = "examples"
-CHART_HEIGHT = 250
-
-
-def example_runs(examples: list[Run]) -> dict[str, Run]:
-    """For each workload, the example that shows it best."""
-    holders = {workload: defaults.best_first(examples, workload) for workload in WORKLOADS}
-    return {workload: runs[0] for workload, runs in holders.items() if runs}
-
-
-def topics_in(run_of: dict[str, Run], serving: bool) -> list[Topic]:
-    """Runs are read a section at a time, so that the first charts do not wait for the others."""
-    wanted = {w: run for w, run in run_of.items() if findings.is_serving(w) == serving}
-    return [
-        topic
-        for run in dict.fromkeys(wanted.values())
-        for topic in topics_of(run, data.frame_of((run,)))
-        if wanted.get(topic.workload) == run
-    ]
 
 
 def card(topic: Topic) -> None:
@@ -123,7 +104,7 @@ with controls, st.container(horizontal=True, vertical_alignment="center"):
         about = "From the real runs that come with attncore, not from this machine."
     else:
         only = by_id[shown]
-        run_of = {workload: only for workload, _ in defaults.subjects_of(only)}
+        run_of = workloads_of(only)
         about = " · ".join(filter(None, (only.suite, only.label, findings.provenance(only))))
     runs = tuple(dict.fromkeys(run_of.values()))
     warned_of = [r for r in shipped if shown == EXAMPLES and defaults.has_status(r, *FAILURES)]

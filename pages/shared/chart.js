@@ -4,15 +4,18 @@
 const PHONE_WIDTH = 480;
 const LEGEND_ROW_HEIGHT = 30;
 
+// The page may have started to load it already.
 function loadPlotly(source) {
+  if (window.Plotly) return;
   window.plotlyLoaded ??= new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { src: source });
+    const script = document.getElementById("plotly") ?? document.createElement("script");
     script.onload = resolve;
     script.onerror = (error) => {
       window.plotlyLoaded = null;
+      script.remove();
       reject(error);
     };
-    document.head.append(script);
+    if (!script.isConnected) document.head.append(Object.assign(script, { src: source }));
   });
   return window.plotlyLoaded;
 }
