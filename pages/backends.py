@@ -40,7 +40,7 @@ def line(name: str, machine: Machine | None) -> list[str]:
     cells = [name, "; ".join(filter(None, (backend.about, backend.caveat))), workloads]
     if machine:
         state = machine.backends[name]
-        cells.append(f"✓ ready {state.version or ''}" if state.ready else f"no: {state.reason}")
+        cells.insert(1, f"✓ ready {state.version or ''}" if state.ready else f"no: {state.reason}")
     return cells
 
 
@@ -53,8 +53,8 @@ others = [name for name in BACKENDS if name not in ready]
 lines = [line(name, machine) for name in (*ready, *others)]
 head = ["backend", "what it is", "workloads"]
 if machine:
-    head.append("on this machine")
-    own = [[k.name, "your kernel", "", "in $ATTNCORE_KERNELS"] for k in folder_kernels()]
+    head.insert(1, "on this machine")
+    own = [[k.name, "in $ATTNCORE_KERNELS", "your kernel", ""] for k in folder_kernels()]
     lines = own + lines
 text.table(lines, head, swatch=True)
 titles = (f"{name}: {workload.title}" for name, workload in WORKLOADS.items())

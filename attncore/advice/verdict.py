@@ -67,7 +67,8 @@ def summary(advice: Advice, pick: Pick) -> str:
     if len(pick.measured) < len(pick.mix.steps):
         said.insert(0, f"From only {len(pick.measured)} of {len(pick.mix.steps)} steps.")
     if plan_us := max(time.plan_us for time in pick.best.times.values()):
-        said.append(f"It also plans for up to {units.duration(plan_us)} a step, on the host.")
+        planning = f"plans for up to {units.duration(plan_us)} a step, on the host"
+        said.append(f"The advised choice also {planning}.")
     if not pick.default and (others := _runners_up(pick)):
         said.append(f"Next: {others}.")
     return " ".join(said)

@@ -131,7 +131,10 @@ def _leaders_wins(view: View) -> str:
     text = f"{leader if len(top) > 1 else 'It'} wins {alone:,} of {count(won.contested, 'case')}"
     text += f" and ties in {tied:,}" if tied else ""
     rival = next((series for series in won.alone if series != leader), None)
-    return f"{text}; {rival} wins {won.alone[rival]:,}." if rival else f"{text}."
+    rivals_wins = won.alone[rival] if rival else 0
+    text += f"; {rival} wins {rivals_wins:,}" if rival else ""
+    rest = won.contested - won.too_noisy - alone - tied - rivals_wins
+    return f"{text}; others lead in {rest:,}." if rest else f"{text}."
 
 
 def _noise(view: View) -> str:

@@ -14,7 +14,7 @@ from attncore.report import units
 from attncore.store.runs import Run
 from pages.shared import text, url
 
-_HEADINGS = ("model", "card", "default", "best setting", "attention time")
+_HEADINGS = ("model", "card", "default", "best setting", "attention in a step")
 
 
 def models_board(runs: list[Run]) -> None:
@@ -30,8 +30,8 @@ def models_board(runs: list[Run]) -> None:
         if table := _table(engine, traffic, tuple(runs)):
             st.html(table)
             text.small(
-                "This is the time of attention kernels alone, and not of a whole server or "
-                "program. A model's name opens its advice."
+                "This is the time of attention kernels alone: not of a whole server or program, "
+                "nor of planning on the host. A model's name opens its advice."
             )
         else:
             text.small("No model has been measured for this. The Advisor page can measure yours.")

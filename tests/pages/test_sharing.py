@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from attncore.exchange.export import export_runs
 from attncore.store.runs import Store
 from tests.pages.test_browser import settled
+from tests.pages.test_pages import press
 from tests.synthetic import save, sweep
 
 
@@ -36,11 +37,45 @@ def test_the_export_of_the_examples_keeps_their_wrong_results(open_page, offered
     assert wrong and wrong <= {run.id for run in offered()[0]}
 
 
+def test_a_scripts_table_is_explained_previewed_and_imported(store, serve, page):
+    dialog = page.get_by_role("dialog")
+    add = dialog.get_by_role("button", name="Add to my runs")
+    page.goto(f"{serve(store.root).url}/results")
+    page.get_by_role("button", name="Import").click()
+    table = b"seq_len,triangular,time_ms\n128,yes,0.5\n256,no,1.5\nmany,no,2\n"
+    page.locator("input[type=file]").set_input_files(
+        {"name": "old.csv", "mimeType": "text/csv", "buffer": table}
+    )
+    expect(dialog).to_contain_text("Say what these columns hold")
+    expect(add).to_be_disabled()
+    for name, typed in (("combobox", "causal"), ("textbox", "heads=8/2 head_dim=64")):
+        settled(page)
+        field = dialog.get_by_role(name, name=re.compile("Meaning|Held fixed"))
+        field.fill(typed)
+        field.press("Enter")
+    expect(dialog).to_contain_text("This would add 2 results")
+    expect(dialog).to_contain_text("1 row will be skipped")
+    settled(page)
+    add.click()
+    expect(page.get_by_text("Imported old")).to_be_visible()
+    [run] = store.list(examples=False).runs
+    rows = run.table().select(["seq_len", "causal", "heads_kv", "call_us"]).to_pylist()
+    assert [tuple(row.values()) for row in rows] == [(128, True, 2, 500), (256, False, 2, 1500)]
+
+
+def test_a_large_export_is_prepared_before_it_is_offered(store, open_page, monkeypatch):
+    monkeypatch.setattr("pages.shared.downloads._AT_ONCE_UP_TO", 3)
+    app = open_page("explore", run=save(store, sweep(), "large").id)
+    assert "CSV" not in [button.label for button in app.get("download_button")]
+    press(app, "Prepare the CSV")
+    assert "Save the CSV" in [button.label for button in app.get("download_button")]
+
+
 def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(store, serve, page, tmp_path):
     def line(label):
         return page.locator('[class*="st-key-run_line_"]').filter(has_text=f"made-up · {label}")
 
-    def press(place, name):
+    def click(place, name):
         settled(page)
         place.get_by_role("button", name=re.compile(rf"\b{name}\b")).first.click()
 
@@ -53,22 +88,22 @@ def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(store, serve, 
     dialog = page.get_by_role("dialog")
     page.goto(f"{serve(store.root).url}/results?run=two")
     expect(line("two").get_by_role("checkbox")).to_be_checked()
-    press(page, "Import")
+    click(page, "Import")
     file = {"name": "mailed.csv", "mimeType": "text/csv", "buffer": mailed}
     page.locator("input[type=file]").set_input_files(file)
-    press(dialog, "Add to my runs")
+    click(dialog, "Add to my runs")
     expect(line("mailed").get_by_role("checkbox")).to_be_checked()
-    press(line("mailed"), "Label")
+    click(line("mailed"), "Label")
     dialog.get_by_role("textbox", name="Label").fill("theirs")
-    press(dialog, "Save label")
+    click(dialog, "Save label")
     for label, left in (("two", {"one", "theirs"}), ("one", {"theirs"})):
         expect(dialog).to_have_count(0)
-        press(line(label), "Delete")
+        click(line(label), "Delete")
         expect(dialog).to_contain_text(f"labelled “{label}”")
-        press(dialog, "Delete run")
+        click(dialog, "Delete run")
         expect(line(label)).to_have_count(0)
         assert labels() == left
-    press(page, "Undo")
+    click(page, "Undo")
     expect(line("one")).to_be_visible()
     assert labels() == {"one", "theirs"}
 

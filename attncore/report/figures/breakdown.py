@@ -1,5 +1,7 @@
 """Where the time of each choice goes: a bar for each, in parts."""
 
+import textwrap
+
 import pandas as pd
 
 from attncore.report import units
@@ -54,10 +56,19 @@ def breakdown_figure(parts: pd.DataFrame) -> Figure:
             "showlegend": False,
         }
     )
+    height, longest = 120 + 30 * len(totals) + 10 * len(data), totals.max() / scale
+    wrapped = ["<br>".join(map(style.inert, textwrap.wrap(choice, 20))) for choice in places]
+    narrow = {
+        "height": height + 12 * len(totals),
+        "margin": {"l": 130},
+        "xaxis": {"range": [0, 1.5 * longest]},
+        "yaxis": {"ticktext": wrapped},
+    }
     return style.figure(
         data,
-        120 + 30 * len(totals) + 10 * len(data),
+        height,
+        meta={"narrow": narrow},
         barmode="stack",
-        xaxis=style.axis(f"attention time ({unit})", range=[0, 1.15 * totals.max() / scale]),
+        xaxis=style.axis(f"attention time ({unit})", range=[0, 1.15 * longest]),
         yaxis=style.downwards(list(places)),
     )

@@ -85,7 +85,7 @@ def _bars_with_dots(
     for series, mean in means.items():
         flag = f"<br><i>{style.inert(flags[series])}</i> " if flags.get(series) else ""
         ticks.append(f"{style.inert(series, 40)}  <b>{units.times(mean)}</b> {flag}")
-    least = 56 + (32 if any(flags.values()) else 21) * len(means)
+    least = 56 + (40 if any(flags.values()) else 21) * len(means)
     return style.figure(
         [bars, dots],
         max(height or min(70 + 48 * len(means), 410), least),

@@ -180,8 +180,9 @@ def log_axis(title: str, values: Iterable[Any], sparse: bool = False, **more: An
     steps = (
         (1,) if span > 3 or sparse else (1, 2, 5) if span > 0.8 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
     )
-    powers = range(math.floor(low), math.ceil(high) + 1, 1 + int(span // 8))
-    ticks = [step * 10.0**power for power in powers for step in steps]
+    powers = range(math.floor(low), math.ceil(high) + 1)
+    stride = 1 + int(span // (5 if sparse else 8))
+    ticks = [step * 10.0**power for power in powers if power % stride == 0 for step in steps]
     ticks = [tick for tick in ticks if low <= math.log10(tick) <= high]
     texts = [f"{t:,.10g}" if t >= 1e-3 else f"{t:.1e}".replace(".0e", "e") for t in ticks]
     return axis(title, type="log", range=[low, high], tickvals=ticks, ticktext=texts) | more
