@@ -83,6 +83,12 @@ def attncore(store, tmp_path):
     return run
 
 
+@pytest.fixture
+def torch_free_worker(monkeypatch):
+    """For tests of jobs that do not care what is measured. Importing torch takes seconds."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "jobs" / "torch_free"), os.pathsep)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
 def device(request):
     import torch
@@ -118,14 +124,16 @@ def installed(device):
 @pytest.fixture
 def measure(device, monkeypatch):
     """Rows for backends or FILE.py:FUNCTIONs, measured in this process. The file may be left out
-    for tests/checker/kernels.py."""
+    for tests/checker/simple_kernels.py."""
     from attncore.measure.flow import Settings, measure_case
     from attncore.measure.guard import Guard
 
     monkeypatch.setattr("attncore.measure.memory._limit_to_free_memory", lambda: None)
 
     def choose(name):
-        name = f"{Path(__file__).parent}/checker/kernels.py{name}" if name[0] == ":" else name
+        name = (
+            f"{Path(__file__).parent}/checker/simple_kernels.py{name}" if name[0] == ":" else name
+        )
         return choose_kernel(name) if ".py:" in name else choose_backend(name)
 
     def run(*names, timed=False, graphs=True, **fields):

@@ -62,6 +62,9 @@ def test_an_example_is_not_taken_for_the_newest_run(store, tmp_path, monkeypatch
         (SWEEP | {"head_dims": 8}, {}, "did you mean 'head_dim'"),
         (SWEEP, {"kernels": len}, "kernels: takes text such as 'mine.py:attention'"),
         (SWEEP, {"only": {"batch": 1}}, "only: takes text such as 'batch=1'"),
+        (5, {}, "suite: "),
+        (SWEEP, {"label": "v\udcff"}, "label.*Unicode"),
+        (SWEEP, {"timeout": "long"}, "timeout: must be above 0"),
         (SWEEP, {"ray": "a b"}, "ray: must be local"),
     ],
 )

@@ -12,7 +12,7 @@ from attncore.cases.suite import Suite
 from attncore.report.units import known
 from attncore.store.schema import case_of
 
-_NO_FOLDER = "# Results hold no paths: run this beside the kernel's file, or add its folder."
+_NO_FOLDER = "# Results hold no paths: run this beside the file of the kernel, or add its folder."
 
 
 def reproduce_command(

@@ -168,4 +168,4 @@ def test_the_reproduce_command_names_one_series(source):
     (spec,) = parse_kernels(f"{source}:f:eps=0.5:mode='a b'")
     settings = None if spec.file else f'{{"module": "{source}"}}'
     command = reproduce_command(result(spec.name, 1, columns={"settings": settings}))
-    assert shlex.split(command)[-1] == f"--kernel={spec.text}"
+    assert shlex.split(command, comments=True)[-1] == f"--kernel={spec.text}"

@@ -45,6 +45,12 @@ def test_backward_is_a_multiple_of_forward(phase, work, traffic):
     assert bytes_moved(other) == traffic * bytes_moved(forward)
 
 
+def test_millions_of_tiles_are_counted_without_listing_them():
+    sizes = {"canvas": [256] * 3, "tile": [1] * 3, "tile_window": [3] * 3}
+    case = make_case({"workload": "video", "heads": 1, "head_dim": 64} | sizes)
+    assert pairs(case) == 256**3 * 27
+
+
 def test_hunyuan_video_counts_its_text():
     def video(window):
         sizes = {"canvas": "12x48x80", "tile": "6x8x8", "text_len": 256, "heads": 24}

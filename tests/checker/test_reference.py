@@ -96,7 +96,7 @@ import sys, torch
 from attncore.backends.user import UserKernel
 from attncore.cases.build import make_case
 from attncore.checker.checks import check_kernel
-from tests.checker import kernels
+from tests.checker import simple_kernels as kernels
 
 case = make_case({"seq_len": 70, "heads": 2, "head_dim": 16, "causal": True, "phase": "bwd"})
 for kernel in (kernels.upcast, kernels.causal_one_too_many):

@@ -128,6 +128,7 @@ def assert_complete(store, kept):
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.usefixtures("torch_free_worker")
 def test_the_supervisor_is_stopped(start, store, stop, code):
     process = start()
     a_case_is_saved(store)
@@ -162,6 +163,7 @@ def test_a_flood_of_output_is_cut_short(attncore, suite, tmp_path):
     assert done.returncode == 1 and len(done.stderr + done.stdout) < 20_000
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_the_worker_is_killed(start, store):
     process = start()
     a_case_is_saved(store)
@@ -171,6 +173,7 @@ def test_the_worker_is_killed(start, store):
     assert_complete(store, kept)
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_the_disk_fills_up(start, store):
     process = start(program=("-c", FULL_DISK))
     assert "No space left on device; the rows saved so far are kept" in process.communicate()[1]
@@ -197,6 +200,7 @@ def test_an_unwritable_folder_is_reported_before_any_measuring(
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_two_jobs_take_turns_on_a_device_and_lose_nothing(start, store):
     both = [start("--force", "--only", "seq_len=101", "--only", "seq_len=102") for _ in range(2)]
     assert [process.wait(180) for process in both] == [0, 0]
@@ -206,6 +210,7 @@ def test_two_jobs_take_turns_on_a_device_and_lose_nothing(start, store):
     assert first["measured_at"].max() < second["measured_at"].min()
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(store, suite):
     command = [sys.executable, "-c", DOOMED_SERVER, suite, store.root]
     job_id, pid = subprocess.run(
@@ -222,6 +227,7 @@ def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(store
     assert_complete(store, kept)
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_a_second_job_queues_until_the_first_is_cancelled(store, suite):
     request = Request(load_suite(suite), device="cpu")
     first = start_job(request, store)

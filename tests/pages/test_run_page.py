@@ -83,6 +83,7 @@ def test_a_kernel_as_baseline_reaches_the_suite_file_and_the_reproduce_command(
     assert str(tmp_path) not in open_page("explore", **point).code[-1].value
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_starting_twice_gives_one_job_and_one_run(open_page, store):
     first, second = (open_page("run", **TINY, backend="naive") for _ in range(2))
     press(first, "Start")
