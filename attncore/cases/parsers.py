@@ -1,6 +1,7 @@
 """Reading one field's value, as typed in a suite, a spreadsheet cell or on the command line."""
 
 import re
+import unicodedata
 
 from attncore.errors import InputError, unknown
 
@@ -97,7 +98,7 @@ def boolean(value: object) -> bool:
 
 def number(value: object) -> float:
     """With a decimal point or a decimal comma. Of two different marks, the first groups digits."""
-    text = re.sub(r"(?<=\d)['’ \u00a0\u202f](?=\d{3})", "", str(value).strip())
+    text = re.sub(r"(?<=\d)['’ ](?=\d{3})", "", unicodedata.normalize("NFKC", str(value)).strip())
     if grouped := re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+", text):
         text = text.replace(grouped[1], "")
     text = text.replace(",", ".")

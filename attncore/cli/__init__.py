@@ -1,5 +1,6 @@
 """The `attncore` command. Each command imports what it needs when it runs, to start fast."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -45,6 +46,8 @@ def _about(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal has no µ or ×
+        sys.stdout.reconfigure(errors="replace")
     try:
         commands(prog_name="attncore")
     except InputError as error:

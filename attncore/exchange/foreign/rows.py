@@ -124,7 +124,8 @@ class _Line:
             return False
         if _is_out_of_memory(f"{verdict} {error}"):
             return True
-        raise InputError(f"it failed: {(error or verdict).splitlines()[-1].strip()[:200]}")
+        said = error or f"its status is {verdict!r}"
+        raise InputError(f"it failed: {said.splitlines()[-1].strip()[:200]}")
 
     def _fields(self) -> Cells:
         fields = {name: cell for name, cell in self.named.items() if name in SHAPE_COLUMNS.values()}
