@@ -40,7 +40,15 @@ COMMANDS = {
     },
     "show": {"run": None},
     "export": {"run": None, "--out": REQUIRED},
-    "import": {"file": REQUIRED, "--backend": "", "--device": ""},
+    "import": {
+        "file": REQUIRED,
+        "--backend": "",
+        "--device": "",
+        "--set": REPEATABLE,
+        "--column": REPEATABLE,
+        "--ignore": REPEATABLE,
+        "--dry-run": False,
+    },
     "compare": {
         "old": REQUIRED,
         "new": REQUIRED,

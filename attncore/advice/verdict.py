@@ -69,9 +69,18 @@ def summary(advice: Advice, pick: Pick) -> str:
     if plan_us := max(time.plan_us for time in pick.best.times.values()):
         planning = f"plans for up to {units.duration(plan_us)} a step, on the host"
         said.append(f"The advised choice also {planning}.")
+        if _planning_rivals_the_gain(pick):
+            said.append("That could cancel the gain, unless it overlaps with the GPU's work.")
     if not pick.default and (others := _runners_up(pick)):
         said.append(f"Next: {others}.")
     return " ".join(said)
+
+
+def _planning_rivals_the_gain(pick: Pick) -> bool:
+    if not (pick.best and pick.default and pick.gain) or pick.keeps_default:
+        return False
+    more_planning = pick.best.total("plan_us") - pick.default.total("plan_us")
+    return more_planning > (pick.default.total() - pick.best.total()) / 2
 
 
 def gpu_time_saved(advice: Advice, pick: Pick) -> float | None:
