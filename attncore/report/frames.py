@@ -12,7 +12,7 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report import fields
 from attncore.report.speedups import with_speedups
-from attncore.result import PASSED, Status
+from attncore.result import PASSED
 from attncore.selection import competes
 from attncore.store.runs import Run
 from attncore.store.schema import SCHEMA
@@ -109,10 +109,6 @@ class View:
     @property
     def device(self) -> str:
         return str(self.rows["device"].iloc[0])
-
-    @property
-    def approximate_rows(self) -> pd.DataFrame:
-        return self.rows[self.rows["status"] == Status.APPROXIMATE]
 
     @property
     def is_video(self) -> bool:
