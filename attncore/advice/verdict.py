@@ -77,7 +77,7 @@ def summary(advice: Advice, pick: Pick) -> str:
 
 
 def _planning_rivals_the_gain(pick: Pick) -> bool:
-    if not (pick.best and pick.default and pick.gain) or pick.keeps_default:
+    if not (pick.best and pick.default and pick.gain):
         return False
     more_planning = pick.best.total("plan_us") - pick.default.total("plan_us")
     return more_planning > (pick.default.total() - pick.best.total()) / 2

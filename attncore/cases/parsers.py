@@ -8,6 +8,7 @@ from attncore.errors import InputError, unknown
 MAX_TOKENS = 2**24
 MAX_BATCH = 2**20
 PHASES = ("fwd", "bwd", "fwd_bwd")
+DTYPE_NAMES = ("fp16", "bf16", "fp32")
 
 _DTYPES = {
     **dict.fromkeys(("float16", "half", "f16"), "fp16"),
@@ -82,7 +83,7 @@ def cache_dtype(value: object) -> str | None:
 
 
 def dtype_name(value: object) -> str:
-    return choice(value, ("fp16", "bf16", "fp32"), _DTYPES)
+    return choice(value, DTYPE_NAMES, _DTYPES)
 
 
 def phase_name(value: object) -> str:

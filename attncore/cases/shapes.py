@@ -34,9 +34,10 @@ def _refuse_unknown_columns(table: Table) -> None:
     others = [heading for heading in table.headings if plain(heading) not in SHAPE_COLUMNS]
     if unknown := [heading for heading in others if not says_nothing(table, heading)]:
         message = f"{table.source}: {unknown_columns(unknown, SHAPE_COLUMNS)}."
-        if shaping := [repr(heading) for heading in unknown if may_change_case(table, heading)]:
-            message += f" {', '.join(shaping)} may describe the case, so use a field's name for it."
-        if harmless := [heading for heading in unknown if not may_change_case(table, heading)]:
+        if shaping := [heading for heading in unknown if may_change_case(table, heading)]:
+            names = ", ".join(map(repr, shaping))
+            message += f" {names} may describe the case, so use a field's name for it."
+        if harmless := [heading for heading in unknown if heading not in shaping]:
             message += f" To have {', '.join(map(repr, harmless))} ignored, put # before it."
         raise InputError(message)
 

@@ -130,6 +130,7 @@ def built_in_suites() -> list[str]:
 def load_suite(source: str | Path) -> Suite:
     """A built-in suite by name, a TOML file, or a table of shapes."""
     if source in built_in_suites():
+        # These are UTF-8, so they need not wait for the decoder to be imported.
         data = tomllib.loads((_BUILT_IN / f"{source}.toml").read_text("utf-8"))
         return suite_from_data({"name": source} | data)
     path = Path(source)

@@ -8,13 +8,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from attncore.cases.parsers import MAX_TOKENS, PHASES
+from attncore.cases.parsers import DTYPE_NAMES, MAX_TOKENS, PHASES
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 from attncore.store.schema import FORMAT_VERSION, SCHEMA
 
 REQUIRED_COLUMNS = ("format_version", "run_id", "case_id", "backend", "status")
-_ALLOWED = {"workload": tuple(WORKLOADS), "phase": PHASES, "dtype": ("fp16", "bf16", "fp32")}
+_ALLOWED = {"workload": tuple(WORKLOADS), "phase": PHASES, "dtype": DTYPE_NAMES}
 SIZE_COLUMNS = (*_ALLOWED, "batch", "seq_len", "kv_len", "heads_q", "heads_kv", "head_dim")
 
 

@@ -36,12 +36,14 @@ def import_form() -> Reading | None:
             re.findall(r"[^\s;=]+\s*=\s*[^\s;]*|\S+", fixed.replace("--set", ""))
         )
         columns = parse_columns(filter(str.strip, renamed.split(";")), ())
-        try:
-            reading = _read(file, Hints(backend, device, columns, settings))
-        except UnknownColumns as error:
-            if (answers := _ask_about(error.headings)) is None:
+        reading = _read(file, Hints(backend, device, columns, settings), "first_reading")
+        if isinstance(reading, UnknownColumns):
+            if (answers := _ask_about(reading.headings)) is None:
                 return None
-            reading = _read(file, Hints(backend, device, columns | answers, settings))
+            hints = Hints(backend, device, columns | answers, settings)
+            reading = _read(file, hints, "reading_with_answers")
+        if isinstance(reading, UnknownColumns):
+            raise reading
     except InputError as error:
         text.notice(str(error), "bad")
         return None
@@ -49,14 +51,17 @@ def import_form() -> Reading | None:
     return reading
 
 
-def _read(file: UploadedFile, hints: Hints) -> Reading:
-    """The last reading is kept, since every click in the dialog runs this again."""
-    key, reading = st.session_state.get("last_reading", (None, None))
+def _read(file: UploadedFile, hints: Hints, kept_as: str) -> Reading | UnknownColumns:
+    """The outcome is kept, since every click in the dialog runs this again."""
+    key, outcome = st.session_state.get(kept_as, (None, None))
     if key != (file.file_id, hints):
-        reading = read_results(file.getvalue(), file.name, hints)
-        st.session_state["last_reading"] = ((file.file_id, hints), reading)
-    assert isinstance(reading, Reading)
-    return reading
+        try:
+            outcome = read_results(file.getvalue(), file.name, hints)
+        except UnknownColumns as error:
+            outcome = error.with_traceback(None)  # which would hold on to the whole table
+        st.session_state[kept_as] = ((file.file_id, hints), outcome)
+    assert isinstance(outcome, Reading | UnknownColumns)
+    return outcome
 
 
 def _ask_about(headings: list[str]) -> dict[str, str | None] | None:

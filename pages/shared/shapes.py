@@ -8,7 +8,7 @@ import streamlit as st
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage, default_contexts, derive_steps, stages_of, suite_for
 from attncore.cases.case import SUITE_FIELDS
-from attncore.cases.parsers import PHASES, integer, size
+from attncore.cases.parsers import DTYPE_NAMES, PHASES, integer, size
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.workloads import WORKLOADS
@@ -68,9 +68,7 @@ def sweep(on_cpu: bool) -> Suite:
     with first:
         workload = url.select("Workload", "workload", list(WORKLOADS))
     with second:
-        dtype = url.select(
-            "Data type", "dtype", ("fp16", "bf16", "fp32"), "fp32" if on_cpu else "fp16"
-        )
+        dtype = url.select("Data type", "dtype", DTYPE_NAMES, "fp32" if on_cpu else "fp16")
     given: dict[str, Any] = {"workload": workload, "dtype": dtype}
     if not WORKLOADS[workload].paged:
         with third:

@@ -68,10 +68,8 @@ class Tiling:
         grid, extent = self.grid, self.extent
         tile = np.searchsorted(self.starts, np.clip(rows, 0, self.tokens - 1), side="right") - 1
         t, h, w = (
-            np.clip(x - k // 2, 0, n - e)[..., None]
-            for x, k, n, e in zip(
-                np.unravel_index(tile, grid), self.window, grid, extent, strict=True
-            )
+            self._first_seen(axis, x)[..., None]
+            for axis, x in enumerate(np.unravel_index(tile, grid))
         )
         dt, dh = np.divmod(np.arange(extent[0] * extent[1]), extent[1])
         first = ((t + dt) * grid[1] + h + dh) * grid[2] + w
@@ -83,14 +81,16 @@ class Tiling:
     def pairs(self, keys: int) -> int:
         """What `spans` adds up to, counted axis by axis, since there can be millions of tiles."""
         image = 1
-        axes = zip(self.canvas, self.tile, self.window, self.extent, strict=True)
-        for size, step, window, extent in axes:
+        for axis, (size, step) in enumerate(zip(self.canvas, self.tile, strict=True)):
             edges = np.minimum(np.arange(0, size + step, step), size)
-            tiles = len(edges) - 1
-            first = np.clip(np.arange(tiles) - window // 2, 0, tiles - extent)
-            image *= int(np.diff(edges) @ (edges[first + extent] - edges[first]))
+            first = self._first_seen(axis, np.arange(self.grid[axis]))
+            image *= int(np.diff(edges) @ (edges[first + self.extent[axis]] - edges[first]))
         text = keys - self.tokens
         return image + text * (self.tokens + keys)
+
+    def _first_seen(self, axis: int, tiles: Ints) -> Ints:
+        """Where the window of each tile starts on an axis. At a border it shifts inwards."""
+        return np.clip(tiles - self.window[axis] // 2, 0, self.grid[axis] - self.extent[axis])
 
     def row_runs(self, queries: int) -> Ints:
         return np.union1d(self.starts, [queries])

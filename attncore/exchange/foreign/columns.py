@@ -40,7 +40,7 @@ def layout_of(table: Table, hints: Hints) -> Layout:
     if not table.rows:
         return layout
     _name_columns(layout, chosen)
-    _find_times(layout, chosen)
+    _find_times(layout, chosen, tool)
     rest = [h for h in table.headings if h not in (*layout.named.values(), *layout.times, NOTE)]
     strange = [
         heading
@@ -139,10 +139,10 @@ def _name_columns(layout: Layout, chosen: set[str]) -> None:
     layout.named = replace(table, headings=headings).columns(NAMED_COLUMNS)
 
 
-def _find_times(layout: Layout, chosen: set[str]) -> None:
+def _find_times(layout: Layout, chosen: set[str], tool: Tool | None) -> None:
     headings = [heading for heading in layout.table.headings if not heading.startswith("#")]
     times = {heading: time for heading in headings if (time := time_of(heading))}
-    if not times and layout.tool == "Triton's tutorial":
+    if not times and tool and tool.gives_rates:
         times = {heading: rate for heading in headings if (rate := rate_of(heading))}
     # Beside a column of backends, or of plain times, `plan_ms` is not the time of a backend.
     if "backend" in layout.named or any(not time.backend for time in times.values()):

@@ -24,6 +24,7 @@ _NOTHING = ("", "nan", "n/a", "na", "none", "null", "-", "–")
 _PASSED = ("true", "1", "1.0", "yes", "ok", "pass", "passed", "success", "done")
 _MASKS = dict.fromkeys(("nomask", "none", "full", "noncausal", "false"), False)
 _MASKS |= dict.fromkeys(("causal", "topleft", "bottomright", "true"), True)
+_OF_THE_CASE = set(SHAPE_COLUMNS.values())
 _LENGTHS = {"seq_len", "kv_len", "lengths", "requests", "canvas"}
 _TUTORIAL_PRODUCTS = {"fwd": 2, "bwd": 5, "fwd_bwd": 7}
 _LONGEST_US = 1e15
@@ -128,7 +129,7 @@ class _Line:
         raise InputError(f"it failed: {said.splitlines()[-1].strip()[:200]}")
 
     def _fields(self) -> Cells:
-        fields = {name: cell for name, cell in self.named.items() if name in SHAPE_COLUMNS.values()}
+        fields = {name: cell for name, cell in self.named.items() if name in _OF_THE_CASE}
         if "mask" in self.named:
             self._apply_mask(fields)
         for name, value in self.hints.fixed.items():

@@ -20,6 +20,7 @@ class Tool:
     translate: Callable[[Cells], None]  # changes a row; raises InputError if we have no such case
     ignored: str = ""  # headings that describe neither the case nor its time, between spaces
     renamed: dict[str, str] = field(default_factory=dict)
+    gives_rates: bool = False  # in place of times, by a count of the work that we know
 
 
 def _cudnn(cells: Cells) -> None:
@@ -163,4 +164,4 @@ def _triton_tutorial(filename: str) -> Tool:
     def translate(cells: Cells) -> None:
         cells |= named.groupdict() if named else {}
 
-    return Tool("Triton's tutorial", (), translate)
+    return Tool("Triton's tutorial", (), translate, gives_rates=True)
