@@ -39,7 +39,7 @@ def measure(folder: Path) -> dict[str, float]:
     runs = [run for run in store.list().runs if run.origin == "measured"]
     marks.append(time.perf_counter())
     first = runs[0].frame().head(100).groupby("case_id")["cache_key"].agg(list)
-    find_cached(store, {str(case): keys for case, keys in first.items()}, "")
+    find_cached(store, {str(case): keys for case, keys in first.items()})
     marks.append(time.perf_counter())
     with_speedups(pa.concat_tables(run.table() for run in runs).to_pandas())
     marks.append(time.perf_counter())
