@@ -21,7 +21,7 @@ _COLUMNS = (
     *("run_id", "case_id", "sitting_id", "measured_at", "device", "device_type", "capability"),
     *("backend", "backend_version", "status", "reason", "note", "timing_method", "other_processes"),
     *("device_us", "device_low_us", "device_high_us", "call_us", "call_low_us", "call_high_us"),
-    *("plan_us", "kv_dtype", "rel_error"),
+    *("plan_us", "setup_ms", "kv_dtype", "rel_error"),
 )
 _TRUST = {"example": 0, "imported": 1, "file": 1, "measured": 2}
 

@@ -3,11 +3,14 @@
 from dataclasses import replace
 
 from attncore.advice.advise import Advice
+from attncore.advice.engines.transformers import TRANSFORMERS
 from attncore.advice.picks import NOT_MEASURED, NOT_TIMEABLE, REFUSED, Obstacle, Pick
 from attncore.advice.steps import Step
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.result import Status
+
+_SLOW_SETUP_US = 20_000  # far more than a first call takes if nothing is built for its shape
 
 
 def stage_name(stage: str, diffusion: bool) -> str:
@@ -71,6 +74,16 @@ def summary(advice: Advice, pick: Pick) -> str:
         said.append(f"The advised choice also {planning}.")
         if _planning_rivals_the_gain(pick):
             said.append("That could cancel the gain, unless it overlaps with the GPU's work.")
+    if setup_us := _setup_for_each_length(advice, pick):
+        said.append(
+            f"But sdpa's first call at each new length took {units.duration(setup_us)} or more, "
+            "which is not counted."
+        )
+        said.append(
+            "A growing cache has a new length for every token, so time your own program."
+            if pick.mix.purpose == "generation"
+            else "If your lengths vary, time your own program."
+        )
     if not pick.default and (others := _runners_up(pick)):
         said.append(f"Next: {others}.")
     return " ".join(said)
@@ -81,6 +94,19 @@ def _planning_rivals_the_gain(pick: Pick) -> bool:
         return False
     more_planning = pick.best.total("plan_us") - pick.default.total("plan_us")
     return more_planning > (pick.default.total() - pick.best.total()) / 2
+
+
+def _setup_for_each_length(advice: Advice, pick: Pick) -> float | None:
+    """The least that a first call cost, where SDPA's kernel is built for each shape, as cuDNN's is.
+
+    Only transformers gives SDPA new lengths all the time.
+    """
+    assert pick.best
+    if advice.question.engine is not TRANSFORMERS or pick.best.backends != ["sdpa"]:
+        return None
+    rows = [advice.results[case].rows["sdpa"] for step in pick.best.times for case in step.layers]
+    least: float = min(1000 * (row["setup_ms"] or 0) - (row["call_us"] or 0) for row in rows)
+    return least if least >= _SLOW_SETUP_US else None
 
 
 def gpu_time_saved(advice: Advice, pick: Pick) -> float | None:

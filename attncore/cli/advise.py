@@ -234,7 +234,9 @@ def _print_snippets(advice: "Advice", data: "Data", every_one: bool) -> None:
     scripts = [choice for choice in won if choice["snippet"]]
     if not every_one and data["engine"]:
         return
-    for choice in won if every_one else scripts[-1:] or won[-1:]:
+    advised = next((pick["backend"] for pick in data["recommendations"] if pick["backend"]), None)
+    of_advised = [choice for choice in scripts if choice["backend"] == advised]
+    for choice in won if every_one else (of_advised or scripts or won)[-1:]:
         say(f"\n# {choice['backend']}: {text.place(choice)}", "bold")
         say((choice["snippet"] or f"# {text.NO_SNIPPET}").rstrip())
     if len(scripts) > 1 and not every_one:

@@ -2,7 +2,10 @@
 
 import pytest
 
+from attncore.advice.advise import advise
 from attncore.advice.board import board
+from attncore.advice.presets import PRESETS
+from attncore.advice.steps import Usage
 from attncore.advice.traffic import MIXES
 from attncore.advice.verdict import summary
 
@@ -29,3 +32,26 @@ def test_a_gain_that_planning_could_cancel_says_so(store):
             assert warns
         assert not (warns and entry.pick.keeps_default)
     assert any("could cancel" in summary(entry.advice, entry.pick) for entry in entries)
+
+
+def test_image_and_video_models_get_a_setting_to_paste(store):
+    entries = board("diffusers", "chat", store.list().runs)
+    names = {entry.advice.question.model.name for entry in entries}
+    assert names == {"flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"}
+    assert all("set_attention_backend" in entry.pick.best.setting.text for entry in entries)
+
+
+def test_sdpa_ran_cudnn_even_beside_vllm(store):
+    """Importing vLLM switches cuDNN off in SDPA, which would overstate every gain over it."""
+    for run in store.list().runs:
+        if {"sdpa", "vllm-flash"} <= set(run.backends):
+            rows = run.frame().query("backend == 'sdpa' and workload == 'dense'")
+            assert len(rows)
+            assert all("cudnn" in " ".join(kernels) for kernels in rows["kernels"])
+
+
+def test_advice_to_keep_sdpa_says_what_a_new_length_costs(store):
+    advice = advise(PRESETS["llama-3.1-8b"], Usage(engine="transformers"), store.list().runs)
+    said = {pick.mix.purpose: summary(advice, pick) for pick in advice.picks()}
+    assert "first call at each new length took 60.2 ms or more" in said["generation"]
+    assert "first call" not in said["training"]  # where it advises another setting
