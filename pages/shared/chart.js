@@ -20,6 +20,16 @@ function loadPlotly(source) {
   return window.plotlyLoaded;
 }
 
+// The server leaves Plotly's types of trace unregistered. They are loaded in turn, as far as needed.
+function registerTypes(traces) {
+  const known = (Plotly.registered ??= new Set(["scatter"]));
+  while (Plotly.unregistered?.length && traces.some(({ type }) => type && !known.has(type))) {
+    const module = Plotly.unregistered.shift()();
+    Plotly.register(module);
+    known.add(module.name);
+  }
+}
+
 // Lays the figure's own `narrow` settings over it, and lets ticks turn and titles wrap.
 function fitToPhone(layout) {
   for (const [name, axis] of Object.entries(layout)) {
@@ -64,6 +74,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     layout.font.family = getComputedStyle(frame).fontFamily;
     layout.width = Math.max(room, layout.meta?.min_width ?? 0);
     if (room < PHONE_WIDTH) fitToPhone(layout);
+    registerTypes(traces);
     await Plotly.react(plot, traces, layout, { displayModeBar: false });
     // A legend of several rows would take its room from the plot.
     const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;

@@ -12,7 +12,7 @@ from attncore.report.frames import View
 from attncore.result import PASSED
 from attncore.store.runs import file_stem
 from pages.shared import text
-from pages.shared.server import PLOTLY_SCRIPT
+from pages.shared.plotly_script import PLOTLY_SCRIPT
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
 _HTML = '<div class="chart"><div></div></div>'
