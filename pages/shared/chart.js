@@ -80,6 +80,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;
     if (extra > LEGEND_ROW_HEIGHT) await Plotly.relayout(plot, { height: layout.height + extra });
     frame.style.minHeight = "";
+    window.firstChartReported ??= navigator.sendBeacon(data.drawnPath);
     explainBackends(plot, data.about);
     plot.removeAllListeners("plotly_click");
     plot.on("plotly_click", ({ points }) => {

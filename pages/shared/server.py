@@ -15,6 +15,7 @@ from streamlit import net_util
 
 from attncore.errors import InputError
 from pages.shared.access import REFUSAL, read_only
+from pages.shared.first_chart import hearing_of_first_chart
 from pages.shared.plotly_script import loading_plotly_early, serving_plotly
 
 
@@ -56,4 +57,9 @@ def _refusing_uploads(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-MIDDLEWARE = [*map(Middleware, (_refusing_uploads, serving_plotly, loading_plotly_early))]
+MIDDLEWARE = [
+    Middleware(_refusing_uploads),
+    Middleware(serving_plotly),
+    Middleware(loading_plotly_early),
+    Middleware(hearing_of_first_chart),
+]

@@ -31,9 +31,10 @@ def topics_in(run_of: dict[str, Run], serving: bool) -> list[Topic]:
 
 
 def fill_caches() -> None:
-    """Computes the first section only. More would take the CPU from a browser that is starting."""
+    """Computes the first row of cards. More would take the CPU from a browser that is starting."""
     saved = Store().list().runs
     own = [run for run in saved if run.origin != "example"]
     run_of = workloads_of(own[0]) if own else example_runs(saved)
-    for topic in topics_in(run_of, serving=True) or topics_in(run_of, serving=False):
+    topics = topics_in(run_of, serving=True) or topics_in(run_of, serving=False)
+    for topic in topics[:2]:
         data.headline_of(topic, CHART_HEIGHT)
