@@ -89,6 +89,17 @@ def summary(advice: Advice, pick: Pick) -> str:
     return " ".join(said)
 
 
+def proviso(advice: Advice, pick: Pick) -> str | None:
+    """In a few words, the warning in `summary` that could overturn a recommendation."""
+    if _setup_for_each_length(advice, pick):
+        return "if lengths repeat"
+    if _planning_rivals_the_gain(pick):
+        return "if its planning overlaps with the GPU's work"
+    if pick.default and _loses_eagerly(advice, pick):
+        return "if the GPU is kept busy"
+    return None
+
+
 def _planning_rivals_the_gain(pick: Pick) -> bool:
     if not (pick.best and pick.default and pick.gain):
         return False

@@ -9,7 +9,7 @@ import streamlit as st
 from attncore.advice.board import Entry, board
 from attncore.advice.engines import ENGINES
 from attncore.advice.traffic import MIXES
-from attncore.advice.verdict import percent
+from attncore.advice.verdict import percent, proviso
 from attncore.report import units
 from attncore.store.runs import Run
 from pages.shared import text, url
@@ -63,6 +63,8 @@ def _cells(entry: Entry) -> str:
         best = f"<b>{escape(pick.best.setting.name)}</b>"
         saved = f"{percent(1 - 1 / pick.gain)} less" if pick.gain else "the default fails"
         gain = f"{time}, <b>{saved}</b>"
+    if condition := proviso(advice, pick):
+        gain += f", {escape(condition)}"
     cards = f"{usage.tensor_parallel} × {card}" if usage.tensor_parallel > 1 else card
     cells = (name, escape(cards), escape(pick.default.setting.name), best, gain)
     return "".join(f'<td class="short">{cell}</td>' for cell in cells)

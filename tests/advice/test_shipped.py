@@ -7,7 +7,7 @@ from attncore.advice.board import board
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage
 from attncore.advice.traffic import MIXES
-from attncore.advice.verdict import summary
+from attncore.advice.verdict import proviso, summary
 
 SERVED = {
     *("llama-3-8b", "llama-3.1-8b", "llama-3.3-70b", "qwen2.5-72b", "qwen3-4b", "qwen3-8b"),
@@ -31,6 +31,7 @@ def test_a_gain_that_planning_could_cancel_says_so(store):
         if best.total() + best.total("plan_us") > 0.99 * default.total() and best is not default:
             assert warns
         assert not (warns and entry.pick.keeps_default)
+        assert warns == ("planning" in (proviso(entry.advice, entry.pick) or ""))
     assert any("could cancel" in summary(entry.advice, entry.pick) for entry in entries)
 
 
@@ -55,3 +56,12 @@ def test_advice_to_keep_sdpa_says_what_a_new_length_costs(store):
     said = {pick.mix.purpose: summary(advice, pick) for pick in advice.picks()}
     assert "first call at each new length took 60.2 ms or more" in said["generation"]
     assert "first call" not in said["training"]  # where it advises another setting
+
+
+def test_the_board_keeps_the_warnings_that_could_overturn_a_row(store):
+    entries = board("transformers", "chat", store.list().runs)
+    assert {(each.pick.mix.purpose, proviso(each.advice, each.pick)) for each in entries} == {
+        ("training", "if the GPU is kept busy"),
+        ("prefill", "if the GPU is kept busy"),
+        ("generation", "if lengths repeat"),
+    }
