@@ -45,7 +45,7 @@ def verdicts(view: View) -> None:
 
 
 def bounds(view: View) -> None:
-    verdict(view, correctness.closest_call(view))
+    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
     if figure := correctness.bounds_figure(view):
         chart(figure, "bounds")
         only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
@@ -55,7 +55,7 @@ def bounds(view: View) -> None:
 
 
 def against_speed(view: View) -> None:
-    verdict(view, correctness.closest_call(view))
+    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
     if figure := correctness.speed_figure(view, 380):
         chart(figure, "speed")
         text.small("A dot is one result; lower and further right is better.", sampling_note(view))

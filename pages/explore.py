@@ -16,7 +16,7 @@ from attncore.report.figures.trend import trend_figure
 from attncore.report.frames import View
 from attncore.report.metrics import METRICS, default_metric
 from attncore.report.ranking import mean_ranking, ranking_caption
-from attncore.report.wide import wide_table
+from attncore.report.wide import by_measure, wide_table
 from attncore.result import PASSED
 from attncore.selection import TIE_RULE
 from pages.shared import data, text, url
@@ -145,7 +145,7 @@ def roofs(view: View) -> View:
 def table(view: View) -> View:
     view = narrowed(pick_batches(view, side))
     conclude(fastest(view), view.rows)
-    wide = wide_table(view)
+    wide = by_measure(wide_table(view))
     formats: dict[Any, Any] = {}
     for number, name in enumerate(wide.columns, 1):
         if ": " not in name:
@@ -153,8 +153,9 @@ def table(view: View) -> View:
         elif not name.endswith("status"):
             digits = "%.2f×" if "speedup" in name else "%,.1f" if wide[name].min() >= 1 else "%.3g"
             formats[number] = st.column_config.NumberColumn(format=digits)
-    # Two rows of headings: the backend and phase, then what is measured.
-    headings = [name.rpartition(": ")[::2] for name in wide.columns]
+    # Two rows of headings: what is measured, then the backend and phase.
+    parts = (name.rpartition(": ") for name in wide.columns)
+    headings = [(measure, whose) if whose else ("", measure) for whose, _, measure in parts]
     st.dataframe(
         wide.set_axis(pd.MultiIndex.from_tuples(headings), axis=1),
         hide_index=True,

@@ -2,9 +2,10 @@
 
 import streamlit as st
 
-from attncore.report import defaults, findings
+from attncore.report import defaults, findings, markup
 from attncore.report.fields import listed
 from attncore.report.figures import winners
+from attncore.report.ranking import mean_ranking
 from attncore.report.slices import default_slice, default_y
 from attncore.report.topics import Topic
 from attncore.result import FAILURES
@@ -67,10 +68,22 @@ def where_each_wins(topic: Topic) -> None:
     text.small(winners.CAPTION, part.caption)
 
 
+def legend(topics: list[Topic]) -> str:
+    said = []
+    first = data.topic_view(topics[0])
+    if not first.is_video and len(mean_ranking(first).means) > 1:
+        said.append("In a ranking, a bar is an average and a dot is one case.")
+    if any("attncore" in topic.run.backends for topic in topics):
+        said.append("The backend named attncore is this project's own kernel.")
+    return " ".join(said)
+
+
 def section(title: str, topics: list[Topic]) -> None:
     if not topics:
         return
-    text.say(title, "section")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        st.html(markup.paragraph(title, "section"), width="content")
+        text.small(legend(topics))
     doubts = (findings.doubts(data.topic_view(topic).rows) for topic in topics)
     text.notice(" ".join(dict.fromkeys(doubt for some in doubts for doubt in some)), "warn")
     for first in range(0, len(topics), 2):

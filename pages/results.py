@@ -88,7 +88,8 @@ def line(run: Run, ticked: list[str]) -> None:
                 text.say(name_of(run), "name")
                 text.small(f"{', '.join(run.devices)} · {findings.provenance(run)}")
         with counts:
-            tally = ", ".join(f"{count:,} {status}" for status, count in run.statuses)
+            failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
+            tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
             failed = any(status in FAILURES for status, _ in run.statuses)
             text.say(tally, "notice bad" if failed else "")
         with (

@@ -89,7 +89,11 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
     if not machine:  # what a cluster can run is found out by the job
         return f"{cases}, on Ray at {plan.request.ray}" if plan.request.ray else cases
     wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
-    return f"{cases}, {count(plan.results, 'result')}, {plan.cached_results:,} cached: {wait}"
+    results = count(plan.results, "result")
+    pairs = ((task.case, choice) for task in plan.tasks for choice in task.choices)
+    if refused := sum(plan.foregone_result(*pair) is not None for pair in pairs):
+        results += f" ({refused:,} cannot run here)"
+    return f"{cases}, {results}, {plan.cached_results:,} cached: {wait}"
 
 
 def suite_file(request: Request) -> tuple[str, str]:

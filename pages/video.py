@@ -47,7 +47,8 @@ def mask() -> None:
         f"This window is {units.times(theoretical_speedup(case))} as fast as full attention, "
         "in theory.",
         f"Each tile sees {math.prod(tiling.extent):,} of {math.prod(tiling.grid):,} tiles, which "
-        f"leaves {pairs(case):,} pairs for each head. {acts_as}",
+        f"leaves {pairs(case):,} pairs for each head. That is "
+        f"{units.share(1 / theoretical_speedup(case))} of the work, any text included. {acts_as}",
     )
     left, right = st.columns([4, 5], vertical_alignment="center")
     with left:
@@ -80,7 +81,8 @@ def conclude(found: Finding, view: View) -> None:
 
 
 def speedups(part: Slice, whole: View) -> None:
-    conclude(fastest(part.view, whole), part.view)
+    found = fastest(part.view, whole)
+    conclude(found.with_details("Speed says nothing of a video's quality."), part.view)
     if not (figure := video.windows_figure(part, "speedup", 370)):
         text.empty(f"No speedup: {whole.against} has no correct time on the full window.")
         small_print(part.view, metric="speedup")
@@ -104,7 +106,8 @@ def quality(part: Slice, whole: View) -> None:
     if rows.empty:
         text.empty(
             "What a window loses depends on the model, so it is measured only on your own Q, K and "
-            "V.\nThese cases had none. Measure with: attncore run video --tensors DIR"
+            "V.\nThese cases were not run on such tensors. With yours in the folder DIR, measure "
+            "with: attncore run video --tensors DIR"
         )
         return
     conclude(tradeoffs.quality_finding(rows, whole.against), part.view)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from attncore.advice.advise import Advice
 from attncore.advice.picks import Pick
-from attncore.advice.verdict import step_name
+from attncore.advice.verdict import TIES_NAMED, step_name
 from attncore.report.figures.breakdown import breakdown_figure
 from attncore.report.figures.style import Figure
 
@@ -18,12 +18,14 @@ def breakdown(advice: Advice, pick: Pick) -> Figure | None:
 
 
 def time_by_step(advice: Advice, pick: Pick) -> pd.DataFrame:
-    """Of the settings that change two things, only the recommended one is shown."""
+    """Of the settings that change two things, only those that the summary names are shown."""
     rows = []
-    for outcome in pick.ranked if pick.mix.weighted else ():
-        if outcome.setting.changes > 1 and outcome is not pick.best:
-            continue
+    advised_first = sorted(pick.ranked, key=lambda outcome: outcome is not pick.best)
+    for outcome in advised_first if pick.mix.weighted else ():
         name = outcome.setting.name
+        is_named = outcome is pick.best or name in pick.tied_with[:TIES_NAMED]
+        if outcome.setting.changes > 1 and not is_named:
+            continue
         if outcome is pick.default:
             name += " (used)" if name == advice.question.used else " (default)"
         for step, time in outcome.times.items():

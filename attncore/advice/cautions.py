@@ -89,6 +89,7 @@ def _about_engine(advice: Advice, picks: Sequence[Pick]) -> list[str]:
     whole = "a whole server's throughput" if engine.serves else "the whole program's"
     said = [
         f"This is the time of attention kernels alone, and not {whole}.",
+        f"Only what {engine.title} offers is compared, which leaves out attncore's own kernels.",
         f"Names, defaults and limits are those of {engine.title} {engine.version}.",
         *(engine.stand_ins[name] for name in used if name in engine.stand_ins),
         *engine.remarks(cases_of(advice.question.steps)),

@@ -10,6 +10,7 @@ from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.result import Status
 
+TIES_NAMED = 3
 _SLOW_SETUP_US = 20_000  # far more than a first call takes if nothing is built for its shape
 
 
@@ -57,9 +58,9 @@ def headline(advice: Advice, pick: Pick) -> str:
     name = pick.best.setting.name
     if not advice.question.engine:
         return name
-    if pick.keeps_default:
-        return f"Keep {name}" if advice.captured else f"Keep the default, {name}"
-    return f"Use {name}"
+    keep = f"Keep {name}" if advice.captured else f"Keep the default, {name}"
+    action = keep if pick.keeps_default else f"Use {name}"
+    return ", ".join(filter(None, (action, proviso(advice, pick))))
 
 
 def summary(advice: Advice, pick: Pick) -> str:
@@ -70,8 +71,8 @@ def summary(advice: Advice, pick: Pick) -> str:
     if len(pick.measured) < len(pick.mix.steps):
         said.insert(0, f"From only {len(pick.measured)} of {len(pick.mix.steps)} steps.")
     if plan_us := max(time.plan_us for time in pick.best.times.values()):
-        planning = f"plans for up to {units.duration(plan_us)} a step, on the host"
-        said.append(f"The advised choice also {planning}.")
+        planning = f"up to {units.duration(plan_us)} of CPU time in a step, to plan its work"
+        said.append(f"The advised choice also needs {planning}.")
         if _planning_rivals_the_gain(pick):
             said.append("That could cancel the gain, unless it overlaps with the GPU's work.")
     if setup_us := _setup_for_each_length(advice, pick):
@@ -94,7 +95,7 @@ def proviso(advice: Advice, pick: Pick) -> str | None:
     if _setup_for_each_length(advice, pick):
         return "if lengths repeat"
     if _planning_rivals_the_gain(pick):
-        return "if its planning overlaps with the GPU's work"
+        return "if its planning on the CPU overlaps with the GPU's work"
     if pick.default and _loses_eagerly(advice, pick):
         return "if the GPU is kept busy"
     return None
@@ -193,7 +194,7 @@ def _against_default(advice: Advice, pick: Pick) -> list[str]:
     if saved := gpu_time_saved(advice, pick):
         said.append(f"That is about {percent(saved)} of the program's GPU time.")
     if pick.tied_with:
-        said.append(f"It ties with {'; '.join(pick.tied_with[:3])}.")
+        said.append(f"It ties with {'; '.join(pick.tied_with[:TIES_NAMED])}.")
     if _loses_eagerly(advice, pick):
         said.append(
             "It gains only while the GPU is kept busy: with the host's time for each call, it is "

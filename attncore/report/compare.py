@@ -33,7 +33,7 @@ VERDICTS = {
     "still failing": "still failing",
     "reused": "reused from the cache, so not compared",
     "untimed": "not timed or not checked, so not compared",
-    "not run": "run in neither",
+    "not run": "unsupported or unavailable in both",
 }
 REGRESSIONS = ("newly failing", "slower")
 TIMED = ("slower", "faster", "unclear", "same")

@@ -134,7 +134,7 @@ def _leaders_wins(view: View) -> str:
     rivals_wins = won.alone[rival] if rival else 0
     text += f"; {rival} wins {rivals_wins:,}" if rival else ""
     rest = won.contested - won.too_noisy - alone - tied - rivals_wins
-    return f"{text}; others lead in {rest:,}." if rest else f"{text}."
+    return f"{text}; the rest go to other backends." if rest else f"{text}."
 
 
 def _noise(view: View) -> str:
@@ -148,8 +148,8 @@ def _coverage(view: View) -> str:
     if result.cases < len(view.cases):
         only = shared_settings(view, result)
         said.append(
-            f"The average is over the {result.cases:,} of {len(view.cases):,} cases that all ran"
-            + (f" ({only})." if only else ".")
+            f"The average is over the {result.cases:,} of {len(view.cases):,} cases that every "
+            "backend ran" + (f" ({only})." if only else ".")
         )
     return " ".join(filter(None, [*said, not_averaged(result.left_out)]))
 
@@ -164,7 +164,8 @@ def _other_clock(view: View) -> str:
     leaders = [series for series, mean in means.items() if closeness(best / mean, False)[0]]
     if set(leaders) & set(places(view)[0].series):
         return ""
-    return f"Counting Python's launch time, {listed(leaders)} {_verb(leaders, 'lead')}."
+    lead = f"{listed(leaders)} {_verb(leaders, 'lead')}"
+    return f"On the call clock, which adds Python's launch time, {lead}."
 
 
 def _beyond_the_part(view: View, whole: View | None) -> str:
@@ -204,8 +205,9 @@ def _window_finding(view: View, whole: View) -> Finding:
     dense_ids, _ = video_references(rows)
     dense = rows[rows["case_id"].isin(dense_ids[rows["case_id"] == best["case_id"]])]
     return found.with_details(
-        *(_runner_up(best, row) for row in peers.head(1).to_dict("records")),
+        _beyond_theory(best, view),
         *(_against_dense(best, row, view) for row in dense.head(1).to_dict("records")),
+        *(_runner_up(best, row) for row in peers.head(1).to_dict("records")),
         scope,
     )
 
@@ -215,13 +217,20 @@ def _on_its_canvas(row: dict[Any, Any]) -> str:
     return f"on a {canvas} canvas with a {window} window"
 
 
+def _beyond_theory(best: dict[Any, Any], view: View) -> str:
+    if best["speedup"] <= best["theoretical_speedup"]:
+        return ""
+    theory = units.times(best["theoretical_speedup"])
+    return f"It passes the theoretical {theory}, which assumes a kernel as fast as {view.baseline}."
+
+
 def _runner_up(best: dict[Any, Any], row: dict[Any, Any]) -> str:
     overlaps = row["time_low_us"] <= best["time_high_us"]
     tied, in_doubt = closeness(best["speedup"] / row["speedup"], overlaps)
     if tied:
-        return f"{row['series']} ties with it."
+        return f"With the same window, {row['series']} ties with it."
     doubt = ", but the timings are too noisy to choose" if in_doubt else ""
-    return f"{row['series']} reaches {units.times(row['speedup'])}{doubt}."
+    return f"With the same window, {row['series']} reaches {units.times(row['speedup'])}{doubt}."
 
 
 def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> str:
@@ -231,7 +240,7 @@ def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> s
     gain = best["speedup"] / dense["speedup"]
     if gain < 1:
         return f"But dense {dense['series']} is faster still, at {units.times(dense['speedup'])}."
-    return f"Over the fastest dense kernel, {dense['series']}, the gain is {units.times(gain)}."
+    return f"Against the fastest dense kernel, {dense['series']}, its gain is {units.times(gain)}."
 
 
 def _verb(subjects: list[str], verb: str) -> str:

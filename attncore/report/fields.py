@@ -96,6 +96,8 @@ def constants(frame: pd.DataFrame) -> list[str]:
         silent |= {"seq_len", "kv_len", "causal"}
     silent |= {"kv_len"} if row["kv_len"] == row["seq_len"] else set()
     labels = {field: row[column(field)] for field in TITLES if field not in silent}
+    if frame["uneven"].all():  # the sizes are then those of the slots
+        labels |= {f: f"up to {labels[f]}" for f in ("seq_len", "kv_len") if f in labels}
     plain = ("none", "0", "equal", "normal", "no")
     return [
         setting(field, label)

@@ -35,7 +35,7 @@ def verdict(rows: pd.DataFrame) -> str:
     if wrong:
         text = f"{wrong:,} of {checked} wrong: {_who(rows, 'wrong')}."
     elif approximate:
-        text = f"{right:,} of {checked} correct, and {approximate:,} approximate as declared."
+        text = f"{right:,} of {checked} correct, and {approximate:,} approximate by design."
     elif right:
         text = f"{right:,} of {checked} correct."
     else:
@@ -78,11 +78,11 @@ def approximations(rows: pd.DataFrame) -> list[str]:
         return []
     errors = approximate.groupby("backend", sort=False)["rel_error"].max().map(units.share)
     alike = errors.groupby(errors, sort=False)
-    each = ", ".join(f"{listed(list(some.index))} up to {error} off" for error, some in alike)
+    each = ", ".join(f"{listed(list(some.index))} up to {error}" for error, some in alike)
     exact = rows[(rows["status"] == "ok") & rows["case_id"].isin(approximate["case_id"])]
-    beside = f"; exact kernels are up to {units.share(exact['rel_error'].max())} off"
+    beside = f"; of exact ones, up to {units.share(exact['rel_error'].max())}"
     where = " on an FP8 cache" if approximate["kv_dtype"].notna().all() else ""
-    said = [f"Approximate results{where}: {each}{beside if len(exact) else ''}."]
+    said = [f"Errors of approximate results{where}: {each}{beside if len(exact) else ''}."]
     if not competes(approximate).all():
         said.append("They are ranked only on an FP8 cache or if you allow it.")
     return said

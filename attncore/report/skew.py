@@ -42,6 +42,6 @@ def skew_finding(costs: Means) -> Finding:
     batches = "1 batch" if costs.cases == 1 else f"{costs.cases:,} batches"
     return Finding(f"{sentence}.").with_details(
         f"Each backend is set against itself on equal lengths, over {batches}.",
-        "One that loses little can still be slow on both.",
+        "Lower is better, but one that loses little can still be slow on both.",
         not_averaged(costs.left_out),
     )

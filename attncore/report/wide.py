@@ -46,6 +46,13 @@ def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
     return pd.concat(blocks, axis=1)
 
 
+def by_measure(table: pd.DataFrame) -> pd.DataFrame:
+    """A wide table with every backend's time side by side, and then each other measure."""
+    measure_of = {name: name.rpartition(": ")[2] for name in table.columns}
+    order = list(dict.fromkeys(measure_of.values()))
+    return table[sorted(table.columns, key=lambda name: order.index(measure_of[name]))]
+
+
 def _with_numbers(labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """`rows` has one stored row for each row of `labels`."""
     columns: dict[str, pd.Series] = {}

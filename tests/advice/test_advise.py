@@ -79,7 +79,7 @@ def test_one_backend_for_the_mix_must_be_correct_on_all_of_it(measured):
     )
     assert (graphs["backend"], graphs["worst_at"]["context"]) == ("flash4", 1024)
     assert (eager["backend"], eager["most_plan_us_per_step"]) == ("flashinfer", 70)
-    assert "plans for up to 70.0 µs a step" in eager["summary"]
+    assert "needs up to 70.0 µs of CPU time in a step" in eager["summary"]
 
 
 def test_only_allowed_backends_win_and_the_margin_stays(measured):

@@ -7,7 +7,7 @@ from attncore.advice.board import board
 from attncore.advice.presets import PRESETS
 from attncore.advice.steps import Usage
 from attncore.advice.traffic import MIXES
-from attncore.advice.verdict import proviso, summary
+from attncore.advice.verdict import headline, proviso, summary
 
 SERVED = {
     *("llama-3-8b", "llama-3.1-8b", "llama-3.3-70b", "qwen2.5-72b", "qwen3-4b", "qwen3-8b"),
@@ -55,6 +55,7 @@ def test_advice_to_keep_sdpa_says_what_a_new_length_costs(store):
     advice = advise(PRESETS["llama-3.1-8b"], Usage(engine="transformers"), store.list().runs)
     said = {pick.mix.purpose: summary(advice, pick) for pick in advice.picks()}
     assert "first call at each new length took 60.2 ms or more" in said["generation"]
+    assert headline(advice, advice.picks()[-1]) == "Keep the default, sdpa, if lengths repeat"
     assert "first call" not in said["training"]  # where it advises another setting
 
 

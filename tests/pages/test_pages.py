@@ -124,6 +124,8 @@ def test_the_mask_needs_no_results_and_names_bad_input(open_page, examples):
 def test_the_run_form_counts_before_it_starts(open_page):
     query = {"shapes": "sweep", "backend": ["naive", "sdpa-flash"], "dense.seq_len": "64..512"}
     assert "4 cases, 8 results, 0 cached: about" in said(open_page("run", **query))
+    half_refused = query | {"backend": ["naive", "attncore"]}
+    assert "8 results (4 cannot run here)" in said(open_page("run", **half_refused))
     assert "do not divide" in said(open_page("run", **query, **{"dense.heads": "7/2"}))
     assert "8/2 heads" in said(open_page("run", shapes="model", model="llama-3.1-8b", tp="4"))
     assert "2 cases" in said(open_page("run", shapes="table"))

@@ -42,7 +42,7 @@ def test_it_is_shown_with_its_speed_and_error_even_when_it_is_not_ranked(store):
     [sage] = [trace for trace in drawn if trace["name"] == "sage"]
     assert sage["y"] == [3] and "error 1.2%" in sage["hovertext"][0]
     assert findings.warnings(view.rows)[0] == (
-        "Approximate results: sage up to 1.2% off; exact kernels are up to 0.21% off."
+        "Errors of approximate results: sage up to 1.2%; of exact ones, up to 0.21%."
     )
     assert not findings.has_failures(view.rows) and not findings.absences(view)
     assert attncore.load(store.find().path)["speedup"].tolist() == [1, 1.5, 3]
@@ -58,4 +58,4 @@ def test_compare_times_it_and_says_when_a_kernel_became_approximate(store):
 
 def test_the_warning_says_if_only_an_fp8_cache_makes_a_kernel_approximate(store):
     [warning] = findings.approximations(view_of(store, rows(**ON_FP8)).rows)
-    assert warning.startswith("Approximate results on an FP8 cache: sage up to")
+    assert warning.startswith("Errors of approximate results on an FP8 cache: sage")

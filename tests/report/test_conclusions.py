@@ -86,7 +86,8 @@ def test_a_mean_says_who_wins_more_often_and_what_it_leaves_out(store):
     found = fastest(view_of(store, [*rows, result("sdpa", 900)]))
     assert found.sentence == "flex is fastest, at 1.88× the speed of naive on average."
     assert found.details == (
-        "It wins 1 of 4 cases; naive wins 3. The average is over the 4 of 5 cases that all ran. "
+        "It wins 1 of 4 cases; naive wins 3. "
+        "The average is over the 4 of 5 cases that every backend ran. "
         "sdpa ran too few of these cases to count."
     )
 
@@ -116,7 +117,8 @@ def test_the_best_window_is_that_of_the_whole_run(store):
     assert brief.sentence == (
         "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
     )
-    assert "fastest dense kernel, flash4, the gain is 6.00×" in brief.details
+    assert "fastest dense kernel, flash4, its gain is 6.00×" in brief.details
+    assert "passes the theoretical" in brief.details
     assert max(brief.figure["data"][0]["y"]) == 12
     found = fastest(cut(whole, ["tile_window"]).view, whole)
     assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
@@ -140,7 +142,7 @@ def test_it_says_when_launch_time_changes_the_leader(store):
     rows = [result("naive", 29), result("flash4", 22, columns=slow_launch)]
     by_device = fastest(view_of(store, rows))
     assert by_device.sentence.startswith("flash4 is fastest")
-    assert by_device.details == "Counting Python's launch time, naive leads."
+    assert by_device.details == "On the call clock, which adds Python's launch time, naive leads."
     assert fastest(view_of(store, rows, clock="call")).sentence.startswith("naive is fastest")
     assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
 

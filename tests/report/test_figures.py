@@ -55,6 +55,12 @@ def test_a_result_of_nans_is_drawn_beyond_its_bound(store):
     assert correctness.tally(view)[1] == [["flex", "1", "NaN or Inf"]]
 
 
+def test_a_wrong_result_that_passed_the_bound_is_explained(store):
+    rows = [result("flex", 5, "wrong", {"out_rel_error": 1e-4}), result("naive", 5, "wrong")]
+    said = correctness.wrong_within_bounds(view_of(store, rows))
+    assert said == "1 wrong result (flex) passed this bound and failed another check."
+
+
 def test_a_line_breaks_at_a_wrong_result_and_an_unchecked_one_is_hollow(store):
     statuses = {512: "ok", 1024: "wrong", 4096: "unchecked"}
     view = view_of(store, [result("flash2", 10, s, seq_len=n) for n, s in statuses.items()])
@@ -113,3 +119,10 @@ def test_an_error_map_of_several_requests_has_an_axis_for_them(rows, panels):
     assert (figure.layout.yaxis.title.text, len(figure.data)) == ("request", panels)
     for heatmap in figure.data:
         assert [line[0] > 0 for line in heatmap.z] == [False, True, False]
+
+
+@pytest.mark.parametrize(("step", "ending"), [(1, "of output"), (22, "the worst of 22")])
+def test_an_error_map_says_how_many_rows_a_cell_holds(step, ending):
+    found = {"tensor": "out", "slot_step": step, "head_step": 1, "ratio": [[50, 0.1]]}
+    title = error_map_figure(json.dumps(found))["layout"]["xaxis"]["title"]["text"]
+    assert title.endswith(ending)

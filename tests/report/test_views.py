@@ -10,7 +10,7 @@ from attncore.report.frames import View, load_frame
 from attncore.report.ranking import contests, mean_ranking, ranking_caption
 from attncore.report.reproduce import reproduce_command
 from attncore.report.slices import cut, default_slice
-from attncore.report.wide import wide_table
+from attncore.report.wide import by_measure, wide_table
 from attncore.store.schema import case_columns
 from tests.synthetic import HOSTILE, result, save, sweep, view_of
 
@@ -122,6 +122,21 @@ def test_cases_that_differ_in_an_unknown_field_are_kept_apart(store):
     view = view_of(store, [result("naive", 1), result("naive", 9, columns={"case_id": "f" * 64})])
     assert len(default_slice(view).view.rows) == 1
     assert len(wide_table(view)) == 2
+
+
+def test_a_table_by_measure_has_the_backends_times_side_by_side(store):
+    table = wide_table(view_of(store, [result("naive", 9), result("flash2", 3)]))
+    assert list(by_measure(table).columns[:3]) == [
+        "seq_len",
+        "flash2 fwd: device time (µs)",
+        "naive fwd: device time (µs)",
+    ]
+
+
+@pytest.mark.parametrize(("lengths", "words"), [([90, 5], "up to 90"), ([90, 90], "90")])
+def test_the_length_of_an_uneven_batch_is_called_its_limit(store, lengths, words):
+    view = view_of(store, [result("naive", 9, workload="decode", lengths=lengths)])
+    assert f"KV length {words}" in fields.constants(view.cases)
 
 
 def test_the_wide_table_has_a_row_for_each_shape(store):

@@ -17,9 +17,9 @@ from attncore.store.schema import CASE_COLUMNS
 
 SCALE_NOTE = "Exact results are drawn at 0.001 and NaN at 10,000, as is anything beyond those."
 BOUNDS_CAPTION = (
-    "Relative L2 error against a high-precision reference, as a multiple of the bound for that "
-    "case. A result left of the line can still be wrong in single rows, or on a probe of its "
-    f"mask. {SCALE_NOTE}"
+    f"{SCALE_NOTE} The error is the relative L2 error against a high-precision reference, as a "
+    "multiple of the bound for that case. A result left of the line can still be wrong in single "
+    "rows, or on a probe of its mask."
 )
 VERDICT_KEY = (
     "✓ correct · ≈ approximate, with its error · – the backend does not support the case, or was "
@@ -99,6 +99,7 @@ def bounds_figure(view: View, height: int = 420) -> Figure | None:
         by_series = share.sort_values().groupby(rows["series"], observed=True)
         worst = by_series.tail(style.MAX_POINTS // len(series))
         dotted = style.points(rows.loc[worst.index]).assign(share=worst)
+        dotted = dotted.sort_values("status", key=lambda status: status == "wrong")  # drawn on top
         for name, some in dotted.groupby("series", observed=True):
             spread = np.random.default_rng(0).uniform(-0.3, 0.3, len(some))
             trace = _dots(some, looks[str(name)]) | style.in_panel(panel)
@@ -159,6 +160,16 @@ def closest_call(view: View) -> str:
     )
 
 
+def wrong_within_bounds(view: View) -> str:
+    """Such a result is drawn on the good side of the line, which needs explaining."""
+    within = (view.rows["status"] == "wrong") & (_worst_share(view.rows) <= 1)
+    if not within.any():
+        return ""
+    names = fields.listed(list(view.rows.loc[within, "series"].unique()), 4)
+    results = units.count(int(within.sum()), "wrong result")
+    return f"{results} ({names}) passed this bound and failed another check."
+
+
 def tally(view: View) -> tuple[list[str], list[list[str]]]:
     """Headings, and a line for each series: its count of each status, and its largest error."""
     rows = view.rows
@@ -191,7 +202,7 @@ def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
     marker = {
         "color": look.colour,
         "opacity": 0.8,
-        "line": {"width": 0},
+        "line": {"color": style.BAD, "width": [2.5 if is_wrong else 0 for is_wrong in wrong]},
         "symbol": ["x" if is_wrong else look.symbol for is_wrong in wrong],
         "size": [13 if is_wrong else 8 for is_wrong in wrong],
     }
@@ -200,4 +211,5 @@ def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
 
 
 def _wrong_key(rows: pd.DataFrame) -> list[Part]:
-    return [style.key_entry("wrong", symbol="x")] if (rows["status"] == "wrong").any() else []
+    key = style.key_entry("wrong", symbol="x", size=13, line={"color": style.BAD, "width": 2.5})
+    return [key] if (rows["status"] == "wrong").any() else []

@@ -68,6 +68,7 @@ def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
     y_axis = _binned_axis(*down, bins=len(next(iter(panels.values()))))
     figure = style.panels(data, [""] * len(data), style.axis(" "), y_axis, height)
     for n, ((title, step), ratio) in enumerate(panels.items()):
+        title += f"; a cell is the worst of {step:,}" if step > 1 else ""
         title += "; blank: not compared" if n == 0 and np.isnan(ratio).any() else ""
         figure["layout"][f"xaxis{style.panel_ref(n)}"] |= _binned_axis(title, step, ratio.shape[1])
     return figure
