@@ -66,6 +66,8 @@ def roofline_figure(view: View, height: int = 400) -> Figure | None:
             }
         )
     data += style.dots(rows, "intensity", "tflops", 6)
+    if (rows["status"] != "ok").any():
+        data.append(style.key_entry("hollow: approximate or unchecked", symbol="circle-open"))
     heights = [rows["tflops"].min(), rows["tflops"].max(), peaks.max() * 1.2]
     return style.figure(
         data,
