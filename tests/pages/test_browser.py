@@ -35,6 +35,8 @@ def button(page, name):
 def settled(page):
     expect(page.locator('[data-test-script-state="notRunning"]')).to_be_visible()
     expect(page.get_by_test_id("stException")).to_have_count(0)
+    # Widgets load one by one, and each moves what is below it, so an early click can miss.
+    expect(page.get_by_test_id("stSkeleton")).to_have_count(0)
 
 
 def click_on(page, target, opens):
@@ -137,6 +139,7 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
     try:
         page.goto(f"{server.url}/run?{form}&device=cpu")
         expect(page.get_by_text("3 cases, 6 results, 0 cached")).to_be_visible()
+        settled(page)
         button(page, "Start").click()
         expect(page.get_by_text("4 of 6 results")).to_be_visible()
         assert "libtorch" not in str(psutil.Process(server.process.pid).memory_maps())
@@ -150,6 +153,7 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
         expect(button(page, "Start")).to_be_disabled()
         page.goto(f"{server.url}/run?{form}&device=cpu&force=True")
         expect(page.get_by_text("3 cases, 6 results, 0 cached")).to_be_visible()
+        settled(page)
         button(page, "Start").dblclick(delay=50)
         expect(page.get_by_text("dense · queued")).to_have_count(1)
         for cancelled in (1, 2):

@@ -116,6 +116,7 @@ def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):
     expect(page.get_by_text("ray: must be local")).to_be_visible()
     enter(page, "Ray address", "local")
     expect(page.get_by_text("2 cases, on Ray at local")).to_be_visible()
+    settled(page)
     try:
         button(page, "Start").click()
         expect(page.get_by_text("dense · finished")).to_be_visible()

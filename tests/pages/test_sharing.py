@@ -41,6 +41,8 @@ def test_a_scripts_table_is_explained_previewed_and_imported(store, serve, page)
     dialog = page.get_by_role("dialog")
     add = dialog.get_by_role("button", name="Add to my runs")
     page.goto(f"{serve(store.root).url}/results")
+    expect(page.get_by_role("button", name="Import")).to_be_visible()
+    settled(page)
     page.get_by_role("button", name="Import").click()
     table = b"seq_len,triangular,time_ms\n128,yes,0.5\n256,no,1.5\nmany,no,2\n"
     page.locator("input[type=file]").set_input_files(
