@@ -23,6 +23,10 @@ def verdict(view: View, details: str = "") -> None:
     text.conclusion(findings.verdict(view.rows), f"On {view.device}. {details}")
 
 
+def verdict_on_bounds(view: View) -> None:
+    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
+
+
 def verdicts(view: View) -> None:
     if found := known_bugs.outcomes(view.rows):
         text.conclusion(known_bugs.summary(found))
@@ -45,7 +49,7 @@ def verdicts(view: View) -> None:
 
 
 def bounds(view: View) -> None:
-    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
+    verdict_on_bounds(view)
     if figure := correctness.bounds_figure(view):
         chart(figure, "bounds")
         only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
@@ -55,7 +59,7 @@ def bounds(view: View) -> None:
 
 
 def against_speed(view: View) -> None:
-    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
+    verdict_on_bounds(view)
     if figure := correctness.speed_figure(view, 380):
         chart(figure, "speed")
         text.small("A dot is one result; lower and further right is better.", sampling_note(view))

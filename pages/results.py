@@ -11,7 +11,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.exchange.importing import add_results
-from attncore.report import findings, units
+from attncore.report import defaults, findings, units
 from attncore.result import FAILURES
 from attncore.store import trash
 from attncore.store.runs import Run, Store
@@ -90,8 +90,7 @@ def line(run: Run, ticked: list[str]) -> None:
         with counts:
             failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
             tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
-            failed = any(status in FAILURES for status, _ in run.statuses)
-            text.say(tally, "notice bad" if failed else "")
+            text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
         with (
             buttons,
             st.container(

@@ -90,8 +90,7 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
         return f"{cases}, on Ray at {plan.request.ray}" if plan.request.ray else cases
     wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
     results = count(plan.results, "result")
-    pairs = ((task.case, choice) for task in plan.tasks for choice in task.choices)
-    if refused := sum(plan.foregone_result(*pair) is not None for pair in pairs):
+    if refused := plan.results - sum(map(len, plan.runnable.values())):
         results += f" ({refused:,} cannot run here)"
     return f"{cases}, {results}, {plan.cached_results:,} cached: {wait}"
 

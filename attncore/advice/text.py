@@ -149,11 +149,8 @@ def pointers(elsewhere: Sequence[Advice]) -> list[str]:
         traffics.setdefault(_flags(advice), []).extend([traffic.name] if traffic else [])
     lines = []
     for flags, names in traffics.items():
-        line = (
-            f"{flags} --traffic {names[0]}"
-            if names
-            else flags or "the model's name alone, with no --engine"
-        )
+        line = f"{flags} --traffic {names[0]}" if names else flags
+        line = line or "the model's name alone, with no --engine"
         lines.append(f"{line}  # or {', '.join(names[1:])}" if names[1:] else line)
     return lines
 

@@ -12,7 +12,7 @@ STARTUP_S = 6.0
 def task_seconds(plan: Plan, task: Task) -> float:
     flop_rate, byte_rate = _RATES[plan.machine.device_type]
     call_s = flops(task.case) / flop_rate + bytes_moved(task.case) / byte_rate
-    running = [choice for choice in task.choices if not plan.foregone_result(task.case, choice)]
+    running = plan.runnable[task.case]
     compile_s = sum(choice.backend.compile_s for choice in running if not choice.kernel)
     return 0.01 + compile_s + len(running) * (_FIXED_S + _CALLS_PER_RESULT * call_s)
 

@@ -5,7 +5,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernels, choose_named
 from attncore.backends.kernel_files import kernel_files, module_files, not_installed
@@ -83,6 +83,14 @@ class Plan:
         if reason := obstacle or choice.refusal(case, self.machine.generation):
             return Result(Status.UNSUPPORTED, reason)
         return None
+
+    @cached_property
+    def runnable(self) -> dict[Case, list[Choice]]:
+        """For each case, the backends whose result is not foregone."""
+        return {
+            task.case: [c for c in task.choices if not self.foregone_result(task.case, c)]
+            for task in self.tasks
+        }
 
     def cache_key(self, case: Case, choice: Choice) -> str:
         """A hash of all that a result depends on."""
