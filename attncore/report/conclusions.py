@@ -134,7 +134,7 @@ def _leaders_wins(view: View) -> str:
     rivals_wins = won.alone[rival] if rival else 0
     text += f"; {rival} wins {rivals_wins:,}" if rival else ""
     rest = won.contested - won.too_noisy - alone - tied - rivals_wins
-    return f"{text}; the rest go to other backends." if rest else f"{text}."
+    return f"{text}; other backends win or share {rest:,}." if rest else f"{text}."
 
 
 def _noise(view: View) -> str:

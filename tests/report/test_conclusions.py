@@ -92,6 +92,18 @@ def test_a_mean_says_who_wins_more_often_and_what_it_leaves_out(store):
     )
 
 
+def test_a_noisy_case_is_not_counted_among_the_wins_of_other_backends(store):
+    times = {"flex": (1, 1, 300, 300), "naive": (200, 200, 100, 200), "sdpa": (200, 200, 200, 100)}
+    rows = [result(name, us, batch=n) for name in times for n, us in enumerate(times[name], 1)]
+    wide = {"device_low_us": 50, "device_high_us": 400}
+    rows += [
+        result(name, us, columns=wide, batch=5)
+        for name, us in zip(times, (100, 150, 200), strict=True)
+    ]
+    details = fastest(view_of(store, rows)).details
+    assert "wins 1; other backends win or share 1. Too noisy to call: 1 case." in details
+
+
 def test_a_slice_says_when_the_whole_has_another_leader(store):
     rows = [result("naive", 100, batch=batch) for batch in (1, 2)]
     whole = view_of(store, [*rows, result("flex", 10), result("flex", 200, batch=2)])
