@@ -149,11 +149,12 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
     if st.session_state.get("run_asked", asked) != asked and "url_panel" in st.session_state:
         st.query_params["panel"] = "preview"
     st.session_state["run_asked"] = asked
-    jobs = list_jobs(Store())
-    active = any(job.active for job in jobs)
+    active = any(job.active for job in list_jobs(Store()))
+    # Whoever is watching a job must still see it once it has ended.
+    watching = active or st.session_state.get("url_panel") == "jobs"
     panels = {"preview": "What will be measured", "jobs": "Jobs"}
     shown = url.switch(
-        "Panel", "panel", panels, "jobs" if active else "preview", label_visibility="collapsed"
+        "Panel", "panel", panels, "jobs" if watching else "preview", label_visibility="collapsed"
     )
     if shown == "jobs":
         jobs_panel()

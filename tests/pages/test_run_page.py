@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from attncore.cases.suite import parse_suite
-from attncore.files import read_json
+from attncore.files import read_json, write_json
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.request import Request
 from tests.pages.test_browser import settled
@@ -96,6 +96,17 @@ def test_starting_twice_gives_one_job_and_one_run(open_page, store):
     assert [run.id for run in store.list(examples=False).runs] == [job.run_id]
     assert (list_jobs(store)[0].id, list_jobs(store)[0].run_id) == (again.id, job.run_id)
     assert "A saved run" not in said(open_page("run", **TINY, backend="naive", label="v2"))
+
+
+def test_the_jobs_stay_in_view_when_the_last_one_ends(store, open_page):
+    state = store.root / "jobs" / "one" / "state.json"
+    write_json(state.with_name("request.json"), {})
+    write_json(state, {"state": "starting", "suite": "dense"})
+    app = open_page("run", **TINY, backend="naive")
+    assert "dense · starting" in said(app)
+    write_json(state, {"state": "failed", "suite": "dense", "error": "The disk is full."})
+    assert "The disk is full." in said(app.run())
+    assert "dense · failed" not in said(open_page("run", **TINY, backend="naive"))
 
 
 def test_the_preview_says_what_cannot_run_and_what_will_not_fit(open_page):
