@@ -6,6 +6,7 @@ from attncore.errors import InputError
 from attncore.report.compare import compare
 from attncore.report.compare_history import history
 from attncore.report.compare_text import cautions, headline, to_markdown
+from attncore.report.figures.changes import changes_figure
 from tests.made_up_runs import dense, save, together
 
 ABSENT = object()
@@ -125,6 +126,17 @@ def test_two_cards_and_what_differs_between_them(store):
 def test_two_cards_are_headlined_by_their_speed_and_never_as_a_regression(store, new, words):
     said = headline(pair(store, 100, new, {"device": "Other GPU"}))
     assert said.startswith("Other GPU is ") and said.endswith(words)
+
+
+@pytest.mark.parametrize(
+    ("new", "words"),
+    [(110, "1.1× slower"), (50, "2× faster"), (1000, "10× slower"), (0.1, "1,000× faster")],
+)
+def test_the_axis_of_changes_reads_as_the_headline_does(store, new, words):
+    figure = changes_figure(pair(store, 100, new))
+    [height] = next(trace["y"] for trace in figure["data"] if trace["name"] == "flash4")
+    axis = figure["layout"]["yaxis"]
+    assert axis["tickvals"][axis["ticktext"].index(words)] == pytest.approx(height)
 
 
 def test_a_change_of_timing_method_is_pointed_out(store):

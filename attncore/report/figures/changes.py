@@ -1,5 +1,7 @@
 """Figures for comparing runs: every change between two, and one case across many."""
 
+import math
+
 import pandas as pd
 
 from attncore.report import units
@@ -9,6 +11,14 @@ from attncore.report.figures import style
 from attncore.report.figures.style import Figure, Part
 
 _FLAGGED = ("slower", "faster")
+# The ticks of the axis of changes, by how far apart its ends are at most.
+_TICKS = (
+    (1.3, (1.05, 1.1, 1.15, 1.2, 1.25)),
+    (2, (1.1, 1.2, 1.3, 1.4, 1.5, 1.75)),
+    (8, (1.25, 1.5, 2, 3, 5)),
+    (100, (2, 5, 10, 20, 50)),
+    (math.inf, (10, 100, 1000, 10_000)),
+)
 
 
 def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
@@ -53,7 +63,6 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
         data,
         height,
         showlegend=False,  # the table beside it has the colours
-        annotations=[_corner("slower ↑", 1), _corner("faster ↓", 0)],
         shapes=[style.rule("y", ratio) for ratio in limits],
         xaxis=style.log_axis("time in the old run (µs)", shown["old_us"]),
         yaxis=_ratio_axis([*(1 + shown["change"]), *limits]),
@@ -102,18 +111,18 @@ def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
     return style.figure(data, height, showlegend=True, xaxis=x, yaxis=y)
 
 
-def _corner(words: str, y: int) -> Part:
-    place = {"xref": "paper", "yref": "paper", "x": 1, "y": y}
-    return place | {"text": f"<b>{words}</b>", "showarrow": False}
-
-
 def _when(time: pd.Timestamp) -> str:
     return f"{time:%b %d %H:%M}" if units.known(time) else "undated"
 
 
 def _ratio_axis(ratios: list[float]) -> Part:
-    """Logarithmic, so that halving and doubling are as far from no change."""
-    axis = style.log_axis("new time ÷ old time", ratios)
-    if max(ratios) / min(ratios) < 1.6:
-        axis["tickvals"] = [1 + step / 20 for step in range(-10, 13)]
-    return axis | {"ticktext": [f"{tick:g}×" for tick in axis["tickvals"]]}
+    """For new times over old ones, in the words of the headline: 0.5 reads "2× faster".
+
+    It is logarithmic, so that halving and doubling are as far from no change.
+    """
+    span = max(ratios) / min(ratios)
+    factors = next(factors for widest, factors in _TICKS if span < widest)
+    ticks = {1 / factor: f"{factor:,g}× faster" for factor in reversed(factors)}
+    ticks |= {1: "the same"} | {factor: f"{factor:,g}× slower" for factor in factors}
+    axis = style.log_axis("the new run is", ratios)
+    return axis | {"tickvals": list(ticks), "ticktext": list(ticks.values())}
