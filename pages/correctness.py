@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from attncore.report import defaults, findings, known_bugs
+from attncore.report.conclusions import Finding
 from attncore.report.fields import case_name
 from attncore.report.figures import correctness, style, tradeoffs
 from attncore.report.frames import View, workloads_of
@@ -23,8 +24,15 @@ def verdict(view: View, details: str = "") -> None:
     text.conclusion(findings.verdict(view.rows), f"On {view.device}. {details}")
 
 
-def verdict_on_bounds(view: View) -> None:
-    verdict(view, f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}")
+def on_bounds(view: View) -> str:
+    return f"{correctness.closest_call(view)} {correctness.wrong_within_bounds(view)}"
+
+
+def conclude(found: Finding, view: View) -> None:
+    """For a finding that is not the verdict, which must still show if anything failed."""
+    text.conclusion(found.sentence, f"On {view.device}. {found.details}")
+    if findings.has_failures(view.rows):
+        text.notice(findings.verdict(view.rows), "bad")
 
 
 def verdicts(view: View) -> None:
@@ -49,7 +57,7 @@ def verdicts(view: View) -> None:
 
 
 def bounds(view: View) -> None:
-    verdict_on_bounds(view)
+    verdict(view, on_bounds(view))
     if figure := correctness.bounds_figure(view):
         chart(figure, "bounds")
         only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
@@ -59,12 +67,13 @@ def bounds(view: View) -> None:
 
 
 def against_speed(view: View) -> None:
-    verdict_on_bounds(view)
     if figure := correctness.speed_figure(view, 380):
+        conclude(correctness.speed_finding(view).with_details(on_bounds(view)), view)
         chart(figure, "speed")
         text.small("A dot is one result; lower and further right is better.", sampling_note(view))
         text.folded("Method", correctness.BOUNDS_CAPTION)
     else:
+        verdict(view)
         text.empty("No result here has both a measured error and a time.")
 
 
@@ -76,10 +85,7 @@ def approximate(view: View) -> None:
             "Measure some with: attncore run approximate"
         )
         return
-    found = tradeoffs.approximate_finding(rows)
-    text.conclusion(found.sentence, f"On {view.device}. {found.details}")
-    if findings.has_failures(view.rows):
-        text.notice(findings.verdict(view.rows), "bad")
+    conclude(tradeoffs.approximate_finding(rows), view)
     chart(tradeoffs.approximate_figure(rows, 380), "approximate")
     text.small("A dot is one result; lower and further right is better.", sampling_note(view))
     text.folded("Method", tradeoffs.APPROXIMATE_CAPTION)

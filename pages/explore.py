@@ -132,7 +132,7 @@ def cost_of_skew(view: View) -> View:
 
 def roofs(view: View) -> View:
     view = narrowed(pick_batches(view, side))
-    if figure := roofline.roofline_figure(view):
+    if figure := roofline.roofline_figure(view, 365):
         conclude(roofline.roofline_finding(view), view.rows)
         chart(figure, "roofline")
         text.small(sampling_note(view))

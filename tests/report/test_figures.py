@@ -61,6 +61,20 @@ def test_a_wrong_result_that_passed_the_bound_is_explained(store):
     assert said == "1 wrong result (flex) passed this bound and failed another check."
 
 
+def test_the_error_of_the_fastest_correct_result_leads_and_a_faster_wrong_one_is_named(store):
+    def with_error(backend, time_us, error, **fields):
+        return result(backend, time_us, columns={"out_rel_error": error}, **fields)
+
+    rows = [with_error("naive", 100, 9e-4), with_error("flash2", 40, 2e-4)]
+    rows += [with_error("naive", 100, 4e-4, batch=2), with_error("flash2", 200, 8e-4, batch=2)]
+    rows += [result("flex", 10, "wrong"), result("flex", 150, "wrong", batch=2)]
+    found = correctness.speed_finding(view_of(store, rows))
+    assert "at most 40% of the allowed error" in found.sentence
+    assert found.details == "A wrong result is faster still in 1 case."
+    only_wrong = correctness.speed_finding(view_of(store, rows[-2:]))
+    assert only_wrong.sentence.startswith("No exact, correct result")
+
+
 def test_a_line_breaks_at_a_wrong_result_and_an_unchecked_one_is_hollow(store):
     statuses = {512: "ok", 1024: "wrong", 4096: "unchecked"}
     view = view_of(store, [result("flash2", 10, s, seq_len=n) for n, s in statuses.items()])

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from attncore.report import fields, units
+from attncore.report.conclusions import Finding
 from attncore.report.figures import style
 from attncore.report.figures.cells import Cell, Kind, cell_traces
 from attncore.report.figures.result import TENSOR_NAMES
@@ -145,6 +146,23 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
         xaxis=style.axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", rangemode="tozero"),
         yaxis=style.log_axis("largest error ÷ allowed error (×)", [2, *rows["share"]]),
         shapes=[style.rule("y", 1, shade=style.BAD)],
+    )
+
+
+def speed_finding(view: View) -> Finding:
+    """What the fastest correct results cost in accuracy, and whether a wrong one beats them."""
+    rows = view.rows.assign(share=_worst_share(view.rows))
+    rows = rows[rows["share"].notna() & (rows["time_us"] > 0)].sort_values("time_us")
+    fastest = rows[rows["status"] == "ok"].drop_duplicates("case_id")
+    if fastest.empty:
+        return Finding("No exact, correct result here has both a measured error and a time.")
+    to_beat_us = rows["case_id"].map(fastest.set_index("case_id")["time_us"])
+    tempting = rows[(rows["status"] == "wrong") & (rows["time_us"] < to_beat_us)]
+    beaten = units.count(tempting["case_id"].nunique(), "case")
+    return Finding(
+        f"The fastest exact, correct kernel of each case has at most "
+        f"{units.share(fastest['share'].max())} of the allowed error.",
+        f"A wrong result is faster still in {beaten}." if len(tempting) else "",
     )
 
 
