@@ -42,7 +42,7 @@ def main() -> None:
                 written = time.perf_counter()
                 assert len(read_results(content, f"run.{kind}").table) == rows
                 print(
-                    f"| {rows:,} | {kind} | {written - began:.1f} s | {len(content) / 1e6:.0f} MB "
+                    f"| {rows:,} | {kind} | {written - began:.1f} s | {len(content) / 1e6:.1f} MB "
                     f"| {time.perf_counter() - written:.1f} s |",
                     flush=True,
                 )
