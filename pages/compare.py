@@ -115,6 +115,7 @@ def conclusion(comparison: Comparison) -> None:
 def by_backend(comparison: Comparison) -> None:
     means = sorted(comparison.by_backend(), key=lambda mean: -abs(mean[1]))
     cells = [(name, compare_text.percent(change), count) for name, change, count in means]
+    text.small("Each mean is over that backend's own cases, so they do not rank the backends.")
     text.table(cells, ("backend", "mean change in time", "cases"), swatch=True)
 
 
@@ -163,7 +164,7 @@ with body:
             "How this is judged",
             "A dot is one backend on one case; the large ones count as a change.",
             compare_text.rule(comparison),
-            "A backend's mean is geometric, and over its own cases.",
+            "A backend's mean is geometric.",
         )
 results_table(comparison)
 left, right = st.columns(2, gap="medium")

@@ -54,7 +54,9 @@ def choose_view(runs: data.Runs, workload: str, device: str) -> View:
 def conclude(found: Finding, drawn: pd.DataFrame) -> None:
     """Above a chart: what it shows, and whatever could change that."""
     only_some = "Only the chosen backends are compared." if st.session_state["url_backend"] else ""
-    found = found.with_details(only_some, *findings.approximations(drawn))
+    found = found.with_details(
+        only_some, *findings.approximations(drawn), *findings.namesakes(drawn)
+    )
     text.conclusion(found.sentence, found.details)
 
 

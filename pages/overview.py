@@ -75,7 +75,9 @@ def legend(topics: list[Topic]) -> str:
         said.append("In a ranking, a bar is an average and a dot is one case.")
     if any("attncore" in topic.run.backends for topic in topics):
         said.append("The backend named attncore is this project's own kernel.")
-    return " ".join(said)
+    for topic in topics:
+        said += findings.namesakes(data.topic_view(topic).rows)
+    return " ".join(dict.fromkeys(said))
 
 
 def section(title: str, topics: list[Topic]) -> None:

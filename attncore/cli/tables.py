@@ -120,7 +120,7 @@ def _print_summary(rated: pd.DataFrame, clock: str) -> None:
             f"cases where both passed.{video}",
             "dim",
         )
-    for sentence in findings.approximations(rated):
+    for sentence in findings.approximations(rated) + findings.namesakes(rated):
         say(sentence, "cyan")
     for note in rated["baseline_note"].dropna().unique():
         say(f"{note}.", "yellow")

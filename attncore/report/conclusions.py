@@ -197,7 +197,7 @@ def _window_finding(view: View, whole: View) -> Finding:
     if units.times(overall["speedup"]) != units.times(best["speedup"]):
         scope = (
             f"The best in the whole run is {overall['series']}'s "
-            f"{units.times(overall['speedup'])}, {_on_its_canvas(overall)}."
+            f"{units.times(overall['speedup'])} over {view.against}, {_on_its_canvas(overall)}."
         )
     rows = view.rows[view.rows["competes"]].dropna(subset="speedup")
     rows = rows.sort_values("speedup", ascending=False)
@@ -205,9 +205,9 @@ def _window_finding(view: View, whole: View) -> Finding:
     dense_ids, _ = video_references(rows)
     dense = rows[rows["case_id"].isin(dense_ids[rows["case_id"] == best["case_id"]])]
     return found.with_details(
-        _beyond_theory(best, view),
-        *(_against_dense(best, row, view) for row in dense.head(1).to_dict("records")),
         *(_runner_up(best, row) for row in peers.head(1).to_dict("records")),
+        *(_against_dense(best, row, view) for row in dense.head(1).to_dict("records")),
+        _beyond_theory(best, view),
         scope,
     )
 
@@ -221,7 +221,7 @@ def _beyond_theory(best: dict[Any, Any], view: View) -> str:
     if best["speedup"] <= best["theoretical_speedup"]:
         return ""
     theory = units.times(best["theoretical_speedup"])
-    return f"It passes the theoretical {theory}, which assumes a kernel as fast as {view.baseline}."
+    return f"The theoretical {theory} is lower, as it assumes a kernel as fast as {view.baseline}."
 
 
 def _runner_up(best: dict[Any, Any], row: dict[Any, Any]) -> str:
@@ -240,7 +240,10 @@ def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> s
     gain = best["speedup"] / dense["speedup"]
     if gain < 1:
         return f"But dense {dense['series']} is faster still, at {units.times(dense['speedup'])}."
-    return f"Against the fastest dense kernel, {dense['series']}, its gain is {units.times(gain)}."
+    return (
+        f"Against the fastest dense kernel, {dense['series']}, {best['series']} gains "
+        f"{units.times(gain)}."
+    )
 
 
 def _verb(subjects: list[str], verb: str) -> str:

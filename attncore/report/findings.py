@@ -56,7 +56,7 @@ def has_failures(rows: pd.DataFrame) -> bool:
 
 def warnings(rows: pd.DataFrame) -> list[str]:
     """What a reader must know before trusting these rows."""
-    return doubts(rows) + approximations(rows)
+    return doubts(rows) + approximations(rows) + namesakes(rows)
 
 
 def doubts(rows: pd.DataFrame) -> list[str]:
@@ -80,12 +80,19 @@ def approximations(rows: pd.DataFrame) -> list[str]:
     alike = errors.groupby(errors, sort=False)
     each = ", ".join(f"{listed(list(some.index))} up to {error}" for error, some in alike)
     exact = rows[(rows["status"] == "ok") & rows["case_id"].isin(approximate["case_id"])]
-    beside = f"; of exact ones, up to {units.share(exact['rel_error'].max())}"
+    beside = f" Exact results on those cases are up to {units.share(exact['rel_error'].max())} off."
     where = " on an FP8 cache" if approximate["kv_dtype"].notna().all() else ""
-    said = [f"Errors of approximate results{where}: {each}{beside if len(exact) else ''}."]
+    said = [f"Errors of approximate results{where}: {each}.{beside if len(exact) else ''}"]
     if not competes(approximate).all():
         said.append("They are ranked only on an FP8 cache or if you allow it.")
     return said
+
+
+def namesakes(rows: pd.DataFrame) -> list[str]:
+    """For a backend whose speed could be taken for that of the engine of the same name."""
+    if not any(name.partition(":")[0] == "sglang" for name in rows["backend"].unique()):
+        return []
+    return ["sglang stands for SGLang's Triton kernels, seldom its default on an H100 or H200."]
 
 
 def host_bound_rows(view: View) -> pd.DataFrame:

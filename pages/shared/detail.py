@@ -58,6 +58,10 @@ def where_wrong(row: Row, key: str) -> None:
     text.notice(": ".join(filter(None, (row["status"], row["reason"]))), tone)
     if figure := error_map_figure(row["error_map"]):
         chart(figure, key, clickable=False)
+        text.small(
+            "A cell shows its worst row, so a few wrong rows can colour much of the map. A count "
+            "in brackets is of the wrong rows among those checked, with each head counted."
+        )
     if row["detail"]:
         st.code(row["detail"], language=None, height=220)
 

@@ -42,7 +42,8 @@ def test_it_is_shown_with_its_speed_and_error_even_when_it_is_not_ranked(store):
     [sage] = [trace for trace in drawn if trace["name"] == "sage"]
     assert sage["y"] == [3] and "error 1.2%" in sage["hovertext"][0]
     assert findings.warnings(view.rows)[0] == (
-        "Errors of approximate results: sage up to 1.2%; of exact ones, up to 0.21%."
+        "Errors of approximate results: sage up to 1.2%. "
+        "Exact results on those cases are up to 0.21% off."
     )
     assert not findings.has_failures(view.rows) and not findings.absences(view)
     assert attncore.load(store.find().path)["speedup"].tolist() == [1, 1.5, 3]

@@ -129,12 +129,20 @@ def test_the_best_window_is_that_of_the_whole_run(store):
     assert brief.sentence == (
         "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
     )
-    assert "fastest dense kernel, flash4, its gain is 6.00×" in brief.details
-    assert "passes the theoretical" in brief.details
+    assert "fastest dense kernel, flash4, flex gains 6.00×" in brief.details
+    assert "is lower, as it assumes a kernel as fast as naive" in brief.details
     assert max(brief.figure["data"][0]["y"]) == 12
     found = fastest(cut(whole, ["tile_window"]).view, whole)
     assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
-    assert "The best in the whole run is flex's 12.0×" in found.details
+    assert "The best in the whole run is flex's 12.0× over dense naive" in found.details
+
+
+@pytest.mark.parametrize(
+    ("backend", "warned"), [("sglang", True), ("sglang:splits=4", True), ("flex", False)]
+)
+def test_sglangs_triton_kernels_are_not_passed_off_as_that_engine(store, backend, warned):
+    rows = view_of(store, [result("naive", 100), result(backend, 900)]).rows
+    assert ("SGLang's Triton kernels" in " ".join(findings.warnings(rows))) == warned
 
 
 def test_a_window_that_loses_to_a_dense_kernel_says_so(store):

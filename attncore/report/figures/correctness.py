@@ -16,7 +16,7 @@ from attncore.report.frames import View
 from attncore.result import FAILURES
 from attncore.store.schema import CASE_COLUMNS
 
-SCALE_NOTE = "Exact results are drawn at 0.001 and NaN at 10,000, as is anything beyond those."
+SCALE_NOTE = "An error of zero is drawn at 0.001 and NaN at 10,000, as is anything beyond those."
 BOUNDS_CAPTION = (
     f"{SCALE_NOTE} The error is the relative L2 error against a high-precision reference, as a "
     "multiple of the bound for that case. A result left of the line can still be wrong in single "

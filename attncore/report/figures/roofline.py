@@ -38,8 +38,9 @@ def roofline_finding(view: View) -> Finding:
     limited = rows.loc[by_memory < by_arithmetic, "case_id"].nunique()
     return Finding(
         f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
-        f"That is its average over {units.count(result.cases, 'case')}. Memory bandwidth sets the "
-        f"ceiling in {limited:,} of {units.count(rows['case_id'].nunique(), 'case')}.",
+        f"That is its average over the {units.count(result.cases, 'case')} in common. Memory "
+        f"bandwidth sets the ceiling in {limited:,} of the "
+        f"{units.count(rows['case_id'].nunique(), 'case')} drawn.",
     ).with_details(not_averaged(result.left_out))
 
 
