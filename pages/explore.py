@@ -1,5 +1,6 @@
 """The Explore page: one workload of some runs, as charts and as a table."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -67,8 +68,23 @@ def choose_field(label: str, key: str, options: list[str], default: str | None) 
     return [] if chosen == "none" else [chosen]
 
 
-def trend(view: View) -> View:
+def sliced(draw: Callable[[View], None], view: View) -> View:
+    """For a chart whose controls leave Export as it is, and so need not rerun the whole page."""
     view = pick_batches(view, side)
+    open_result = st.query_params.get("point")
+
+    @st.fragment
+    def section() -> None:
+        if st.query_params.get("point") != open_result:
+            st.rerun()  # a result was clicked, and the page opens its drawer
+        with st.container(gap="xsmall"):
+            draw(view)
+
+    section()
+    return view
+
+
+def trend(view: View) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         metric = url.select("Show", "metric", METRICS, default_metric(view), width=126)
         [x] = choose_field("Against", "x", view.swept or ["phase"], slices.default_x(view))
@@ -77,21 +93,19 @@ def trend(view: View) -> View:
         facet = choose_field("Panels", "facet", options, slices.default_facet(view, x))
         part = slices.cut(view, [x, *facet], hold)
     if figure := trend_figure(part, metric):
-        about_memory = metric == "peak_bytes"
-        conclude(
-            least_memory(part.view) if about_memory else fastest(part.view, view), part.view.rows
-        )
+        above = st.container(gap="xsmall")  # the finding is worked out while the browser draws
         chart(figure, "trend")
+        found = least_memory(part.view) if metric == "peak_bytes" else fastest(part.view, view)
+        with above:
+            conclude(found, part.view.rows)
         text.small(f"{part.caption} · {view.clock_name}")
     else:
         nothing_to_draw(view)
     whiskers = "Whiskers are 95% intervals, drawn where they are wider than 1%."
     small_print(part.view, whiskers, TIE_RULE, metric=metric)
-    return view
 
 
-def winner_map(view: View) -> View:
-    view = pick_batches(view, side)
+def winner_map(view: View) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         [x] = choose_field("Across", "x", view.swept or ["phase"], slices.default_x(view))
         options = ["none", *(field for field in view.swept if field != x)]
@@ -101,7 +115,6 @@ def winner_map(view: View) -> View:
     chart(winners.winner_figure(part), "winners")
     text.small(winners.CAPTION, f"{part.caption} · {view.clock_name}")
     small_print(part.view, TIE_RULE)
-    return view
 
 
 def ranking(view: View) -> View:
@@ -179,9 +192,9 @@ def table(view: View) -> View:
 
 
 # Each draws its view, and returns the rows that Export should take.
-VIEWS = {
-    "trend": ("Trend", trend),
-    "winners": ("Winner map", winner_map),
+VIEWS: dict[str, tuple[str, Callable[[View], View]]] = {
+    "trend": ("Trend", partial(sliced, trend)),
+    "winners": ("Winner map", partial(sliced, winner_map)),
     "ranking": ("Ranking", ranking),
     "skew": ("Cost of skew", cost_of_skew),
     "roofline": ("Roofline", roofs),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pandas as pd
 
@@ -58,6 +59,7 @@ def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best
     return Slice(view.only(cases["case_id"]), tuple(axes))
 
 
+@lru_cache(maxsize=4)
 def default_x(view: View) -> str:
     counts = {field: view.cases[column(field)].nunique() for field in view.swept}
     usual = [field for field in _ALONG if field in counts]
@@ -66,6 +68,7 @@ def default_x(view: View) -> str:
     return usual[0] if usual else max(counts, key=counts.__getitem__, default="phase")
 
 
+@lru_cache(maxsize=4)
 def default_facet(view: View, x: str) -> str | None:
     counts = _independent(view.cases, view.swept, x)
     for field in (field for field in _ACROSS if 1 < counts.get(field, 0) <= 4):

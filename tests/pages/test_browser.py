@@ -112,6 +112,27 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     assert [url for url in fetched if url.startswith("http") and server.url not in url] == []
 
 
+def test_a_trend_follows_a_held_value_and_then_opens_its_results(store, serve, page):
+    times = {("naive", 1): 300, ("flash2", 1): 100, ("naive", 16): 700, ("flash2", 16): 350}
+    rows = [
+        result(backend, time_us, workload="decode", batch=batch, kv_len=length)
+        for (backend, batch), time_us in times.items()
+        for length in (64, 512, 2048)
+    ]
+    save(store, rows)
+    page.goto(f"{serve(store.root).url}/explore?run=run-1&facet=none&batch=16")
+    expect(page.get_by_text("2.00× the speed of")).to_be_visible()
+    settled(page)
+    page.get_by_role("combobox", name="batch").click()
+    page.get_by_role("option", name="1", exact=True).click()
+    expect(page.get_by_text("3.00× the speed of")).to_be_visible()
+    expect(page).to_have_url(re.compile(r"batch=1\b"))
+    for _ in range(2):  # a result that was closed opens again
+        click_on(page, page.locator(POINTS).first, opens="100 µs")
+        page.get_by_role("dialog").get_by_role("button", name="Close").click()
+        expect(page).not_to_have_url(re.compile("point="))
+
+
 def test_charts_fit_a_phone_and_explain_their_backends(store, serve, page):
     rows = [result(name, 9, phase=phase) for name in list(BACKENDS)[:15] for phase in PHASES]
     save(store, [row | {"dq_rel_error": 1e-4, "dq_rel_bound": 1e-3} for row in rows])

@@ -37,8 +37,8 @@ def trend_figure(
         panel=rows[fields.column(facet[0])].astype(str).map(titles.index) if facet else 0,
     )
     looks, data, named = style.looks(rows), [], set()
-    for (series, panel), some in slim.groupby(["series", "panel"], observed=True):
-        look, some = looks[str(series)], some.sort_values("x")
+    for (series, panel), some in slim.sort_values("x").groupby(["series", "panel"], observed=True):
+        look = looks[str(series)]
         trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
         legend = {"name": style.inert(series), "legendgroup": style.inert(series)}
         data.append(trace | legend | style.in_panel(int(str(panel))))
