@@ -95,8 +95,8 @@ def lines(*texts: object) -> str:
 
 def points(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows, with the `hovertext` of each, and as `customdata` the id that a click reports."""
-    cases = {row["case_id"]: row for row in records(rows, "case_id", *CASE_COLUMNS)}
-    names = {case_id: case_name(row) for case_id, row in cases.items()}
+    cases = rows[["case_id", *CASE_COLUMNS]].drop_duplicates("case_id")
+    names = {row["case_id"]: case_name(row) for row in records(cases, *cases.columns)}
     texts = [_hover(row, names) for row in records(rows, *_HOVERED, "host_bound", "call_us")]
     ids = [[name] for name in rows["measurement_id"].tolist()]
     return rows.assign(hovertext=texts, customdata=pd.Series(ids, rows.index, dtype=object))
