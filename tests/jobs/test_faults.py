@@ -71,6 +71,12 @@ def suite(tmp_path):
     return tmp_path / "mine.toml"
 
 
+def restore_signals():
+    """A command inherits ignored signals: SIGINT in a background job, and SIGHUP under nohup."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.fixture
 def start(store, suite):
     started = []
@@ -84,7 +90,7 @@ def start(store, suite):
                 text=True,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=restore_signals,
             )
         )
         return started[-1]
