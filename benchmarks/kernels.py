@@ -1,120 +1,126 @@
-"""attncore's own kernels against their peers, from saved `serving`, `decode` and `video` runs.
+"""attncore's own kernels against their peers: the tables in README.md and docs/kernels.md.
 
-    python benchmarks/kernels.py [RUN ...]     with no RUN, the shipped examples
+    python benchmarks/kernels.py              rewrites the tables from the shipped runs
+    python benchmarks/kernels.py RUN ...      prints them for other runs, with every case
 
-A run of `benchmarks/other-batches.toml` is read as one of `serving`.
+A table's line covers every timed row of its kind, from whichever run it comes.
 """
 
+import re
 import statistics
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
-from attncore.store.runs import Store
+from attncore.selection import competes
+from attncore.store.runs import Run, Store
 from attncore.store.schema import case_of
 
+ROOT = Path(__file__).parent.parent
+DOCUMENTS = (ROOT / "README.md", ROOT / "docs" / "kernels.md")
 OURS = "attncore"
-XQA = "flashinfer:backend=xqa"
 MOST_SPECULATIVE_QUERIES = 8
+_TABLE = re.compile(r"(<!-- benchmarks/kernels.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def by_case(rows: pd.DataFrame, column: str) -> pd.DataFrame:
-    return rows.pivot(index="case", columns="backend", values=column)
-
-
-def summary(ratios: "pd.Series[float]") -> str:
-    mean, behind = statistics.geometric_mean(ratios), int((ratios < 1).sum())
-    spread = f"{ratios.min():.3f} to {ratios.max():.3f}"
-    return f"{mean:.3f}× over {len(ratios)} cases, {spread}, behind in {behind}"
-
-
-def against_the_best_peer(rows: pd.DataFrame) -> pd.DataFrame:
-    """Our rows, each with the fastest peer of its case that is not approximate."""
-    peers = rows[(rows["backend"] != OURS) & (rows["status"] == "ok")]
-    best = peers.sort_values("device_us").drop_duplicates("case").set_index("case")
-    ours = rows[rows["backend"] == OURS].set_index("case")
-    return ours.assign(
-        peer=best["backend"],
-        ratio=best["device_us"] / ours["device_us"],
-        bandwidth=ours["bytes"] / ours["device_us"] / 1e3 / ours["ceiling_read_gbps"],
-    )
-
-
-def kind_of_step(case: Case) -> str:
-    if max(case.query_lengths) > MOST_SPECULATIVE_QUERIES:
-        return "mixed steps"
-    if max(case.query_lengths) > 1:
-        return "speculative steps"
+def kind_of(case: Case) -> str:
+    if case.canvas and case.tile:
+        has_short_tiles = any(n % size for n, size in zip(case.canvas, case.tile, strict=True))
+        return "sliding tiles, " + ("some of them short" if has_short_tiles else "all whole")
+    is_prefill = max(case.query_lengths) > MOST_SPECULATIVE_QUERIES
     if case.kv_dtype:
-        return "FP8 decode"
-    lengths = "skewed lengths" if len(set(case.key_lengths)) > 1 else "equal lengths"
-    return f"16-bit decode, {'a window' if case.window else lengths}"
+        return "FP8 cache, " + ("prefill and mixed steps" if is_prefill else "decode")
+    if is_prefill:
+        return "prefill alone" if case.batch == 1 else "prefill among decodes"
+    if max(case.query_lengths) > 1:
+        return "decode, speculative"
+    if case.window or case.chunk:
+        return "decode, under a window"
+    return "decode, " + ("uneven lengths" if case.ragged else "equal lengths")
 
 
-def serving(rows: pd.DataFrame) -> None:
-    ours = against_the_best_peer(rows)
-    print(ours[["device_us", "peer", "ratio", "bandwidth"]].round(2).to_string())
-    ours = ours.dropna(subset="ratio")
-    decodes = ours[ours["step"].str.startswith("16-bit")]
-    for step, alike in [("16-bit decode", decodes), *ours.groupby("step")]:
-        print(f"{step}: {summary(alike['ratio'])}")
-    share = decodes.loc[decodes["bytes"] >= 500e6, "bandwidth"]
-    print(f"16-bit decode from 500 MB up: {share.min():.1%} to {share.max():.1%} of the ceiling")
-    fp8 = by_case(rows[rows["step"] == "FP8 decode"], "device_us")
-    for peer in fp8.columns.intersection([XQA, "vllm-flash"]) if OURS in fp8 else ():
-        print(f"FP8 decode against {peer}:", summary((fp8[peer] / fp8[OURS]).dropna()))
-
-
-def decode(rows: pd.DataFrame) -> None:
-    ours, call = against_the_best_peer(rows), by_case(rows, "call_us")
-    plain = (ours["page_size"] == 1) & (ours["page_order"] == "shuffled") & ours["min_len"].isna()
-    grid = ours[plain].pivot(
-        index=["heads_q", "heads_kv", "batch"], columns="kv_len", values="ratio"
+def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
+    """A line for each peer that was timed beside our kernel, with its time over ours."""
+    rows = pd.concat([run.frame() for run in runs if OURS in run.backends], ignore_index=True)
+    rows = rows[competes(rows) & (rows["device_us"] > 0)].drop_duplicates("measurement_id")
+    together = ["run_id", "device", "case_id"]
+    ours = rows[rows["backend"] == OURS]
+    cases = [case_of(row) for row in ours.to_dict("records")]
+    ours = ours[together].assign(
+        ours_us=ours["device_us"], case=list(map(describe, cases)), kind=list(map(kind_of, cases))
     )
-    print(grid.round(2), ours.loc[~plain, ["peer", "ratio"]].round(2).to_string(), sep="\n")
-    print("the main cases:", summary(ours.loc[plain, "ratio"]))
-    print("the others:", summary(ours.loc[~plain, "ratio"]))
-    print("call_us against flashinfer:", summary((call["flashinfer"] / call[OURS])[plain]))
+    peers = rows.loc[rows["backend"] != OURS, [*together, "backend", "device_us"]]
+    pairs = ours.merge(peers, on=together)
+    pairs["ratio"] = pairs["device_us"] / pairs["ours_us"]
+    pairs["is_best"] = ~pairs.sort_values("ratio").duplicated(together)
+    return pairs
 
 
-def video(rows: pd.DataFrame) -> None:
-    for canvas, ours in rows[rows["backend"] == OURS].groupby("canvas"):
-        rates = ours["flops"] / ours["device_us"] / 1e6
-        print(f"{canvas}: {rates.min():.0f} to {rates.max():.0f} TFLOP/s")
-    device = by_case(rows, "device_us")
-    peers = device.columns.intersection(["flex", "flex:autotune=true", "flash4", "fastvideo"])
-    ratios = device[peers].div(device[OURS], axis=0)
-    print(ratios.assign(ms=device[OURS] / 1e3).round(2).to_string())
-    divides = rows.groupby("case")["tile_divides"].first()
-    parts = {"all": ratios, "whole tiles": ratios[divides], "short tiles": ratios[~divides]}
-    for peer in peers:
-        for name, part in parts.items():
-            if part[peer].notna().any():
-                print(f"against {peer}, {name}:", summary(part[peer].dropna()))
+def _figures(ratios: "pd.Series[float]") -> list[str]:
+    mean, behind = statistics.geometric_mean(ratios), (ratios < 1).sum()
+    extremes = [f"{ratio:.2f}×" for ratio in (ratios.min(), ratios.max())]
+    return [str(len(ratios)), f"{mean:.2f}×", *extremes, str(behind)]
 
 
-def tile_divides(case: Case) -> bool:
-    return not any(n % size for n, size in zip(case.canvas or (), case.tile or (), strict=True))
+def _markdown(labels: list[str], lines: list[list[str]]) -> str:
+    headings = [*labels, "cases", "mean", "worst", "best", "behind in"]
+    text = ["| " + " | ".join(cells) + " |" for cells in (headings, *lines)]
+    return "\n".join([text[0], "|---" * len(headings) + "|", *text[1:], ""])
+
+
+def against_the_best(pairs: pd.DataFrame) -> str:
+    kinds = pairs[pairs["is_best"]].groupby("kind")["ratio"]
+    lines = [[str(kind), *_figures(ratios)] for kind, ratios in kinds]
+    return _markdown(["kind of case"], sorted(lines, key=lambda cells: cells[0].lower()))
+
+
+def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
+    lines = [
+        [title, str(kind), *_figures(ratios)]
+        for name, title in peers.items()
+        for kind, ratios in pairs[pairs["backend"] == name].groupby("kind")["ratio"]
+    ]
+    lines.sort(key=lambda cells: (cells[0].lower(), cells[1].lower()))
+    return _markdown(["against", "kind of case"], lines)
+
+
+def tables(pairs: pd.DataFrame) -> dict[str, str]:
+    is_video = pairs["kind"].str.startswith("sliding tiles")
+    video_peers = {
+        "flash4": "flash-attn 4, block-sparse",
+        "flex:autotune=true": "FlexAttention, tuned",
+        "fastvideo": "FastVideo",
+    }
+    return {
+        "best": against_the_best(pairs),
+        "paged": against_each(pairs[~is_video], {"vllm-flash": "FlashAttention 3"}),
+        "video": against_each(pairs[is_video], video_peers),
+    }
+
+
+def shipped_tables() -> dict[str, str]:
+    """FP8 decode is left out: its shipped rows lack the kernel that vLLM now runs there."""
+    pairs = comparisons([run for run in Store().list().runs if run.origin == "example"])
+    return tables(pairs[pairs["kind"] != "FP8 cache, decode"])
+
+
+def with_tables(text: str, by_name: dict[str, str]) -> str:
+    return _TABLE.sub(lambda match: match[1] + by_name[match[2]] + match[3], text)
 
 
 def main() -> None:
-    reports = {"serving": serving, "other-batches": serving, "decode": decode, "video": video}
-    store = Store()
-    examples = [run for run in store.list().runs if run.origin == "example"]
-    for run in map(store.find, sys.argv[1:]) if sys.argv[1:] else examples:
-        if report := reports.get(run.suite):
-            rows = run.frame().query("status in ('ok', 'approximate')")
-            cases = [case_of(row) for row in rows.to_dict("records")]
-            print(f"\n{run.id} on {', '.join(run.devices)}")
-            report(
-                rows.assign(
-                    case=list(map(describe, cases)),
-                    step=list(map(kind_of_step, cases)),
-                    tile_divides=list(map(tile_divides, cases)),
-                )
-            )
+    if names := sys.argv[1:]:
+        pairs = comparisons([Store().find(name) for name in names])
+        best = pairs.loc[pairs["is_best"], ["case", "ours_us", "backend", "ratio"]]
+        print(best.round(2).to_string(index=False), *tables(pairs).values(), sep="\n\n")
+        return
+    by_name = shipped_tables()
+    for path in DOCUMENTS:
+        path.write_text(with_tables(path.read_text("utf-8"), by_name), "utf-8")
 
 
 if __name__ == "__main__":
