@@ -1,10 +1,13 @@
-"""Writing a file so that readers see all of it or none."""
+"""Writing a file so that readers see all of it or none, and telling when one has changed."""
 
+import hashlib
 import json
 import os
 import uuid
 from pathlib import Path
 from typing import Any
+
+_MAX_HASHED_BYTES = 2**24
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -31,3 +34,15 @@ def read_json(path: Path) -> dict[str, Any]:
     except (OSError, ValueError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def file_stamp(path: str) -> str | None:
+    """A text that changes when the file does. None if the file cannot be read."""
+    try:
+        status = os.stat(path)
+        # Installed libraries have thousands of files, and gigabytes.
+        if "/site-packages/" in path or status.st_size > _MAX_HASHED_BYTES:
+            return f"{status.st_size} {status.st_mtime_ns}"
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
+    except OSError:
+        return None

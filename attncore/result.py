@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
+METHOD_VERSION = 1  # raise it when a change in measuring makes new numbers unlike the old
+
 
 class Status(StrEnum):
     """docs/results.md says what each means."""

@@ -20,9 +20,8 @@ import torch
 
 from attncore import __version__
 from attncore.errors import InputError
-from attncore.result import DeviceState
+from attncore.result import METHOD_VERSION, DeviceState
 
-METHOD_VERSION = 1  # raise it when a change here makes new numbers unlike the old
 _THROTTLES = {
     0x04: "power cap",
     0x08: "hardware slowdown",

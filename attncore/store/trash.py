@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attncore.errors import InputError
+from attncore.store.loaded import loaded_path
 from attncore.store.runs import Run, Store
 from attncore.store.writer import is_being_written
 
@@ -59,7 +60,7 @@ def erase(store: Store, deleted: Deleted) -> None:
 def _move(run: Run, source: Store, target: Store) -> None:
     moves = {
         path: target.root / path.relative_to(source.root)
-        for path in source.files_of(run)
+        for path in (*source.files_of(run), loaded_path(source, run.id))
         if path.exists()
     }
     if (destination := moves.get(run.path)) and destination.exists():
