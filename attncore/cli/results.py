@@ -1,11 +1,13 @@
 """Commands for saved runs."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from attncore.cli.common import ResultsOption, errors, output, printable, repeatable, write_out
+from attncore.errors import InputError
 from attncore.report.units import count
 
 _RUN_HELP = "A run's label, its id or the start of it, or a parquet file."
@@ -21,7 +23,8 @@ def show(run: RunArgument = None, results: ResultsOption = None) -> None:
     listing = store.list()
     for sentence in listing.skipped:
         errors.print(printable(f"skipped: {sentence}"), soft_wrap=True)
-    print_run(store.find(run), every_row=True)
+    newest_readable = not run and listing.runs  # the damaged ones were named just above
+    print_run(listing.runs[0] if newest_readable else store.find(run), every_row=True)
     if run is None and len(listing.runs) > 1:
         table = new_table("other runs", "label", "device", "results", left=3)
         for other in listing.runs[1:]:
@@ -46,7 +49,10 @@ def export(
     from attncore.exchange.export import export_runs, size_warning
     from attncore.store.runs import Store
 
-    by_id = {found.id: found for found in map(Store(results).find, run or [""])}
+    store = Store(results)
+    by_id = {found.id: found for found in map(store.find, run or [""])}
+    if store.keeps_runs_at(out) or _is_another_run(out, by_id):
+        raise InputError(f"--out {out}: that would replace a stored run, or be taken for one")
     runs, kind = list(by_id.values()), out.suffix.lower().removeprefix(".")
     if warning := size_warning(runs, kind):
         errors.print(warning, soft_wrap=True)
@@ -55,6 +61,17 @@ def export(
         content = export_runs(runs, kind, progress=lambda share: bar.update(task, completed=share))
     write_out(out, content)
     output.print(printable(f"Wrote {', '.join(by_id)} to {out}"), soft_wrap=True)
+
+
+def _is_another_run(file: Path, exported: Container[str]) -> bool:
+    """In any results folder a run's file is named after its id, as an earlier export seldom is."""
+    from attncore.store.runs import file_stem, open_run
+
+    try:
+        run_id = open_run(file, "file").id
+    except InputError:
+        return False
+    return file.stem == file_stem(run_id) and run_id not in exported
 
 
 def import_(

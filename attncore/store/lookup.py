@@ -23,6 +23,7 @@ def rows_of_cases(
                 table = run.table(columns)
                 tables.append(table.filter(pc.is_in(table["case_id"], wanted)))
         except InputError:
-            continue  # deleted or damaged since it was listed
+            if run.path.exists():  # or else it was deleted since it was listed
+                raise
     frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
     return frame

@@ -21,7 +21,9 @@ SIZE_COLUMNS = (*_ALLOWED, "batch", "seq_len", "kv_len", "heads_q", "heads_kv", 
 def encode(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
     stamped = table.replace_schema_metadata({"attncore_format": str(FORMAT_VERSION)})
-    pq.write_table(stamped, sink, compression="zstd", write_statistics=False)
+    pq.write_table(
+        stamped, sink, compression="zstd", write_statistics=False, write_page_checksum=True
+    )
     return bytes(sink.getvalue())
 
 
@@ -50,9 +52,10 @@ def foreign_records(content: bytes, name: str) -> list[dict[str, Any]]:
 
 @contextmanager
 def _opened(source: Path | bytes, name: str) -> Iterator[pq.ParquetFile]:
+    readable = pa.BufferReader(source) if isinstance(source, bytes) else source
     try:
-        with pq.ParquetFile(pa.BufferReader(source) if isinstance(source, bytes) else source) as f:
-            yield f
+        with pq.ParquetFile(readable, page_checksum_verification=True) as file:
+            yield file
     except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{name} is not a readable parquet file: {cause}") from None

@@ -78,7 +78,16 @@ class Run:
 @dataclass(frozen=True)
 class Listing:
     runs: list[Run]  # the user's, newest first, then the examples
-    skipped: list[str]  # one sentence for each file that could not be read
+    unreadable: dict[Path, str]  # a sentence for each file that could not be read
+
+    @property
+    def skipped(self) -> list[str]:
+        return list(self.unreadable.values())
+
+    def unreadable_since(self, run: Run) -> list[Path]:
+        """The files that may hold a later run than this one."""
+        since_ns = 0 if run.origin == "example" else run.stamp[0]
+        return [path for path in self.unreadable if path.stat().st_mtime_ns >= since_ns]
 
 
 class Store:
@@ -89,35 +98,40 @@ class Store:
         folders: dict[Path, Origin] = {self.root: "measured", self.root / "imported": "imported"}
         if examples:
             folders[EXAMPLES] = "example"
-        runs, skipped = [], []
+        runs, unreadable = [], {}
         for folder, origin in folders.items():
             for path in _run_paths(folder):
                 try:
                     runs.append(self.labelled(open_run(path, origin)))
                 except InputError as error:
                     if path.exists():  # or else it finished, or was deleted, just now
-                        skipped.append(str(error))
+                        unreadable[path] = str(error)
         runs.sort(key=lambda run: (run.origin != "example", run.added_at), reverse=True)
         first: dict[str, Run] = {}
         for run in runs:
             first.setdefault(run.id, run)
-        return Listing(list(first.values()), skipped)
+        return Listing(list(first.values()), unreadable)
 
     def find(self, reference: str | Path | None = None) -> Run:
         """A run by its path, its id, its label or the start of its id; with none, the newest."""
         path = Path(reference or "")
         if path.suffix in (".parquet", ".partial") or path.is_file():
             return self.labelled(open_run(path, "file"))
-        runs = self.list().runs
-        if not runs:
-            raise InputError(f"there are no runs in {self.root}")
-        if not reference:
-            return runs[0]
-        name = str(reference)
+        listing, name = self.list(), str(reference or "")
+        runs = listing.runs
         if exact := [run for run in runs if run.id == name]:
             return exact[0]
-        labelled = [run for run in runs if run.label == name]
+        labelled = [run for run in runs if name and run.label == name]
         starting = [run for run in runs if run.id.startswith(name)]
+        if doubtful := _may_be_meant(listing, name, labelled):
+            raise InputError(
+                f"{listing.unreadable[doubtful[0]].rstrip('.')}. It may be the run that you mean: "
+                f"name another by its id, or move this file out of {doubtful[0].parent}"
+            )
+        if not runs:
+            raise InputError(f"there are no runs in {self.root}")
+        if not name:
+            return runs[0]
         if labelled and len(starting) > 1:  # a label such as "2", which is no use as an id
             starting = []
         matches = list(dict.fromkeys(labelled + starting))
@@ -179,6 +193,17 @@ class Store:
         """Rows hold no paths, so this file says where the run's kernels were on this machine."""
         return self.log_path(run_id).with_suffix(".kernels.json")
 
+    def keeps_runs_at(self, path: Path) -> bool:
+        """Whether a file written there would replace or hide a run, or be taken for one."""
+        folders = [folder.resolve() for folder in (self.root, self.root / "imported", EXAMPLES)]
+        place = path.parent.resolve()
+        if place.suffix == ".partial" or place.is_relative_to(self.root / "trash"):
+            return True
+        if place in folders and path.suffix.lower() == ".parquet":
+            return True
+        stored = (file for folder in folders for file in _run_paths(folder) if file.exists())
+        return path.exists() and any(map(path.samefile, stored))  # a run may be a link
+
     def require_own(self, run: Run, done: str) -> None:
         if run.origin not in ("measured", "imported"):
             raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
@@ -189,6 +214,16 @@ class Store:
             return replace(run, label=run.path.with_suffix(".label").read_text("utf-8", "replace"))
         except OSError:
             return run
+
+
+def _may_be_meant(listing: Listing, name: str, labelled: Sequence[Run]) -> list[Path]:
+    """The unreadable files that a name may stand for. An older run must not take their place."""
+    if not name and listing.runs:
+        return listing.unreadable_since(listing.runs[0])
+    if labelled:  # their labels cannot be read, but their names give their suites
+        suite = f"-{file_stem(labelled[0].suite)[:40]}-"
+        return [path for path in listing.unreadable_since(labelled[0]) if suite in path.name]
+    return [path for path in listing.unreadable if path.name.startswith(name)]
 
 
 def file_stem(text: str) -> str:
@@ -248,7 +283,10 @@ def _read(path: Path, columns: Sequence[str] | None) -> pa.Table:
     tables, problem = [], InputError(f"{path.name} holds no results")
     for part in _parts(path):
         try:
+            _verify(part, part.stat().st_mtime_ns)
             tables.append(decode(part, f"{path.name}/{part.name}", columns))
+        except FileNotFoundError:
+            continue  # the run finished just now
         except InputError as error:
             problem = error  # the part's case counts as not yet measured
     if (finished := path.with_suffix(".parquet")).exists():  # perhaps while we were reading
@@ -256,6 +294,12 @@ def _read(path: Path, columns: Sequence[str] | None) -> pa.Table:
     if not tables:
         raise problem
     return pa.concat_tables(tables, promote_options="default")
+
+
+@lru_cache(maxsize=65536)
+def _verify(part: Path, modified_ns: int) -> None:
+    """Reads every column once, so that a run has the same rows whichever columns are asked for."""
+    decode(part, f"{part.parent.name}/{part.name}")
 
 
 def _parts(folder: Path) -> list[Path]:

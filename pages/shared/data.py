@@ -54,7 +54,10 @@ def headline_of(topic: Topic, height: int) -> Headline:
 
 def saved_runs() -> list[Run]:
     """Stops the page, with a word on what to do, if there are none."""
-    runs = Store().list().runs
+    listing = Store().list()
+    runs = listing.runs
+    for path in listing.unreadable_since(runs[0]) if runs else listing.unreadable:
+        text.notice(f"Skipped: {listing.unreadable[path]}", "warn")
     if not runs:
         text.empty("There are no results yet.\nMeasure some here, or with: attncore run quick")
         if not access.read_only():

@@ -105,7 +105,7 @@ def test_a_results_file_without_a_size_is_named_and_spoils_no_other(store, colum
     whole = save(store, sweep())
     pq.write_table(whole.table().drop_columns(column), store.root / "cut.parquet")
     message = f"cut.parquet is damaged: column {column} is missing or empty"
-    assert store.list(examples=False) == Listing([whole], [message])
+    assert store.list(examples=False) == Listing([whole], {store.root / "cut.parquet": message})
     with pytest.raises(InputError, match=message):
         read_results((store.root / "cut.parquet").read_bytes(), "cut.parquet")
 

@@ -100,3 +100,9 @@ def test_a_view_of_correctness_finds_an_example_that_suits_it(ship, open_page):
     app = open_page("correctness")
     app.get("button_group")[0].set_value("approximate").run()
     assert "sage runs at 3.00×" in said(app)
+
+
+def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):
+    save(store, sweep())
+    (store.root / "later.parquet").write_bytes(b"PAR1")
+    assert "later.parquet is not a readable" in said(open_page("explore"))
