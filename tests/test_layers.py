@@ -7,7 +7,7 @@ import pytest
 from attncore.paths import PACKAGE
 
 ORDER = [
-    *("errors", "files", "paths", "intervals", "result", "tables"),
+    *("anonymous", "errors", "files", "paths", "intervals", "result", "tables"),
     *("kernels", "cases", "backends", "selection", "checker", "measure", "store", "jobs"),
     *("fuzz", "report", "exchange", "advice", "recording", "api", "cli"),
 ]

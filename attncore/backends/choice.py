@@ -9,7 +9,13 @@ from functools import cache
 from pathlib import Path
 
 from attncore.backends.capabilities import Backend
-from attncore.backends.kernel_spec import KernelSpec, parse_kernels, text_of_series
+from attncore.backends.kernel_spec import (
+    HIDDEN_FOLDER,
+    KernelSpec,
+    hide_folders,
+    parse_kernels,
+    text_of_series,
+)
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
@@ -118,8 +124,14 @@ def kernels_in_folder(names: Iterable[str]) -> list[Choice]:
 
 def choose_named(name: str, kernels: Iterable[Choice]) -> Choice:
     """A name in a suite: a backend, or one of `kernels`. A suite alone never loads code."""
-    if kernel := next((kernel for kernel in kernels if kernel.name == name), None):
+    by_name = {kernel.name: kernel for kernel in kernels}
+    if kernel := by_name.get(hide_folders(name)):
         return kernel
+    # A name from another machine's results stands for the same file in a folder of this one.
+    in_any_folder = HIDDEN_FOLDER.sub(".../", name)
+    alike = [k for k in by_name.values() if HIDDEN_FOLDER.sub(".../", k.name) == in_any_folder]
+    if len(alike) == 1:
+        return alike[0]
     try:
         return choose_backend(name)
     except InputError:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import hashlib
 import itertools
 import math
 import re
@@ -9,6 +10,7 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from attncore.anonymous import FOLDERS, without_names
 from attncore.errors import InputError
 
 MAX_SERIES = 256  # they are all prepared and timed together
@@ -20,6 +22,7 @@ _OPTION_NAME = re.compile(r"\s*([^\W\d]\w*)\s*=")
 _VALUE = re.compile(
     r"""(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\([^()]*\)|\[[^][]*\]|:(?!\s*\w+\s*=)|[^,:'"([])*"""
 )
+HIDDEN_FOLDER = re.compile(r"\.\.\.[0-9a-f]{6}/")  # as `hide_folders` writes it
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -38,6 +41,11 @@ class KernelSpec:
     @property
     def name(self) -> str:
         """What its rows carry in `backend`. Equal options always give the same name."""
+        return hide_folders(self.name_with_paths)
+
+    @property
+    def name_with_paths(self) -> str:
+        """How a suite names it, so that its options can be read back."""
         return f"{self.file.stem if self.file else self.source}.{self.function}{self._suffix}"
 
     @property
@@ -77,6 +85,17 @@ def text_of_series(name: str, modules: list[str]) -> str | None:
         return None
     source = found["source"] if found["source"] in modules else f"{found['source']}.py"
     return f"{source}:{found['function']}{found['options'] or ''}"
+
+
+def hide_folders(name: str) -> str:
+    """A series' name with a hash for each folder, which keeps two files of one name apart."""
+
+    def hashed(folder: re.Match[str]) -> str:
+        return f"...{hashlib.sha256(folder[0].encode(errors='replace')).hexdigest()[:6]}/"
+
+    name = FOLDERS.sub(hashed, name)
+    # What is left of a path such as /home/ada is a user's name.
+    return re.sub(rf"{HIDDEN_FOLDER.pattern}[^,']*", lambda path: without_names(path[0]), name)
 
 
 def _is_source(source: str) -> bool:

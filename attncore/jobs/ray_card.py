@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from attncore.anonymous import anonymous_row
 from attncore.backends.choice import Choice
 from attncore.cases.real import TensorShapes
 from attncore.jobs.plan import Plan, Task, tensor_shapes
@@ -40,7 +41,8 @@ class CardActor:
         tensors = self._moved.get(plan.request.tensors or "", plan.request.tensors)
         here = replace(plan, machine=self._machine, request=replace(plan.request, tensors=tensors))
         task = Task(task.case, tuple(map(self._local, task.choices)))
-        return measure_task(here, task, self._supervisor), self._supervisor.output()
+        rows = measure_task(here, task, self._supervisor)
+        return list(map(anonymous_row, rows)), self._supervisor.output()
 
     def close(self) -> None:
         self._stack.close()

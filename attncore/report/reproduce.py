@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from attncore.backends.kernel_spec import text_of_series
+from attncore.backends.kernel_spec import HIDDEN_FOLDER, text_of_series
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
@@ -13,6 +13,7 @@ from attncore.report.units import known
 from attncore.store.schema import case_of
 
 _NO_FOLDER = "# Results hold no paths: run this beside the file of the kernel, or add its folder."
+_NO_OPTION_FOLDER = "# Results hold no paths: in --kernel, put your folder for each ...HASH/."
 
 
 def reproduce_command(
@@ -41,6 +42,8 @@ def reproduce_command(
     lines = [f"printf %s {shlex.quote(suite.to_toml())} > case.toml", shlex.join(words)]
     if any(".py:" in str(text) for name, text in texts.items() if name not in kernels):
         lines.insert(0, _NO_FOLDER)
+    if any(HIDDEN_FOLDER.search(str(text)) for text in texts.values()):
+        lines.insert(0, _NO_OPTION_FOLDER)
     return "\n".join(lines)
 
 

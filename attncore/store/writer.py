@@ -1,10 +1,7 @@
 """Saving a run as it goes, so that whatever stops it, finished rows are kept."""
 
 import contextlib
-import getpass
 import os
-import platform
-import re
 import secrets
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,17 +9,13 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from attncore.anonymous import anonymous_row
 from attncore.cases.bugs import Bug
 from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.store.parquet import encode
 from attncore.store.runs import Run, Store, file_stem, open_run
 from attncore.store.schema import Row, to_table
-
-_FREE_TEXT = ("reason", "note", "detail", "baseline_note")
-_FOLDERS = re.compile(  # in quotes, where they may hold spaces, or bare
-    r"""(?<=["'])/[^"'\n]*/(?=[^"'/\n]*["'])|(?<![\w.>)\]/])/(?:[^\s/"':,()]+/)+"""
-)
 
 
 class RunWriter:
@@ -50,7 +43,7 @@ class RunWriter:
             write_atomically(self._folder.with_suffix(".label"), label.encode())
 
     def append(self, rows: Sequence[Row]) -> None:
-        table = to_table([_anonymous(row | self._shared | self._bug_of(row)) for row in rows])
+        table = to_table([anonymous_row(row | self._shared | self._bug_of(row)) for row in rows])
         with self._saving():
             write_atomically(self._folder / f"{len(self._tables):06}.parquet", encode(table))
         self._tables.append(table)
@@ -104,20 +97,3 @@ def _try_to_lock(folder: int) -> bool:
     except OSError as error:  # some network file systems cannot lock a folder
         return not isinstance(error, BlockingIOError)
     return True
-
-
-def _anonymous(row: Row) -> Row:
-    """Results get mailed around, and tracebacks hold paths and names."""
-    return row | {name: _scrub(row[name]) for name in _FREE_TEXT if row.get(name)}
-
-
-def _scrub(text: str) -> str:
-    text = _FOLDERS.sub(".../", text.replace(os.path.expanduser("~") + "/", "/home/"))
-    text = re.sub(r"(?<= -[IL])/\S*/", ".../", text)  # a compiler's search paths
-    names = {platform.node(): "HOST"}
-    with contextlib.suppress(KeyError, OSError):
-        names[getpass.getuser()] = "USER"
-    for name, stand_in in names.items():
-        if len(name) > 2 and name not in ("root", "user"):
-            text = re.sub(rf"\b{re.escape(name)}\b", stand_in, text)
-    return text.encode(errors="replace").decode()

@@ -61,7 +61,8 @@ def with_baseline(suite: Suite) -> Suite:
 def _spelt_alike(names: list[str]) -> list[str]:
     """Raises for a name that is neither a backend nor a kernel in the folder."""
     kernels = kernels_in_folder(names)
-    return [choose_named(name, kernels).name for name in names]
+    choices = [choose_named(name, kernels) for name in names]
+    return [choice.spec.name_with_paths if choice.kernel else choice.name for choice in choices]
 
 
 def _linked() -> list[str]:

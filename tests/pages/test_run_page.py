@@ -144,3 +144,13 @@ def test_the_form_survives_another_tab_and_another_page(store, serve, page):
     expect(page.get_by_role("textbox", name="Label")).to_have_value("v2")
     go("Table")
     expect(case).to_have_value(re.compile(" B7 "))
+
+
+def test_a_path_among_a_kernels_options_is_kept_for_the_run(
+    open_page, downloads, tmp_path, monkeypatch
+):
+    (tmp_path / "mine.py").write_text(KERNEL)
+    monkeypatch.setenv("ATTNCORE_KERNELS", str(tmp_path))
+    series = "mine.attention:table=/data/t.json"
+    open_page("run", **TINY, backend=["naive", series])
+    assert f'"{series}"' in downloads["Suite file"]
