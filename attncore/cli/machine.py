@@ -57,7 +57,7 @@ def app(
         typer.Option(
             "--read-only/--writable",
             help="Whether visitors are refused running, uploading and deleting. There is no "
-            "login. Default: read-only when listening beyond this machine.",
+            "login. Default: read-only when listening beyond this machine, or through a proxy.",
             show_default=False,
         ),
     ] = None,

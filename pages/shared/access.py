@@ -2,7 +2,9 @@
 
 import ipaddress
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 import streamlit as st
 
@@ -12,12 +14,23 @@ if TYPE_CHECKING:
     from attncore.store.runs import Store
 
 REFUSAL = "This dashboard is read-only: it does not run, upload, label or delete anything."
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
-def read_only() -> bool:
-    """When told so, and otherwise whenever the server listens beyond this machine."""
-    told = os.environ.get("ATTNCORE_READ_ONLY", "")
-    return told != "0" if told else not _is_local(st.get_option("server.address"))
+def read_only(headers: Mapping[str, str] | None = None) -> bool:
+    """When told so, and otherwise unless the visitor is known to be on this machine.
+
+    `headers` are a request's; by default, those with which this visitor connected.
+    """
+    if told := os.environ.get("ATTNCORE_READ_ONLY"):
+        return told != "0"
+    return not (is_private() and _is_direct(st.context.headers if headers is None else headers))
+
+
+def is_private() -> bool:
+    """Whether the server listens on loopback, and nobody has said how to treat other visitors."""
+    told = os.environ.get("ATTNCORE_READ_ONLY")
+    return not told and _is_loopback(st.get_option("server.address"))
 
 
 def writable_store() -> "Store":
@@ -29,7 +42,19 @@ def writable_store() -> "Store":
     return Store()
 
 
-def _is_local(address: str | None) -> bool:
+def _is_direct(headers: Mapping[str, str]) -> bool:
+    """Whether a request was addressed to loopback, by a page on loopback, through no proxy."""
+    sent = {name.lower(): value for name, value in headers.items()}
+    if any(name.startswith(_PROXY_HEADERS) for name in sent):
+        return False
+    host = f"//{sent.get('host', '')}"
+    try:
+        return all(_is_loopback(urlsplit(url).hostname) for url in (host, sent.get("origin", host)))
+    except ValueError:
+        return False
+
+
+def _is_loopback(address: str | None) -> bool:
     try:
         return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
     except ValueError:

@@ -8,15 +8,22 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
-from streamlit import net_util
+from streamlit import config, net_util
+from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from attncore.errors import InputError
-from pages.shared.access import REFUSAL, read_only
+from pages.shared.access import REFUSAL, is_private, read_only
 from pages.shared.first_chart import hearing_of_first_chart
 from pages.shared.plotly_script import loading_plotly_early, serving_plotly
+
+_UNKNOWN_HOST = (
+    "This dashboard does not answer under this host name. To serve it through a proxy, start it "
+    "with `attncore app --read-only`, or with `--writable`."
+)
 
 
 @asynccontextmanager
@@ -25,6 +32,10 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     # connects, and has no setting against it.
     for lookup in ("get_external_ip", "get_internal_ip"):
         setattr(net_util, lookup, lambda: None)
+    # Any web site can make its own name resolve to loopback, and would then read the runs.
+    if is_private() and not config.get_option("server.allowedHosts"):
+        hosts = ["localhost", "127.0.0.1", "::1", config.get_option("server.address")]
+        config.set_option("server.allowedHosts", hosts)
     threading.Thread(target=_warm_up, daemon=True).start()
     yield
 
@@ -47,18 +58,24 @@ def _warm_up() -> None:
         sys.setswitchinterval(usual)
 
 
-def _refusing_uploads(app: ASGIApp) -> ASGIApp:
-    """Streamlit takes a file before any page sees it."""
+def _refusal(path: str, headers: Headers) -> str | None:
+    # Streamlit refuses only the page's WebSocket, which would leave it loading for ever.
+    if is_private() and not is_host_allowed(headers.get("host")):
+        return _UNKNOWN_HOST
+    # Streamlit takes a file before any page sees it.
+    return REFUSAL if "/upload_file/" in path and read_only(headers) else None
 
+
+def _refusing(app: ASGIApp) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        refused = scope["type"] == "http" and "/upload_file/" in scope["path"] and read_only()
-        await (PlainTextResponse(REFUSAL, 403) if refused else app)(scope, receive, send)
+        refusal = scope["type"] == "http" and _refusal(scope["path"], Headers(scope=scope))
+        await (PlainTextResponse(refusal, 403) if refusal else app)(scope, receive, send)
 
     return serve
 
 
 MIDDLEWARE = [
-    Middleware(_refusing_uploads),
+    Middleware(_refusing),
     Middleware(serving_plotly),
     Middleware(loading_plotly_early),
     Middleware(hearing_of_first_chart),

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import streamlit as st
@@ -148,8 +149,31 @@ def test_the_run_form_counts_before_it_starts(open_page):
 )
 def test_listening_beyond_localhost_is_read_only(monkeypatch, address, told, read_only):
     monkeypatch.setattr(st, "get_option", {"server.address": address}.get)
+    monkeypatch.setattr(st, "context", SimpleNamespace(headers={"Host": "localhost:8501"}))
     monkeypatch.setenv("ATTNCORE_READ_ONLY", told)
     assert access.read_only() == read_only
+
+
+@pytest.mark.parametrize(
+    ("headers", "read_only"),
+    [
+        ({"Host": "127.0.0.1:8501", "Origin": "http://127.0.0.1:8501"}, False),
+        ({"Host": "[::1]:9000"}, False),
+        ({}, True),
+        ({"Host": "[::1"}, True),
+        ({"Host": "localhost.example:8501"}, True),
+        ({"Host": "127.0.0.1:8501", "Origin": "https://dashboard.example"}, True),
+        *(({"Host": "localhost", name: "x"}, True) for name in ("Forwarded", "Via", "X-Real-Ip")),
+        *(({"Host": "localhost", f"X-Forwarded-{name}": "x"}, True) for name in ("For", "Proto")),
+    ],
+)
+def test_only_a_direct_request_on_loopback_may_write(monkeypatch, headers, read_only):
+    monkeypatch.setattr(st, "get_option", {"server.address": "127.0.0.1"}.get)
+    monkeypatch.setattr(st, "context", SimpleNamespace(headers=headers))
+    monkeypatch.delenv("ATTNCORE_READ_ONLY", raising=False)
+    assert access.read_only() == read_only
+    monkeypatch.setenv("ATTNCORE_READ_ONLY", "0")
+    assert not access.read_only()
 
 
 @pytest.mark.parametrize(("page", "label"), [("run", "Start"), ("results", "Restore")])
