@@ -70,11 +70,10 @@ def check(
     """Checks a function on a suite's cases, in this process. Nothing is timed or saved.
 
     Returns a row for each case, as `run` does. Raises AssertionError, with the reasons, if the
-    function is wrong or crashes on any case, or if it runs none; bad input raises ValueError.
+    function is wrong, crashes or runs out of memory on any case, or if it runs none. Bad input
+    raises ValueError.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line and the reasons, not this code
-    import warnings
-
     from attncore.errors import InputError
     from attncore.jobs.in_process import check_function, complaint
     from attncore.store.schema import to_table
@@ -85,9 +84,6 @@ def check(
     rows = check_function(fn, _suite(suite), _texts("only", only, "batch=1"), str(device))
     if message := complaint(rows):
         raise AssertionError(message)
-    if too_large := sum(row["status"] == "oom" for row in rows):
-        message = f"{too_large} of {len(rows)} cases ran out of memory, so they were not checked"
-        warnings.warn(message, stacklevel=2)
     return _with_rates(to_table(rows).to_pandas())
 
 

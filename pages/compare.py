@@ -14,6 +14,7 @@ from attncore.report.compare import (
 )
 from attncore.report.compare_history import history
 from attncore.report.figures.changes import changes_figure, history_figure
+from attncore.report.gate import comparison_fails, comparison_gaps
 from attncore.store.runs import Run
 from pages.shared import data, text, url
 from pages.shared.charts import chart
@@ -100,14 +101,14 @@ def history_of(runs: tuple[Run, ...], case_id: str) -> pd.DataFrame:
 
 
 def conclusion(comparison: Comparison) -> None:
-    tone: text.Tone = "good" if comparison.timed and not comparison.only_old else "warn"
-    if comparison.across_cards:
+    gaps = comparison_gaps(comparison)
+    tone: text.Tone = "bad" if comparison_fails(comparison) else "good"
+    if comparison.across_cards and comparison.timed and not gaps:
         tone = "bad" if "newly failing" in comparison.counts else "info"
-    elif comparison.regressions:
-        tone = "bad"
     headline = markup.paragraph(f"{compare_text.headline(comparison)}.", "finding")
     st.html(f'<div class="notice {tone}">{headline}</div>')
     text.small(f"{compare_text.tally(comparison)}.")
+    text.notice("\n".join(gaps), "bad")
     warnings = [*compare_text.cautions(comparison), *compare_text.pairing(comparison)]
     text.notice("\n".join(warnings), "warn")
 

@@ -81,16 +81,45 @@ def test_a_crash_or_no_case_fails(function, words):
         check(function, SWEEP)
 
 
-def test_an_approximate_kernel_passes_and_a_case_that_does_not_fit_warns():
+def test_an_approximate_kernel_passes_and_a_case_that_does_not_fit_fails():
     rough = partial(attention, factor=1.001)
     with pytest.raises(AssertionError):
         check(rough, SWEEP)
     rough.precision, small = "fp8", SWEEP | {"causal": False}
-    with pytest.warns(UserWarning, match="1 of 2 cases ran out of memory"):
-        rows = check(
-            rough, {"sweep": [small, small | {"batch": 4096, "heads": 256, "seq_len": 2**18}]}
-        )
-    assert rows["status"].tolist() == ["approximate", "oom"]
+    assert check(rough, small)["status"].tolist() == ["approximate"]
+    with pytest.raises(AssertionError, match=r"failed 1 of the 2 cases.*\n  oom on"):
+        check(rough, {"sweep": [small, small | {"batch": 4096, "heads": 256, "seq_len": 2**18}]})
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda q: q.to(torch.int8).softmax(-1),  # "not implemented for 'Char'"
+        lambda q: q.to_sparse().softmax(-1),
+        lambda q: torch.nn.Module()(q),
+    ],
+)
+def test_pytorchs_own_not_implemented_is_a_crash(mistake):
+    def kernel(q, k, v, causal):
+        return mistake(q) if causal else sdpa(*heads_first(q, k, v)).transpose(1, 2)
+
+    with pytest.raises(AssertionError, match=r"crashed on .*causal.*NotImplementedError"):
+        check(kernel, SWEEP)
+
+
+def test_a_kernel_may_decline_in_its_backward_pass():
+    class NoBackward(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, out: out.clone())
+
+        @staticmethod
+        def backward(ctx, grad):
+            raise NotImplementedError("forward only")
+
+    def kernel(q, k, v):
+        return NoBackward.apply(sdpa(*heads_first(q, k, v)).transpose(1, 2))
+
+    rows = check(kernel, SWEEP | {"causal": False, "phase": ["fwd", "bwd"]})
+    assert rows["status"].tolist() == ["ok", "unsupported"]
 
 
 @pytest.fixture(autouse=True)

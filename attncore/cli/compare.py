@@ -44,13 +44,13 @@ def compare(
     ] = False,
     results: ResultsOption = None,
 ) -> None:
-    """Compare two runs; exit 1 if a result got slower or began to fail."""
+    """Compare two runs; exit 1 on a regression, an incomplete new run, or no times to compare."""
     from attncore.report import compare as engine
     from attncore.report.compare_text import to_markdown
-    from attncore.report.gate import comparison_gaps
+    from attncore.report.gate import comparison_fails
     from attncore.store.runs import Store
 
-    if strict and not (old and new):  # as from a shell variable that was never set
+    if not (old and new):  # as from a shell variable that was never set
         raise InputError("a run's name is empty, which would be taken for the newest run")
     store = Store(results)
     given = {"threshold_percent": threshold, "drift_percent": drift}
@@ -60,7 +60,7 @@ def compare(
         typer.echo(to_markdown(comparison, strict), nl=False)
     else:
         _print(comparison, every_row, strict)
-    if comparison.regressions or (strict and comparison_gaps(comparison)):
+    if comparison_fails(comparison, strict):
         raise typer.Exit(1)
 
 
@@ -68,7 +68,7 @@ def _print(comparison: "Comparison", every_row: bool, strict: bool) -> None:
     from attncore.cli.tables import print_table, say
     from attncore.report import compare_text as text
     from attncore.report.compare import VERDICTS
-    from attncore.report.gate import comparison_gaps
+    from attncore.report.gate import comparison_fails, comparison_gaps, strict_gaps
 
     say(f"Old: {text.run_name(comparison.old)}\nNew: {text.run_name(comparison.new)}")
     for verdict, count in comparison.counts.items():
@@ -92,8 +92,9 @@ def _print(comparison: "Comparison", every_row: bool, strict: bool) -> None:
     for sentence in (*text.cautions(comparison), *text.pairing(comparison)):
         say(sentence, "yellow")
     say(f"{text.tally(comparison)}.")
-    gaps = comparison_gaps(comparison) if strict else []
-    for gap in gaps:
+    for gap in comparison_gaps(comparison):
+        say(gap, "red")
+    for gap in strict_gaps(comparison) if strict else []:
         say(f"--strict: {gap}", "red")
-    failed = comparison.regressions or gaps
+    failed = comparison_fails(comparison, strict)
     say(f"{text.headline(comparison, strict)}.", "bold red" if failed else "bold")

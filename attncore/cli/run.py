@@ -24,6 +24,8 @@ from attncore.errors import InputError
 from attncore.report.units import count, roughly
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from attncore.jobs.plan import Plan
     from attncore.jobs.request import Request
     from attncore.jobs.sweep import Progress
@@ -86,7 +88,7 @@ def run(
     from attncore.cli.tables import print_run, say
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
-    from attncore.report.gate import ran_no_case, run_gaps
+    from attncore.report.gate import run_gaps
     from attncore.result import FAILURES, PASSED
     from attncore.store.runs import Store
 
@@ -121,8 +123,7 @@ def run(
     if (log := store.log_path(saved.id)).exists():
         output.print(f"What the backends printed is in {log}", soft_wrap=True)
     rows = saved.frame()
-    for warning in ran_no_case(rows, named):
-        say(f"Warning: {warning}", "bold yellow")
+    unchecked = _report_unchecked(rows, request)
     # Beside what the user names, a built-in suite's backends and the default ones are bystanders.
     listed = [*request.suite.backends, *request.suite.own_backend_names]
     lists_backends = listed and suite not in built_in_suites()
@@ -131,8 +132,24 @@ def run(
     for gap in gaps:
         say(f"--strict: {gap}", "bold red")
     statuses = dict(saved.statuses)
-    if gaps or not statuses.keys() & set(PASSED) or statuses.keys() & set(FAILURES):
+    if unchecked or gaps or not statuses.keys() & set(PASSED) or statuses.keys() & set(FAILURES):
         raise typer.Exit(1)
+
+
+def _report_unchecked(rows: "pd.DataFrame", request: "Request") -> bool:
+    """Returns whether one of the user's kernels has no verdict, or no named backend has one."""
+    from attncore.backends.choice import choose_kernels
+    from attncore.cli.tables import say
+    from attncore.report.gate import without_verdict
+
+    request = request.with_folder_kernels()
+    kernels = {kernel.name for text in request.kernels for kernel in choose_kernels(text)}
+    named = set(request.named_backends)
+    unchecked = without_verdict(rows, named)
+    fatal = named if named == set(unchecked) else kernels & set(unchecked)
+    for name, sentence in unchecked.items():
+        say(sentence, "bold red" if name in fatal else "bold yellow")
+    return bool(fatal)
 
 
 def carry_out(request: "Request", store: "Store") -> "Run":
@@ -185,7 +202,9 @@ def _call_once(plan: "Plan") -> None:
     from attncore.cases.describe import describe
     from attncore.measure.single_call import call_once
 
-    request, called = plan.request, False
+    request = plan.request
+    kernels = {choice for task in plan.tasks for choice in task.choices if choice.kernel}
+    called = set()
     named = {name.strip().lower().partition(":")[0] for name in request.backends}
     for task in plan.tasks:
         choices = [choice for choice in task.choices if choice.kernel] or [
@@ -197,8 +216,9 @@ def _call_once(plan: "Plan") -> None:
         for choice, why_not in call_once(task.case, choices, request.device, *tensors):
             outcome = f"unsupported: {why_not}" if why_not else "called once"
             output.print(f"{describe(task.case)}: {choice.name}: {outcome}", soft_wrap=True)
-            called |= not why_not
-    if not called:
+            if why_not is None:
+                called.add(choice)
+    if not called or kernels - called:
         raise typer.Exit(1)
 
 

@@ -66,11 +66,12 @@ def check_function(
 
 
 def complaint(rows: list[Row]) -> str | None:
-    """Why the check fails, if it does: some case failed, or none ran."""
+    """Why the check fails, if it does: some case failed or ran out of memory, or none ran."""
     name = rows[0]["backend"]
-    if failed := [row for row in rows if row["status"] in FAILURES]:
-        ran = len(failed) + sum(row["status"] in PASSED for row in rows)
-        lines = [f"{name} failed {len(failed)} of the {ran} cases that it ran:", *_reasons(failed)]
+    if failed := [row for row in rows if row["status"] in (*FAILURES, Status.OOM)]:
+        accepted = len(failed) + sum(row["status"] in PASSED for row in rows)
+        lines = [f"{name} failed {len(failed)} of the {accepted} cases that it accepts:"]
+        lines += _reasons(failed)
         if detail := next((row["detail"] for row in failed if row["detail"]), None):
             lines += ["", "The first crash:", detail]
         return "\n".join(lines)

@@ -1,5 +1,6 @@
 """Whatever goes wrong while a backend's code runs becomes that backend's result."""
 
+import dis
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -69,11 +70,28 @@ class Guard:
 def failure(error: BaseException) -> Result:
     if isinstance(error, Misbehaved):
         return Result(Status.WRONG, str(error))
-    if isinstance(error, NotImplementedError):
+    if is_refusal(error):
         return Result(Status.UNSUPPORTED, summary(error) or "it is not implemented")
     if is_out_of_memory(error):
         return Result(Status.OOM, ". ".join(summary(error).split(". ")[:2]) or "out of memory")
     return Result(Status.CRASHED, summary_with_type(error), without_colour(_their_traceback(error)))
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether a backend declined its case, with a `raise NotImplementedError` of its own.
+
+    PyTorch raises the same type for a mistake, such as a softmax of integers. That comes from its
+    own modules, or from compiled code, where the innermost frame is at a call and not at a `raise`.
+    """
+    innermost = error.__traceback__
+    if not isinstance(error, NotImplementedError) or innermost is None:
+        return False
+    while innermost.tb_next:
+        innermost = innermost.tb_next
+    frame = innermost.tb_frame
+    instruction = dis.opname[frame.f_code.co_code[innermost.tb_lasti]]
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return instruction == "RAISE_VARARGS" and package != "torch"
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -11,6 +11,7 @@ from attncore.checker.checks import case_inputs
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.runner import Runner, synchronise
 from attncore.measure.environment import open_device
+from attncore.measure.guard import is_refusal
 
 
 def call_once(
@@ -28,7 +29,9 @@ def call_once(
                 with runner.prepared.context():
                     runner.arm()()
         except NotImplementedError as why:
-            yield choice, str(why)
+            if not is_refusal(why):
+                raise
+            yield choice, str(why) or "it is not implemented"
             continue
         synchronise(device)
         yield choice, None

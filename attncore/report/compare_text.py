@@ -8,7 +8,7 @@ import pandas as pd
 
 from attncore.report import units
 from attncore.report.compare import DRIFT_FLOOR_US, TIMED, VERDICTS, Comparison
-from attncore.report.gate import comparison_gaps
+from attncore.report.gate import comparison_gaps, strict_gaps
 from attncore.store.runs import Run
 
 NOTABLE = ("newly failing", "slower", "faster", "fixed", "unclear", "missing", "still failing")
@@ -30,16 +30,18 @@ def headline(
     comparison: Comparison, strict: bool = False, quote: Callable[[str], str] = str
 ) -> str:
     """Between two cards, a slower result is no regression, and a faster one rules none out."""
-    refused = strict and not comparison.regressions and comparison_gaps(comparison)
+    refused = strict and not comparison.regressions and strict_gaps(comparison)
     if refused:
         return "Failed under --strict"
     if comparison.across_cards and comparison.timed:
         return _between_cards(comparison, quote)
     if comparison.regressions:
         return units.count(comparison.regressions, "regression")
-    if comparison.timed:
-        return f"No regression in {units.count(comparison.timed, 'timed result')}"
-    return "No times were compared"
+    if not comparison.timed:
+        return "No times were compared"
+    if comparison_gaps(comparison):
+        return "Failed: the new run is incomplete"
+    return f"No regression in {units.count(comparison.timed, 'timed result')}"
 
 
 def card_name(run: Run) -> str:
@@ -159,10 +161,9 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
         f"{tally(comparison)}.",
     ]
     parts += [f"> {sentence}" for sentence in (*pairing(comparison, _code), *cautions(comparison))]
-    if strict and (gaps := comparison_gaps(comparison, _code)):
-        parts += ["### Refused by --strict", "\n".join(f"- {gap}" for gap in gaps[:_MARKDOWN_ROWS])]
-        if len(gaps) > _MARKDOWN_ROWS:
-            parts.append(f"And {len(gaps) - _MARKDOWN_ROWS:,} more.")
+    parts += _listed("The new run is incomplete", comparison_gaps(comparison, _code))
+    if strict:
+        parts += _listed("Refused by --strict", strict_gaps(comparison, _code))
     for verdict in NOTABLE:
         if count := len(results := comparison.having(verdict)):
             rows = [
@@ -179,6 +180,16 @@ def to_markdown(comparison: Comparison, strict: bool = False) -> str:
     parts.append("### Environment")
     parts.append(_table(("what differs", "old", "new"), changed) if changed else "The same.")
     return "\n\n".join([*parts, rule(comparison)]) + "\n"
+
+
+def _listed(title: str, sentences: list[str]) -> list[str]:
+    """A section of Markdown, or nothing if there are no sentences."""
+    if not sentences:
+        return []
+    parts = [f"### {title}", "\n".join(f"- {text}" for text in sentences[:_MARKDOWN_ROWS])]
+    if len(sentences) > _MARKDOWN_ROWS:
+        parts.append(f"And {len(sentences) - _MARKDOWN_ROWS:,} more.")
+    return parts
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

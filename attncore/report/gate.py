@@ -1,4 +1,4 @@
-"""What `--strict` refuses: every way for a run or a comparison to pass without having looked."""
+"""The ways for a run or a comparison to pass without having looked, which are refused."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -12,13 +12,13 @@ from attncore.report.units import count
 from attncore.result import FAILURES, PASSED
 
 
-def ran_no_case(rows: pd.DataFrame, backends: Collection[str]) -> list[str]:
-    """A warning for each of these backends that has no verdict on any case."""
-    return [
-        f"{backend} ran no case, so nothing about it was checked: {_tally(own['status'])}."
+def without_verdict(rows: pd.DataFrame, backends: Collection[str]) -> dict[str, str]:
+    """Those of these backends that have no verdict on any case, each with a sentence."""
+    return {
+        str(backend): f"{backend} passed no case: {_tally(own['status'])}."
         for backend, own in rows[rows["backend"].isin(backends)].groupby("backend", sort=False)
         if not own["status"].isin((*PASSED, *FAILURES)).any()
-    ]
+    }
 
 
 def run_gaps(rows: pd.DataFrame, backends: Collection[str]) -> list[str]:
@@ -31,9 +31,27 @@ def run_gaps(rows: pd.DataFrame, backends: Collection[str]) -> list[str]:
 
 
 def comparison_gaps(comparison: Comparison, quote: Callable[[str], str] = str) -> list[str]:
-    """A sentence for each thing, regressions aside, that keeps a comparison from vouching."""
-    runs = {"old": comparison.old, "new": comparison.new}
-    gaps = [f"The {side} run is unfinished." for side, run in runs.items() if not run.finished]
+    """A sentence for each part that the new run lacks, and cannot pass without."""
+    gaps = [] if comparison.new.finished else ["The new run is unfinished."]
+    results = comparison.results
+    passed = results[results["old_status"].isin(PASSED)]
+    gaps += [
+        f"{quote(str(backend))} passed in the old run, and is missing from the new one."
+        for backend, own in passed.groupby("backend")
+        if (own["verdict"] == "missing").all()
+    ]
+    return gaps
+
+
+def comparison_fails(comparison: Comparison, strict: bool = False) -> bool:
+    if comparison.regressions or not comparison.timed or comparison_gaps(comparison):
+        return True
+    return strict and bool(strict_gaps(comparison))
+
+
+def strict_gaps(comparison: Comparison, quote: Callable[[str], str] = str) -> list[str]:
+    """A sentence for each further thing that `--strict` refuses."""
+    gaps = [] if comparison.old.finished else ["The old run is unfinished."]
     gaps += [f"{quote(name)} is not in the old run." for name in comparison.only_new]
 
     results = comparison.results
@@ -46,7 +64,7 @@ def comparison_gaps(comparison: Comparison, quote: Callable[[str], str] = str) -
     why = why.mask((was == "ok") & (now == "approximate"), "now only approximate")
     for backend, reasons in why.dropna().groupby(results["backend"]):
         gaps.append(f"{quote(str(backend))}: {_tally(reasons, '; ')}.")
-    return gaps if gaps or comparison.timed else ["No times were compared."]
+    return gaps
 
 
 def _bystanders(comparison: Comparison) -> set[str]:

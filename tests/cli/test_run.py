@@ -3,7 +3,9 @@
 import pandas as pd
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from attncore.cli import commands
 from attncore.paths import APP_ROOT
 
 SUITE = 'backends = ["sdpa-flash"]\n[[sweep]]\nseq_len = [24, 40]\nheads = 2\nhead_dim = 16\n'
@@ -125,12 +127,34 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(attncore):
     assert "not yet run" in printed
 
 
-def test_a_kernel_that_ran_no_case_is_a_warning_and_under_strict_a_failure(run, tmp_path):
+def test_a_kernel_that_passed_no_case_fails_the_run(run, tmp_path):
     (tmp_path / "mine.py").write_text("def attention(q, k, v, page_table): ...")
-    for more, code in (((), 0), (("--strict",), 1)):
-        done = run("--kernel", "mine.py:attention", "--check-only", *more)
-        assert done.returncode == code and "Warning: mine.attention ran no case" in done.stdout
-    assert "--strict: mine.attention did not pass 2 of 2 cases: 2 unsupported" in done.stdout
+    done = run("--kernel", "mine.py:attention", "--check-only")
+    assert done.returncode == 1 and "mine.attention passed no case: 2 unsupported" in done.stdout
+
+
+def test_a_suites_baseline_does_not_pass_for_the_backend_that_was_named(run, store, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'baseline = "sdpa"\n{SUITE}')
+    done = run("--backend=flash3", "--check-only")
+    assert "ok" in dict(store.find().statuses)
+    assert done.returncode == 1 and "flash3 passed no case" in done.stdout
+
+
+def test_once_fails_unless_it_called_every_kernel(store, tmp_path):
+    (tmp_path / "mine.toml").write_text(SUITE)
+    (tmp_path / "mine.py").write_text(
+        "def good(q, k, v): return q\n"
+        "def paged(q, k, v, page_table): return q\n"
+        "def broken(q, k, v): return q.char().softmax(-1)\n"
+    )
+
+    def once(*names):
+        kernels = [f"--kernel={tmp_path}/mine.py:{name}" for name in names]
+        options = ["--once", "--device=cpu", f"--results={store.root}", *kernels]
+        return CliRunner().invoke(commands, ["run", str(tmp_path / "mine.toml"), *options])
+
+    assert (once("good").exit_code, once("good", "paged").exit_code) == (0, 1)
+    assert isinstance(once("good", "broken").exception, NotImplementedError)
 
 
 def test_strict_holds_only_what_was_asked_for(attncore, store):

@@ -26,7 +26,9 @@ def test_a_reason_is_the_first_thing_that_an_error_says(message, reason):
 
 
 def test_every_status_loses_its_colour():
-    assert failure(NotImplementedError(f"{RED}no GQA{END}")).reason == "no GQA"
+    with pytest.raises(NotImplementedError) as declined:
+        raise NotImplementedError(f"{RED}no GQA{END}")
+    assert failure(declined.value).reason == "no GQA"
     assert failure(RuntimeError(f"{RED}out of memory{END}")).reason == "out of memory"
     assert failure(RuntimeError(f"{RED}{END}")).reason == "RuntimeError"
 

@@ -7,7 +7,7 @@ import pytest
 from attncore.errors import InputError
 from attncore.report.compare import compare
 from attncore.report.compare_text import pairing, to_markdown
-from attncore.report.gate import comparison_gaps
+from attncore.report.gate import comparison_fails, strict_gaps
 from tests.made_up_runs import dense, save, together
 
 ABSENT = object()
@@ -46,24 +46,25 @@ def test_what_is_no_regression_and_still_fails_the_gate(store, old, new, gap):
 
     comparison = compare(run(old), run(new))
     assert not comparison.regressions
-    assert comparison_gaps(comparison) == ([f"my.f: 1 {gap}."] if gap else [])
+    assert strict_gaps(comparison) == ([f"my.f: 1 {gap}."] if gap else [])
 
 
 def test_cached_rows_unfinished_runs_and_a_kernel_without_a_past_fail_it(store):
     old, new = runs(store, {}, {"my.f": 5})
-    assert "1 reused from the cache" in comparison_gaps(compare(old, old))[0]
-    assert comparison_gaps(compare(old, new)) == ["my.f is not in the old run."]
+    assert "1 reused from the cache" in strict_gaps(compare(old, old))[0]
+    assert strict_gaps(compare(old, new)) == ["my.f is not in the old run."]
     comparison = compare(*runs(store, {}, {}))
-    stopped = replace(comparison, new=replace(new, finished=False))
-    assert comparison_gaps(stopped) == ["The new run is unfinished."]
+    stopped = replace(comparison, old=replace(old, finished=False))
+    assert strict_gaps(stopped) == ["The old run is unfinished."]
+    assert comparison_fails(stopped, strict=True) and not comparison_fails(stopped)
     fixed = compare(*runs(store, {"sdpa": "wrong"}, {}))
-    assert comparison_gaps(fixed) == ["No times were compared."]
+    assert comparison_fails(fixed)
 
 
 def test_a_built_in_suites_missing_library_does_not_fail_a_kernel(store):
     def gaps(suite, results):
         old, new = runs(store, results, results)
-        return comparison_gaps(compare(old, replace(new, suite=suite)))
+        return strict_gaps(compare(old, replace(new, suite=suite)))
 
     assert not gaps("edge-cases", {"flash3": "unavailable", "my.f": 5})
     assert not gaps("serving", {"vllm-flash": "unavailable"})
@@ -85,7 +86,7 @@ def test_a_built_in_suites_missing_library_does_not_fail_a_kernel(store):
 def test_a_renamed_kernel_is_compared_with_its_old_self(store, old, new, pair, slower):
     comparison = compare(*runs(store, old, new), pair=pair)
     assert list(comparison.having("slower")["backend"]) == slower
-    assert comparison.timed == len(new) + 1 and not comparison_gaps(comparison)
+    assert comparison.timed == len(new) + 1 and not strict_gaps(comparison)
 
 
 @pytest.mark.parametrize(
