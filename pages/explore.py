@@ -14,7 +14,7 @@ from attncore.report.conclusions import Finding, fastest, least_memory, most_win
 from attncore.report.figures import roofline, winners
 from attncore.report.figures.ranking import ranking_figure, skew_figure
 from attncore.report.figures.trend import trend_figure
-from attncore.report.frames import View
+from attncore.report.frames import View, versions
 from attncore.report.metrics import METRICS, default_metric
 from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.wide import by_measure, wide_table
@@ -44,8 +44,13 @@ def nothing_to_draw(view: View) -> None:
 
 def choose_view(runs: data.Runs, workload: str, device: str) -> View:
     rows = data.rows_of(runs, device, workload)
-    baseline, clock = pick_baseline(rows), pick_clock(rows, "stretch")
-    view = data.view_of(runs, device, workload, baseline, clock, pick_approximate(rows))
+    baseline, beneath_baseline = pick_baseline(rows), st.empty()
+    choices = pick_clock(rows, "stretch"), pick_approximate(rows)
+    view = data.view_of(runs, device, workload, baseline, *choices)
+    if len(series := versions(view.rows, baseline)) > 1:
+        with beneath_baseline:
+            baseline = url.select("Baseline's version", "baseline_version", series)
+        view = data.view_of(runs, device, workload, baseline, *choices)
     names = sorted(view.rows["backend"].unique())
     if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
         return view.filtered(view.rows["backend"].isin(chosen))

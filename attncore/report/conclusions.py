@@ -235,7 +235,7 @@ def _runner_up(best: dict[Any, Any], row: dict[Any, Any]) -> str:
 
 def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> str:
     """The baseline may be a slow dense kernel, which flatters any sparse one."""
-    if dense["backend"] == view.baseline:
+    if dense["series"] == view.baseline:
         return ""
     gain = best["speedup"] / dense["speedup"]
     if gain < 1:

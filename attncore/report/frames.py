@@ -67,7 +67,7 @@ class View:
     """Rows of one device, with rates and speedups for one baseline and one clock."""
 
     rows: pd.DataFrame
-    baseline: str
+    baseline: str  # a series, since a backend may differ from one run to another
     clock: str
 
     @classmethod
@@ -78,16 +78,14 @@ class View:
         clock: str = "",
         allow_approximate: bool = False,
     ) -> "View":
+        """`baseline` is a series, or a backend, which stands for the first of its `versions`."""
         if frame["device"].nunique() != 1:
             raise ValueError("a view holds one device")
         baseline, clock = baseline or baselines_of(frame)[0], clock or clocks_of(frame)[0]
-        # Speedups come first, since a reused row is a baseline in each run that holds it.
-        rated = with_speedups(frame, baseline, clock).drop_duplicates("measurement_id")
-        return cls(
-            rated.assign(series=_series(rated), competes=competes(rated, allow_approximate)),
-            baseline,
-            clock,
-        )
+        rows = frame.drop_duplicates("measurement_id")
+        rows = rows.assign(series=_series(rows), competes=competes(rows, allow_approximate))
+        baseline = next(iter(versions(rows, baseline)), baseline)
+        return cls(with_speedups(rows, clock, rows["series"] == baseline), baseline, clock)
 
     def filtered(self, keep: "pd.Series[bool]") -> "View":
         return self if keep.all() else View(self.rows[keep], self.baseline, self.clock)
@@ -122,6 +120,14 @@ class View:
     @property
     def against(self) -> str:
         return f"dense {self.baseline}" if self.is_video else self.baseline
+
+
+def versions(rows: pd.DataFrame, backend: str) -> list[str]:
+    """A backend's series in a view's rows: by the most correct times, then in the runs' order."""
+    timed = rows["status"].isin(PASSED) & rows[["device_us", "call_us"]].notna().any(axis=1)
+    series = rows.loc[timed & (rows["backend"] == backend), "series"]
+    counts = series.groupby(series, sort=False, observed=True).size()
+    return list(counts.sort_values(ascending=False, kind="stable").index)
 
 
 def split_views(frame: pd.DataFrame) -> dict[tuple[str, str], View]:

@@ -27,7 +27,7 @@ class Measured:
 
 
 def default_metric(view: View) -> str:
-    compared = view.rows["speedup"].notna() & (view.rows["backend"] != view.baseline)
+    compared = view.rows["speedup"].notna() & (view.rows["series"] != view.baseline)
     return "speedup" if compared.any() else "time_us"
 
 

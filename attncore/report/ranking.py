@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 
 from attncore.report import fields
+from attncore.report.compare import DRIFT_PERCENT
 from attncore.report.frames import View
 from attncore.selection import closeness, rank
 
 _TIMES = ("time_us", "time_low_us", "time_high_us")
+# An interval covers only the noise within its run, so against another run it is this much wider.
+_DRIFT = 1 + DRIFT_PERCENT / 100
 
 
 def contests(view: View) -> pd.DataFrame:
@@ -52,7 +55,13 @@ def wins(view: View) -> Wins:
 @lru_cache(maxsize=4)
 def _ranked(view: View) -> pd.DataFrame:
     names = ["case_id", "series", "measurement_id", "competes", "precision", "rel_error"]
-    return rank(view.rows[[*names, *_TIMES]])
+    rows = view.rows[[*names, "run_id", *_TIMES]]
+    if rows["run_id"].nunique() > 1:
+        winners_run = rank(rows).drop_duplicates("case_id").set_index("case_id")["run_id"]
+        same_run = rows["run_id"] == rows["case_id"].map(winners_run)
+        low = rows["time_low_us"]
+        rows = rows.assign(time_low_us=low.where(same_run, low / _DRIFT))
+    return rank(rows)
 
 
 def _counts(series: "pd.Series[str]") -> dict[str, int]:
@@ -116,13 +125,15 @@ def places(view: View) -> list[Place]:
     below, above = (
         geometric_means(rows[end] / rows["time_us"], rows["series"]) for end in _TIMES[1:]
     )
+    runs = rows.groupby("series", observed=True)["run_id"].unique().map(set).to_dict()
     found, waiting = [], list(result.means)
     while waiting:
         first, *rest = waiting
         place = Place([first], [])
         for series in rest:
             ratio = result.means[first] / result.means[series]
-            tied, in_doubt = closeness(ratio, ratio * below[series] <= above[first])
+            drift = 1 if runs[series] == runs[first] else _DRIFT
+            tied, in_doubt = closeness(ratio, ratio * below[series] <= above[first] * drift)
             if tied or in_doubt:
                 place.series.append(series)
             if in_doubt:

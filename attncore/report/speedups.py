@@ -1,4 +1,4 @@
-"""Rates and speedups. Only a row that passed its checks gets a speedup, within its own run."""
+"""Rates and speedups. Only a row that passed its checks gets a speedup."""
 
 from dataclasses import dataclass
 
@@ -13,18 +13,21 @@ from attncore.store.schema import CASE_COLUMNS, case_of
 
 
 def with_speedups(
-    frame: pd.DataFrame, baseline: str | None = None, clock: str = "device"
+    frame: pd.DataFrame, clock: str = "device", baseline: "pd.Series[bool] | None" = None
 ) -> pd.DataFrame:
     """Adds `time_us`, `time_low_us`, `time_high_us`, `tflops`, `gbps`, `speedup`, `speedup_low`,
     `speedup_high`, and for video `theoretical_speedup` and `efficiency`.
 
-    With no `baseline`, each run's own is used. A sliding-tile case is compared with the baseline
-    on its full window.
+    `baseline` marks the rows to compare with, so that all rows of a case have one denominator.
+    Without it each run has its own, and speedups from different runs must not be ranked together.
+    A sliding-tile case is compared with the baseline on its full window.
     """
     time, low, high = (frame[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
     passed = frame["status"].isin(PASSED) & (time > 0)
-    is_baseline = passed & (frame["backend"] == (baseline or frame["baseline"]))
-    keys = ["run_id", "device", "case_id"]
+    keys = ["device", "case_id"]
+    if baseline is None:
+        baseline, keys = frame["backend"] == frame["baseline"], ["run_id", *keys]
+    is_baseline = passed & baseline
     bases = frame.loc[is_baseline, keys].assign(
         base=time[is_baseline], low=low[is_baseline], high=high[is_baseline]
     )

@@ -95,7 +95,9 @@ def test_compare_pairs_a_renamed_kernel(open_page, store):
     old, new = (
         save(store, together(dense(), {"sdpa": 50} | own)) for own in ({"a.f": 10}, {"b.f": 20})
     )
-    assert "--as a.f=b.f" in said(open_page("compare", old=old.id, new=new.id))
+    unpaired = said(open_page("compare", old=old.id, new=new.id))
+    assert "--as a.f=b.f" in unpaired and "No regression" not in unpaired
+    assert "a.f passed in the old run, and is missing from the new one." in unpaired
     assert "1 regression" in said(open_page("compare", old=old.id, new=new.id, **{"as": "a.f=b.f"}))
 
 
@@ -161,3 +163,15 @@ def test_the_advisor_points_to_a_measured_setting_and_leads_with_it(store, open_
     app.selectbox("advisor_measured").select("vLLM, speculative traffic, on 2 × Made-up GPU").run()
     assert app.code[0].value == "--attention-backend TRITON_ATTN"
     assert "Not measured" not in said(app)
+
+
+def test_explore_sets_overlaid_runs_against_one_version_of_the_baseline(open_page, store):
+    runs = [
+        save(store, together(dense(), {"sdpa": 10, "my.f": time_us}), label=label).id
+        for label, time_us in (("v1", 20), ("v2", 400))
+    ]
+    query = {"run": runs, "baseline": "my.f", "view": "ranking"}
+    first = said(open_page("explore", **query))
+    assert "tie for fastest, at 2.00× the speed of my.f · v1" in first
+    second = said(open_page("explore", baseline_version="my.f · v2", **query))
+    assert "tie for fastest, at 40.0× the speed of my.f · v2" in second

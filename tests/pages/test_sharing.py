@@ -27,7 +27,8 @@ def test_explore_exports_what_it_shows(store, open_page, offered):
         save(store, sweep(), name)
     open_page("explore", run=["a", "b"], workload="decode", baseline="flash2", clock="call")
     runs, view = offered()
-    assert ([run.id for run in runs], view.baseline, view.clock) == (["a", "b"], "flash2", "call")
+    assert [run.id for run in runs] == ["a", "b"]
+    assert (view.baseline, view.clock) == ("flash2 · a", "call")
     assert (set(view.rows["run_id"]), set(view.rows["workload"])) == ({"a", "b"}, {"decode"})
 
 

@@ -80,9 +80,9 @@ def test_a_reused_row_counts_once_and_is_still_a_baseline(store):
     ]
 
 
-def test_labelled_runs_are_series_against_their_own_baselines(store):
+def test_labelled_runs_are_series_against_one_baseline(store):
     old = save(store, [result("naive", 100), result("my.kernel", 50)], "a", label="v1")
-    new = save(store, [result("naive", 120), result("my.kernel", 30)], "b", label="v2")
+    new = save(store, [result("naive", 120), result("my.kernel", 25)], "b", label="v2")
     means = mean_ranking(View.of(load_frame([old, new]))).means
     assert (means["my.kernel · v1"], means["my.kernel · v2"]) == pytest.approx((2, 4))
 

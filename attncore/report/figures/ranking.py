@@ -27,7 +27,7 @@ def ranking_figure(view: View, result: Means, height: int = 0) -> Figure | None:
     for series, said in flags.items():
         said += [f"wrong in {wrong[series]:,}"] if wrong[series] else []
         said += [f"up to {units.share(errors[series])} off"] if series in errors.index else []
-    is_one = (result.rows["backend"] == view.baseline) & (result.rows["speedup"] == 1)
+    is_one = (result.rows["series"] == view.baseline) & (result.rows["speedup"] == 1)
     return _bars_with_dots(
         result.means,
         result.rows[~is_one],
