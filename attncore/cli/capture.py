@@ -3,14 +3,19 @@
 import importlib.util
 import os
 import shlex
+import signal
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from attncore.cli.common import errors, printable
 from attncore.errors import InputError
+
+if TYPE_CHECKING:
+    from attncore.recording.session import Calls
 
 # Everything after the script's name is the script's, even --help.
 SETTINGS = {"allow_interspersed_args": False}
@@ -40,25 +45,39 @@ def capture(
     _check_before_running(script, out, save_tensors)
     # The script may change directory, or fork.
     path, folder, process = out.absolute(), save_tensors and save_tensors.absolute(), os.getpid()
-    with recording(folder, layer) as calls:
-        code = run_script(script, arguments or [])
-        if os.getpid() != process:
-            raise typer.Exit(code)
-    try:
-        calls.save(path)
-    except InputError as error:
-        errors.print(f"error: {printable(error)}", soft_wrap=True)
-        raise typer.Exit(code or 1) from None
-    advise = ["attncore", "advise", str(out), "--measure"]
-    if all(name.startswith("transformers:") for name in calls.suite["capture"]["through"]):
-        advise += ["--engine", "transformers"]
-    lines = [str(calls), f"Saved {out}. Next: {shlex.join(advise)}"]
-    if save_tensors and calls.tensors_saved:
+    with ExitStack() as until_saved:
+        with recording(folder, layer) as calls:
+            code = run_script(script, arguments or [])
+            if os.getpid() != process:
+                raise typer.Exit(code)
+            if calls.rank:  # torchrun stops the other ranks as soon as one has failed
+                handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+                until_saved.callback(signal.signal, signal.SIGTERM, handler)
+        try:
+            lines = _summary(calls.write(path), out)
+        except InputError as error:
+            errors.print(f"error: {printable(error)}", soft_wrap=True)
+            raise typer.Exit(code or 1) from None
+    if save_tensors and calls.tensors_saved and not (calls.rank and calls.rank.number):
         suite = str(save_tensors / "suite.toml")
         command = ["attncore", "run", suite, "--tensors", str(save_tensors)]
         lines.append(f"Saved the tensors. Next: {shlex.join(command)} --tensors-layout bshd")
     errors.print(printable("\n".join(lines)), soft_wrap=True)
     raise typer.Exit(code)
+
+
+def _summary(saved: "Calls", out: Path) -> list[str]:
+    """Of several ranks, only the last to end lists the calls, or fails because there are none."""
+    if saved.rank and saved.missing_ranks:
+        ended = f"{saved.rank.world_size - saved.missing_ranks} of {saved.rank.world_size} ranks"
+        if saved.suite["sweep"]:
+            return [f"Saved {out} with {ended} so far."]
+        return [f"No attention call was seen in {ended} so far, so {out} was not written."]
+    saved.require_calls(out)
+    advise = ["attncore", "advise", str(out), "--measure"]
+    if all(name.startswith("transformers:") for name in saved.suite["capture"]["through"]):
+        advise += ["--engine", "transformers"]
+    return [str(saved), f"Saved {out}. Next: {shlex.join(advise)}"]
 
 
 def _check_before_running(script: Path, out: Path, save_tensors: Path | None) -> None:

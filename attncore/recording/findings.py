@@ -24,6 +24,8 @@ class Findings:
     timed_calls: int = 0  # those that the share rests on
     why_no_share: str = ""
     tensors_unsaved: str | None = None  # the reason
+    ranks: int = 1  # those that made calls; the tally has all of theirs, the other counts a mean
+    missing_ranks: int = 0  # those of the launch whose findings are not here
 
     def leave_out(self, reason: str, calls: int = 1) -> None:
         is_room = reason in self.left_out or len(self.left_out) < _MAX_REASONS
@@ -55,6 +57,10 @@ class Findings:
                 "The program uses CUDA graphs, and calls inside a graph are not counted. Capture "
                 "again with them turned off."
             )
+        if self.missing_ranks:
+            notes.append(
+                f"The calls of {self.missing_ranks:,} of the launch's ranks are not in this file."
+            )
         notes += [f"Calls of {name} could not be seen." for name in self.not_intercepted]
         notes += [f"Left out {calls_text(n)}: {reason}." for reason, n in self.left_out.items()]
         if self.tensors_unsaved:
@@ -67,6 +73,8 @@ class Findings:
             f"given; a kernel for grouped-query attention needs only the {distinct}."
             for heads, distinct in sorted(self.repeated_heads)
         ]
+        if self.ranks > 1:
+            notes.append(f"Counts are one GPU's: the mean over {self.ranks:,} ranks, rounded.")
         if self.recomputed:
             notes.append(
                 f"Gradient checkpointing repeated {calls_text(self.recomputed)}. Each such layer "

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
+_HANG_UP = getattr(signal, "SIGHUP", signal.SIGTERM)  # Windows has none
+
 
 def run_script(script: Path, arguments: Sequence[str]) -> int:
     """Returns the script's exit code. If it fails, its traceback is printed."""
@@ -17,7 +19,7 @@ def run_script(script: Path, arguments: Sequence[str]) -> int:
     if not sys.flags.safe_path:
         sys.path[0] = str(script.resolve().parent)
     try:
-        with _exiting_on_sigterm():
+        with _exiting_on(signal.SIGTERM), _exiting_on(_HANG_UP):
             runpy.run_path(path, run_name="__main__")
     except SystemExit as request:
         if request.code is None or isinstance(request.code, int):
@@ -34,21 +36,21 @@ def run_script(script: Path, arguments: Sequence[str]) -> int:
 
 
 @contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """Makes the first SIGTERM a `SystemExit`, so that what was recorded can still be written."""
+def _exiting_on(number: signal.Signals) -> Iterator[None]:
+    """Makes the first such signal a `SystemExit`, so that what was recorded can be written."""
 
     def restore() -> None:
-        if signal.getsignal(signal.SIGTERM) is on_sigterm:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if signal.getsignal(number) is on_signal:
+            signal.signal(number, signal.SIG_DFL)
 
-    def on_sigterm(number: int, frame: FrameType | None) -> None:
+    def on_signal(_: int, frame: FrameType | None) -> None:
         # A script's own handler may call the one before it, and then go on to save a checkpoint.
-        if signal.getsignal(signal.SIGTERM) is on_sigterm:
+        if signal.getsignal(number) is on_signal:
             restore()
             raise SystemExit(128 + number)
 
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, on_sigterm)
+    if signal.getsignal(number) == signal.SIG_DFL:
+        signal.signal(number, on_signal)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=restore)
     try:

@@ -12,6 +12,7 @@ from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.recording.findings import Findings, calls_text
 from attncore.recording.patching import on_import
+from attncore.recording.ranks import Rank, merged_with_other_ranks, own_rank
 
 NO_CALLS = "no attention call was seen through SDPA, flash-attn or transformers"
 
@@ -21,7 +22,8 @@ _one_at_a_time = threading.Lock()
 class Calls:
     """What a `with attncore.capture()` block recorded. Read it after the block."""
 
-    def __init__(self) -> None:
+    def __init__(self, findings: Findings, rank: Rank | None) -> None:
+        self._findings, self.rank = findings, rank
         self._suite: dict[str, Any] | None = None
         self.tensors_saved = False
 
@@ -44,14 +46,43 @@ class Calls:
         return share
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the suite. Ranks of one launch that save to one path are merged there."""
+        self.write(Path(path)).require_calls(path)
+
+    def write(self, path: Path) -> "Calls":
+        """Returns what the file now holds. If that would be no calls, the file is left as it is."""
         from attncore.cases.suite import to_toml
 
-        if not self.suite["sweep"]:
-            raise InputError(" ".join([f"{path} was not written: {NO_CALLS}.", *self.notes]))
         try:
-            write_atomically(Path(path), to_toml(self.suite).encode())
+            with self._with_other_ranks(path) as calls:
+                if calls.suite["sweep"]:
+                    write_atomically(path, to_toml(calls.suite).encode())
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
+        return calls
+
+    def require_calls(self, path: str | os.PathLike[str]) -> None:
+        if not self.suite["sweep"]:
+            raise InputError(" ".join([f"{path} was not written: {NO_CALLS}.", *self.notes]))
+
+    @property
+    def missing_ranks(self) -> int:
+        return self._findings.missing_ranks
+
+    @contextmanager
+    def _with_other_ranks(self, path: Path) -> Iterator["Calls"]:
+        if self.rank is None or self._suite is None:
+            yield self
+            return
+        with merged_with_other_ranks(self._findings, self.rank, path) as findings:
+            merged = Calls(findings, self.rank)
+            merged._finish()
+            yield merged
+
+    def _finish(self) -> None:
+        from attncore.recording.suite_file import suite_data
+
+        self._suite = suite_data(self._findings)
 
     def __str__(self) -> str:
         from attncore.cases.describe import describe
@@ -74,7 +105,10 @@ def recording(tensors: Path | None, layer: int) -> Iterator[Calls]:
         raise InputError("layer: chooses the tensors to save, so give a folder for them too")
     if not _one_at_a_time.acquire(blocking=False):
         raise InputError("capture: another capture is already running in this process")
-    calls, findings = Calls(), Findings()
+    findings, rank = Findings(), own_rank()
+    calls = Calls(findings, rank)
+    if tensors and rank and rank.number:
+        tensors /= f"rank{rank.number}"
 
     def install(_: ModuleType) -> None:
         from attncore.recording.hooks import installed
@@ -87,7 +121,5 @@ def recording(tensors: Path | None, layer: int) -> Iterator[Calls]:
             yield calls
     finally:
         _one_at_a_time.release()
-        from attncore.recording.suite_file import suite_data
-
-        calls._suite = suite_data(findings)
+        calls._finish()
         calls.tensors_saved = bool(tensors and findings.devices and not findings.tensors_unsaved)

@@ -1,6 +1,7 @@
 """From a recording's findings to a suite."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from attncore.cases.build import make_case
@@ -11,8 +12,9 @@ from attncore.recording.tally import Counted
 
 def suite_data(findings: Findings) -> dict[str, Any]:
     """What the suite's file holds. Its name is left to the file."""
+    findings = replace(findings, left_out=findings.left_out.copy())
     kept: list[Counted] = []
-    for counted in findings.tally.counted():
+    for counted in findings.tally.counted(findings.ranks):
         try:
             make_case(counted.call.sweep(counted.phase))
             kept.append(counted)
@@ -45,7 +47,7 @@ def _remarks(kept: list[Counted]) -> list[str]:
 
 
 def _grouping(kept: list[Counted]) -> list[str]:
-    in_suite = [each.calls * each.call.work for each in kept]
+    in_suite = [float(each.calls * each.call.work) for each in kept]
     in_program = [each.work for each in kept]
     if in_suite == in_program:
         return []

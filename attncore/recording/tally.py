@@ -15,7 +15,7 @@ _WIDEST_MERGE = 8  # steps; beyond a factor of 4, one length no longer stands fo
 @dataclass
 class Group:
     calls: int = 0
-    work: int = 0  # of all its calls
+    work: float = 0  # of all its calls
     examples: dict[int, Call] = field(default_factory=dict)
 
     @property
@@ -32,7 +32,7 @@ class Counted:
     call: Call
     phase: str
     calls: int
-    work: int
+    work: float
 
 
 class _Key(NamedTuple):
@@ -46,22 +46,25 @@ class Tally:
     def __init__(self) -> None:
         self._groups: dict[_Key, Group] = {}
 
-    def add(self, call: Call, phase: str, count: int = 1) -> None:
-        """A count of -1 takes a call back."""
+    def add(self, call: Call, phase: str, count: int = 1, total_work: float = 0) -> None:
+        """A count of -1 takes a call back. `total_work` is for a call that stands for others."""
         batch, work = call.batch, call.work
         sizes = (len(batch.keys), batch.query_slots, batch.key_slots, math.sqrt(work))
         steps = tuple(_step(size, _STEPS_PER_DOUBLING) for size in sizes)
         group = self._groups.setdefault(_Key(call.layer, phase, batch.padded, steps), Group())
         group.calls += count
-        group.work += count * work
+        group.work += total_work or count * work
         group.examples.setdefault(_step(work, _EXAMPLES_PER_DOUBLING), call)
 
-    def counted(self) -> list[Counted]:
+    def counted(self, ranks: int = 1) -> list[Counted]:
         """One call for each group, the most work first. Too many groups are merged."""
         width = 1
         while len(groups := self._merged(width)) > MAX_GROUPS and width < _WIDEST_MERGE:
             width *= 2
-        counted = [Counted(g.typical, key.phase, g.calls, g.work) for key, g in groups.items()]
+        counted = [
+            Counted(group.typical, key.phase, per_rank(group.calls, ranks), group.work / ranks)
+            for key, group in groups.items()
+        ]
         return sorted(counted, key=lambda each: -each.work * each.call.layer.heads[0])
 
     def _merged(self, width: int) -> dict[_Key, Group]:
@@ -74,6 +77,11 @@ class Tally:
                 into.work += group.work
                 into.examples |= group.examples
         return merged
+
+
+def per_rank(calls: int, ranks: int) -> int:
+    """The mean as a whole number. A call that any rank made is never rounded away."""
+    return calls and max(round(calls / ranks), 1)
 
 
 def _step(size: float, per_doubling: int) -> int:

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import pytest
@@ -80,6 +81,34 @@ def test_sigterm_ends_a_script_that_has_no_handler_and_keeps_its_calls(
     (tmp_path / "train.py").write_text(ATTENDS + ending)
     assert attncore("capture", "--out", "calls.toml", "train.py").returncode == code
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
+
+
+def test_a_hang_up_keeps_the_calls(capture, tmp_path, request):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, it is ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
+    ending = "import signal\nsignal.getsignal(signal.SIGHUP)(signal.SIGHUP, None)"
+    assert capture(ATTENDS + ending).exit_code == 129
+    assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
+
+
+def test_only_the_last_rank_lists_the_calls_and_one_without_any_succeeds(
+    capture, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    results = []
+    for rank, script in enumerate(["", ATTENDS, ATTENDS.replace("8, 16", "64, 16")]):
+        monkeypatch.setenv("RANK", str(rank))
+        results.append(capture(script))
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert ["1 call  dense" in result.stderr for result in results] == [False, False, True]
+    assert {case.seq_len for case in captured.read(tmp_path / "calls.toml").calls} == {8, 64}
+
+
+def test_the_last_rank_fails_if_none_made_a_call(capture, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank, code in enumerate([0, 1]):
+        monkeypatch.setenv("RANK", str(rank))
+        assert capture("").exit_code == code
 
 
 def test_the_script_gets_its_arguments_and_its_neighbours(capture, tmp_path):
