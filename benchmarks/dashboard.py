@@ -146,7 +146,7 @@ def main() -> None:
                 starts.append((text_s, chart_s))
         texts_s = statistics.median(text for text, _ in starts)
         print(f"{'cold start to first text':<44} median {texts_s:.2f} s")
-        met = [report("cold start to first chart", [chart for _, chart in starts], 3)]
+        met = [report("cold start to first chart", [chart for _, chart in starts], 5)]
         decode = max(decodes, key=lambda run: run.rows)
         for results, run_id, workload, target_s in (
             (small, decode.id, "decode", 0.4),

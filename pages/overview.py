@@ -10,7 +10,7 @@ from attncore.report.slices import default_slice, default_y
 from attncore.report.topics import Topic
 from attncore.result import FAILURES
 from attncore.selection import TIE_RULE
-from pages.shared import data, first_chart, text, url
+from pages.shared import data, text, url
 from pages.shared.charts import chart
 from pages.shared.detail import show_clicked
 from pages.shared.downloads import export_menu
@@ -97,7 +97,6 @@ def section(title: str, topics: list[Topic]) -> None:
         if len(pair) == 1:
             with columns[1], st.container(gap="xxsmall"):
                 where_each_wins(pair[0])
-        first_chart.wait_until_drawn()
 
 
 saved = data.saved_runs()

@@ -4,30 +4,18 @@
 const PHONE_WIDTH = 480;
 const LEGEND_ROW_HEIGHT = 30;
 
-// The page may have started to load it already.
 function loadPlotly(source) {
-  if (window.Plotly) return;
   window.plotlyLoaded ??= new Promise((resolve, reject) => {
-    const script = document.getElementById("plotly") ?? document.createElement("script");
+    const script = document.createElement("script");
     script.onload = resolve;
     script.onerror = (error) => {
       window.plotlyLoaded = null;
       script.remove();
       reject(error);
     };
-    if (!script.isConnected) document.head.append(Object.assign(script, { src: source }));
+    document.head.append(Object.assign(script, { src: source }));
   });
   return window.plotlyLoaded;
-}
-
-// The server leaves Plotly's types of trace unregistered. They are loaded in turn, as far as needed.
-function registerTypes(traces) {
-  const known = (Plotly.registered ??= new Set(["scatter"]));
-  while (Plotly.unregistered?.length && traces.some(({ type }) => type && !known.has(type))) {
-    const module = Plotly.unregistered.shift()();
-    Plotly.register(module);
-    known.add(module.name);
-  }
 }
 
 // Lays the figure's own `narrow` settings over it, and lets ticks turn and titles wrap.
@@ -74,13 +62,11 @@ export default function ({ data, parentElement, setTriggerValue }) {
     layout.font.family = getComputedStyle(frame).fontFamily;
     layout.width = Math.max(room, layout.meta?.min_width ?? 0);
     if (room < PHONE_WIDTH) fitToPhone(layout);
-    registerTypes(traces);
     await Plotly.react(plot, traces, layout, { displayModeBar: false });
     // A legend of several rows would take its room from the plot.
     const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;
     if (extra > LEGEND_ROW_HEIGHT) await Plotly.relayout(plot, { height: layout.height + extra });
     frame.style.minHeight = "";
-    window.firstChartReported ??= navigator.sendBeacon(data.drawnPath);
     explainBackends(plot, data.about);
     plot.removeAllListeners("plotly_click");
     plot.on("plotly_click", ({ points }) => {

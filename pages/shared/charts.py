@@ -12,7 +12,6 @@ from attncore.report.frames import View
 from attncore.result import PASSED
 from attncore.store.runs import file_stem
 from pages.shared import text
-from pages.shared.first_chart import DRAWN_PATH
 from pages.shared.plotly_script import PLOTLY_SCRIPT
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
@@ -35,7 +34,6 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
         "figure": json.dumps(figure),
         "clickable": clickable,
         "plotly": PLOTLY_SCRIPT,
-        "drawnPath": DRAWN_PATH,
         "about": _ABOUT,
     }
     draw(key=key, data=given, on_point_change=clicked)

@@ -1,10 +1,5 @@
 """The web server around the pages."""
 
-import gc
-import importlib
-import inspect
-import sys
-import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -15,10 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from streamlit import config, net_util
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
-from attncore.errors import InputError
 from pages.shared.access import REFUSAL, is_private, read_only
-from pages.shared.first_chart import hearing_of_first_chart
-from pages.shared.plotly_script import loading_plotly_early, serving_plotly
+from pages.shared.plotly_script import serving_plotly
 
 _UNKNOWN_HOST = (
     "This dashboard does not answer under this host name. To serve it through a proxy, start it "
@@ -36,26 +29,7 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     if is_private() and not config.get_option("server.allowedHosts"):
         hosts = ["localhost", "127.0.0.1", "::1", config.get_option("server.address")]
         config.set_option("server.allowedHosts", hosts)
-    threading.Thread(target=_warm_up, daemon=True).start()
     yield
-
-
-def _warm_up() -> None:
-    """Prepares the Overview while the browser fetches the front end, and yields to it."""
-    usual = sys.getswitchinterval()
-    sys.setswitchinterval(usual / 25)
-    gc.disable()  # modules and caches are no garbage, and searching them takes a fifth of the time
-    try:
-        importlib.import_module("pages.shared.summary").fill_caches()
-        for module in ("detail", "downloads", "models_board"):
-            importlib.import_module(f"pages.shared.{module}")
-        inspect.stack()  # Streamlit's first element calls it, and a first call is slow
-    except InputError:
-        pass  # the page says what is wrong
-    finally:
-        gc.freeze()
-        gc.enable()
-        sys.setswitchinterval(usual)
 
 
 def _refusal(path: str, headers: Headers) -> str | None:
@@ -74,9 +48,4 @@ def _refusing(app: ASGIApp) -> ASGIApp:
     return serve
 
 
-MIDDLEWARE = [
-    Middleware(_refusing),
-    Middleware(serving_plotly),
-    Middleware(loading_plotly_early),
-    Middleware(hearing_of_first_chart),
-]
+MIDDLEWARE = [Middleware(_refusing), Middleware(serving_plotly)]

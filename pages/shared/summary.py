@@ -3,7 +3,7 @@
 from attncore.cases.workloads import WORKLOADS
 from attncore.report import defaults, findings
 from attncore.report.topics import Topic, topics_of
-from attncore.store.runs import Run, Store
+from attncore.store.runs import Run
 from pages.shared import data
 
 CHART_HEIGHT = 250
@@ -28,13 +28,3 @@ def topics_in(run_of: dict[str, Run], serving: bool) -> list[Topic]:
         for topic in topics_of(run, data.frame_of((run,)))
         if wanted.get(topic.workload) == run
     ]
-
-
-def fill_caches() -> None:
-    """Computes the first row of cards. More would take the CPU from a browser that is starting."""
-    saved = Store().list().runs
-    own = [run for run in saved if run.origin != "example"]
-    run_of = workloads_of(own[0]) if own else example_runs(saved)
-    topics = topics_in(run_of, serving=True) or topics_in(run_of, serving=False)
-    for topic in topics[:2]:
-        data.headline_of(topic, CHART_HEIGHT)

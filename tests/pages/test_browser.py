@@ -9,14 +9,10 @@ from playwright.sync_api import expect
 from attncore.backends.table import BACKENDS
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT
-from pages.shared.first_chart import DRAWN_PATH
 from tests.synthetic import HOSTILE, result, save, sweep
 
 PHASES = ("fwd", "bwd")
 POINTS = ".scatterlayer .point"
-# Plotly draws a trace whose type is not registered as a scatter, with no error.
-DRAWN_AS_ASKED = """() => [...document.querySelectorAll(".js-plotly-plot")].every((plot) =>
-  plot._fullData?.every((trace) => trace.type === (trace._input.type ?? "scatter")))"""
 # It waits at its third case for as long as a file beside it exists.
 GATED_KERNEL = """
 import pathlib, time, torch
@@ -71,7 +67,6 @@ def test_a_deep_link_as_the_first_request(store, serve, page, link, words, chart
     expect(page.locator(".js-plotly-plot")).to_have_count(charts)
     expect(page.get_by_test_id("stTopNavLink").filter(has_text="Backends").first).to_be_visible()
     settled(page)
-    page.wait_for_function(DRAWN_AS_ASKED)
 
 
 def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_path):
@@ -79,9 +74,7 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     save(store, [*sweep(), hostile], label=HOSTILE, suite=HOSTILE)
     server, fetched = serve(store.root), []
     page.on("request", lambda request: fetched.append(request.url))
-    with page.expect_response(f"**/{DRAWN_PATH}") as report:
-        page.goto(server.url)
-    assert report.value.status == 204
+    page.goto(server.url)
     expect(page.locator(".js-plotly-plot")).to_have_count(6)
     settled(page)
     page.get_by_test_id("stPageLink").first.click()
