@@ -102,10 +102,10 @@ def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generatio
         command += [f"--also={name}" for name in extra]
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            # Runs on one card take turns through a lock in TMPDIR. These take no times.
+            # Runs on one card take turns through a lock. These take no times, so each has its own.
             done = subprocess.run(
                 [*command, "--check-only", "--results", folder],
-                env=os.environ | {"TMPDIR": folder},
+                env=os.environ | {"ATTNCORE_LOCKS": folder},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,

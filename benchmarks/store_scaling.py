@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from attncore.report.speedups import with_speedups
-from attncore.store.cache import find_cached
+from attncore.store.cache import Cache
 from attncore.store.parquet import encode
 from attncore.store.runs import Store
 
@@ -39,7 +39,7 @@ def measure(folder: Path) -> dict[str, float]:
     runs = [run for run in store.list().runs if run.origin == "measured"]
     marks.append(time.perf_counter())
     first = runs[0].frame().head(100).groupby("case_id")["cache_key"].agg(list)
-    find_cached(store, {str(case): keys for case, keys in first.items()})
+    Cache(store).find({str(case): keys for case, keys in first.items()})
     marks.append(time.perf_counter())
     with_speedups(pa.concat_tables(run.table() for run in runs).to_pandas())
     marks.append(time.perf_counter())

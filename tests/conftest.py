@@ -54,6 +54,7 @@ def private_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ATTNCORE_RESULTS", str(root / "results"))
         patch.setenv("XDG_CACHE_HOME", str(root / "cache"))
+        patch.setenv("ATTNCORE_LOCKS", str(root))
         patch.setenv("TMPDIR", str(root))
         patch.delenv("ATTNCORE_KERNELS", raising=False)
         patch.setattr("tempfile.tempdir", None)

@@ -1,5 +1,6 @@
 """From a choice to the code that runs it."""
 
+import hashlib
 import importlib
 import inspect
 import pkgutil
@@ -57,6 +58,13 @@ class Library:
         if backend.compiles:
             _need_compiler(on_cpu)
         self.version: str = self._module.version()
+
+    def origin(self) -> str:
+        """A hash of where its library lies, which tells two builds of one version apart."""
+        modules = filter(None, map(inspect.getmodule, vars(self._module).values()))
+        theirs = (module for module in modules if not module.__name__.startswith("attncore"))
+        paths = sorted({str(getattr(module, "__file__", None)) for module in theirs})
+        return hashlib.sha256(repr(paths).encode()).hexdigest()[:16]
 
     def accept(self, case: Case) -> Layout:
         return self._call(case).layout(case)

@@ -30,7 +30,8 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
     from attncore.jobs.ray_sweep import run_on_cluster
 
     with Cluster(request) as cluster:
-        plan = with_reused_results(plan_for(request, cluster.probe, cluster.tensor_shapes), store)
+        plan = plan_for(request, cluster.probe, cluster.tensor_shapes)
+        plan = with_reused_results(plan, store, cluster.changed_files)
         yield plan, partial(run_on_cluster, plan, store, cluster)
 
 

@@ -21,6 +21,7 @@ from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.paths import PACKAGE
 from attncore.result import Result, Status
 from attncore.selection import KnownBugs, default_backends, known_bugs, sweep_backends
+from attncore.store.loaded import LoadedFile
 from attncore.store.runs import Run
 from attncore.store.schema import Row
 
@@ -46,6 +47,7 @@ class Plan:
     resumes: Run | None = None  # the unfinished run that this goes on from
     resume_note: str = ""  # says so, or says why an unfinished run is not resumed
     bugs: KnownBugs = field(default_factory=dict)
+    loaded: frozenset[LoadedFile] = frozenset()  # the files that the cached rows rest on
 
     @property
     def to_measure(self) -> list[Task]:
@@ -93,10 +95,11 @@ class Plan:
         }
 
     def cache_key(self, case: Case, choice: Choice) -> str:
-        """A hash of all that a result depends on."""
+        """A hash of all that a result depends on, as far as is known before code is loaded."""
         environment = [self.machine.environment[column] for column in _CACHE_COLUMNS]
         source = self.kernel_hashes.get(choice.name) or choice.source_hash()
-        backend = [choice.name, self.availability(choice).version, source]
+        library = self.availability(choice)
+        backend = [choice.name, library.version, library.origin, source]
         declared = choice.declaration(case, self.machine.generation)
         checks = [_checker_hash(), self.request.check_only]
         return _digest([case.id, backend, declared, environment, checks])

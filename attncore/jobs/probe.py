@@ -33,6 +33,7 @@ _VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "LD_LIBRARY_PATH", "O
 class Availability:
     version: str | None = None
     reason: str | None = None  # why it cannot be used here
+    origin: str = ""  # a hash of where its library lies
 
     @property
     def ready(self) -> bool:

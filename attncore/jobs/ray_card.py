@@ -4,6 +4,7 @@ import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from attncore.anonymous import anonymous_row
 from attncore.backends.choice import Choice
@@ -13,7 +14,14 @@ from attncore.jobs.probe import Machine, probe
 from attncore.jobs.ray_files import FileBundle
 from attncore.jobs.supervisor import Supervisor
 from attncore.jobs.sweep import device_to_ourselves, measure_task
+from attncore.store.loaded import LoadedFile, changed_here
 from attncore.store.schema import Row
+
+
+class Measured(NamedTuple):
+    rows: list[Row]  # with this node's environment
+    loaded: set[LoadedFile]
+    printed: str  # by its backends, since the run began
 
 
 class CardActor:
@@ -22,7 +30,7 @@ class CardActor:
         self._moved: dict[str, str] = {}
         if files.folders:
             folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
-            self._moved = files.unpack(Path(folder))
+            self._moved = files.unpack(Path(folder).resolve())
         self._supervisor = self._stack.enter_context(Supervisor(device, timeout_s))
 
     def probe(self, names: list[str]) -> Machine:
@@ -36,13 +44,21 @@ class CardActor:
         """Ray keeps its own jobs apart; this also waits for those that did not come through it."""
         self._stack.enter_context(device_to_ourselves(self._machine.device_key, lambda: None))
 
-    def measure(self, plan: Plan, task: Task) -> tuple[list[Row], str]:
-        """Rows with this node's environment, and all that its backends have printed."""
+    def measure(self, plan: Plan, task: Task) -> Measured:
         tensors = self._moved.get(plan.request.tensors or "", plan.request.tensors)
         here = replace(plan, machine=self._machine, request=replace(plan.request, tensors=tensors))
         task = Task(task.case, tuple(map(self._local, task.choices)))
         rows = measure_task(here, task, self._supervisor)
-        return list(map(anonymous_row, rows)), self._supervisor.output()
+        sent = tuple(self._moved.values())  # the driver follows the originals of these
+        loaded = {
+            file._replace(remote=plan.request.ray != "local")
+            for file in self._supervisor.loaded(task.choices)
+            if not file.path.startswith(sent)
+        }
+        return Measured(list(map(anonymous_row, rows)), loaded, self._supervisor.output())
+
+    def changed_files(self, files: set[LoadedFile]) -> set[LoadedFile]:
+        return changed_here(files)
 
     def close(self) -> None:
         self._stack.close()

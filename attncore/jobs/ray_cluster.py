@@ -20,6 +20,7 @@ from attncore.jobs.ray_connect import connected
 from attncore.jobs.ray_files import FileBundle, pack
 from attncore.jobs.request import Request
 from attncore.measure.messages import without_colour
+from attncore.store.loaded import LoadedFile
 
 _POLL_S = 1.0
 _LATECOMERS_S = 20.0  # after the first card answers; later ones still join the sweep
@@ -81,6 +82,14 @@ class Cluster:
         except RayError as error:
             raise InputError(_cause(error)) from None
         return shapes
+
+    def changed_files(self, files: set[LoadedFile]) -> set[LoadedFile]:
+        """The files that no node has as they were loaded."""
+        one_for_each_node = {card.node: card for card in self.cards if card.machine}
+        for card in one_for_each_node.values():
+            with contextlib.suppress(RayError):  # a node that is lost vouches for nothing
+                files = files and ray.get(card.actor.changed_files.remote(files))
+        return files
 
     def answers(self) -> Iterator[tuple[CardHandle, Any]]:
         """Waits briefly. Yields each card whose measuring has ended, with its result or error."""

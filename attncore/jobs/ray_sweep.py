@@ -12,6 +12,7 @@ from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.jobs.estimate import plan_seconds, task_seconds
 from attncore.jobs.plan import Plan, Task
+from attncore.jobs.ray_card import Measured
 from attncore.jobs.ray_cluster import CardHandle, Cluster
 from attncore.jobs.sweep import Progress, Report, save_run, task_rows
 from attncore.measure.messages import without_colour
@@ -54,7 +55,7 @@ class _Sweep:
             progress.rows = []
             for card, answer in self._cluster.answers():
                 task = card.tasks[0]
-                if rows := self._rows(card, answer):
+                if rows := self._rows(card, answer, writer):
                     writer.append(rows)
                     progress.rows += rows
                     progress.done += len(rows)
@@ -67,6 +68,7 @@ class _Sweep:
         request = self._plan.request
         request = replace(request, suite=replace(request.suite, sweeps=()))
         light = replace(self._plan, request=request, tasks=[], cached={}, machines=(), resumes=None)
+        light = replace(light, loaded=frozenset())
         for card in self._cluster.cards:
             if card.call is None and not card.claimed and self._plan.needs_device_alone:
                 card.call = card.actor.claim.remote()
@@ -74,12 +76,13 @@ class _Sweep:
                 card.tasks = card.tasks or self._queue.popleft()
                 card.call = card.actor.measure.remote(light, card.tasks[0])
 
-    def _rows(self, card: CardHandle, answer: tuple[list[Row], str] | RayError) -> list[Row]:
+    def _rows(self, card: CardHandle, answer: Measured | RayError, writer: RunWriter) -> list[Row]:
         """The rows of a card's answer. If the card was lost, its case is queued again instead."""
         task = card.tasks.pop(0)
         if not isinstance(answer, RayError):
-            rows, self._printed[card] = answer
-            return rows
+            self._printed[card] = answer.printed
+            writer.add_loaded(answer.loaded)
+            return answer.rows
         if isinstance(cause := getattr(answer, "cause", None), InputError):
             raise InputError(str(cause))
         self._losses[task.case] += 1

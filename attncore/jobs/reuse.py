@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from attncore.jobs.plan import Plan
-from attncore.store.cache import Found, Wanted, find_cached, find_finished_part, stopped_run
+from attncore.store.cache import Cache, FindChanged, Found, Wanted, stopped_run
+from attncore.store.loaded import LoadedFile, changed_here
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
 
 
-def with_reused_results(plan: Plan, store: Store) -> Plan:
+def with_reused_results(plan: Plan, store: Store, changed_on_nodes: FindChanged = set) -> Plan:
+    """Without a cluster to ask, every file that was loaded on one counts as changed."""
     request = plan.request
     # A user's kernel can change without a trace, so only the run that it is part of reuses it.
     uses_cache = not (request.kernels or request.check_only or request.force)
@@ -16,23 +18,29 @@ def with_reused_results(plan: Plan, store: Store) -> Plan:
     if not (uses_cache or stopped):
         return plan
     obstacle = stopped and _obstacle(plan, stopped)
+
+    def find_changed(files: set[LoadedFile]) -> set[LoadedFile]:
+        remote = {file for file in files if file.remote}
+        return changed_here(files - remote) | changed_on_nodes(remote)
+
+    cache = Cache(store, find_changed)
     cached: Found = {}
     resumed: Found = {}
     for keys in _keys_by_machine(plan):
         if uses_cache:
-            cached = find_cached(store, keys) | cached
+            cached = cache.find(keys) | cached
         if stopped and not obstacle:
-            resumed = find_finished_part(stopped, keys) | resumed
+            resumed = cache.find(keys, stopped) | resumed
     reused = {
         case_id: [_for_baseline(row, plan.baseline) for row in rows]
         for case_id, rows in (cached | resumed).items()
     }
-    plan = replace(plan, cached=reused)
+    plan = replace(plan, cached=reused, loaded=cache.loaded_for(reused))
     if stopped and resumed:
         note = f"This goes on from the unfinished run {stopped.id}."
         return replace(plan, resumes=stopped, resume_note=note)
     if stopped and not reused:
-        why = obstacle or _what_changed(plan, stopped)
+        why = obstacle or _what_changed(plan, stopped, cache.changed_backends(stopped))
         return replace(plan, resume_note=f"The unfinished run {stopped.id} is not resumed: {why}.")
     return plan
 
@@ -70,13 +78,16 @@ def _obstacle(plan: Plan, stopped: Run) -> str | None:
     return None
 
 
-def _what_changed(plan: Plan, stopped: Run) -> str:
+def _what_changed(plan: Plan, stopped: Run, with_other_code: set[str]) -> str:
     stored = set(stopped.table(["cache_key"])[0].to_pylist())
     kept = {c.name for t in plan.tasks for c in t.choices if plan.cache_key(t.case, c) in stored}
+    kept -= with_other_code
     changed = [name for name in stopped.backends if name not in kept]
     if not kept and not plan.request.kernels:
         return "the libraries, the driver or attncore have changed since"
-    return f"{' and '.join(changed) or 'a backend'}, or what it depends on, has changed since"
+    if not changed:
+        return "a later run has other results for its cases"
+    return f"{' and '.join(changed)}, or what it depends on, has changed since"
 
 
 def _for_baseline(row: Row, baseline: str) -> Row:

@@ -15,6 +15,7 @@ from attncore.jobs.process import Event, WorkerProcess
 from attncore.jobs.request import DEFAULT_TIMEOUT_S
 from attncore.measure.messages import without_colour
 from attncore.result import Result, Status
+from attncore.store.loaded import LoadedFile
 
 _UNTIMED_LIMIT_S = 3600.0  # imports, which may compile an extension, and the harness's own work
 _MAX_OUTPUT_BYTES = 2**20
@@ -36,6 +37,7 @@ class Supervisor:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by __exit__)
         self._worker: WorkerProcess | None = None
         self._unimportable: dict[str, Result] = {}
+        self._loaded: dict[Choice, set[LoadedFile]] = defaultdict(set)
 
     def __enter__(self) -> Self:
         return self
@@ -50,6 +52,10 @@ class Supervisor:
         start = max(start, end - _MAX_OUTPUT_BYTES)
         printed = os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
         return without_colour(printed).strip()
+
+    def loaded(self, choices: Sequence[Choice]) -> set[LoadedFile]:
+        """The files of code that the workers have loaded for these backends."""
+        return {file for choice in choices for file in self._loaded[choice]}
 
     def measure(self, case: Case, choices: Sequence[Choice], **options: Any) -> dict[str, Result]:
         """A result for each choice. After a fault, the others are measured afresh, together."""
@@ -104,6 +110,10 @@ class Supervisor:
                 result = Result.from_json(event["fault"])
                 result.detail = f"{self.output(printed)}\n{result.detail or ''}".strip() or None
                 raise Fault(backend, stage, result, event.get("killed", False))
+            if "loaded" in event:
+                choice, stamps = Choice(**event["choice"]), event["loaded"].items()
+                self._loaded[choice] |= {LoadedFile(choice.name, *stamp) for stamp in stamps}
+                continue
             backend, stage = event["running"], event["stage"]
             if backend:
                 printed = event["logged"]

@@ -3,24 +3,27 @@
 import contextlib
 import os
 import statistics
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from attncore.backends.choice import Choice
+from attncore.backends.kernel_files import kernel_files
 from attncore.cases.describe import describe
-from attncore.files import write_atomically, write_json
+from attncore.errors import InputError
+from attncore.files import file_stamp, write_atomically, write_json
 from attncore.jobs.estimate import task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
 from attncore.result import Result
 from attncore.store.cache import drop_superseded
+from attncore.store.loaded import LoadedFile
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row, case_columns, result_columns
 from attncore.store.writer import RunWriter
@@ -75,6 +78,7 @@ def save_run(
         with contextlib.suppress(OSError):
             write_json(store.kernels_path(writer.id), kernels)
     try:
+        writer.add_loaded([*plan.loaded, *_kernel_sources(kernels)])
         if plan.cached:
             rows = [row for task in plan.tasks for row in plan.cached.get(task.case.id, ())]
             writer.append(rows)
@@ -89,6 +93,16 @@ def save_run(
         if printed := output():
             with contextlib.suppress(OSError):
                 write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
+
+
+def _kernel_sources(kernels: dict[str, str]) -> Iterator[LoadedFile]:
+    """A kernel may compile the sources beside it, which no worker is seen to load."""
+    files_of = cache(kernel_files)
+    for name, text in kernels.items():
+        file = Choice(name, text).spec.file
+        for path in map(str, files_of(file) if file else ()):
+            if stamp := file_stamp(path):
+                yield LoadedFile(name, path, stamp)
 
 
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
@@ -142,6 +156,7 @@ def _measure_all(
         report(progress)
         began = time.monotonic()
         progress.rows = measure_task(plan, task, supervisor)
+        writer.add_loaded(supervisor.loaded(task.choices))
         writer.append(progress.rows)
         paces.append((time.monotonic() - began) / guess_s)
         left_s -= guess_s
@@ -153,15 +168,19 @@ def _measure_all(
 @contextlib.contextmanager
 def device_to_ourselves(device_key: str, waiting: Callable[[], None]) -> Iterator[None]:
     """Two jobs that time on one device would spoil each other's numbers."""
-    path = Path(tempfile.gettempdir()) / f"attncore-{device_key}.lock"
-    if path.exists() and not os.access(path, os.W_OK):
-        path = path.with_suffix(f".{os.getuid()}.lock")
+    # All jobs must agree on the folder, and TMPDIR often differs from one user or job to the next.
+    path = Path(os.environ.get("ATTNCORE_LOCKS") or "/tmp", f"attncore-{device_key}.lock")
     lock = FileLock(path, mode=0o666)
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.5)
         except Timeout:
             waiting()
+        except OSError as error:
+            raise InputError(
+                f"cannot lock the device with {path}: {error.strerror}; "
+                "set ATTNCORE_LOCKS to a folder that every job on this machine can write to"
+            ) from None
     try:
         yield
     finally:

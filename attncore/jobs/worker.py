@@ -1,7 +1,8 @@
 """The worker process: `python -m attncore.jobs.worker DEVICE LIFELINE_FD`.
 
-It reads one JSON request to a line, and writes one event to a line: which backend runs, then an
-answer. Everything else that is printed, by Python or by native code, goes to standard error.
+It reads one JSON request to a line, and writes one event to a line: which backend runs, the files
+that it has loaded, then an answer. Everything else that is printed, by Python or by native code,
+goes to standard error.
 """
 
 import faulthandler
@@ -9,6 +10,7 @@ import json
 import os
 import sys
 import traceback
+from dataclasses import asdict
 from typing import NoReturn
 
 from attncore.errors import InputError
@@ -23,14 +25,33 @@ def main(device: str, lifeline: int) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
+    # These load numpy, whose threads must not be there at the fork.
+    from attncore.backends.choice import Choice
+    from attncore.jobs.load_tracker import LoadTracker
+
+    tracker = LoadTracker()
+    choices: dict[str, Choice] = {}  # those of the present request
+    loading: list[Choice] = []  # the one that is being imported or prepared, if any
 
     def emit(**event: object) -> None:
         line = memoryview(json.dumps(event).encode() + b"\n")
         while line:
             line = line[events.write(line) :]
 
+    def report_loaded(running: list[Choice]) -> None:
+        tracker.look(running)
+        for choice in running:
+            if stamps := tracker.unreported(choice):
+                emit(loaded=stamps, choice=asdict(choice))
+
     def announce(name: str | None, stage: str) -> None:
         """Adds the log's length now: by the time this is read, the backend may have printed."""
+        if stage == "import":
+            tracker.look()  # what the harness has loaded is no backend's
+        if loading:  # reported at once, since the backend may yet end the process
+            report_loaded([loading.pop()])
+        if name and stage in ("import", "prepare"):
+            loading.append(choices[name])
         emit(running=name, stage=stage, logged=os.fstat(2).st_size)
 
     def give_up(**event: object) -> NoReturn:
@@ -46,9 +67,16 @@ def main(device: str, lifeline: int) -> None:
     service = None
     for line in requests:
         request = json.loads(line)
+        arguments = request["arguments"]
+        given = [arguments["choice"]] if "choice" in arguments else arguments.get("choices", ())
+        choices = {choice["name"]: Choice(**choice) for choice in given}
+        loading.clear()
         try:
             service = service or Service(device, announce)
-            emit(answer=getattr(service, request["task"])(**request["arguments"]))
+            tracker.look()
+            answer = getattr(service, request["task"])(**arguments)
+            report_loaded(list(choices.values()))
+            emit(answer=answer)
         except InputError as error:
             emit(bad_input=str(error))
         except BrokenDevice as broken:

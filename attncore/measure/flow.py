@@ -130,7 +130,7 @@ def _admit(case: Case, candidate: Candidate) -> None:
 def _prepare(case: Case, candidate: Candidate, placement: Placement) -> None:
     """Prepares a backend, and makes its first call, which may compile."""
     result, before = candidate.result, memory.in_use(placement.device)
-    with candidate.running():
+    with candidate.running("prepare"):
         runner = candidate.runner = Runner(case, candidate.adapter, placement)
         with runner.prepared.context():
             runner.outputs(gated=False)

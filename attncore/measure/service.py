@@ -9,7 +9,7 @@ import torch
 import torch._functorch.config
 
 from attncore.backends.choice import Choice
-from attncore.backends.load import load_adapter
+from attncore.backends.load import Library, load_adapter
 from attncore.cases.case import Case
 from attncore.checker.inputs import DTYPES
 from attncore.checker.tensor_files import shapes_in
@@ -33,7 +33,9 @@ class Service:
 
     def availability(self, choice: dict[str, Any]) -> dict[str, str]:
         try:
-            return {"version": load_adapter(Choice(**choice), self._device).version}
+            adapter = load_adapter(Choice(**choice), self._device)
+            origin = adapter.origin() if isinstance(adapter, Library) else ""
+            return {"version": adapter.version, "origin": origin}
         except NotImplementedError as error:
             return {"reason": summary(error) or "it is not implemented"}
         except ModuleNotFoundError as error:

@@ -3,34 +3,104 @@
 A case is reused whole or not at all, so that no speedup compares times that were taken apart.
 """
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import NamedTuple
 
 from attncore.errors import InputError
 from attncore.result import Status
+from attncore.store.loaded import LoadedFile, changed_here, loaded_path, read_loaded
 from attncore.store.runs import Run, Store
 from attncore.store.schema import SCHEMA, Row
 from attncore.store.writer import is_being_written
 
 _MAY_BE_BAD_LUCK = (Status.CRASHED, Status.TIMEOUT, Status.OOM)
+_COLUMNS = ("case_id", "backend", "device", "cache_key", "status", "other_processes", "measured_at")
 
 Wanted = Mapping[str, list[str]]  # for each case id, the cache keys of its backends
 Found = dict[str, list[Row]]
+FindChanged = Callable[[set[LoadedFile]], set[LoadedFile]]
 
 
-def find_cached(store: Store, wanted: Wanted) -> Found:
-    """For each case, the newest rows that have all its keys and that nothing may have disturbed."""
-    found: Found = {}
-    newest: dict[str, int] = {}
-    for run in store.list().runs:
-        if run.origin == "measured":
-            found |= _rows_in(run, wanted, newest, undisturbed_only=True)
-    return found
+class _Verdict(NamedTuple):
+    """What the cache needs of a row."""
+
+    case_id: str
+    backend: str
+    device: str
+    status: str
+    disturbed: bool  # another job may have had a part in it
+    number: int  # in its run
+
+    @property
+    def subject(self) -> tuple[str, str, str]:
+        """Rows with one subject answer the same question, whether or not they were timed."""
+        return self.case_id, self.backend, self.device
 
 
-def find_finished_part(stopped: Run, wanted: Wanted) -> Found:
-    """The cases that an unfinished run has behind it, whatever came of them."""
-    return _rows_in(stopped, wanted, {}, undisturbed_only=False)
+class _Sitting(NamedTuple):
+    """The rows of one case in one run."""
+
+    run: Run
+    case_id: str
+    measured_at: int
+    rows: dict[str, _Verdict]  # by cache key
+
+
+class Cache:
+    """The rows of a store that still hold: no later row disagrees, and their code is unchanged."""
+
+    def __init__(self, store: Store, find_changed: FindChanged = changed_here) -> None:
+        self._store, self._find_changed = store, find_changed
+        self._runs = [run for run in store.list(examples=False).runs if run.origin == "measured"]
+
+    def find(self, wanted: Wanted, stopped: Run | None = None) -> Found:
+        """For each case, the newest rows that have all its keys, and were not disturbed.
+
+        With a `stopped` run, the cases that it has behind it, whatever came of them.
+        """
+        sittings = [sitting for run in self._runs for sitting in _sittings_in(run, wanted)]
+        sittings.sort(key=lambda sitting: sitting.measured_at)
+        latest = {row.subject: row.status for sitting in sittings for row in sitting.rows.values()}
+        chosen: dict[Run, dict[str, list[int]]] = defaultdict(dict)
+        left, changed_backends = dict(wanted), cache(self.changed_backends)
+        for run, case_id, _, by_key in reversed(sittings):
+            if case_id not in left or not by_key.keys() >= set(left[case_id]):
+                continue
+            rows = [by_key[key] for key in left[case_id]]
+            is_usable = run.id == stopped.id if stopped else not any(r.disturbed for r in rows)
+            if (
+                is_usable
+                and all(row.status == latest[row.subject] for row in rows)
+                and changed_backends(run).isdisjoint(row.backend for row in rows)
+            ):
+                chosen[run][case_id] = [row.number for row in rows]
+                del left[case_id]
+
+        found: Found = {}
+        for run, cases in chosen.items():
+            with contextlib.suppress(InputError):  # it was deleted or damaged since it was listed
+                table = run.table(SCHEMA.names)
+                found |= {case: table.take(numbers).to_pylist() for case, numbers in cases.items()}
+        return found
+
+    def changed_backends(self, run: Run) -> set[str]:
+        """Those whose code is not what the run loaded; all of them, if that is not known."""
+        files = read_loaded(self._store, run.id, run.backends)
+        if files is None:
+            return set(run.backends)
+        return {file.backend for file in self._find_changed(files)}
+
+    def loaded_for(self, found: Found) -> frozenset[LoadedFile]:
+        """The files that the rows rest on, which the run that reuses them takes over."""
+        backends: dict[str, set[str]] = defaultdict(set)
+        for rows in found.values():
+            for row in rows:
+                backends[row["run_id"]].add(row["backend"])
+        lists = (read_loaded(self._store, run_id, names) for run_id, names in backends.items())
+        return frozenset(file for files in lists for file in files or ())
 
 
 def stopped_run(store: Store, request_id: str) -> Run | None:
@@ -49,26 +119,21 @@ def drop_superseded(store: Store, request_id: str, label: str, rows: list[Row]) 
             theirs = run.table(["measurement_id"])[0].to_pylist()
             if kept.issuperset(theirs):
                 store.delete(run)
+                loaded_path(store, run.id).unlink(missing_ok=True)
 
 
-def _rows_in(run: Run, wanted: Wanted, newest: dict[str, int], undisturbed_only: bool) -> Found:
-    """A run's usable cases that are newer than the times in `newest`, which it updates."""
+def _sittings_in(run: Run, wanted: Wanted) -> list[_Sitting]:
     try:
-        table = run.table(("case_id", "cache_key", "status", "other_processes", "measured_at"))
-        case_ids, keys, statuses, others = (table[c].to_pylist() for c in table.column_names[:4])
-        times = table["measured_at"].cast("int64").to_pylist()
-        by_case: dict[str, dict[str, int]] = defaultdict(dict)  # a run measures each case once
-        for at, case_id in enumerate(case_ids):
-            disturbed = statuses[at] in _MAY_BE_BAD_LUCK or others[at]
-            if case_id in wanted and not (disturbed and undisturbed_only):
-                by_case[case_id][keys[at]] = at
-        hits = {}
-        for case_id, rows in by_case.items():
-            if all(key in rows for key in wanted[case_id]):
-                numbers = [rows[key] for key in wanted[case_id]]
-                if (when := times[numbers[0]] or 0) > newest.get(case_id, -1):
-                    hits[case_id], newest[case_id] = numbers, when
-        whole = run.table(SCHEMA.names) if hits else table
+        table = run.table(_COLUMNS)
     except InputError:
-        return {}  # it was deleted or damaged since it was listed
-    return {case_id: whole.take(numbers).to_pylist() for case_id, numbers in hits.items()}
+        return []  # it was deleted or damaged since it was listed
+    columns = [table[name].to_pylist() for name in _COLUMNS[:-1]]
+    times = table["measured_at"].cast("int64").fill_null(0).to_pylist()
+    sittings: dict[str, _Sitting] = {}  # a run measures each case once
+    for number, values in enumerate(zip(*columns, times, strict=True)):
+        case_id, backend, device, key, status, other_processes, time = values
+        if case_id in wanted:
+            disturbed = status in _MAY_BE_BAD_LUCK or bool(other_processes)
+            sitting = sittings.setdefault(case_id, _Sitting(run, case_id, time, {}))
+            sitting.rows[key] = _Verdict(case_id, backend, device, status, disturbed, number)
+    return list(sittings.values())

@@ -1,21 +1,24 @@
 """Saving a run as it goes, so that whatever stops it, finished rows are kept."""
 
 import contextlib
-import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
+from filelock import FileLock, Timeout
 
 from attncore.anonymous import anonymous_row
 from attncore.cases.bugs import Bug
 from attncore.errors import InputError
 from attncore.files import write_atomically
+from attncore.store.loaded import LoadedFile, write_loaded
 from attncore.store.parquet import encode
 from attncore.store.runs import Run, Store, file_stem, open_run
 from attncore.store.schema import Row, to_table
+
+_LOCK = "writing.lock"  # in the folder of an unfinished run, and held by the job that writes it
 
 
 class RunWriter:
@@ -31,20 +34,30 @@ class RunWriter:
         self._folder = store.root / f"{self.id}.partial"
         self._store = store
         self._tables: list[pa.Table] = []
+        self._loaded: set[LoadedFile] = set()
+        self._loaded_saved: int | None = None  # how many of them
         with self._saving():  # a folder that cannot be written is found now, before any measuring
             write_atomically(self._folder / "test", b"test")
             (self._folder / "test").unlink()
-            self._claim = os.open(self._folder, os.O_RDONLY)
-        _try_to_lock(self._claim)
+        self._lock = FileLock(self._folder / _LOCK, thread_local=False)
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            self._lock.acquire()
 
     def set_label(self, label: str) -> None:
         """Gives the run a later label, as `Store.set_label` does."""
         with self._saving():
             write_atomically(self._folder.with_suffix(".label"), label.encode())
 
+    def add_loaded(self, files: Iterable[LoadedFile]) -> None:
+        """Notes code that the next rows rest on. The list is saved before they are."""
+        self._loaded.update(files)
+
     def append(self, rows: Sequence[Row]) -> None:
         table = to_table([anonymous_row(row | self._shared | self._bug_of(row)) for row in rows])
         with self._saving():
+            if self._loaded_saved != len(self._loaded):
+                write_loaded(self._store, self.id, self._loaded)
+                self._loaded_saved = len(self._loaded)
             write_atomically(self._folder / f"{len(self._tables):06}.parquet", encode(table))
         self._tables.append(table)
 
@@ -62,8 +75,9 @@ class RunWriter:
 
     def close(self) -> None:
         """Lets other jobs resume the run. One with no rows is removed."""
-        os.close(self._claim)
+        self._lock.release()
         with contextlib.suppress(OSError):
+            (self._folder / _LOCK).unlink(missing_ok=True)
             self._folder.rmdir()
 
     @contextlib.contextmanager
@@ -78,22 +92,10 @@ class RunWriter:
 
 def is_being_written(run: Run) -> bool:
     """Whether a job is still at work on an unfinished run."""
+    if not (run.path / _LOCK).exists():
+        return not run.path.exists()  # it has finished just now
     try:
-        folder = os.open(run.path, os.O_RDONLY)
-    except OSError:
-        return True  # it has finished just now
-    try:
-        return not _try_to_lock(folder)
-    finally:
-        os.close(folder)
-
-
-def _try_to_lock(folder: int) -> bool:
-    """False if someone else holds the lock, which lasts until their descriptor is closed."""
-    import fcntl  # Windows lacks it, and only browses
-
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # some network file systems cannot lock a folder
-        return not isinstance(error, BlockingIOError)
-    return True
+        with FileLock(run.path / _LOCK, timeout=0):
+            return False
+    except OSError as error:
+        return isinstance(error, Timeout)

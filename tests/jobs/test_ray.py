@@ -95,7 +95,7 @@ def assert_private(process):
 
 @pytest.fixture
 def spawn(tmp_path, store):
-    """spawn(NAME, *python_arguments): a process with its own temporary folder, and so locks."""
+    """spawn(NAME, *python_arguments): a process with its own temporary folder and locks."""
     root, processes = Path(tempfile.mkdtemp(dir="/tmp")), []  # short, for Ray's sockets
     token = secrets.token_hex()
     (tmp_path / "signals").mkdir()
@@ -108,6 +108,7 @@ def spawn(tmp_path, store):
             "NODE": name,
             "SIGNALS": str(tmp_path / "signals"),
             "TMPDIR": str(root / name),
+            "ATTNCORE_LOCKS": str(root / name),
         }
         variables |= {"ATTNCORE_RESULTS": str(store.root), "RAY_TMPDIR": str(root)}
         variables |= {"HOME": str(root), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}
@@ -187,7 +188,8 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     (tmp_path / "qkv").mkdir()
     for name in ("query", "key", "value"):
         torch.save(torch.randn(1, 20, 2, 16), tmp_path / "qkv" / f"{name}.pt")
-    with FileLock(Path(psutil.Process(head.pid).environ()["TMPDIR"], "attncore-cpu.lock")):
+    locks = psutil.Process(head.pid).environ()["ATTNCORE_LOCKS"]
+    with FileLock(Path(locks, "attncore-cpu.lock")):
         driver = spawn("driver", *run, f"127.0.0.1:{port}", "--tensors", "qkv", **LOOPBACK)
         assert driver.wait(PATIENCE_S) == 0
     [row] = store.find().frame().to_dict("records")

@@ -1,7 +1,9 @@
 """The cache, through real sweeps on one worker."""
 
 import shutil
+import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from attncore.backends import choice as choices
 from attncore.backends.table import BACKENDS
 from attncore.cases.suite import Suite
+from attncore.errors import InputError
 from attncore.jobs.launch import make_plan
 from attncore.jobs.probe import Availability
 from attncore.jobs.request import Request
@@ -120,6 +123,56 @@ def test_what_another_job_may_have_caused_is_not_reused(run, plan, supervisor, m
     assert len(plan().to_measure) == 3
 
 
+@pytest.mark.parametrize(
+    ("changes", "status"),
+    [
+        ({"force": True}, Status.CRASHED),
+        ({"force": True, "backends": ("naive",)}, Status.WRONG),
+        ({"check_only": True}, Status.WRONG),
+    ],
+)
+def test_the_newest_word_on_a_case_wins(run, plan, supervisor, monkeypatch, changes, status):
+    run()
+    run(check_only=True, only=("seq_len=32",))  # it agrees, and so changes nothing
+    measure, planted = supervisor.measure, {"naive": Result(status, "planted")}
+    monkeypatch.setattr(supervisor, "measure", lambda *a, **k: measure(*a, **k) | planted)
+    run(only=("seq_len=16",), **changes)
+    assert [task.case.seq_len for task in plan().to_measure] == [16]
+    assert not plan(backends=("sdpa-flash",)).to_measure
+
+
+def test_another_copy_of_a_library_has_other_cache_keys(plan):
+    here = plan()
+    naive = here.machine.backends["naive"]
+    other = replace(here.machine, backends={"naive": replace(naive, origin="elsewhere")})
+    case, choice = here.tasks[0].case, here.tasks[0].choices[0]
+    assert naive.origin
+    assert replace(here, machine=other).cache_key(case, choice) != here.cache_key(case, choice)
+
+
+def test_the_lock_is_the_same_under_any_temporary_folder(tmp_path, monkeypatch):
+    def give_up():
+        raise TimeoutError
+
+    monkeypatch.delenv("ATTNCORE_LOCKS")
+    card = f"made-up-{uuid.uuid4().hex}"
+    try:
+        with device_to_ourselves(card, give_up):
+            monkeypatch.setenv("TMPDIR", str(tmp_path))
+            monkeypatch.setattr("tempfile.tempdir", None)
+            with pytest.raises(TimeoutError), device_to_ourselves(card, give_up):
+                pass
+    finally:
+        Path(f"/tmp/attncore-{card}.lock").unlink(missing_ok=True)
+
+
+def test_a_lock_that_cannot_be_made_says_what_to_set(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ATTNCORE_LOCKS", str(tmp_path / "file"))
+    with pytest.raises(InputError, match="set ATTNCORE_LOCKS"), device_to_ourselves("cpu", print):
+        pass
+
+
 def test_the_difference_from_another_baseline_is_not_passed_off_as_this_ones(run):
     assert run().frame()["max_abs_diff"].notna().all()
     again = run(backends=("sdpa-flash", "naive")).frame()
@@ -160,7 +213,7 @@ def test_an_interrupted_run_is_resumed_and_then_replaced(run, plan, store):
     assert len(plan(force=True, resume=True).to_measure) == 2
     finished = run()
     assert kept < set(finished.frame()["measurement_id"])
-    assert [path.name for path in store.root.iterdir()] == [f"{finished.id}.parquet"]
+    assert {path.stem for path in store.root.rglob("*.*")} == {finished.id}
 
 
 @pytest.fixture
@@ -204,6 +257,16 @@ def test_a_changed_kernel_starts_again_and_says_why(stop, plan, kernel, tmp_path
     again = plan(kernels=(kernel,))
     assert len(again.to_measure) == 3
     assert f"{stopped.id} is not resumed: mine.attention, or what it" in again.resume_note
+
+
+def test_a_resumed_run_keeps_no_row_that_a_later_one_contradicts(
+    run, stop, plan, supervisor, monkeypatch
+):
+    stop(force=True)
+    monkeypatch.setattr(supervisor, "measure", lambda *_, **__: {"naive": Result(Status.WRONG)})
+    run(check_only=True, backends=("naive",))
+    again = plan(force=True)
+    assert len(again.to_measure) == 3 and "a later run" in again.resume_note
 
 
 def test_force_and_a_new_label_do_not_take_over_another_run(stop, plan, kernel):
