@@ -30,7 +30,8 @@ RayOption = Annotated[
     str | None,
     typer.Option(
         metavar="ADDRESS",
-        help="Spread the cases over a Ray cluster's GPUs; `local` uses all of this machine's.",
+        help="Spread the cases over a Ray cluster's GPUs, or with `local` this machine's. "
+        "The commonest model is used, unless --device names another, or is `all`.",
     ),
 ]
 

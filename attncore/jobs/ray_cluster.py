@@ -1,6 +1,7 @@
 """One actor for each card of a Ray cluster, kept so as nodes come and go."""
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -43,6 +44,9 @@ class Cluster:
         self._request, self._stack = request, contextlib.ExitStack()
         self.cards: list[CardHandle] = []
         self.left_out: dict[str, str] = {}  # by node, why it cannot measure
+        self._model: str | None = None  # of the cards that measure, once that is settled
+        # Cards of another model on a node that is in use. Ray would hand out a freed one again.
+        self._set_aside: list[CardHandle] = []
 
     def __enter__(self) -> Self:
         return self
@@ -52,11 +56,11 @@ class Cluster:
             # A busy actor would not answer; killing it ends its worker too.
             if closing := [card.actor.close.remote() for card in self.cards if card.call is None]:
                 ray.wait(closing, num_returns=len(closing), timeout=5)
-            for card in list(self.cards):
-                self.dismiss(card)
+            for card in [*self.cards, *self._set_aside]:
+                ray.kill(card.actor)
 
     def probe(self, names: list[str]) -> list[Machine]:
-        """Connects, and waits for the cards. The commonest kind of card comes first."""
+        """Connects, and waits for the cards. The commonest model is used, or comes first."""
         request, self._names = self._request, names
         files = FileBundle() if request.ray == "local" else pack(request)
         self._stack.enter_context(connected(str(request.ray)))
@@ -73,7 +77,12 @@ class Cluster:
                 deadline = min(deadline, time.monotonic() + _LATECOMERS_S)
         machines = [card.machine for card in self.cards if card.machine]
         models = [machine.environment["device"] for machine in machines]
-        return sorted(machines, key=lambda m: (-models.count(m.environment["device"]), repr(m)))
+        machines.sort(key=lambda m: (-models.count(m.environment["device"]), repr(m)))
+        if request.device != "all":
+            self._model = machines[0].environment["device"]
+            for card in list(self.cards):
+                self._set_aside_if_unwanted(card)
+        return [machine for machine in machines if self._is_wanted(machine.environment["device"])]
 
     def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
         card = next(card for card in self.cards if card.machine)
@@ -115,10 +124,31 @@ class Cluster:
                 self.left_out[card.node] = f"it has attncore {version}, and this is {__version__}"
             else:
                 card.machine = answer
+                self._set_aside_if_unwanted(card)
 
     def dismiss(self, card: CardHandle) -> None:
         self.cards.remove(card)
         ray.kill(card.actor)
+
+    def _is_wanted(self, model: str) -> bool:
+        if self._model:
+            return model == self._model
+        if self._request.device in ("auto", "cpu", "cuda", "all"):
+            return True
+        return bool(re.search(rf"\b{re.escape(self._request.device)}\b", model, re.IGNORECASE))
+
+    def _set_aside_if_unwanted(self, card: CardHandle) -> None:
+        """Times from two models cannot be compared. A node with no card of ours is let go."""
+        if not card.machine or self._is_wanted(model := card.machine.environment["device"]):
+            return
+        self.cards.remove(card)
+        self._set_aside.append(card)
+        if all(other.node != card.node for other in self.cards):
+            wanted = self._model or self._request.device
+            self.left_out[card.node] = f"it has {model}, and this run is on {wanted}"
+            for other in [other for other in self._set_aside if other.node == card.node]:
+                self._set_aside.remove(other)
+                ray.kill(other.actor)
 
     def _enlist(self) -> None:
         """Starts an actor for each GPU, or without GPUs for each node. Ray queues those in use."""
@@ -128,7 +158,8 @@ class Cluster:
                 continue
             cpus = int(has.get("CPU", 0))
             room = int(has.get("GPU", 0)) if self._gpus else min(cpus, 1)
-            for _ in range(room - sum(card.node == name for card in self.cards)):
+            taken = sum(card.node == name for card in [*self.cards, *self._set_aside])
+            for _ in range(room - taken):
                 actor: Any = self._actor_class.options(
                     num_gpus=int(self._gpus),
                     num_cpus=0 if self._gpus else cpus,

@@ -23,7 +23,7 @@ class Request:
     only: tuple[str, ...] = ()
     label: str = ""
     check_only: bool = False
-    device: str = "auto"
+    device: str = "auto"  # with `ray`, also `all`, or a part of the name of a model of card
     timeout_s: float = DEFAULT_TIMEOUT_S
     force: bool = False
     # Whether to go on from an unfinished run of this request. None: if it was started alike.
@@ -31,8 +31,9 @@ class Request:
     ray: str | None = None  # `local`, or the address of a cluster to spread the cases over
 
     def __post_init__(self) -> None:
-        check_device(self.device)
-        if self.ray is not None:
+        if self.ray is None:
+            check_device(self.device)
+        else:
             _check_ray(str(self.ray), self.device)
         if self.tensors_layout not in (None, "bshd", "bhsd"):
             raise InputError(f"--tensors-layout: must be bshd or bhsd, not {self.tensors_layout!r}")
@@ -75,6 +76,8 @@ def _check_ray(address: str, device: str) -> None:
         raise InputError(f"ray: must be local, auto, HOST:PORT or ray://HOST:PORT, not {address!r}")
     if ":" in device:
         raise InputError(f"device: Ray hands out the cards, so {device} cannot be chosen")
+    if not re.fullmatch(r"\w[\w .@()-]*", device):
+        raise InputError(f"device: must be cpu, all or a model such as H100, not {device!r}")
 
 
 def check_device(device: str) -> None:

@@ -195,6 +195,11 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     [row] = store.find().frame().to_dict("records")
     assert (row["seq_len"], row["cpu_threads"]) == (20, min(2, psutil.cpu_count(logical=False)))
 
+    # The nodes still have the files that they loaded, so the result is reused.
+    driver = spawn("driver", *run, f"127.0.0.1:{port}", "--tensors", "qkv", **LOOPBACK)
+    assert driver.wait(PATIENCE_S) == 0
+    assert list(store.find().frame()["measurement_id"]) == [row["measurement_id"]]
+
     # GPUs are used if there are any, and one that does not work never turns into CPU times.
     start_node(spawn, tmp_path, "gpus", port, gpus=1, CUDA_VISIBLE_DEVICES="99")
     assert spawn("driver", *run, f"127.0.0.1:{port}", **LOOPBACK).wait(PATIENCE_S) == 2
