@@ -1,12 +1,10 @@
 """The useful work in a case, counted exactly from its mask."""
 
-from collections import Counter
-
 import numpy as np
 
 from attncore.cases.case import Case
+from attncore.cases.masks.band import Ints
 from attncore.cases.masks.tiles import Tiling
-from attncore.cases.spans import key_spans, row_runs
 
 # The matrix products of a pass that run over Q's channels, and over V's. Forward has the scores
 # and the output. Backward has the scores again, dQ and dK, and then dP and dV.
@@ -18,12 +16,8 @@ def pairs(case: Case, head: int = 0) -> int:
     """The attended (query, key) pairs of one head, summed over the batch."""
     if isinstance(mask := case.masks[head % len(case.masks)], Tiling):
         return case.batch * mask.pairs(case.key_lengths[0])
-    total = 0
-    for request, copies in _distinct_requests(case):
-        cuts = row_runs(case, request)
-        start, stop = key_spans(case, request, cuts[:-1], head)
-        total += copies * int((stop - start).sum(axis=-1) @ np.diff(cuts))
-    return total
+    queries, keys, copies = _distinct_requests(case)
+    return copies * sum(mask.pairs(queries, keys).tolist())  # the sum may not fit in 64 bits
 
 
 def pairs_of_all_heads(case: Case) -> int:
@@ -39,12 +33,10 @@ def flops(case: Case) -> int:
 
 def bytes_moved(case: Case) -> int:
     """The least traffic: Q, O and the visible K and V once; backward adds their gradients."""
-    visible_keys = 0
-    for request, copies in _distinct_requests(case):
-        if case.query_lengths[request]:
-            first_seen = key_spans(case, request, 0)[0].min()
-            visible_keys += copies * (case.key_lengths[request] - int(first_seen))
-    forward = tensor_bytes(case, sum(case.query_lengths), visible_keys)
+    queries, keys, copies = _distinct_requests(case)
+    first_seen = case.mask.spans(np.zeros_like(queries), queries, keys)[0].min(axis=-1)
+    visible_keys = copies * int((keys - first_seen)[queries > 0].sum())
+    forward = tensor_bytes(case, copies * int(queries.sum()), visible_keys)
     return _TIMES_FORWARD_BYTES[case.phase] * forward
 
 
@@ -59,8 +51,8 @@ def theoretical_speedup(case: Case) -> float:
     return case.batch * case.heads_q * case.key_lengths[0] ** 2 / pairs_of_all_heads(case)
 
 
-def _distinct_requests(case: Case) -> list[tuple[int, int]]:
-    """One request of each size, and how many the batch has of that size."""
-    sizes = list(zip(case.query_lengths, case.key_lengths, strict=True))
-    example = {size: request for request, size in enumerate(sizes)}
-    return [(example[size], copies) for size, copies in Counter(sizes).items()]
+def _distinct_requests(case: Case) -> tuple[Ints, Ints, int]:
+    """The queries and keys of each request, and how often the batch repeats that list."""
+    count = case.batch if case.ragged else 1
+    queries, keys = np.array([case.query_lengths[:count], case.key_lengths[:count]], dtype=np.int64)
+    return queries, keys, case.batch // count

@@ -18,6 +18,10 @@ class Band(ABC):
         torch tensors, so only arithmetic may be used on them.
         """
 
+    @abstractmethod
+    def pairs(self, queries: Ints, keys: Ints) -> Ints:
+        """What `key_range` adds up to in each request, by a formula: there may be millions."""
+
     @property
     @abstractmethod
     def formula(self) -> str:
@@ -35,3 +39,16 @@ class Band(ABC):
     def edges(self, keys: int) -> list[int]:
         """The positions at which this mask changes its shape, where the checker looks closely."""
         return []
+
+
+def triangle(size: Ints) -> Ints:
+    """1 + 2 + … + size, or 0 where the size is negative."""
+    size = np.maximum(size, 0)
+    return size * (size + 1) // 2
+
+
+def pairs_up_to(offset: int, queries: Ints, keys: Ints) -> Ints:
+    """The pairs of each request in which key <= position + offset."""
+    unbounded = triangle(keys + offset) - triangle(keys + offset - queries)
+    past_the_last_key = triangle(np.full_like(queries, offset)) - triangle(offset - queries)
+    return unbounded - past_the_last_key

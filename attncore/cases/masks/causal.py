@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from attncore.cases.masks.band import Band
+from attncore.cases.masks.band import Band, Ints, pairs_up_to
 
 
 @dataclass(frozen=True)
 class Causal(Band):
     def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
         return 0, position + 1
+
+    def pairs(self, queries: Ints, keys: Ints) -> Ints:
+        return pairs_up_to(0, queries, keys)
 
     @property
     def formula(self) -> str:

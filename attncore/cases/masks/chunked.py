@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from attncore.cases.masks.band import Band
+from attncore.cases.masks.band import Band, Ints, triangle
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,14 @@ class Chunked(Band):
 
     def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
         return position // self.size * self.size, position + 1
+
+    def pairs(self, queries: Ints, keys: Ints) -> Ints:
+        def before(position: Ints) -> Ints:
+            position = position.clip(min=0)
+            chunks, rest = position // self.size, position % self.size
+            return chunks * (self.size * (self.size + 1) // 2) + triangle(rest)
+
+        return before(keys) - before(keys - queries)
 
     @property
     def formula(self) -> str:

@@ -13,6 +13,9 @@ class Full(Band):
     def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
         return 0 * keys, keys
 
+    def pairs(self, queries: Ints, keys: Ints) -> Ints:
+        return queries * keys
+
     @property
     def formula(self) -> str:
         return "key >= 0"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from attncore.cases.masks.band import Band
+from attncore.cases.masks.band import Band, Ints, pairs_up_to
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,9 @@ class SlidingWindow(Band):
 
     def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
         return position + 1 - self.size, position + 1
+
+    def pairs(self, queries: Ints, keys: Ints) -> Ints:
+        return pairs_up_to(0, queries, keys) - pairs_up_to(-self.size, queries, keys)
 
     @property
     def formula(self) -> str:
