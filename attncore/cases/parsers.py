@@ -24,6 +24,8 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,.'’_ \u00a0\u202f]\d{3})+")
 
 def integer(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
     """A whole number, which may be written `4k` (4,096), `1M`, `4,096` or `4096.0`."""
+    if type(value) is int and low <= value <= high:  # a list may have a million of these
+        return value
     text = str(value).strip().lower().replace("−", "-")
     if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
         raise InputError(f"{value!r} is ambiguous: write {text[:-4]} or {text.replace('.', '')}")
@@ -167,6 +169,8 @@ def triples(value: object) -> tuple[tuple[int, ...], ...]:
 
 def length_list(value: object) -> tuple[int, ...]:
     listed = _typed_lengths(value) if isinstance(value, str) else items(value)
+    if len(listed) > MAX_BATCH:
+        raise InputError(f"a batch has at most {MAX_BATCH:,} requests")
     lengths = tuple(integer(item, low=0) for item in listed)
     if not any(lengths):
         raise InputError("at least one length must be above 0")

@@ -7,22 +7,28 @@ from typing import Any
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS, may_change_case, says_nothing, unknown_columns
+from attncore.cases.limits import MAX_CASES, MAX_SUITE_BYTES, RequestCounter
 from attncore.cases.parsers import dtype_name, integer, items
 from attncore.errors import InputError
+from attncore.tables.limits import Limits
 from attncore.tables.reading import read_tables
 from attncore.tables.table import Table, plain
+
+_LIMITS = Limits(MAX_SUITE_BYTES, rows=MAX_CASES)
 
 
 def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
     """One single-case sweep for each row, of every sheet that has a header."""
-    sweeps = []
-    for table in read_tables(content, filename, SHAPE_COLUMNS):
+    tables = read_tables(content, filename, SHAPE_COLUMNS, _LIMITS)
+    _LIMITS.check_rows(sum(len(table.rows) for table in tables), filename)
+    sweeps, requests = [], RequestCounter()
+    for table in tables:
         columns = table.columns(SHAPE_COLUMNS)
         _refuse_unknown_columns(table)
         for number, cells in table.rows:
             named = {name: cells[heading] for name, heading in columns.items() if heading in cells}
             try:
-                sweeps.append(given_fields(case_of_row(named, columns)))
+                sweeps.append(given_fields(requests.add(case_of_row(named, columns))))
             except InputError as error:
                 joint = "," if str(error).startswith("column ") else ":"
                 raise InputError(f"{table.source}, row {number}{joint} {error}") from None

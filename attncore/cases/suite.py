@@ -13,13 +13,13 @@ from typing import Any
 from attncore.cases.bugs import Bug, bug_of
 from attncore.cases.build import full_window, make_case
 from attncore.cases.case import SUITE_FIELDS, Case, parse_field
+from attncore.cases.limits import MAX_CASES, MAX_SUITE_BYTES, RequestCounter
 from attncore.cases.parsers import integer
 from attncore.cases.shapes import read_shapes
 from attncore.errors import InputError, unknown
 from attncore.tables.reading import TABLE_SUFFIXES
-from attncore.tables.text import decode_text, read_limited
+from attncore.tables.text import check_size, decode_text, read_limited
 
-MAX_CASES = 50_000
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
 _SWEEP_SETTINGS = ("only_on", "extra_backends", "backends", "bug", "link", "calls")
@@ -46,11 +46,12 @@ class Suite:
         if count > MAX_CASES:
             raise InputError(f"{self.name}: {count:,} cases are more than the limit, {MAX_CASES:,}")
         cases: dict[Case, None] = {}
+        requests = RequestCounter()
         for number, sweep in enumerate(self.sweeps, 1):
             try:
                 _check_settings(sweep)
                 if _meant_for(sweep, device_type):
-                    cases.update(dict.fromkeys(_expand(sweep)))
+                    cases.update(dict.fromkeys(map(requests.add, _expand(sweep))))
             except InputError as error:
                 raise InputError(f"{self.name}, sweep {number}: {error}") from None
         return with_full_windows(list(cases))
@@ -136,7 +137,7 @@ def load_suite(source: str | Path) -> Suite:
     path = Path(source)
     if not path.suffix and not path.exists():
         raise unknown("suite", str(source), built_in_suites())
-    return parse_suite(read_limited(path), path.name)
+    return parse_suite(read_limited(path, MAX_SUITE_BYTES), path.name)
 
 
 def parse_suite(content: bytes, filename: str) -> Suite:
@@ -148,6 +149,7 @@ def parse_suite(content: bytes, filename: str) -> Suite:
 
 def parse_toml(content: bytes, filename: str) -> dict[str, Any]:
     """A suite file's keys. The suite takes the file's name unless it has one."""
+    check_size(len(content), MAX_SUITE_BYTES, filename)
     try:
         data = tomllib.loads(decode_text(content))
     except tomllib.TOMLDecodeError as error:

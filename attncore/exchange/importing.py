@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from attncore.errors import InputError
 from attncore.exchange import own
@@ -17,12 +18,15 @@ from attncore.exchange.foreign.rows import results_of
 from attncore.store.parquet import column_names, decode, foreign_records
 from attncore.store.runs import Run, Store
 from attncore.store.schema import to_table
+from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.reading import read_grids, tables_in
 from attncore.tables.records import flattened, json_table, records_table
 from attncore.tables.table import Table, clean, find_header
 from attncore.tables.text import require_unicode
 
 MAX_IMPORT_BYTES = 2**30
+_LIMITS = Limits(MAX_IMPORT_BYTES, rows=250_000, cells=40_000_000)
+_MAX_FOREIGN_TIMES = 50_000  # each is parsed and checked as a case of its own
 _USUAL_HEADINGS = "batch, seq_len, heads, head_dim, time_ms"
 _NO_HINTS = Hints()
 
@@ -53,21 +57,28 @@ def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Rea
     if suffix in (".html", ".htm"):
         raise InputError(f"{filename}: a report cannot be imported; export parquet, csv or json")
     if suffix == ".parquet" or content.startswith(b"PAR1"):
-        if own.is_export(column_names(content, filename)):
+        is_export = own.is_export(column_names(content, filename))
+        rows = pq.read_metadata(pa.BufferReader(content)).num_rows
+        if is_export:
+            if rows > _LIMITS.rows:
+                too_large = TooLarge(filename, _LIMITS.rows, "rows")
+                raise InputError(f"{too_large}; copy a run's file into the results folder instead")
             return _unchanged(own.checked(decode(content, filename), filename), hints)
+        _check_times(rows, filename)
         table = records_table(foreign_records(content, filename), filename)
         return _foreign([_flat(table)], filename, hints)
     if suffix == ".json":
-        table = json_table(content, filename)
+        table = json_table(content, filename, _LIMITS)
         if own.is_export(table.headings):
             return _unchanged(own.from_json_table(table), hints)
+        _check_times(len(table.rows), filename)
         return _foreign([_flat(table)], filename, hints)
 
     def recognise(heading: str) -> int:
         meant = hints.columns.get(heading) or heading
         return meanings.recognise(meant) or own.recognise(meant)
 
-    grids = read_grids(content, filename, recognise, MAX_IMPORT_BYTES)
+    grids = read_grids(content, filename, recognise, _LIMITS)
     exports = {
         source: grid
         for source, grid in grids.items()
@@ -77,7 +88,14 @@ def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Rea
         tables = tables_in(exports, filename, own.recognise, _USUAL_HEADINGS)
         typed = [own.from_cell_table(table) for table in tables]
         return _unchanged(pa.concat_tables(typed, promote_options="default"), hints)
-    return _foreign(tables_in(grids, filename, recognise, _USUAL_HEADINGS), filename, hints)
+    tables = tables_in(grids, filename, recognise, _USUAL_HEADINGS)
+    _check_times(sum(len(table.rows) for table in tables), filename)
+    return _foreign(tables, filename, hints)
+
+
+def _check_times(count: int, filename: str) -> None:
+    if count > _MAX_FOREIGN_TIMES:
+        raise TooLarge(filename, _MAX_FOREIGN_TIMES, "times; import it in parts")
 
 
 def _unchanged(table: pa.Table, hints: Hints) -> Reading:
@@ -93,6 +111,8 @@ def _flat(table: Table) -> Table:
 
 def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
     layouts = [layout_of(table, _hints_for(table, tables, hints)) for table in tables]
+    times = (each.table.values(heading) for each in layouts for heading in each.times)
+    _check_times(sum(map(len, times)), filename)
     results = [results_of(layout, hints) for layout in layouts]
     rows = [row for each in results for row in each.rows]
     skipped = [sentence for each in results for sentence in each.skipped]

@@ -4,33 +4,39 @@ from collections.abc import Mapping
 
 from attncore.errors import InputError
 from attncore.tables.delimited import delimited_grid
+from attncore.tables.limits import Limits
 from attncore.tables.table import Grid, Recogniser, Table, below_header, find_header, plain, some_of
-from attncore.tables.text import MAX_FILE_BYTES, decode_text
+from attncore.tables.text import check_size, decode_text
 from attncore.tables.workbook import Uncomputed, workbook_grids
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".md", ".xlsx")
+_USUAL_LIMITS = Limits()
 
 
-def read_tables(content: bytes, filename: str, names: Mapping[str, str]) -> list[Table]:
+def read_tables(
+    content: bytes, filename: str, names: Mapping[str, str], limits: Limits = _USUAL_LIMITS
+) -> list[Table]:
     """`names` maps each `plain` heading that may occur to our name for that column."""
 
     def recognise(heading: str) -> int:
         return plain(heading) in names
 
     usual = ", ".join(list(dict.fromkeys(names.values()))[:8])
-    tables = tables_in(read_grids(content, filename, recognise), filename, recognise, usual)
+    grids = read_grids(content, filename, recognise, limits)
+    tables = tables_in(grids, filename, recognise, usual)
     for table in tables:
         table.refuse_summaries()
     return tables
 
 
 def read_grids(
-    content: bytes, filename: str, recognise: Recogniser, limit_bytes: int = MAX_FILE_BYTES
+    content: bytes, filename: str, recognise: Recogniser, limits: Limits
 ) -> dict[str, Grid]:
     """The cells of each sheet, by what a message calls it."""
+    check_size(len(content), limits.file_bytes, filename)
     if not content.startswith(b"PK\x03\x04"):
-        return {filename: delimited_grid(decode_text(content), filename, recognise)}
-    sheets = workbook_grids(content, filename, limit_bytes)
+        return {filename: delimited_grid(decode_text(content), filename, recognise, limits)}
+    sheets = workbook_grids(content, filename, limits)
     return {
         f"{filename}, sheet {name!r}" if len(sheets) > 1 else filename: grid
         for name, grid in sheets.items()

@@ -1,18 +1,29 @@
 """A table from records, as JSON and parquet files hold them."""
 
+import itertools
 import json
 from typing import Any
 
 from attncore.errors import InputError
+from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.table import Cells, Table
 from attncore.tables.text import decode_text, require_unicode
 
 
-def json_table(content: bytes, filename: str) -> Table:
+def json_table(content: bytes, filename: str, limits: Limits) -> Table:
     """From a list of objects, or from an object that holds one such list."""
+    objects = itertools.count(1)
+
+    def counted(record: dict[str, Any]) -> dict[str, Any]:
+        if next(objects) > limits.rows:
+            raise TooLarge(filename, limits.rows, "objects")
+        return record
+
     try:
-        document = json.loads(decode_text(content))
+        document = json.loads(decode_text(content), object_hook=counted)
         text = json.dumps(document, ensure_ascii=False)
+    except TooLarge:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"{filename} is not valid JSON: {error}") from None
     require_unicode(filename, text)

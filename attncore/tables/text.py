@@ -1,6 +1,5 @@
 """From a file to its bytes, and from those to text."""
 
-import io
 import json
 from pathlib import Path
 
@@ -11,11 +10,15 @@ MAX_FILE_BYTES = 200 * 2**20
 
 def read_limited(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
     try:
-        if path.stat().st_size > limit_bytes:
-            raise InputError(f"{path.name} is larger than the limit of {limit_bytes >> 20:,} MB")
+        check_size(path.stat().st_size, limit_bytes, path.name)
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def check_size(size_bytes: int, limit_bytes: int, filename: str) -> None:
+    if size_bytes > limit_bytes:
+        raise InputError(f"{filename} is larger than the limit of {limit_bytes >> 20:,} MB")
 
 
 def decode_text(content: bytes) -> str:
@@ -24,7 +27,7 @@ def decode_text(content: bytes) -> str:
     from bs4 import UnicodeDammit
 
     text = UnicodeDammit(content, user_encodings=[json.detect_encoding(content), "cp1252"])
-    return io.StringIO(text.unicode_markup, newline=None).read()
+    return (text.unicode_markup or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def require_unicode(what: str, text: str) -> str:

@@ -6,16 +6,19 @@ import zipfile
 from typing import Any
 
 from attncore.errors import InputError
+from attncore.tables.limits import Limits
 from attncore.tables.table import cell_name
+from attncore.tables.text import check_size
 
 _MERGE_OR_FORMULA = re.compile(rb"<(\w+:)?(mergeCell|f)[ >/]")
+_END_OF_FILLED_ROW = b"</c></row>"
 
 
 class Uncomputed(str):
     """The name of a cell with a formula whose value was never saved."""
 
 
-def workbook_grids(content: bytes, filename: str, limit_bytes: int) -> dict[str, list[list[Any]]]:
+def workbook_grids(content: bytes, filename: str, limits: Limits) -> dict[str, list[list[Any]]]:
     """One for each sheet, by its name."""
     try:
         import openpyxl
@@ -23,25 +26,28 @@ def workbook_grids(content: bytes, filename: str, limit_bytes: int) -> dict[str,
         raise InputError(f"reading {filename} needs openpyxl: pip install openpyxl") from None
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(entry.file_size for entry in archive.infolist()) > limit_bytes:
-                raise ValueError(f"it unpacks to more than the limit of {limit_bytes >> 20:,} MB")
-            is_plain = not any(
-                _MERGE_OR_FORMULA.search(archive.read(n)) for n in archive.namelist()
-            )
+            unpacked_bytes = sum(entry.file_size for entry in archive.infolist())
+            check_size(unpacked_bytes, limits.file_bytes, f"{filename}, once unpacked,")
+            is_plain = True
+            for xml in map(archive.read, archive.namelist()):
+                limits.check_rows(xml.count(_END_OF_FILLED_ROW), filename)  # far quicker to count
+                is_plain = is_plain and not _MERGE_OR_FORMULA.search(xml)
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        grids = {sheet.title: _values(sheet) for sheet in book.worksheets}
+        grids = {sheet.title: _values(sheet, limits, filename) for sheet in book.worksheets}
         if not is_plain:  # only a full load, which is slow, shows merges and formulas
             for sheet in openpyxl.load_workbook(io.BytesIO(content)).worksheets:
                 _mark_uncomputed(sheet, grids[sheet.title])
                 _fill_merged(sheet, grids[sheet.title])
+    except InputError:
+        raise
     except Exception as error:  # openpyxl raises many kinds for a damaged file
         raise InputError(f"{filename} is not a readable xlsx file: {error}") from None
     return grids
 
 
-def _values(sheet: Any) -> list[list[Any]]:
+def _values(sheet: Any, limits: Limits, filename: str) -> list[list[Any]]:
     sheet.reset_dimensions()  # some programs record the wrong size
-    rows = [list(row) for row in sheet.iter_rows(values_only=True)]
+    rows = [list(row) for row in limits.enforced(sheet.iter_rows(values_only=True), filename)]
     width = max(map(len, rows), default=0)
     return [row + [None] * (width - len(row)) for row in rows]
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from attncore.cases.case import ITEM_BYTES, Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS
+from attncore.cases.limits import RequestCounter, TooManyRequests
 from attncore.cases.parsers import boolean, items, number
 from attncore.cases.shapes import case_of_row
 from attncore.errors import InputError
@@ -47,11 +48,12 @@ def results_of(layout: Layout, hints: Hints) -> Results:
     commas = any(re.fullmatch(r"\d+,(\d\d?|\d{4,})|0,\d+", str(cell)) for cell in cells_with_times)
     rows: list[Row] = []
     seen: dict[tuple[str, ...], int] = {}
+    requests = RequestCounter()
     for line, cells in table.rows:
         problems: list[str] = []
         try:
-            found = _Line(layout, hints, cells, commas).rows(problems)
-        except _Unreadable as error:
+            found = _Line(layout, hints, cells, commas).rows(problems, requests)
+        except (_Unreadable, TooManyRequests) as error:
             raise InputError(f"{table.source}, row {line}, {error}") from None
         except InputError as error:
             found, problems = [], [str(error)]
@@ -91,11 +93,11 @@ class _Line:
         self.layout, self.hints, self.cells, self.commas = layout, hints, cells, decimal_commas
         self.named = {name: cells[h] for name, h in layout.named.items() if h in cells}
 
-    def rows(self, problems: list[str]) -> list[Row]:
+    def rows(self, problems: list[str], requests: RequestCounter) -> list[Row]:
         """Raises InputError if the row is of no use, and adds to `problems` if one time is not."""
         out_of_memory = self._failed_for_memory()
         fields = self._fields()
-        case = case_of_row(fields, self.layout.named)
+        case = requests.add(case_of_row(fields, self.layout.named))
         rows: list[Row] = []
         for heading, time in self.layout.times.items():
             try:
