@@ -1,6 +1,6 @@
 """Which attention kernel is fastest for your shapes on your GPU, and is it right?"""
 
-from attncore.api import capture, check, load, run
+from attncore.api import advise, capture, check, load, run
 
-__all__ = ["capture", "check", "load", "run"]
+__all__ = ["advise", "capture", "check", "load", "run"]
 __version__ = "0.1.0"

@@ -1,4 +1,4 @@
-"""`attncore.run`, `check`, `capture` and `load`. Each imports the engine only when it is called."""
+"""The functions of `attncore`. Each imports the engine only when it is called."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -9,10 +9,12 @@ if TYPE_CHECKING:
     import pandas as pd
     import torch
 
+    from attncore.advice.advice import Advice
     from attncore.cases.suite import Suite
     from attncore.recording.session import Calls
 
 Pathish = str | PathLike[str]
+Sizes = int | str | Iterable[int | str]
 
 
 def run(
@@ -85,6 +87,73 @@ def check(
     if message := complaint(rows):
         raise AssertionError(message)
     return _with_rates(to_table(rows).to_pandas())
+
+
+def advise(
+    model: Pathish,
+    *,
+    engine: str | None = None,
+    traffic: Pathish | None = None,
+    tp: int | None = None,
+    dtype: str | None = None,
+    kv_dtype: str | None = None,
+    page_size: int | None = None,
+    contexts: Sizes = (),
+    batches: Sizes = (),
+    decode_batches: Sizes = (),
+    stages: str | Iterable[str] = (),
+    backends: str | Iterable[str] = (),
+    card: str | None = None,
+    eager: bool = False,
+    measure: bool = False,
+    device: str = "auto",
+    ray: str | None = None,
+    results: Pathish | None = None,
+) -> "Advice":
+    """What to set for a model, as `attncore advise` says it, whose options these are.
+
+    `model` is a preset, a Hugging Face id or config, or a captured suite. Bad input raises
+    ValueError.
+    """
+    from attncore.advice.advice import answer
+    from attncore.advice.question import ask
+    from attncore.cases.case import parse_field
+    from attncore.errors import InputError
+    from attncore.jobs.advice_run import advice_request, check_measuring_options
+    from attncore.jobs.launch import launch
+    from attncore.models import captured
+    from attncore.models.presets import load_model
+    from attncore.store.runs import Store
+    from attncore.traffic.logs import load_traffic
+    from attncore.traffic.usage import Usage, sizes, stage_names
+
+    if not isinstance(tp, int | None):
+        raise InputError(f"tp: takes a whole number, not {tp!r}")
+    name = _path("model", model)
+    usage = Usage(
+        tensor_parallel=tp,
+        dtype=dtype,
+        page_size=None if page_size is None else parse_field("page_size", page_size),
+        contexts=sizes("context", contexts),
+        batches=sizes("batch", batches),
+        decode_batches=sizes("batch", decode_batches),
+        stages=stage_names(_texts("stages", stages, "decode")),
+        kv_dtype=kv_dtype,
+        traffic=load_traffic(_path("traffic", traffic)) if traffic else None,
+        eager=eager,
+    )
+    question = ask(
+        captured.read(name) if name.lower().endswith(".toml") else load_model(name),
+        engine and str(engine).strip().lower(),
+        usage,
+        _texts("backends", backends, "sdpa"),
+    )
+    store = Store(_path("results", results) if results else None)
+    check_measuring_options(measure, card, device, ray)
+    if measure:
+        with launch(advice_request(question, str(device), ray), store) as (_, carry_out):
+            card = carry_out(lambda progress: None).devices[0]
+    return answer(question, store, card)
 
 
 def capture(

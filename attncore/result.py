@@ -5,6 +5,11 @@ from enum import StrEnum
 from typing import Any
 
 METHOD_VERSION = 1  # raise it when a change in measuring makes new numbers unlike the old
+# Every case gets these. A pass that lacks one is from an older release.
+USUAL_CHECKS = (
+    *("float64 reference", "repeated calls", "fresh inputs"),
+    *("mask probe", "peaked scores", "cancelling values"),
+)
 
 
 class Status(StrEnum):

@@ -18,17 +18,17 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from attncore.advice.presets import PRESETS
-from attncore.advice.question import Question, ask, backend_setting, needs_of, suite_of
-from attncore.advice.steps import BASELINE, Usage
-from attncore.advice.traffic import MIXES
+from attncore.advice.engines.pytorch import BASELINE, backend_setting
+from attncore.advice.question import Question, ask, needs_of, suite_of
 from attncore.backends.choice import choose_backend
-from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cli.run import carry_out
 from attncore.jobs.request import Request
+from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
+from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import Usage
 
 SERVED = (
     *("llama-3.1-8b", "llama-3-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"),  # 32/8 heads
@@ -40,48 +40,39 @@ MODELS = {
     "fp8": ("llama-3.1-8b",),
     "diffusers": ("flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"),
     "transformers": ("llama-3.1-8b",),
-    "rows": SERVED,
 }
-USUAL_PARTS = ("serving", "diffusers", "fp8", "transformers")  # the most needed first
-# Advice with no engine compares these on whole steps, where SGLang and FlashInfer split them.
+# Advice for plain PyTorch compares these on whole steps, where SGLang and FlashInfer split them.
 ON_WHOLE_STEPS = ("vllm-flash", "flashinfer", "flash4", "sglang", "vllm-triton")
 # flex compiles for seconds at each shape, and sage is approximate, so it would not be advised.
-# PyTorch's two older kernels would take half a minute on a video. vllm-flash stands in for flash3.
-LEFT_OUT = ("flex", "sage", "sdpa-efficient", "sdpa-flash", "flash3")
+# PyTorch's two older kernels would take half a minute on a video.
+LEFT_OUT = ("flex", "sage", "sdpa-efficient", "sdpa-flash")
 
 
 def questions(part: str, name: str) -> Iterator[Question]:
     model = PRESETS[name]
-    degree = model.usual_tensor_parallel or 1
     if part in ("diffusers", "transformers"):
-        yield ask(model, Usage(degree, engine=part))
-    elif part == "rows":
-        usage = Usage(degree, stages=("prefill", "decode"), contexts=(512, 2048, 8192, 32768))
-        yield ask(model, usage, ON_WHOLE_STEPS)
+        yield ask(model, part)
     else:
         kv_dtype = "fp8" if part == "fp8" else None
         for traffic in [MIXES["chat"], MIXES["long-context"]] if kv_dtype else MIXES.values():
             for engine in ("vllm", "sglang"):
-                yield ask(model, Usage(degree, kv_dtype=kv_dtype, engine=engine, traffic=traffic))
+                yield ask(model, engine, Usage(kv_dtype=kv_dtype, traffic=traffic))
 
 
 def suite(part: str, models: list[str], extra: list[str], generation: int) -> Suite:
     """Only the results that a GPU of this generation can give."""
-    needs: dict[Case, dict[str, None]] = {}
+    pairs = []
     for question in (each for name in models for each in questions(part, name)):
-        wanted = question.needs
-        if question.engine:
-            settings = question.engine_settings(generation)
-            if question.engine.serves:
-                settings += map(backend_setting, (*ON_WHOLE_STEPS, *extra))
-            wanted = needs_of(settings, question.steps)
-        for case, names in wanted.items():
-            able = (name for name in names if not choose_backend(name).refusal(case, generation))
-            needs.setdefault(case, {}).update({n: None for n in able if n not in LEFT_OUT})
-    baseline = "vllm-flash" if part in ("serving", "fp8") else BASELINE
-    return suite_of(
-        f"advice-{part}", {c: list(names) for c, names in needs.items() if names}, baseline
+        pairs += [(c, name) for c, names in question.needs_on(generation).items() for name in names]
+        for name in (*ON_WHOLE_STEPS, *extra) if question.engine.serves else ():
+            pairs += backend_setting(name).needs(question.plan.scenarios[0].steps)
+    needs = needs_of(
+        (case, name)
+        for case, name in pairs
+        if name not in LEFT_OUT and not choose_backend(name).refusal(case, generation)
     )
+    baseline = "vllm-flash" if part in ("serving", "fp8") else BASELINE
+    return suite_of(f"advice-{part}", needs, baseline)
 
 
 def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generation: int) -> None:
@@ -119,7 +110,7 @@ def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generatio
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--part", action="append", choices=MODELS, help="default: all but rows")
+    parser.add_argument("--part", action="append", choices=MODELS, help="default: all")
     parser.add_argument("--model", action="append", choices=PRESETS, help="in place of the part's")
     parser.add_argument(
         "--also", action="append", default=[], help="a backend for a server's steps"
@@ -132,7 +123,7 @@ def main() -> None:
     parser.add_argument("--backend", action="append", default=[], help="run only these")
     parser.add_argument("--results", help="the results folder")
     options = parser.parse_args()
-    parts = {part: list(options.model or MODELS[part]) for part in options.part or USUAL_PARTS}
+    parts = {part: list(options.model or MODELS[part]) for part in options.part or MODELS}
     if options.compile:
         compile_in_parallel(parts, options.also, options.generation)
         return

@@ -5,10 +5,12 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from attncore.cases.build import given_fields, make_case
+from attncore.result import METHOD_VERSION, USUAL_CHECKS
 from attncore.store.writer import RunWriter
 from tests.synthetic import result
 
 CARD = {"device": "Made-up GPU", "torch": "2.11", "driver": "580"}
+TODAY = {"method_version": METHOD_VERSION, "checks": ", ".join(USUAL_CHECKS)}
 
 
 def dense(seq_len=1024):
@@ -17,7 +19,9 @@ def dense(seq_len=1024):
 
 def together(case, results, **columns):
     """`results` maps a backend to its device time, its status, or a dict of its columns."""
-    shared = CARD | {"sitting_id": uuid.uuid4().hex, "measured_at": datetime.now(UTC)} | columns
+    shared = (
+        CARD | TODAY | {"sitting_id": uuid.uuid4().hex, "measured_at": datetime.now(UTC)} | columns
+    )
     rows = []
     for backend, own in results.items():
         if not isinstance(own, dict):

@@ -7,16 +7,17 @@ import pytest
 from attncore.paths import PACKAGE
 
 ORDER = [
-    *("anonymous", "errors", "files", "paths", "intervals", "result", "tables"),
-    *("kernels", "cases", "backends", "selection", "checker", "measure", "store", "jobs"),
-    *("fuzz", "report", "exchange", "advice", "recording", "api", "cli"),
+    *("anonymous", "errors", "files", "paths", "intervals", "result", "caveat", "tables"),
+    *("kernels", "cases", "backends", "selection", "checker", "measure", "store"),
+    *("models", "traffic", "analysis", "advice", "jobs", "fuzz", "report", "exchange"),
+    *("recording", "api", "cli"),
 ]
 NEVER = {
     "kernels": ORDER[: ORDER.index("kernels")],
     "store": ("backends", "checker", "measure"),
     "fuzz": ("checker", "measure"),
     "report": ("checker", "measure", "jobs"),
-    "advice": ("checker", "measure", "jobs"),
+    **dict.fromkeys(("models", "traffic", "analysis", "advice"), ("checker", "measure")),
     "recording": ORDER[ORDER.index("backends") : ORDER.index("recording")],
 }
 

@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from attncore.advice.config import parse_config
-from attncore.advice.traffic import parse_traffic
 from attncore.cases.describe import describe
 from attncore.cases.suite import parse_suite
 from attncore.errors import InputError
 from attncore.exchange.importing import read_results
 from attncore.exchange.preview import preview_rows
+from attncore.models.config import parse_config
 from attncore.store.schema import to_table
 from attncore.tables.text import decode_text
+from attncore.traffic.logs import parse_traffic
 from tests.synthetic import result
 
 SUITE = """name = "mine"

@@ -1,21 +1,21 @@
-"""What programs and scripts may rely on. Entries are added here, and never changed or removed."""
+"""What programs and scripts may rely on. An entry changes only with a step in CHANGELOG.md."""
 
 import importlib
 import inspect
+import json
 
 import pytest
 import typer
 
-from attncore.advice import captured
-from attncore.advice.advise import advise
+from attncore import advise
 from attncore.advice.engines import ENGINES
-from attncore.advice.export import to_data
-from attncore.advice.presets import PRESETS
-from attncore.advice.steps import Usage
-from attncore.advice.traffic import MIXES
 from attncore.backends.choice import choose_backend, choose_kernels
 from attncore.cases.suite import built_in_suites
 from attncore.cli import commands
+from attncore.models import captured
+from attncore.models.presets import PRESETS
+from attncore.report.advice_json import advice_json
+from attncore.traffic.mixes import MIXES
 
 REQUIRED, REPEATABLE = object(), object()
 RESULTS = {"--results": None}
@@ -64,10 +64,10 @@ COMMANDS = {
         "--engine": None,
         "--traffic": None,
         "--kv-dtype": None,
-        "--tp": 1,
-        "--tensor-parallel": 1,
+        "--tp": None,
+        "--tensor-parallel": None,
         "--dtype": None,
-        "--page-size": 16,
+        "--page-size": None,
         "--context": REPEATABLE,
         "--batch": REPEATABLE,
         "--decode-batch": REPEATABLE,
@@ -96,6 +96,9 @@ SIGNATURES = {
     "check_only=False, device='auto', timeout=300, force=False, ray=None, results=None",
     "attncore.check": "fn, suite='edge-cases', *, only=(), device='auto'",
     "attncore.capture": "*, save_tensors=None, layer=0",
+    "attncore.advise": "model, *, engine=None, traffic=None, tp=None, dtype=None, kv_dtype=None, "
+    "page_size=None, contexts=(), batches=(), decode_batches=(), stages=(), backends=(), "
+    "card=None, eager=False, measure=False, device='auto', ray=None, results=None",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
     "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0",
@@ -109,7 +112,7 @@ BACKENDS = """naive sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn torch-va
 flash3 flash4 flashinfer flashinfer:tensor_cores=false sglang sglang:splits=8 cudnn-graph fastvideo
 attncore"""
 SUITES = "quick training gqa padded decode video flash3-paper llama-3-8b edge-cases"
-ENGINE_NAMES = "vllm sglang transformers diffusers"
+ENGINE_NAMES = "vllm sglang transformers diffusers pytorch"
 TRAFFIC_NAMES = "chat long-context speculative"
 PRESET_NAMES = """llama-3-8b llama-3.1-8b llama-3.1-405b llama-3.2-1b llama-3.2-3b llama-3.3-70b
 llama-4-scout qwen2.5-7b qwen2.5-32b qwen2.5-72b qwen3-0.6b qwen3-4b qwen3-8b qwen3-14b qwen3-32b
@@ -119,8 +122,8 @@ gemma-2-9b gemma-2-27b gemma-3-1b gemma-3-4b gemma-3-12b gemma-3-27b gemma-4-26b
 bert-large modernbert-base flux hunyuanvideo wan2.1-1.3b wan2.1-14b wan2.2-14b"""
 ADVICE_KEYS = """attncore_version model tensor_parallel card clock notes recommendations choices
 engine engine_version traffic estimated cautions measured_settings"""
-RECOMMENDATION_KEYS = """purpose clock backend worst_loss worst_at most_plan_us_per_step steps
-measured_steps worst_loss_by_backend headline summary setting setting_name default keep_default gain
+RECOMMENDATION_KEYS = """purpose clock backend most_plan_us_per_step steps
+measured_steps headline summary setting setting_name default keep_default gain
 gpu_time_saved tied_with settings step_times"""
 CHOICE_KEYS = """stage batch context window layers heads_q heads_kv head_dim dtype page_size case_id
 measured backend backend_version note layer_us speedup_over_sdpa tied_with step_us token_us
@@ -193,7 +196,7 @@ def test_kernels_keep_their_forms_and_names(tmp_path):
 
 
 def test_the_advice_keeps_its_keys(store):
-    data = to_data(advise(PRESETS["llama-3-8b"], Usage(), store.list().runs))
+    data = json.loads(advice_json(advise("llama-3-8b", results=store.root)))
     assert set(ADVICE_KEYS.split()) <= data.keys()
     assert len(data["recommendations"]) == 3 and len(data["choices"]) == 12
     assert all(set(RECOMMENDATION_KEYS.split()) <= pick.keys() for pick in data["recommendations"])

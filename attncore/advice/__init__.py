@@ -1,1 +1,1 @@
-"""From a model to its attention cases, and from their measurements to a choice of backend."""
+"""The decision: which setting to use, as typed records. Words are left to `report`."""

@@ -1,209 +1,179 @@
-"""What is asked: the steps, the settings to choose among, and what they need measured."""
+"""What is asked: the model, the engine and its scenarios, and what they need measured."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from attncore.advice import steps as derive
-from attncore.advice.captured import Captured
 from attncore.advice.engines import ENGINES
-from attncore.advice.engines.engine import Engine, Setting, always, default_first
-from attncore.advice.model import Model
-from attncore.advice.schedule import Schedule, schedule
-from attncore.advice.steps import BASELINE, Step, Usage, candidates, is_kernel
-from attncore.advice.traffic import MIXES, of_prompts
+from attncore.advice.engines.engine import Engine, listing, with_default
+from attncore.advice.engines.pytorch import BASELINE, usual_backends
+from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.backends.capabilities import CPU
-from attncore.backends.choice import Choice, choose_backend
+from attncore.backends.choice import choose_backend, is_kernel, refusal_of
 from attncore.cases.build import given_fields
 from attncore.cases.case import Case
 from attncore.cases.suite import Suite
+from attncore.caveat import Caveat, Severity
 from attncore.errors import InputError, unknown
+from attncore.models.captured import Captured
+from attncore.models.model import Model
+from attncore.traffic.steps import captured_steps
+from attncore.traffic.usage import Deployment, Usage
 
-SERVING = ("prefill", "decode")
-_GENERATIONS = (9, 10, 8, 12, CPU)  # between them, they have every setting
+GPU_ARCHS = (9, 10, 8, 12)  # between them, they have every setting
+
+Needs = dict[Case, list[str]]  # the backends to measure on each case
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Question:
     """`ask` makes one."""
 
-    model: Model | Captured
-    usage: Usage
-    allowed: tuple[str, ...]  # empty: any
-    engine: Engine | None
-    steps: list[Step]  # the rows of the advice
-    schedule: Schedule | None = None
-    traffic_steps: Sequence[Step] = ()  # among `steps`, unless the traffic was only assumed
+    deployment: Deployment
+    engine: Engine
+    plan: Plan
+    allowed: tuple[str, ...] = ()  # the backends to choose among; empty: any
+    program: Captured | None = None
+
+    @property
+    def model(self) -> Model:
+        return self.deployment.model
 
     @property
     def diffusion(self) -> bool:
-        if isinstance(self.model, Captured):
-            return self.usage.engine == "diffusers"
-        return self.model.diffusion
-
-    @property
-    def used(self) -> str | None:
-        """The setting or backend that a captured program called most. It stands as the default."""
-        if isinstance(self.model, Captured) and self.model.through:
-            return next(iter(self.model.through)).removeprefix("transformers:")
-        return None
-
-    def engine_settings(self, generation: int) -> list[Setting]:
-        """The default first, and then those that use only allowed backends."""
-        assert self.engine
-        cases = cases_of(self.steps)
-        layers = self.model.layers if isinstance(self.model, Model) else cases
-        settings = self.engine.settings(cases, generation, any(each.chunk for each in layers))
-        default, *others = default_first(settings, self.used) if self.used else settings
-
-        def is_allowed(setting: Setting) -> bool:
-            used = (names for step in self.steps for _, _, names in setting.launches(step))
-            return all(any(map(self._allows, names)) for names in used)
-
-        return [default, *(filter(is_allowed, others) if self.allowed else others)]
-
-    def _allows(self, backend: str) -> bool:
-        return backend in self.allowed or backend.partition(":")[0] in self.allowed
+        return self.model.diffusion or self.engine.name == "diffusers"
 
     @cached_property
-    def needs(self) -> dict[Case, list[str]]:
-        """The backends to measure on each case, on whatever card."""
-        if self.engine:
-            settings = [each for n in _GENERATIONS for each in self.engine_settings(n)]
-            return needs_of(settings, self.steps)
-        rows = [step for step in self.steps if step not in self.traffic_steps]
-        cases = cases_of(rows)
-        needs = dict.fromkeys(cases, candidates(cases, self.allowed))
-        # SDPA's pinned kernels would only gather the same pages again.
-        names = candidates(cases_of(self.traffic_steps), self.allowed)
-        names = [n for n in names if n == BASELINE or n in self.allowed or not _gathers(n)]
-        return needs_of(map(backend_setting, names), self.traffic_steps) | needs
+    def caveats(self) -> list[Caveat]:
+        """Those that hold whatever was measured."""
+        return [*self.model.caveats, *self.engine.caveats(self.deployment)]
+
+    @property
+    def blocked(self) -> bool:
+        return any(caveat.severity == Severity.BLOCKING for caveat in self.caveats)
+
+    def settings(
+        self, scenario: Scenario, arch: int, stored: Collection[str] = ()
+    ) -> list[Setting]:
+        """The default comes first. For a captured program, that is what the program used."""
+        settings = self.engine.candidates(self.deployment, scenario, arch, self.allowed, stored)
+        if self.program and any(setting.name == self.program.used for setting in settings):
+            return with_default(settings, self.program.used)
+        return settings
+
+    def needs_on(self, *archs: int) -> Needs:
+        pairs = [
+            pair
+            for arch in archs
+            for scenario in self.plan.scenarios
+            for setting in self.settings(scenario, arch)
+            if not setting.refusal
+            for pair in setting.needs(scenario.steps)
+        ]
+        for case, usual in self.plan.extra_needs.items():
+            pairs += [(case, name) for name in (BASELINE, *(self.allowed or usual))]
+        return needs_of(pairs)
+
+    @cached_property
+    def needs(self) -> Needs:
+        """On whatever device."""
+        return self.needs_on(*GPU_ARCHS, CPU)
 
     def suite(self) -> Suite:
-        on_pages = self.engine and self.engine.serves
-        return suite_of(self.model.name, self.needs, "vllm-flash" if on_pages else BASELINE)
+        baseline = "vllm-flash" if self.engine.serves else BASELINE
+        return suite_of(self.model.name, self.needs, baseline)
 
-
-def ask(model: Model | Captured, usage: Usage, allowed: Sequence[str] = ()) -> Question:
-    names = tuple(name if is_kernel(name) else choose_backend(name).name for name in allowed)
-    if usage.engine and usage.engine not in ENGINES:
-        raise unknown("engine", usage.engine, ENGINES)
-    if isinstance(model, Captured):
-        question = _about_a_program(model, usage, names)
-    else:
-        question = _about_a_model(model, usage, names)
-    if question.engine and names:
-        offered = {n for each in replace(question, allowed=()).needs.values() for n in each}
-        offered |= {name.partition(":")[0] for name in offered}
-        if missing := [name for name in names if name not in offered]:
-            raise InputError(
-                f"backend: {question.engine.title} does not offer {missing[0]} here; "
-                f"its settings run {', '.join(sorted(offered))}"
-            )
-    return question
-
-
-def engines_for(model: Model | Captured) -> list[str]:
-    if isinstance(model, Captured):
-        return ["transformers", "diffusers"]
-    if model.diffusion:
-        return ["diffusers"]
-    return ["vllm", "sglang", "transformers"] if model.causal else ["transformers"]
-
-
-def backend_setting(name: str) -> Setting:
-    """One backend for everything. One that pads every request gets a mixed step in two parts."""
-    return Setting(name, "", always(name), always(name), splits_mixed_steps=_gathers(name))
-
-
-def cases_of(steps: Iterable[Step]) -> list[Case]:
-    """The cases of some steps, and of their parts."""
-    every = (each for step in steps for each in (step, *step.parts))
-    return list(dict.fromkeys(case for step in every for case in step.layers))
-
-
-def needs_of(settings: Iterable[Setting], steps: Sequence[Step]) -> dict[Case, list[str]]:
-    needs: dict[Case, dict[str, None]] = {}
-    for setting in (each for each in settings if not each.refusal):
-        for case, _, names in (launch for step in steps for launch in setting.launches(step)):
-            needs.setdefault(case, {}).update(dict.fromkeys(names))
-    return {case: list(names) for case, names in needs.items() if names}
-
-
-def suite_of(name: str, needs: dict[Case, list[str]], baseline: str) -> Suite:
-    sweeps = tuple(given_fields(case) | {"backends": names} for case, names in needs.items())
-    return Suite(name, sweeps, baseline=baseline)
-
-
-def _gathers(name: str) -> bool:
-    try:
-        return Choice(name).backend.module in ("sdpa", "naive")
-    except KeyError:  # a user's kernel, or a name from someone else's results
+    def can_advise_on(self, arch: int) -> bool:
+        """Whether measuring on such a device could lead to a recommendation."""
+        ran_on_cpu = self.program is not None and self.program.device == "cpu"
+        if self.blocked or (arch == CPU and not (self.engine.takes_any_backend or ran_on_cpu)):
+            return False
+        for scenario in self.plan.scenarios:
+            offered = [each for each in self.settings(scenario, arch) if not each.refusal]
+            timeable = [each for each in offered if _is_timeable(each, scenario, arch)]
+            has_default = all(each in timeable for each in offered if each.is_default)
+            if has_default and len(timeable) >= (1 if self.allowed else 2):
+                return True
         return False
 
 
-def _engine(model: Model | Captured, name: str | None) -> Engine | None:
-    if name and name not in (able := engines_for(model)):
-        what = "a captured program" if isinstance(model, Captured) else f"this {model.kind} model"
+def ask(
+    subject: Model | Captured,
+    engine: str | None = None,
+    usage: Usage | None = None,
+    allowed: Sequence[str] = (),
+) -> Question:
+    usage = usage or Usage()
+    names = tuple(name if is_kernel(name) else choose_backend(name).name for name in allowed)
+    chosen = _engine(subject, engine or default_engine(subject, names))
+    if isinstance(subject, Captured):
+        plan = _program_plan(subject, chosen, usage)
+        question = Question(Deployment(subject.model, usage), chosen, plan, program=subject)
+    else:
+        deployment = Deployment(subject, usage)
+        plan = chosen.plan(deployment)
+        scenarios = [scenario for scenario in plan.scenarios if scenario.steps]
+        question = Question(deployment, chosen, replace(plan, scenarios=scenarios))
+    if names and not chosen.takes_any_backend:
+        offered = {name for some in question.needs.values() for name in some}
+        offered |= {name.partition(":")[0] for name in offered}
+        if missing := [name for name in names if name not in offered]:
+            raise InputError(
+                f"backend: {chosen.title} does not offer {missing[0]} here; "
+                f"its settings run {', '.join(sorted(offered))}"
+            )
+    return replace(question, allowed=names)
+
+
+def engines_for(subject: Model | Captured) -> list[str]:
+    if isinstance(subject, Captured):
+        return [name for name, engine in ENGINES.items() if not engine.serves]
+    return [name for name, engine in ENGINES.items() if engine.runs(subject)]
+
+
+def default_engine(subject: Model | Captured, allowed: Sequence[str] = ()) -> str:
+    """Plain PyTorch, but for a program that called its attention through transformers."""
+    first_call = next(iter(subject.through), "") if isinstance(subject, Captured) else ""
+    return "transformers" if first_call.startswith("transformers:") and not allowed else "pytorch"
+
+
+def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
+    """A user's kernels are left out, since a suite never loads code."""
+    needs: Needs = {}
+    for case, name in dict.fromkeys(pairs):
+        if name:
+            needs.setdefault(case, []).extend([] if is_kernel(name) else [name])
+    return needs
+
+
+def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
+    sweeps = (given_fields(case) | {"backends": names} for case, names in needs.items() if names)
+    return Suite(name, tuple(sweeps), baseline=baseline)
+
+
+def _is_timeable(setting: Setting, scenario: Scenario, arch: int) -> bool:
+    needs = setting.needs(scenario.steps)
+    return all(backend and not refusal_of(backend, case, arch) for case, backend in needs)
+
+
+def _engine(subject: Model | Captured, name: str) -> Engine:
+    if name not in ENGINES:
+        raise unknown("engine", name, ENGINES)
+    if name not in (able := engines_for(subject)):
+        what = "a captured program"
+        if isinstance(subject, Model):
+            what = f"this {subject.kind} model"
         raise InputError(f"engine: for {what}, choose {' or '.join(able)}, not {name}")
-    return ENGINES[name] if name else None
+    return ENGINES[name]
 
 
-def _about_a_program(program: Captured, usage: Usage, allowed: tuple[str, ...]) -> Question:
-    if replace(usage, engine=None) != Usage():
+def _program_plan(program: Captured, engine: Engine, usage: Usage) -> Plan:
+    if replace(usage, eager=False) != Usage():
         raise InputError(
             f"{program.name} is a captured suite and has its own cases, so leave out the sizes, "
             "dtypes, stages, traffic and tensor-parallel degree"
         )
-    if next(iter(program.through), "").startswith("transformers:") and not allowed:
-        usage = replace(usage, engine=usage.engine or "transformers")
-    steps = derive.captured_steps(program)
-    return Question(program, usage, allowed, _engine(program, usage.engine), steps)
-
-
-def _about_a_model(model: Model, usage: Usage, allowed: tuple[str, ...]) -> Question:
-    derive.check_usage(model, usage)
-    engine = _engine(model, usage.engine)
-    if usage.traffic and not model.causal:
-        raise InputError("traffic: this model has no KV cache, so it has no server's steps")
-    if engine and not engine.serves:
-        return Question(model, usage, allowed, engine, _unpaged_steps(model, usage, engine))
-    traffic = usage.traffic
-    if engine:
-        if "training" in usage.stages:
-            raise InputError(f"stage: {engine.title} does not train")
-        if traffic and usage.contexts:
-            raise InputError("context: the traffic gives the lengths, so leave out one of the two")
-        traffic = traffic or (of_prompts(usage.contexts) if usage.contexts else MIXES["chat"])
-    rows = [] if engine else derive.derive_steps(model, usage)
-    named = usage.contexts or usage.batches or usage.decode_batches or usage.stages or allowed
-    if not traffic and (named or not model.causal):
-        return Question(model, usage, allowed, None, rows)
-    stages = set(usage.stages or SERVING)
-    planned = schedule(traffic or MIXES["chat"], usage.decode_batches or usage.batches, stages)
-    if not planned.batches:
-        raise InputError(f"stage: this traffic has no {' or '.join(usage.stages)} steps")
-    served = derive.traffic_steps(model, usage, planned)
-    return Question(
-        model, usage, allowed, engine, rows + served if traffic else rows, planned, served
-    )
-
-
-def _unpaged_steps(model: Model, usage: Usage, engine: Engine) -> list[Step]:
-    if usage.traffic:
-        raise InputError(f"traffic: it describes a server, so it is not for {engine.title}")
-    if usage.kv_dtype and derive.cache_dtype(model, usage):
-        raise InputError(f"kv_dtype: {engine.title} has no attention kernel for an FP8 cache")
-    # transformers expands MLA's cache for decode too.
-    model = replace(model, layers=tuple(replace(layer, latent=None) for layer in model.layers))
-    stages = usage.stages or (("prefill",) if model.diffusion else ())
-    steps = derive.derive_steps(model, replace(usage, stages=stages))
-    # Each size of a stage is taken to handle as many tokens as the others.
-    totals: dict[str, float] = defaultdict(float)
-    for step in steps:
-        totals[step.stage] += 1 / step.tokens
-    return [
-        replace(derive.without_pages(step), weight=1 / step.tokens / totals[step.stage])
-        for step in steps
-    ]
+    steps = captured_steps(program)
+    scenario = Scenario("this program", steps, usage.clock, lengths="varying")
+    usual = {case: usual_backends([case]) for case in program.calls}
+    return Plan([scenario], listing(steps), extra_needs=usual if engine.takes_any_backend else {})

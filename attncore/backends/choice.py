@@ -79,6 +79,16 @@ def choose_backend(text: str) -> Choice:
     return Choice(f"{name}:{spelt}" if spelt else name)
 
 
+def is_kernel(name: str) -> bool:
+    """A user's kernel is named FILESTEM.FUNCTION."""
+    return "." in name.partition(":")[0]
+
+
+def refusal_of(name: str, case: Case, arch: int | None = None) -> str | None:
+    """Why a series cannot run a case. Of a user's kernel or a stranger's name, nothing is known."""
+    return Choice(name).refusal(case, arch) if name.partition(":")[0] in BACKENDS else None
+
+
 def choose_kernels(text: str) -> list[Choice]:
     """Reads `FILE.py:FUNCTION` or `MODULE:FUNCTION`. With `:NAME=A,B`, each value is a choice."""
     specs = parse_kernels(text)

@@ -28,6 +28,7 @@ from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict, first_non_finite
 from attncore.checker.visibility import Visibility
+from attncore.result import USUAL_CHECKS
 
 # Scores near 50 are a quarter apart in bf16, so a kernel that rounds them is several percent off.
 _LARGE_SCORES_LIMIT = 0.25
@@ -153,8 +154,7 @@ def _key_checks(probe: KeyProbe) -> Iterator[Check]:
 
 
 def _names_of_checks(case: Case) -> str:
-    names = ["float64 reference", "repeated calls", "fresh inputs", *telling_names(case)]
-    names += ["mask probe", "peaked scores", "cancelling values"]
+    names = [*USUAL_CHECKS, *telling_names(case)]
     if case.backward:
         names.append("gradient probe")
     if case.dropout:

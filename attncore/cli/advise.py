@@ -1,6 +1,5 @@
 """`attncore advise`."""
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,16 +17,13 @@ from attncore.cli.run import carry_out
 from attncore.errors import InputError
 
 if TYPE_CHECKING:
-    from attncore.advice.advise import Advice
-    from attncore.advice.export import Data
-    from attncore.advice.model import Model
-    from attncore.advice.text import Table
+    from attncore.advice.advice import Advice
+    from attncore.report.text.advice_tables import Table
 
 Texts = list[str] | None
 
 
 def advise(
-    invocation: typer.Context,
     model: Annotated[
         str,
         typer.Argument(
@@ -36,7 +32,9 @@ def advise(
     ],
     engine: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="vllm, sglang, transformers or diffusers: what to set."),
+        typer.Option(
+            metavar="NAME", help="vllm, sglang, transformers or diffusers. Default: plain pytorch."
+        ),
     ] = None,
     traffic: Annotated[
         str | None,
@@ -46,8 +44,14 @@ def advise(
         ),
     ] = None,
     tensor_parallel: Annotated[
-        int, typer.Option("--tp", "--tensor-parallel", metavar="N", help="GPUs that share heads.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            "--tp",
+            "--tensor-parallel",
+            metavar="N",
+            help="GPUs that share the heads. Default: a preset's usual number, else 1.",
+        ),
+    ] = None,
     dtype: Annotated[
         str | None, typer.Option(help="Default: fp16 if the config says so, else bf16.")
     ] = None,
@@ -58,8 +62,8 @@ def advise(
         ),
     ] = None,
     page_size: Annotated[
-        int, typer.Option(metavar="N", help="Of the KV cache. Under MLA the default is 64.")
-    ] = 16,
+        int | None, typer.Option(metavar="N", help="Of the KV cache. Default: 16, or 64 under MLA.")
+    ] = None,
     contexts: Annotated[Texts, repeatable("--context", "N", "Default: 512, 2k and 8k.")] = None,
     batches: Annotated[Texts, repeatable("--batch", "N", "For every stage. Default: 1.")] = None,
     decode_batches: Annotated[
@@ -79,7 +83,7 @@ def advise(
         bool, typer.Option("--snippets", help="Print a script for every case, not just one.")
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.json", help="Also save the choices as JSON.")
+        Path | None, typer.Option(metavar="FILE", help="Also save the advice, as .json or .html.")
     ] = None,
     measure: Annotated[
         bool, typer.Option("--measure", help="First measure what is missing, on this machine.")
@@ -89,155 +93,120 @@ def advise(
     results: ResultsOption = None,
 ) -> None:
     """Show the fastest correct backends for a model, or what to set in an engine."""
-    from attncore.advice import captured
-    from attncore.advice.advise import answer
-    from attncore.advice.export import to_data
-    from attncore.advice.measured import advice_elsewhere, measured_presets
-    from attncore.advice.presets import load_model
-    from attncore.advice.question import ask
-    from attncore.advice.steps import Usage, sizes, stage_names
-    from attncore.advice.traffic import load_traffic
-    from attncore.jobs.request import Request
+    from attncore import api
+    from attncore.advice.advice import answer
+    from attncore.jobs.advice_run import advice_request, check_measuring_options
+    from attncore.report.advice_html import advice_html
+    from attncore.report.advice_json import advice_json
     from attncore.store.runs import Store
 
-    if out and out.suffix.lower() != ".json":
-        raise InputError(f"--out {out}: the choices are saved as JSON, so it must end in .json")
-    if card and measure:
-        raise InputError("--measure advises for the card it measures on, so leave out --card")
-    if not measure and (ray or device != "auto"):
-        raise InputError("--device and --ray say where to --measure; --card picks stored results")
-    subject = captured.read(model) if model.lower().endswith(".toml") else load_model(model)
-    page_size_source = invocation.get_parameter_source("page_size")
-    usage = Usage(
-        tensor_parallel,
-        dtype,
-        None if page_size_source and page_size_source.name == "DEFAULT" else page_size,
-        sizes("context", contexts or ()),
-        sizes("batch", batches or ()),
-        sizes("batch", decode_batches or ()),
-        stage_names(stages or ()),
-        kv_dtype,
-        engine and engine.strip().lower(),
-        load_traffic(traffic) if traffic else None,
+    formats = {".json": advice_json, ".html": advice_html}
+    if out and out.suffix.lower() not in formats:
+        raise InputError(f"--out {out}: it must end in .json or .html")
+    check_measuring_options(measure, card, device, ray)
+    advice = api.advise(
+        model,
+        engine=engine,
+        traffic=traffic,
+        tp=tensor_parallel,
+        dtype=dtype,
+        kv_dtype=kv_dtype,
+        page_size=page_size,
+        contexts=contexts or (),
+        batches=batches or (),
+        decode_batches=decode_batches or (),
+        stages=stages or (),
+        backends=backends or (),
+        card=card,
+        eager=eager,
+        results=results,
     )
-    store, question = Store(results), ask(subject, usage, backends or ())
-    if measure:
-        card = carry_out(Request(question.suite(), device=device, ray=ray), store).devices[0]
-    runs = store.list().runs
-    advice = answer(question, runs, card)
-    elsewhere = advice_elsewhere(advice, runs)
-    data = to_data(advice, "call" if eager else "device", elsewhere)
-    presets = [] if elsewhere else measured_presets(advice, runs)
-    _print(advice, data)
-    _print_next_steps(advice, data, elsewhere, presets, measure)
-    _print_snippets(advice, data, snippets)
+    if measure:  # here, where its progress can be shown
+        run = carry_out(advice_request(advice.question, device, ray), Store(results))
+        advice = answer(advice.question, Store(results), run.devices[0])
+    _print(advice)
+    _print_next_steps(advice, model, just_measured=measure)
+    _print_snippets(advice, snippets)
     if out:
-        write_out(out, json.dumps(data, indent=2).encode() + b"\n")
+        write_out(out, formats[out.suffix.lower()](advice).encode())
         output.print(f"\nSaved {out}", soft_wrap=True)
 
 
-def _print(advice: "Advice", data: "Data") -> None:
-    from attncore.advice import text
+def _print(advice: "Advice") -> None:
     from attncore.cli.tables import say
+    from attncore.report.text import advice as words
+    from attncore.report.text import advice_tables, caveats
+    from attncore.report.text import recommendation as verdict
 
-    say(text.about(advice), "bold")
-    for note in data["notes"]:
-        say(f"Note: {note}.", "yellow")
-    if advice.results:
-        say(text.source(advice, data["clock"]))
+    question = advice.question
+    say(words.about(advice), "bold")
+    for warning in caveats.warnings(advice.caveats):
+        say(f"Note: {warning}", "yellow")
+    if advice.origins:
+        say(words.source(advice))
     if others := [card for card in advice.cards if card != advice.card]:
         say(f"--card chooses other results: {', '.join(others)}.", "dim")
-    if not data["engine"]:
-        _print_rows(advice, data)
-    elif advice.results:
-        for pick in data["recommendations"]:
-            _print_settings(advice, pick)
-    if traffic := data["traffic"]:
-        say(f"\nTraffic: {traffic['name']}. {' '.join(traffic['assumptions'])}")
+    for each in advice.recommendations if advice.origins or question.blocked else ():
+        say(f"\n{verdict.purpose(question, each)}: {verdict.headline(question, each)}", "bold")
+        if each.setting:
+            say(f"\n{each.setting}\n", "bold green")
+        say(verdict.summary(advice, each))
+        _print_tables(advice_tables.figures(question, each))
+        for line in verdict.exclusions(question, each):
+            say(line, "dim")
+    _print_tables(advice_tables.fastest_by_case(advice))
+    if schedule := question.plan.schedule:
+        say(f"\nTraffic: {schedule.traffic.name}. {' '.join(words.traffic(advice))}")
     output.print()
-    for sentence in data["cautions"]:
-        say(sentence, "yellow")
+    for line in caveats.small_print(advice.caveats):
+        say(line, "yellow")
 
 
-def _print_next_steps(
-    advice: "Advice",
-    data: "Data",
-    elsewhere: list["Advice"],
-    presets: list["Model"],
-    just_measured: bool,
-) -> None:
-    from attncore.advice import text
+def _print_tables(tables: list["Table"]) -> None:
+    from attncore.cli.tables import print_table, say
+
+    for table in tables:
+        output.print()
+        is_text = [name in ("timed as", "fastest correct") for name in table.headings]
+        print_table(table.headings, table.cells, left=1 + sum(is_text))
+        if table.key:
+            say(table.key, "dim")
+
+
+def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool) -> None:
+    from attncore.advice.question import engines_for
     from attncore.cli.tables import say
+    from attncore.jobs.advice_run import local_arch
+    from attncore.report.text import advice as words
 
-    if gap := text.gap(advice):
+    question = advice.question
+    if gap := words.gap(advice):
         say(gap, "bold yellow")
-    if pointers := text.pointers(elsewhere):
-        say("For this model, these options have measurements:", "bold")
-        for line in pointers:
-            say(f"  {line}")
-    if presets:
-        say(text.other_models(presets))
-    if hint := text.engine_hint(advice):
-        say(hint)
-    theirs = any(found.origin != "measured" for found in advice.results.values())
-    if not just_measured and (theirs or gap or any(c["not_tried"] for c in data["choices"])):
+    if commands := words.commands(advice, model_argument):
+        say("These have an answer for this model:", "bold")
+        say("\n".join(f"  {command}" for command in commands))
+    if presets := words.other_models(advice):
+        say(presets)
+    if question.engine.takes_any_backend and not question.blocked:
+        others = (n for n in engines_for(question.program or question.model) if n != "pytorch")
+        say(f"For a setting to paste, add --engine {' or '.join(others)}.")
+    if not just_measured and advice.could_be_improved and question.can_advise_on(local_arch()):
         say("To measure these cases on this machine, add --measure.")
 
 
-def _print_table(table: "Table", left: int) -> None:
-    from attncore.cli.tables import print_table, say
-
-    if table.rows:
-        output.print()
-        print_table(table.headings, table.cells, left)
-    if table.key:
-        say(table.key, "dim")
-
-
-def _print_rows(advice: "Advice", data: "Data") -> None:
-    from attncore.advice import text
+def _print_snippets(advice: "Advice", every_one: bool) -> None:
+    """Where there is a setting to paste, scripts are printed only when asked for."""
     from attncore.cli.tables import say
+    from attncore.report.snippets import NO_SNIPPET, snippet_for
+    from attncore.report.text.advice_tables import choice_name
 
-    _print_table(text.rows_table(advice, data), left=2)
-    if not advice.results:
+    if not (every_one or advice.question.engine.takes_any_backend):
         return
-    for pick in data["recommendations"]:
-        say(
-            f"\nOne backend for {pick['purpose']}: {pick['backend'] or 'no recommendation'}", "bold"
-        )
-        say(f"  {pick['summary']}")
-    if data["traffic"]:
-        _print_table(text.steps_table(data["recommendations"][0]), left=1)
-
-
-def _print_settings(advice: "Advice", pick: "Data") -> None:
-    from attncore.advice import text
-    from attncore.cli.tables import say
-
-    say(f"\n{text.purpose(advice, pick)}: {pick['headline']}", "bold")
-    if pick["setting"] and not pick["keep_default"]:
-        say(f"\n    {pick['setting']}\n", "bold green")
-    say(pick["summary"])
-    _print_table(text.settings_table(advice, pick), left=2)
-    for line in text.left_out(pick):
-        say(line, "dim")
-    if pick["steps"] > 1 and pick["measured_steps"]:
-        _print_table(text.steps_table(pick), left=1)
-
-
-def _print_snippets(advice: "Advice", data: "Data", every_one: bool) -> None:
-    """With an engine, the setting is what to paste, so scripts are printed only when asked for."""
-    from attncore.advice import text
-    from attncore.cli.tables import say
-
-    won = [choice for choice in data["choices"] if choice["backend"]]
-    scripts = [choice for choice in won if choice["snippet"]]
-    if not every_one and data["engine"]:
-        return
-    advised = next((pick["backend"] for pick in data["recommendations"] if pick["backend"]), None)
-    of_advised = [choice for choice in scripts if choice["backend"] == advised]
-    for choice in won if every_one else (of_advised or scripts or won)[-1:]:
-        say(f"\n# {choice['backend']}: {text.place(choice)}", "bold")
-        say((choice["snippet"] or f"# {text.NO_SNIPPET}").rstrip())
-    if len(scripts) > 1 and not every_one:
+    won = [choice for choice in advice.choices if choice.backend]
+    advised = [each.best.name for each in advice.recommendations if each.best][:1]
+    of_advised = [choice for choice in won if choice.backend in advised]
+    for choice in won if every_one else (of_advised or won)[-1:]:
+        say(f"\n# {choice.backend}: {choice_name(choice, advice.question.diffusion)}", "bold")
+        say((snippet_for(choice) or f"# {NO_SNIPPET}").rstrip())
+    if len(won) > 1 and not every_one:
         say("\n--snippets prints a script for every case.", "dim")

@@ -30,13 +30,18 @@ _VERSIONS = ("torch", "cuda", "cudnn", "triton", "driver")
 
 def html_report(runs: Sequence[Run], view: View | None = None) -> str:
     """Of a `view` of the runs, as a page shows it; without one, of each run in turn."""
+    title = ", ".join(dict.fromkeys(run.suite or run.id for run in runs))
+    return page(title, _view(runs, view) if view else _runs(runs))
+
+
+def page(title: str, body: Iterable[str]) -> str:
     from plotly.offline import get_plotlyjs
 
     here = files(__package__)
     return Template((here / "document.html").read_text("utf-8")).substitute(
-        title=escape(", ".join(dict.fromkeys(run.suite or run.id for run in runs))),
+        title=escape(title),
         style=(here / "markup.css").read_text("utf-8"),
-        body="\n".join(_view(runs, view) if view else _runs(runs)),
+        body="\n".join(body),
         version=__version__,
         plotly=get_plotlyjs(),
     )
@@ -110,19 +115,19 @@ def _workload(view: View) -> Iterator[str]:
     yield paragraph(top.sentence, "finding") + paragraph(top.details, "details")
     tone = "bad" if findings.has_failures(view.rows) else "info"
     yield paragraph(findings.verdict(view.rows), f"notice {tone}")
-    yield _chart("", top.figure, top.caption)
+    yield chart("", top.figure, top.caption)
     if view.is_video:
         part = cut(view, ["tile_window"])
-        yield _chart("Efficiency", windows_figure(part, "efficiency"), EFFICIENCY_CAPTION)
+        yield chart("Efficiency", windows_figure(part, "efficiency"), EFFICIENCY_CAPTION)
     part = default_slice(view)
     if default_metric(view) == "speedup" and not view.is_video:
-        yield _chart("Speedup", trend_figure(part, "speedup"), part.caption)
-    yield _chart("Time", trend_figure(part, "time_us"), part.caption)
+        yield chart("Speedup", trend_figure(part, "speedup"), part.caption)
+    yield chart("Time", trend_figure(part, "time_us"), part.caption)
     part = default_slice(view, default_y)
     caption = f"{part.caption}\n{winners.CAPTION} {TIE_RULE}"
-    yield _chart("Winner map", winners.winner_figure(part), caption)
-    yield _chart("Roofline", roofline.roofline_figure(view), roofline.CAPTION)
-    yield _chart("Errors", correctness.bounds_figure(view), correctness.BOUNDS_CAPTION)
+    yield chart("Winner map", winners.winner_figure(part), caption)
+    yield chart("Roofline", roofline.roofline_figure(view), roofline.CAPTION)
+    yield chart("Errors", correctness.bounds_figure(view), correctness.BOUNDS_CAPTION)
     head, lines = correctness.tally(view)
     yield table(lines, head, swatch=True)
     remarks = [findings.host_bound(view), *findings.remarks(view), *findings.absences(view)]
@@ -138,7 +143,7 @@ def _cells(wide: pd.DataFrame) -> Iterable[list[str]]:
         yield [value if isinstance(value, str) else units.number(value) for value in row]
 
 
-def _chart(title: str, figure: Figure | None, caption: str) -> str:
+def chart(title: str, figure: Figure | None, caption: str) -> str:
     if not figure:
         return ""
     heading = f"<h3>{title}</h3>" if title else ""

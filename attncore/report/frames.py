@@ -15,16 +15,14 @@ from attncore.report.speedups import with_speedups
 from attncore.result import PASSED
 from attncore.selection import competes
 from attncore.store.runs import Run
-from attncore.store.schema import SCHEMA
+from attncore.store.schema import BRIEF_COLUMNS
 
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower
-_BULKY = ("device_samples_us", "call_samples_us", "kernels", "kernels_us", "detail", "error_map")
-_COLUMNS = [name for name in SCHEMA.names if name not in _BULKY]
 
 
 def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
     """The runs' rows, without samples and the like. `row_number` is a row's place in its run."""
-    tables = [run.table(_COLUMNS) for run in runs]
+    tables = [run.table(BRIEF_COLUMNS) for run in runs]
     tables = [t.append_column("row_number", pa.array(range(len(t)))) for t in tables]
     frame = pa.concat_tables(tables).to_pandas()
     for name in ("device", "workload"):

@@ -46,6 +46,10 @@ def share(fraction: Any) -> str:
     return f"{float(f'{100 * fraction:.2g}'):g}%" if known(fraction) else _MISSING
 
 
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}" if fraction < 0.1 else f"{fraction:,.0%}"
+
+
 def count(how_many: int, noun: str) -> str:
     return f"1 {noun}" if how_many == 1 else f"{how_many:,} {noun}s"
 

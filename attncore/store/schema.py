@@ -85,6 +85,8 @@ SCHEMA = pa.schema(
         **_all(_INT, "method_version format_version"),
     }
 )
+_BULKY = ("device_samples_us", "call_samples_us", "kernels", "kernels_us", "detail", "error_map")
+BRIEF_COLUMNS = [name for name in SCHEMA.names if name not in _BULKY]
 
 
 def to_table(rows: Sequence[Row]) -> pa.Table:

@@ -1,38 +1,41 @@
 """The Advisor's form: the model, the engine, the traffic and the sizes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from attncore.advice import captured
-from attncore.advice.advise import Advice, answer
-from attncore.advice.captured import Captured
-from attncore.advice.config import parse_config
+from attncore.advice.advice import Advice, answer
 from attncore.advice.engines import ENGINES
-from attncore.advice.hub import read_hub_model
-from attncore.advice.model import Model
-from attncore.advice.presets import PRESETS
-from attncore.advice.question import ask, engines_for
-from attncore.advice.steps import (
-    DECODE_BATCHES,
-    Usage,
-    default_contexts,
-    default_page_size,
-    is_kernel,
-    sizes,
-    stages_of,
-)
-from attncore.advice.traffic import MIXES, parse_traffic
-from attncore.advice.verdict import stage_name
+from attncore.advice.engines.engine import Engine
+from attncore.advice.question import ask, default_engine, engines_for
+from attncore.backends.choice import is_kernel
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import size
 from attncore.errors import InputError
-from attncore.store.runs import Run
+from attncore.models import captured
+from attncore.models.captured import Captured
+from attncore.models.config import parse_config
+from attncore.models.hub import read_hub_model
+from attncore.models.model import Model
+from attncore.models.presets import PRESETS
+from attncore.report.text.recommendation import stage_name
+from attncore.store.runs import Store
 from attncore.tables.reading import TABLE_SUFFIXES
+from attncore.traffic.logs import parse_traffic
+from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import (
+    DECODE_BATCHES,
+    Usage,
+    default_contexts,
+    default_page_size,
+    sizes,
+    stages_of,
+)
 from pages.shared import access, url
 
 _FOLDED_KEYS = ("dtype", "context", "batch", "decode", "page_size", "stage", "backend", "clock")
@@ -76,14 +79,11 @@ def pick_model() -> tuple[Model | Captured, InputError | None]:
         return preset, error
 
 
-def pick_engine(model: Model | Captured) -> str | None:
-    names = {"any": "None: compare kernels"} | {n: ENGINES[n].title for n in engines_for(model)}
-    # The page opens on a setting to paste. A link that names no engine still compares kernels.
-    if not st.query_params:
-        url.pin("engine", engines_for(model)[:1])
-    default = engines_for(model)[0] if "engine" in st.query_params else "any"
-    engine = url.select("Engine", "engine", names, default)
-    return None if engine == "any" else engine
+def pick_engine(model: Model | Captured) -> Engine:
+    """A model opens on its usual engine, which has a setting to paste."""
+    titles = {name: ENGINES[name].title for name in engines_for(model)}
+    default = default_engine(model) if isinstance(model, Captured) else None
+    return ENGINES[url.select("Engine", "engine", titles, default)]
 
 
 def pick_traffic() -> tuple[str, UploadedFile | None]:
@@ -97,13 +97,13 @@ def pick_traffic() -> tuple[str, UploadedFile | None]:
         return url.select("Traffic", "traffic", mixes, disabled=bool(table)), table
 
 
-def pick_usage(model: Model, engine: str | None, more: DeltaGenerator) -> Usage:
+def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
     """Every setting is drawn before any is parsed, so that a mistake hides none of them."""
-    serves = bool(engine and ENGINES[engine].serves)
-    paged = model.causal and (serves or not engine)
+    serves = engine.serves
+    paged = model.causal and (serves or engine.takes_any_backend)
     mix, table = pick_traffic() if paged else ("auto", None)
     degrees = [str(n) for n in model.tensor_parallel_degrees]
-    usual_degree = str(model.usual_tensor_parallel) if engine else None
+    usual_degree = str(model.usual_tensor_parallel)
     page, decode, kv_dtype = "", "", None
     with st.container(horizontal=True, gap="xsmall"):
         degree = int(url.select("Tensor parallel", "tp", degrees, usual_degree))
@@ -124,7 +124,7 @@ def pick_usage(model: Model, engine: str | None, more: DeltaGenerator) -> Usage:
             page = url.entry("Page size", "page_size", placeholder=str(default_page_size(model)))
         stages = stages_of(model)[1 if serves else 0 :]
         names = {stage: stage_name(stage, model.diffusion) for stage in stages}
-        usual = "denoising" if engine and model.diffusion else "all"
+        usual = "denoising" if engine.name == "diffusers" else "all"
         chosen = url.several("Stages", "stage", names, placeholder=usual)
     return Usage(
         degree,
@@ -135,36 +135,36 @@ def pick_usage(model: Model, engine: str | None, more: DeltaGenerator) -> Usage:
         sizes("batch", [decode]),
         tuple(chosen),
         kv_dtype,
-        engine,
         parse_traffic(table.getvalue(), table.name) if table else MIXES.get(mix),
     )
 
 
-def pick_advice(runs: list[Run]) -> tuple[Advice, str]:
+def pick_advice(store: Store) -> Advice:
     usual = st.container(gap="xsmall")
     in_use = any(key in st.query_params for key in _FOLDED_KEYS)
     more = st.expander("Sizes and backends", expanded=in_use).container(gap="xsmall")
     with usual:
         model, problem = pick_model()
         engine = pick_engine(model)
-        usage = Usage(engine=engine)
+        usage = Usage()
         try:
             usage = pick_usage(model, engine, more) if isinstance(model, Model) else usage
         except InputError as error:
             problem = problem or error
     with more:
+        runs = store.list().runs
         kernels = sorted({name for run in runs for name in run.backends if is_kernel(name)})
         backends = [*BACKENDS, *kernels]
         allowed = url.several("Allowed backends", "backend", backends, placeholder="any")
-        clock = url.switch("Rank each case by", "clock", {"device": "Device", "call": "Eager call"})
+        clock = url.switch("Rank by", "clock", {"device": "Device", "call": "Eager call"})
     if problem:
         raise problem
-    advice = answer(ask(model, usage, allowed), runs)
+    advice = answer(ask(model, engine.name, replace(usage, eager=clock == "call"), allowed), store)
     if len(advice.cards) > 1:
         with usual:
             card = url.select("Card", "card", advice.cards, advice.card)
-        advice = advice if card == advice.card else answer(advice.question, runs, card)
-    return advice, clock
+        advice = advice if card == advice.card else answer(advice.question, store, card)
+    return advice
 
 
 def listed(counts: tuple[int, ...]) -> str:

@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
-from attncore.advice.board import Entry, board
 from attncore.advice.engines import ENGINES
-from attncore.advice.traffic import MIXES
-from attncore.advice.verdict import percent, proviso
-from attncore.report import units
-from attncore.store.runs import Run
+from attncore.advice.recommend import Recommendation
+from attncore.advice.survey import Answered, for_presets
+from attncore.report.text.recommendation import in_brief
+from attncore.store.runs import Run, Store
+from attncore.traffic.mixes import MIXES
 from pages.shared import text, url
 
 _HEADINGS = ("model", "card", "default", "best setting", "attention in a step")
@@ -30,8 +30,8 @@ def models_board(runs: list[Run]) -> None:
         if table := _table(engine, traffic, tuple(runs)):
             st.html(table)
             text.small(
-                "This is the time of attention kernels alone: not of a whole server or program, "
-                "nor of planning on the host. A model's name opens its advice."
+                "This is the time of attention kernels alone, and not a whole server's or "
+                "program's. A model's name opens its advice."
             )
         else:
             text.small("No model has been measured for this. The Advisor page can measure yours.")
@@ -39,32 +39,26 @@ def models_board(runs: list[Run]) -> None:
 
 @lru_cache(maxsize=16)
 def _table(engine: str, traffic: str, runs: tuple[Run, ...]) -> str:
-    if not (entries := board(engine, traffic, runs)):
-        return ""
+    answers = for_presets(engine, traffic, Store(), runs)
+    rows = [_cells(each, advised) for each in answers for advised in each.recommendations]
     head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
-    rows = "".join(f"<tr>{_cells(entry)}</tr>" for entry in entries)
-    return f'<div class="board"><table class="facts"><tr>{head}</tr>{rows}</table></div>'
+    body = "".join(f"<tr>{cells}</tr>" for cells in rows)
+    return body and f'<div class="board"><table class="facts"><tr>{head}</tr>{body}</table></div>'
 
 
-def _cells(entry: Entry) -> str:
-    advice, pick = entry.advice, entry.pick
-    assert pick.best and pick.default and advice.card
-    model, usage = advice.question.model, advice.question.usage
-    link = {"model": model.name, "engine": usage.engine, "tp": usage.tensor_parallel}
-    link |= {"card": advice.card} | ({"traffic": usage.traffic.name} if usage.traffic else {})
+def _cells(answered: Answered, recommendation: Recommendation) -> str:
+    question, best, default = answered.question, recommendation.best, recommendation.default
+    assert best
+    model, degree = question.model, question.deployment.tensor_parallel
+    traffic = question.deployment.usage.traffic
+    link = {"model": model.name, "engine": question.engine.name, "card": answered.card}
+    link |= {"traffic": traffic.name} if traffic else {}
     name = f'<a href="advisor?{escape(urlencode(link))}">{escape(model.name)}</a>'
-    if len(advice.picks()) > 1:
-        name += f", {escape(pick.mix.purpose)}"
-    card = advice.card.removeprefix("NVIDIA ")
-    time = units.duration(pick.best.total())
-    if pick.keeps_default:
-        best, gain = "keep the default", time
-    else:
-        best = f"<b>{escape(pick.best.setting.name)}</b>"
-        saved = f"{percent(1 - 1 / pick.gain)} less" if pick.gain else "the default fails"
-        gain = f"{time}, <b>{saved}</b>"
-    if condition := proviso(advice, pick):
-        gain += f", {escape(condition)}"
-    cards = f"{usage.tensor_parallel} × {card}" if usage.tensor_parallel > 1 else card
-    cells = (name, escape(cards), escape(pick.default.setting.name), best, gain)
+    if len(question.plan.scenarios) > 1:
+        name += f", {escape(recommendation.scenario.purpose)}"
+    card = answered.card.removeprefix("NVIDIA ")
+    setting = "keep the default" if recommendation.keeps_default else f"<b>{escape(best.name)}</b>"
+    time = escape(in_brief(recommendation))
+    cards = f"{degree} × {card}" if degree > 1 else card
+    cells = (name, escape(cards), escape(default.name if default else "none"), setting, time)
     return "".join(f'<td class="short">{cell}</td>' for cell in cells)

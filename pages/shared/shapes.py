@@ -5,15 +5,19 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from attncore.advice.presets import PRESETS
-from attncore.advice.steps import Usage, default_contexts, derive_steps, stages_of, suite_for
+from attncore.advice.engines.pytorch import BASELINE, usual_backends
+from attncore.cases.build import given_fields
 from attncore.cases.case import SUITE_FIELDS
 from attncore.cases.parsers import DTYPE_NAMES, PHASES, integer, size
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.workloads import WORKLOADS
+from attncore.models.presets import PRESETS
 from attncore.report.fields import PHASE_NAMES
+from attncore.report.text.caveats import sentences
 from attncore.tables.reading import TABLE_SUFFIXES
+from attncore.traffic.steps import cases_of, equal_steps
+from attncore.traffic.usage import Deployment, Usage, default_contexts, stages_of
 from pages.shared import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
@@ -145,7 +149,7 @@ def upload(on_cpu: bool) -> Suite | None:
 def model(on_cpu: bool) -> Suite:
     with st.container(horizontal=True, gap="xsmall"):
         preset = PRESETS[url.select("Model", "model", list(PRESETS), "llama-3.1-8b")]
-        degree = url.entry("Tensor parallel (GPUs)", "tp", "1")
+        degree = url.entry("Tensor parallel (GPUs)", "tp", str(preset.usual_tensor_parallel))
         stage = url.select("Stage", "stage", stages_of(preset), "prefill")
     usual = ", ".join(map(size, default_contexts(preset)))
     with st.container(horizontal=True, gap="xsmall"):
@@ -157,11 +161,12 @@ def model(on_cpu: bool) -> Suite:
         batches=tuple(parse_values("batch", batches)),
         stages=(stage,),
     )
-    steps = derive_steps(preset, usage)
-    cases = [case for step in steps for case in step.layers]
+    cases = cases_of(equal_steps(Deployment(preset, usage)))
     heads = dict.fromkeys(f"{c.heads_q}/{c.heads_kv} heads of size {c.head_dim}" for c in cases)
-    text.small(f"On each GPU: {' and '.join(heads)}.", *preset.notes)
-    return suite_for(preset, steps)
+    text.small(f"On each GPU: {' and '.join(heads)}.", *sentences(preset.caveats))
+    return Suite(
+        preset.name, tuple(map(given_fields, cases)), tuple(usual_backends(cases)), BASELINE
+    )
 
 
 def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import pytest
 
-from attncore.advice.source import source_of
 from attncore.backends.capabilities import CPU
 from attncore.backends.options import plain_options
 from attncore.backends.table import BACKENDS
@@ -11,6 +10,7 @@ from attncore.backends.user import UserKernel
 from attncore.cases.build import make_case
 from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
+from attncore.report.snippet_source import source_of
 from tests.backends.matrix import CASES, RUNS
 
 CALLS = [

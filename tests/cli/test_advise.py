@@ -2,12 +2,10 @@ import json
 
 import pytest
 
-from attncore.advice.presets import PRESETS
-from attncore.advice.steps import Usage
-from attncore.advice.traffic import load_traffic
-from tests.advice.test_engines import measure
+from attncore.traffic.logs import load_traffic
+from tests.advice.made_up import measure, question
 
-CONFIG = {"n_embd": 64, "n_head": 4, "n_layer": 3, "alibi": True}
+CONFIG = {"n_embd": 64, "n_head": 4, "n_layer": 3}
 TINY = ("tiny.json", "--tp", 2, "--context", 32, "--batch", 2, "--dtype", "fp32")
 
 
@@ -15,7 +13,7 @@ def test_nothing_is_claimed_until_it_is_measured(attncore, tmp_path):
     (tmp_path / "tiny.json").write_text(json.dumps(CONFIG))
     before = attncore("advise", *TINY)
     assert before.returncode == 0 and "µs" not in before.stdout
-    assert all(said in before.stdout for said in ("3 of 3 cases", "--measure", "ALiBi"))
+    assert all(said in before.stdout for said in ("3 of 3 cases", "--measure"))
 
     backends = ("--backend", "naive", "--backend", "sdpa-flash", "--device", "cpu")
     after = attncore("advise", *TINY, *backends, "--measure", "--out", "choices.json")
@@ -34,6 +32,7 @@ def test_nothing_is_claimed_until_it_is_measured(attncore, tmp_path):
         (["config.json"], "cannot read config.json"),
         (["llama-3-8b", "--backend", "flash5"], "unknown backend 'flash5'"),
         (["llama-3-8b", "--out", "choices.csv"], "must end in .json"),
+        (["llama-3-8b", "--engine", "vllm", "--measure", "--device", "cpu"], "need an NVIDIA GPU"),
         (["llama-3-8b", "--traffic", "chats"], "did you mean 'chat'"),
     ],
 )
@@ -49,7 +48,7 @@ def test_a_captured_suite_is_measured_and_advised_on(attncore, tmp_path):
     )
     options = ("--engine", "transformers", "--backend", "naive", "--device", "cpu", "--measure")
     result = attncore("advise", "calls.toml", *options, "--out", "advice.json")
-    assert result.returncode == 0 and "This program with transformers" in result.stdout
+    assert result.returncode == 0 and "This program in transformers" in result.stdout
     data = json.loads((tmp_path / "advice.json").read_text())
     [pick], [choice] = data["recommendations"], data["choices"]
     assert pick["setting"] in ('attn_implementation="sdpa"', 'attn_implementation="eager"')
@@ -59,10 +58,15 @@ def test_a_captured_suite_is_measured_and_advised_on(attncore, tmp_path):
 
 def test_the_setting_for_a_table_of_traffic_comes_first(attncore, store, tmp_path):
     (tmp_path / "lengths.csv").write_text("input_len,output_len\n900,40\n50,300\n")
-    usage = Usage(8, engine="vllm", traffic=load_traffic(str(tmp_path / "lengths.csv")))
-    measure(store, PRESETS["deepseek-v3"], usage, lambda case, name: name == "flashmla" and 50)
-    result = attncore(
-        "advise", "deepseek-v3", "--tp", 8, "--engine", "vLLM", "--traffic", "lengths.csv"
-    )
+    asked = question("deepseek-v3", traffic=load_traffic(str(tmp_path / "lengths.csv")))
+    measure(store, asked, lambda case, name: name == "flashmla" and 50)
+    result = attncore("advise", "deepseek-v3", "--engine", "vLLM", "--traffic", "lengths.csv")
     before, _, after = result.stdout.partition("--attention-backend FLASHMLA --block-size 64\n")
     assert "µs" not in before and "the 2 requests in lengths.csv" in after
+
+
+def test_a_machine_with_no_gpu_is_not_told_to_measure_for_an_engine(attncore, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    said = attncore("advise", "llama-3.3-70b", "--engine", "vllm", "--tp", 2).stdout
+    suggested = [line for line in said.splitlines() if line.startswith("  attncore advise")]
+    assert "--measure" not in said and suggested and not any("--tp 2" in s for s in suggested)

@@ -5,9 +5,9 @@ import pytest
 from typer.testing import CliRunner
 
 import attncore as api
-from attncore.advice import captured
 from attncore.cli import commands
 from attncore.errors import InputError
+from attncore.models import captured
 
 ATTENDS = """
 import os, sys, torch

@@ -1,20 +1,17 @@
 """The Advisor page and the board of models, on made-up times."""
 
 import re
-from dataclasses import replace
 from html import unescape
 from urllib.parse import parse_qsl
 
 import pytest
 from playwright.sync_api import expect
 
-from attncore.advice.advise import advise
-from attncore.advice.board import board
-from attncore.advice.breakdown import time_by_step
-from attncore.advice.presets import PRESETS
-from attncore.advice.steps import Usage
+from attncore.advice.survey import for_presets
 from attncore.jobs.background import list_jobs
-from tests.advice.test_engines import SGLANG, VLLM, measure
+from attncore.models.presets import PRESETS
+from attncore.report.figures.breakdown import time_by_step
+from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
 from tests.pages.test_pages import markup, said
 
@@ -22,32 +19,26 @@ LARGE = PRESETS["llama-3.3-70b"]
 CARD = "Made-up GPU"
 
 
-def triton_is_fastest(case, backend):
-    return backend == "vllm-triton" and 50
-
-
 @pytest.fixture
 def large_model(store):
-    return measure(store, LARGE, replace(VLLM, tensor_parallel=4), triton_is_fastest)
+    return [measure(store, question(LARGE), lambda case, name: name == "vllm-triton" and 50)]
 
 
-@pytest.mark.parametrize("usage", [VLLM, SGLANG, Usage(engine="transformers")])
-def test_the_parts_of_a_bar_add_up_to_the_time_that_the_advice_states(store, usage):
-    model = PRESETS["gemma-3-27b"]
-    runs = measure(store, model, usage, lambda case, name: len(name) + case.batch)
-    advice = advise(model, usage, runs)
-    for pick in advice.picks():
-        bars = time_by_step(advice, pick).groupby("choice")["us"].sum()
-        [best] = [us for name, us in bars.items() if name.split(" (")[0] == pick.best.setting.name]
-        assert best == pytest.approx(pick.best.total())
-        assert bars[f"{pick.default.setting.name} (default)"] == pytest.approx(pick.default.total())
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "transformers"])
+def test_the_parts_of_a_bar_add_up_to_the_time_that_the_advice_states(store, engine):
+    advice = advise(store, question("gemma-3-27b", engine), lambda c, name: len(name) + c.batch)
+    for each in advice.recommendations:
+        bars = time_by_step(advice.question, each).groupby("choice", sort=False)["us"].sum()
+        assert bars.iloc[0] == pytest.approx(each.best.attention_us)
+        assert bars[f"{each.default.name} (default)"] == pytest.approx(each.default.attention_us)
 
 
-def test_the_board_lists_only_models_whose_steps_were_all_measured(large_model):
-    entries = board("vllm", "chat", large_model)
-    assert {entry.advice.question.model.name for entry in entries} == {LARGE.name, "qwen2.5-72b"}
-    assert [entry.pick.gain for entry in entries] == pytest.approx([2, 2])
-    assert board("vllm", "long-context", large_model) == board("sglang", "chat", large_model) == []
+def test_the_board_lists_only_models_whose_steps_were_all_measured(store, large_model):
+    found = for_presets("vllm", "chat", store, large_model)
+    gains = {each.question.model.name: each.recommendations[0].gain for each in found}
+    assert gains == pytest.approx({LARGE.name: 2, "qwen2.5-72b": 2})
+    assert not for_presets("vllm", "long-context", store, large_model)
+    assert not for_presets("sglang", "chat", store, large_model)
 
 
 def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_page):
@@ -59,9 +50,16 @@ def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_pa
     assert app.code[0].value == "--attention-backend TRITON_ATTN" and "50% less" in said(app)
 
 
-def test_with_an_engine_the_page_takes_the_models_usual_degree(large_model, open_page):
-    assert "Each of 4 GPUs" in said(open_page("advisor", model=LARGE.name, engine="vllm"))
-    assert "This is for one GPU" in said(open_page("advisor", model=LARGE.name))
+def test_a_link_with_no_engine_opens_the_models_usual_engine_and_degree(large_model, open_page):
+    app = open_page("advisor", model=LARGE.name)
+    assert (app.session_state["url_engine"], app.session_state["url_tp"]) == ("vllm", "4")
+
+
+def test_measuring_is_offered_only_where_it_can_give_advice(open_page, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for engine, offered in (("vllm", False), ("pytorch", True)):
+        labels = [each.label for each in open_page("advisor", engine=engine).button]
+        assert ("Measure here" in labels) == offered
 
 
 def test_a_read_only_advisor_offers_no_upload(open_page, monkeypatch):
@@ -84,7 +82,7 @@ def test_back_returns_to_the_model_and_a_reload_keeps_its_job(store, large_model
         expect(page).to_have_url(f"{server.url}/advisor?model={LARGE.name}&engine=vllm")
         expect(page.get_by_text("Each of 4 GPUs")).to_be_visible()
 
-    page.goto(f"{server.url}/advisor?model=qwen3-4b&context=77&backend=naive")
+    page.goto(f"{server.url}/advisor?model=qwen3-4b&context=77&backend=naive&engine=pytorch")
     try:
         expect(page.get_by_text("Not measured").first).to_be_visible()
         settled(page)

@@ -6,11 +6,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from attncore.advice.presets import PRESETS
-from attncore.advice.steps import Usage
-from attncore.advice.traffic import MIXES
 from attncore.jobs.background import list_jobs
-from tests.advice.test_engines import measure
+from attncore.traffic.mixes import MIXES
+from tests.advice.made_up import measure, question
 from tests.made_up_runs import dense, save, together
 from tests.pages.test_browser import POINTS, button, settled
 from tests.pages.test_pages import said
@@ -37,20 +35,19 @@ def assert_inert(page):
 
 
 def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
-    config = {
-        "n_embd": 64,
-        "n_head": 4,
-        "n_layer": 3,
-        "layer_types": [HOSTILE[4:], "local", "local"],
-    }
+    config = {"n_embd": 64, "n_head": 4, "n_layer": 2}
+    unknown = config | {"n_layer": 3, "layer_types": [HOSTILE[4:], "local", "local"]}
     server = serve(store.root, CUDA_VISIBLE_DEVICES="")
-    page.goto(f"{server.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive")
+    page.goto(
+        f"{server.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive&engine=pytorch"
+    )
     expect(page.get_by_text("Not measured: 2 of 2 cases")).to_be_visible()
     settled(page)
     button(page, "config").click()
     for content, words in (
         (b"{", "not valid JSON"),
-        (json.dumps(config).encode(), "config: 2 layers"),
+        (json.dumps(unknown).encode(), "<img src=x"),
+        (json.dumps(config).encode(), "Not measured: 2 of 2 cases"),
     ):
         file = {"name": "config.json", "mimeType": "application/json", "buffer": content}
         page.locator("input[type=file]").set_input_files(file)
@@ -58,12 +55,11 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
         settled(page)
         expect(page.get_by_role("textbox", name="Contexts")).to_have_value("32")
     page.keyboard.press("Escape")
-    expect(page.get_by_text("<img src=x")).to_contain_text("not modelled")
     enter(page, "Decode batches", "2")
     expect(page.get_by_text("Not measured: 1 of 1 cases")).to_be_visible()
     settled(page)
     button(page, "Measure here").click()
-    expect(page.get_by_text("CPU times, which say nothing about a GPU")).to_be_visible()
+    expect(page.get_by_text("These are CPU times")).to_be_visible()
     expect(page.get_by_test_id("stCode")).to_contain_text("scores = einsum(")
     [choice] = json.loads(download(page, "JSON"))["choices"]
     assert (choice["backend"], choice["batch"], choice["layers"]) == ("naive", 2, 2)
@@ -130,9 +126,9 @@ def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):
 
 
 def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
-    assert "Measure here" in [b.label for b in open_page("advisor", context="77").button]
+    assert "Measure here" in [b.label for b in open_page("advisor", context="77", engine="pytorch").button]
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
-    app = open_page("advisor", context="77")
+    app = open_page("advisor", context="77", engine="pytorch")
     assert not app.button and "Not measured" in said(app)
 
 
@@ -156,8 +152,8 @@ def test_bad_input_is_a_message(store, open_page):
 
 
 def test_the_advisor_points_to_a_measured_setting_and_leads_with_it(store, open_page):
-    usage = Usage(2, engine="vllm", traffic=MIXES["speculative"])
-    measure(store, PRESETS["qwen3-14b"], usage, lambda case, name: name == "vllm-triton" and 50)
+    asked = question("qwen3-14b", tensor_parallel=2, traffic=MIXES["speculative"])
+    measure(store, asked, lambda case, name: name == "vllm-triton" and 50)
     app = open_page("advisor", model="qwen3-14b", engine="sglang", context="77")
     assert "Not measured" in said(app) and not app.code
     app.selectbox("advisor_measured").select("vLLM, speculative traffic, on 2 × Made-up GPU").run()

@@ -40,8 +40,8 @@ LINKS = [
     "/video?view=mask&mask.canvas=4x4x4&mask.tile=1x1x1&mask.tile_window=1x1x1&mask.text_len=0"
     "&t=0&h=1&w=3",
     "/advisor?model=qwen3-8b&tp=2&context=1k&batch=2&decode=8&dtype=fp16&page_size=1&stage=decode"
-    "&backend=flash4&clock=call",
-    "/advisor?model=llama-3-8b&card=NVIDIA H100 80GB HBM3&snippet=2",
+    "&backend=flash4&clock=call&engine=pytorch",
+    "/advisor?model=llama-3-8b&card=NVIDIA H100 80GB HBM3&snippet=2&engine=pytorch",
     "/advisor?model=qwen3-8b&engine=sglang&traffic=speculative&kv_dtype=fp8",
     "/compare?old=new&new=old&threshold=7&drift=2&verdict=not run&case={case_id}",
     "/results?run=old",

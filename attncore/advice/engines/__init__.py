@@ -1,8 +1,14 @@
-"""The engines that advice can be given for, one in each file."""
+"""The engines that advice can be given for, one in each file. A model's first is its usual one."""
 
-from attncore.advice.engines.diffusers import DIFFUSERS
-from attncore.advice.engines.sglang import SGLANG
-from attncore.advice.engines.transformers import TRANSFORMERS
-from attncore.advice.engines.vllm import VLLM
+from attncore.advice.engines import diffusers, pytorch, sglang, transformers, vllm
 
-ENGINES = {engine.name: engine for engine in (VLLM, SGLANG, TRANSFORMERS, DIFFUSERS)}
+ENGINES = {
+    engine.name: engine
+    for engine in (
+        vllm.VLLM(),
+        sglang.SGLang(),
+        transformers.Transformers(),
+        diffusers.Diffusers(),
+        pytorch.PyTorch(),
+    )
+}

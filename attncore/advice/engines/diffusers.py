@@ -1,55 +1,89 @@
-"""diffusers: the backends of `models/attention_dispatch.py`."""
+"""diffusers: the backends of `models/attention_dispatch.py`, and the models that go through it."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
-from attncore.advice.engines.engine import Engine, Setting, always, first_refusal
-from attncore.backends.capabilities import CPU
-from attncore.cases.case import Case
-
-
-def _settings(cases: Collection[Case], generation: int, chunked: bool) -> list[Setting]:
-    def setting(name: str, backends: tuple[str, ...], *rules: tuple[object, str]) -> Setting:
-        text, route = f'pipe.transformer.set_attention_backend("{name}")', always(*backends)
-        return Setting(name, text, route, route, refusal=first_refusal(*rules))
-
-    on_gpu = (generation == CPU, "it needs an NVIDIA GPU")
-    # HunyuanVideo, whose case has text slots, always passes a mask for its prompt's padding.
-    masked = any(case.ragged or case.window or case.text_slots for case in cases)
-    no_mask = (masked, "it takes no mask, and this model passes one")
-    # Only on Hopper is vLLM's build FlashAttention 3.
-    flash3 = ("flash3", "vllm-flash") if generation == 9 else ("flash3",)
-    return [
-        setting("native", ("sdpa",)),
-        setting("_native_cudnn", ("sdpa-cudnn",), on_gpu),
-        setting("_native_flash", ("sdpa-flash",), no_mask),
-        setting("_native_efficient", ("sdpa-efficient",), on_gpu),
-        setting("flash", ("flash2",), on_gpu, no_mask),
-        setting("_flash_3_hub", flash3, on_gpu, no_mask),
-        setting("flash_4_hub", ("flash4",), on_gpu, no_mask),
-        setting("sage", ("sage",), on_gpu, no_mask),
-    ]
-
-
-def _remarks(cases: Collection[Case]) -> list[str]:
-    said = [
-        "The flash backends refuse a model that masks its prompt, and those that end in _hub need "
-        "the kernels package. Where a pipeline has a transformer_2, as Wan 2.2's, set that too."
-    ]
-    if any(case.text_slots for case in cases):
-        said.append("These times are without the prompt's mask, which may change PyTorch's kernel.")
-    return said
-
-
-DIFFUSERS = Engine(
-    "diffusers",
-    "diffusers",
-    "0.43.0",
-    _settings,
-    stand_ins={
-        "vllm-flash": "vLLM's build of FlashAttention 3 stands in for the Hub's.",
-        "flash3": "flash-attn 3 stands in for the Hub's build of it.",
-        "flash4": "flash-attn 4 stands in for the Hub's build of it.",
-        "sdpa-cudnn": "_native_cudnn also copies Q, K and V on every call, which is not timed.",
-    },
-    remarks=_remarks,
+from attncore.advice.engines.engine import (
+    Engine,
+    first_refusal,
+    listing,
+    refuse_a_servers_options,
+    with_default,
 )
+from attncore.advice.scenario import Plan, Scenario, Setting, always
+from attncore.backends.capabilities import CPU
+from attncore.caveat import Caveat, blocking, warning
+from attncore.models.model import Model
+from attncore.traffic.steps import by_tokens, equal_steps
+from attncore.traffic.usage import Deployment
+
+# The starts of classes' names. The processors of all others ignore `set_attention_backend`.
+_DISPATCHING = ("flux", "chroma", "hunyuan", "qwenimage", "zimage", "wan", "cosmos", "ltx")
+_MASKS_ITS_PROMPT = ("chroma", "hunyuan", "ltx")
+_MASKS_A_BATCH = ("qwenimage", "zimage")  # whose prompts have different lengths
+
+
+class Diffusers(Engine):
+    name = "diffusers"
+    title = "diffusers"
+    version = "0.43.0"
+    stand_ins: ClassVar[Mapping[str, str]] = {
+        "vllm-flash": "the Hub's build of FlashAttention 3",
+        "flash4": "the Hub's build of flash-attn 4",
+        "sdpa-cudnn": "_native_cudnn, which also copies Q, K and V on every call",
+    }
+
+    def runs(self, model: Model) -> bool:
+        return model.diffusion
+
+    def plan(self, deployment: Deployment) -> Plan:
+        refuse_a_servers_options(deployment, self)
+        usage = deployment.usage
+        steps = equal_steps(deployment.only(*usage.stages or ["prefill"]))
+        scenarios = [
+            Scenario("denoising", by_tokens(steps, "prefill"), usage.clock),
+            Scenario("training", by_tokens(steps, "training"), usage.clock),
+        ]
+        return Plan(scenarios, listing(steps))
+
+    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+        model = deployment.model
+
+        def setting(name: str, backend: str | None, *rules: tuple[object, str]) -> Setting:
+            route = always(backend)
+            return Setting(name, _code(name, model), route, route, refusal=first_refusal(*rules))
+
+        on_gpu = (arch == CPU, "it needs an NVIDIA GPU")
+        no_mask = (model.padded or model.has_window, "it takes no mask, and this model passes one")
+        settings = [
+            setting("native", "sdpa"),
+            setting("_native_cudnn", "sdpa-cudnn", on_gpu),
+            setting("_native_flash", "sdpa-flash", no_mask),
+            setting("_native_efficient", "sdpa-efficient", on_gpu),
+            setting("flash", "flash2", on_gpu, no_mask),
+            # Only on Hopper is vLLM's build FlashAttention 3.
+            setting("_flash_3_hub", "vllm-flash" if arch == 9 else None, on_gpu, no_mask),
+            setting("flash_4_hub", "flash4", on_gpu, no_mask),
+            setting("sage", "sage", on_gpu, no_mask),
+        ]
+        return with_default(settings, "native")
+
+    def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
+        model = deployment.model
+        is_batch = max(deployment.usage.batches, default=1) > 1
+        if not model.diffusion:  # a captured program, whose model's class is not known
+            yield warning("backend_may_be_ignored")
+        elif not model.family.startswith(_DISPATCHING):
+            yield blocking("backend_is_ignored")
+        elif model.family.startswith(_MASKS_ITS_PROMPT + (_MASKS_A_BATCH if is_batch else ())):
+            yield blocking("prompt_mask")
+
+
+def _code(backend: str, model: Model) -> str:
+    """Wan 2.2's pipeline has a second transformer, which its config does not show."""
+    if model.diffusion and not model.family.startswith("wan"):
+        return f'pipe.transformer.set_attention_backend("{backend}")'
+    return (
+        'for model in filter(None, (pipe.transformer, getattr(pipe, "transformer_2", None))):\n'
+        f'    model.set_attention_backend("{backend}")'
+    )

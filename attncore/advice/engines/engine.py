@@ -1,51 +1,108 @@
-"""How an engine says what can be set, and which of our backends times each setting."""
+"""What an engine must say about itself: its models, its steps and its settings."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
 
-from attncore.advice.steps import Step
+from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.cases.case import Case
-
-# The backends that can time a case, of which the first with a result counts. With none, attncore
-# cannot run the engine's kernel.
-Route = Callable[[Case], tuple[str, ...]]
-
-
-def always(*backends: str) -> Route:
-    return lambda case: backends
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    text: str  # to paste
-    prefill: Route  # also for training, and for a mixed step that it runs whole
-    decode: Route
-    splits_mixed_steps: bool = False  # a step's prefill and its decodes go to different kernels
-    refusal: str | None = None  # why the engine does not accept it for this model and card
-    changes: int = 1  # how many choices differ from the default's
-
-    def launches(self, step: Step) -> Iterator[tuple[Case, int, tuple[str, ...]]]:
-        """Each case that it runs in a step, with its number of calls and its backends."""
-        for part in step.parts if step.parts and self.splits_mixed_steps else (step,):
-            route = self.decode if part.stage == "decode" else self.prefill
-            for case, calls in part.layers.items():
-                yield case, calls, route(case)
+from attncore.caveat import Caveat
+from attncore.errors import InputError
+from attncore.models.model import Model
+from attncore.traffic.mixes import MIXES, of_prompts
+from attncore.traffic.schedule import Schedule, schedule
+from attncore.traffic.steps import Step, traffic_steps
+from attncore.traffic.usage import Deployment
 
 
-@dataclass(frozen=True)
 class Engine:
     name: str
     title: str
-    version: str  # whose source its names, defaults and limits were read from
-    # Every setting, with the default first. It is given the cases, the GPU's generation, and
-    # whether the model has chunked layers, which cases shorter than a chunk do not show.
-    settings: Callable[[Collection[Case], int, bool], list[Setting]]
-    serves: bool = False  # it batches requests over a paged cache
-    # By backend: how what attncore times differs from what the engine runs.
-    stand_ins: Mapping[str, str] = field(default_factory=dict)
-    on_image_masks: str = ""  # a clause on what changes where an image's tokens see each other
-    remarks: Callable[[Collection[Case]], list[str]] = lambda cases: []
+    version: str | None = None  # whose source its names, defaults and limits were read from
+    serves = False  # it batches requests over a paged cache, which takes a GPU
+    takes_any_backend = False  # its settings are backends, a user's kernels included
+    # By backend: what the engine really runs, where that is another build or another call.
+    stand_ins: ClassVar[Mapping[str, str]] = {}
+
+    def runs(self, model: Model) -> bool:
+        raise NotImplementedError
+
+    def plan(self, deployment: Deployment) -> Plan:
+        raise NotImplementedError
+
+    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+        """Every setting on a GPU of this architecture, those that it refuses included."""
+        raise NotImplementedError
+
+    def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
+        yield from ()
+
+    def candidates(
+        self,
+        deployment: Deployment,
+        scenario: Scenario,
+        arch: int,
+        allowed: Sequence[str],
+        stored: Collection[str],
+    ) -> list[Setting]:
+        """The default, and the settings that run only `allowed` backends, if any are named.
+
+        `stored` are the backends that have results for the scenario's cases.
+        """
+        return [
+            setting
+            for setting in self.settings(deployment, arch)
+            if setting.is_default
+            or all(allows(allowed, backend) for _, backend in setting.needs(scenario.steps))
+        ]
+
+
+class Server(Engine):
+    serves = True
+
+    def runs(self, model: Model) -> bool:
+        return model.causal
+
+    def plan(self, deployment: Deployment) -> Plan:
+        usage = deployment.usage
+        if "training" in usage.stages:
+            raise InputError(f"stage: {self.title} does not train")
+        if usage.traffic and usage.contexts:
+            raise InputError("context: the traffic gives the lengths, so leave out one of the two")
+        planned = serving_schedule(deployment)
+        steps = traffic_steps(deployment, planned)
+        first_steps: dict[Case, Step] = {}
+        for step, case in listing(each for whole in steps for each in (*whole.parts, whole)):
+            first_steps.setdefault(case, step)
+        serving = Scenario("serving", steps, usage.clock, cuda_graphs=not usage.eager)
+        return Plan([serving], [(step, case) for case, step in first_steps.items()], planned)
+
+
+def serving_schedule(deployment: Deployment) -> Schedule:
+    """The traffic that was named; or else prompts of the contexts that were named; or else chat."""
+    usage = deployment.usage
+    traffic = usage.traffic or (of_prompts(usage.contexts) if usage.contexts else MIXES["chat"])
+    stages = usage.stages or ("prefill", "decode")
+    planned = schedule(traffic, usage.decode_batches or usage.batches, stages)
+    if not planned.batches:
+        raise InputError(f"stage: this traffic has no {' or '.join(stages)} steps")
+    return planned
+
+
+def refuse_a_servers_options(deployment: Deployment, engine: Engine) -> None:
+    if deployment.usage.traffic:
+        raise InputError(f"traffic: it describes a server, so it is not for {engine.title}")
+    if deployment.usage.kv_dtype and deployment.kv_dtype:
+        raise InputError(f"kv_dtype: {engine.title} has no attention kernel for an FP8 cache")
+
+
+def listing(steps: Iterable[Step]) -> list[tuple[Step, Case]]:
+    return [(step, case) for step in steps for case in step.layers]
+
+
+def allows(allowed: Sequence[str], backend: str | None) -> bool:
+    """A backend's name also allows it with options. If none is named, all are allowed."""
+    return not allowed or backend in allowed or str(backend).partition(":")[0] in allowed
 
 
 def first_refusal(*rules: tuple[object, str]) -> str | None:
@@ -53,5 +110,7 @@ def first_refusal(*rules: tuple[object, str]) -> str | None:
     return next((reason for broken, reason in rules if broken), None)
 
 
-def default_first(settings: list[Setting], name: str) -> list[Setting]:
-    return sorted(settings, key=lambda setting: setting.name != name)
+def with_default(settings: Iterable[Setting], name: str | None) -> list[Setting]:
+    """Marks the default, and puts it first."""
+    marked = (replace(setting, is_default=setting.name == name) for setting in settings)
+    return sorted(marked, key=lambda setting: not setting.is_default)

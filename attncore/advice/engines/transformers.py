@@ -1,80 +1,93 @@
 """transformers: `AttentionInterface`, and what its models declare that they support."""
 
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import ClassVar
 
 from attncore.advice.engines.engine import (
     Engine,
-    Route,
-    Setting,
-    always,
-    default_first,
     first_refusal,
+    listing,
+    refuse_a_servers_options,
+    with_default,
 )
+from attncore.advice.scenario import Plan, Scenario, Setting, always
 from attncore.backends.capabilities import CPU
-from attncore.cases.case import Case
+from attncore.caveat import Caveat, detail, warning
+from attncore.models.model import Model
+from attncore.traffic.steps import by_tokens, equal_steps, without_pages
+from attncore.traffic.usage import Deployment
 
 
-def _settings(cases: Collection[Case], generation: int, chunked: bool) -> list[Setting]:
-    sinks, softcap = any(case.sinks for case in cases), any(case.softcap for case in cases)
+class Transformers(Engine):
+    name = "transformers"
+    title = "transformers"
+    version = "5.27.1"
+    stand_ins: ClassVar[Mapping[str, str]] = {
+        "vllm-flash": "flash-attn 3, or the Hub's build of it",
+        "naive": "a model's own eager code",
+    }
 
-    def setting(name: str, route: Route, *rules: tuple[object, str]) -> Setting:
-        text = f'attn_implementation="{name}"'
-        return Setting(name, text, route, route, refusal=first_refusal(*rules))
+    def runs(self, model: Model) -> bool:
+        return not model.diffusion
 
-    flash_rules = (
-        (generation == CPU, "it needs an NVIDIA GPU"),
-        (generation < 8, "it needs compute capability 8.0"),
-        (chunked, "it has no chunked attention"),
-    )
-    on_hopper = generation == 9  # elsewhere, vLLM's build is not FlashAttention 3
-    if sinks:
-        flash3 = setting(
-            "kernels-community/vllm-flash-attn3",
-            always("vllm-flash"),
-            *flash_rules,
-            (not on_hopper, "it runs on Hopper only"),
+    def plan(self, deployment: Deployment) -> Plan:
+        refuse_a_servers_options(deployment, self)
+        model, clock = deployment.model, deployment.usage.clock
+        # It expands MLA's cache for decode too.
+        expanded = replace(model, layers=tuple(replace(each, latent=None) for each in model.layers))
+        steps = list(map(without_pages, equal_steps(replace(deployment, model=expanded))))
+        forward = "prefill" if model.causal else "inference"
+        scenarios = [
+            Scenario("training", by_tokens(steps, "training"), clock, lengths="varying"),
+            Scenario(forward, by_tokens(steps, "prefill"), clock, lengths="varying"),
+            # Generation launches small kernels one by one, so the host's time is what counts.
+            Scenario("generation", by_tokens(steps, "decode"), "call", lengths="growing"),
+        ]
+        return Plan(scenarios, listing(steps))
+
+    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+        model = deployment.model
+        sinks, softcap = model.has_sinks, any(layer.softcap for layer in model.layers)
+
+        def setting(name: str, backend: str | None, *rules: tuple[object, str]) -> Setting:
+            value = f'"{name}"'
+            if model.image_masks and "flash" in name:  # the whole model refuses it at load
+                value = f'{{"text_config": {value}}}'
+            flags, route = f"attn_implementation={value}", always(backend)
+            return Setting(name, flags, route, route, refusal=first_refusal(*rules))
+
+        flash = (
+            (arch == CPU, "it needs an NVIDIA GPU"),
+            (arch < 8, "it needs compute capability 8.0"),
+            (model.has_chunks, "it has no chunked attention"),
         )
-    else:
-        route = always("flash3", "vllm-flash") if on_hopper else always("flash3")
-        flash3 = setting("flash_attention_3", route, *flash_rules)
-    settings = [
-        setting("sdpa", always("sdpa"), (sinks, "it has no sinks"), (softcap, "it has no softcap")),
-        setting("flash_attention_2", always("flash2"), *flash_rules, (sinks, "it has no sinks")),
-        flash3,
-        setting(
-            "flash_attention_4",
-            always("flash4"),
-            *flash_rules,
-            (generation < 9, "it needs compute capability 9.0"),
-        ),
-        setting("flex_attention", always("flex")),
-        setting("eager", always("naive")),
-    ]
-    return default_first(settings, "eager" if sinks or softcap else "sdpa")
+        no_sinks = (sinks, "it has no sinks")
+        if sinks:
+            on_hopper = (arch != 9, "it runs on Hopper only")
+            flash3 = setting("kernels-community/vllm-flash-attn3", "vllm-flash", *flash, on_hopper)
+        else:  # only on Hopper is vLLM's build FlashAttention 3
+            flash3 = setting("flash_attention_3", "vllm-flash" if arch == 9 else None, *flash)
+        settings = [
+            setting("sdpa", "sdpa", no_sinks, (softcap, "it has no softcap")),
+            setting("flash_attention_2", "flash2", *flash, no_sinks),
+            flash3,
+            setting(
+                "flash_attention_4", "flash4", *flash, (arch < 9, "it needs compute capability 9.0")
+            ),
+            setting("flex_attention", "flex"),
+            setting("eager", "naive"),
+        ]
+        return with_default(settings, "eager" if sinks or softcap else "sdpa")
 
-
-def _remarks(cases: Collection[Case]) -> list[str]:
-    said = []
-    if any(case.padded for case in cases):
-        said.append(
-            "Its flash settings also unpad a padded batch in every layer, which is not timed."
-        )
-    if any((case.padded or case.window) and case.group > 1 for case in cases):
-        said.append(
-            "Under a mask, its sdpa setting repeats the KV heads first, and PyTorch may then "
-            "choose another kernel than the one timed."
-        )
-    return said
-
-
-TRANSFORMERS = Engine(
-    "transformers",
-    "transformers",
-    "5.27.1",
-    _settings,
-    stand_ins={
-        "vllm-flash": "vLLM's build of FlashAttention 3 stands in for flash-attn 3 or the Hub's.",
-        "naive": "The naive backend stands in for a model's own eager code.",
-    },
-    remarks=_remarks,
-)
+    def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
+        model = deployment.model
+        if model.image_masks:
+            yield warning("text_alone", engine=self.title)
+        if model.padded:
+            yield detail("unpadding_not_timed")
+        has_groups = any(queries > keys for queries, keys in (each.heads for each in model.layers))
+        if has_groups and (model.padded or model.has_window):
+            yield detail("repeated_kv_heads")
+        if model.causal and not deployment.usage.stages:
+            yield detail("one_setting_for_inference")

@@ -1,22 +1,49 @@
-"""Where the time of each choice goes: a bar for each, in parts."""
+"""A recommendation as a chart: each setting's attention time, by the steps that it goes to."""
 
 import textwrap
 
 import pandas as pd
 
+from attncore.advice.question import Question
+from attncore.advice.recommend import Recommendation
 from attncore.report import units
 from attncore.report.figures import style
 from attncore.report.figures.style import Figure
+from attncore.report.text.recommendation import marked_name, shown, step_name
 
 # Parts are not backends, so they take none of the backends' colours: blues, and then oranges.
 _LIGHT_WORK = ("#9CC7E6", "#5FA2D3", "#2F74AB", "#1D4E77")
 _HEAVY_WORK = ("#F3BE7E", "#E08E3C", "#B4621B", "#7F4310")
+_MOST_PARTS = 8
 _UNITS = {"s": 1e6, "ms": 1e3, "µs": 1.0}
 
 
-def breakdown_figure(parts: pd.DataFrame) -> Figure:
-    """`parts` has a row for each `choice` and `part`, with its time `us`, and whether the part is a
-    `decode`. The choices are drawn in their order."""
+def time_by_step(question: Question, recommendation: Recommendation) -> pd.DataFrame:
+    """A row for each `choice` and `part`, with its time `us`, and whether it is a `decode`."""
+    rows = [
+        (
+            marked_name(question, result),
+            step_name(step, question.diffusion),
+            step.stage == "decode",
+            step.weight * time.us,
+        )
+        for result in shown(recommendation)
+        if result.setting.is_default or not result.exclusion
+        for step, time in result.times.items()
+    ]
+    parts = pd.DataFrame(rows, columns=["choice", "part", "decode", "us"])
+    by_size = parts.groupby("part")["us"].sum().sort_values(ascending=False)
+    if len(by_size) > _MOST_PARTS:
+        is_small = parts["part"].isin(by_size.index[_MOST_PARTS - 1 :])
+        parts.loc[is_small, "part"] = "the other steps"
+        parts.loc[is_small, "decode"] = False
+    return parts.groupby(["choice", "part", "decode"], sort=False)["us"].sum().reset_index()
+
+
+def breakdown_figure(question: Question, recommendation: Recommendation) -> Figure | None:
+    parts = time_by_step(question, recommendation)
+    if parts.empty:
+        return None
     totals = parts.groupby("choice", sort=False)["us"].sum()
     places = {choice: place for place, choice in enumerate(totals.index)}
     unit = next((name for name, us in _UNITS.items() if totals.max() >= us), "µs")

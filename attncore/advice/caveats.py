@@ -1,0 +1,62 @@
+"""What a reader should know before acting on advice, beyond what its rows and its model say."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from attncore.advice.question import Question
+from attncore.advice.rankings import CaseRanking
+from attncore.advice.recommend import Recommendation, arch_of
+from attncore.advice.stored import CardResults
+from attncore.backends.capabilities import CPU
+from attncore.caveat import Caveat, detail, warning
+from attncore.result import Status
+
+
+def about_recommendations(
+    question: Question, recommendations: Sequence[Recommendation], results: CardResults
+) -> Iterator[Caveat]:
+    engine, limit = question.engine, question.model.max_context
+    advised = [each for each in recommendations if each.best]
+    if advised:
+        yield detail("kernels_alone")
+    if advised and engine.version:
+        yield detail("engine_as_read", engine=engine.title, version=engine.version)
+    used = (name for each in advised for result in each.ranked for name in result.backends)
+    for name in dict.fromkeys(used):
+        if name in engine.stand_ins:
+            yield detail("stand_in", backend=name, real=engine.stand_ins[name])
+    if any(each.scenario.clock == "call" for each in advised) and arch_of(results) != CPU:
+        yield detail("eager_times_vary")
+    forward = [found for case, found in results.items() if not case.backward]
+    methods = {row["timing_method"] for found in forward for row in found.rows.values()}
+    if any(each.scenario.cuda_graphs for each in advised) and methods & {"profiler", "events"}:
+        yield detail("not_in_a_graph")
+    steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
+    if limit and any(step.context > limit for step in steps):
+        yield detail("beyond_the_context", tokens=limit)
+
+
+def about_rankings(
+    question: Question, rankings: Sequence[CaseRanking], results: CardResults
+) -> Iterator[Caveat]:
+    """For an engine whose advice shows the fastest backend of each case."""
+    measured = list({each.case: each for each in rankings if each.rows}.values())
+    decodes = [each for each in measured if each.case.kind.paged and not each.case.ragged]
+    if decodes and arch_of(results) != CPU and not question.program:
+        yield warning("equal_lengths")
+    if any(each.speedup and each.case.kind.paged for each in measured):
+        yield detail("sdpa_gathers_pages")
+    failures = [f"{name} is {status}" for each in measured for name, status in each.failed.items()]
+    rows = [each.rows.get(name, {}) for each in measured for name in question.needs[each.case]]
+    tallies = {
+        "failed_backends": failures,
+        "untried_backends": [name for each in measured for name in each.untried],
+        "absent_backends": [
+            row["backend"] for row in rows if row.get("status") == Status.UNAVAILABLE
+        ],
+        "timed_apart": [name for found in results.values() for name in found.timed_apart],
+        "changed_kernels": [name for found in results.values() for name in found.outdated],
+    }
+    for kind, names in tallies.items():
+        if names:
+            yield detail(kind, cases_by_name=dict(Counter(names)))

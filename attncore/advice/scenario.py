@@ -1,0 +1,61 @@
+"""What an engine is asked to do, and the settings with which it can do it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from attncore.cases.case import Case
+from attncore.traffic.schedule import Schedule
+from attncore.traffic.steps import Step
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Weighted steps, for all of which one setting must be chosen."""
+
+    purpose: str
+    steps: Sequence[Step]
+    clock: str = "device"
+    cuda_graphs: bool = False  # they hide the host's time for each call
+    # Some kernels are built anew for each length. A growing cache has a new one at every step.
+    lengths: Literal["fixed", "varying", "growing"] = "fixed"
+
+
+@dataclass(frozen=True)
+class Plan:
+    scenarios: list[Scenario]
+    listed: list[tuple[Step, Case]]  # the cases for which advice also names the fastest backend
+    schedule: Schedule | None = None
+    # Backends to measure on the listed cases, beside those that the settings run.
+    extra_needs: dict[Case, list[str]] = field(default_factory=dict)
+
+
+# The backend that times a case. It is None where attncore cannot run the engine's kernel.
+Route = Callable[[Case], str | None]
+
+
+def always(backend: str | None) -> Route:
+    return lambda case: backend
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    flags: str  # the text to paste
+    prefill: Route  # also for training, and for a mixed step that it runs whole
+    decode: Route
+    splits_mixed_steps: bool = False  # a step's prefill and its decodes go to different kernels
+    refusal: str | None = None  # why the engine does not accept it for this model and card
+    harm: str | None = None  # a cost that kernels' times do not show, for which it is never advised
+    changes: int = 1  # how many choices differ from the default's
+    is_default: bool = False
+
+    def launches(self, step: Step) -> Iterator[tuple[Case, int, str | None]]:
+        """Each case that it runs in a step, with its number of calls and its backend."""
+        for part in step.parts if step.parts and self.splits_mixed_steps else (step,):
+            route = self.decode if part.stage == "decode" else self.prefill
+            for case, calls in part.layers.items():
+                yield case, calls, route(case)
+
+    def needs(self, steps: Sequence[Step]) -> list[tuple[Case, str | None]]:
+        return [(case, backend) for step in steps for case, _, backend in self.launches(step)]

@@ -1,0 +1,166 @@
+"""How long one setting takes on a scenario's steps, or why it cannot be advised."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from attncore.advice.scenario import Scenario, Setting
+from attncore.advice.stored import CardResults
+from attncore.backends.choice import refusal_of
+from attncore.cases.case import Case
+from attncore.result import Status
+from attncore.store.schema import Row
+from attncore.traffic.steps import Step
+
+# Through these, cuDNN builds a kernel for each new length. Others compile once, or not at all.
+_MAY_BUILD_FOR_EACH_LENGTH = ("sdpa", "sdpa-cudnn")
+_SLOW_FIRST_CALL_US = 20_000  # far more than a first call takes if nothing is built
+
+
+class Reason(StrEnum):
+    """Why a setting is left out, where no row's status says it."""
+
+    REFUSED = "refused"
+    HARMFUL = "harmful"
+    NOT_TIMEABLE = "not timeable"
+    NOT_MEASURED = "not measured"
+
+
+class Cost(StrEnum):
+    """What a kernel's time leaves out, and could cancel a gain."""
+
+    PLANNING = "planning"
+    LAUNCHES = "launches"
+    FIRST_CALLS = "first calls"
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    reason: Reason | Status
+    detail: str | None = None  # as the engine's rules or the row give it
+    backend: str | None = None
+    step: Step | None = None
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """Attention across all layers of a step."""
+
+    by_backend: dict[str, float]
+    low_us: float
+    high_us: float
+    costs_us: dict[Cost, float]
+
+    @property
+    def us(self) -> float:
+        return sum(self.by_backend.values())
+
+
+@dataclass(frozen=True, eq=False)
+class SettingResult:
+    """How one setting does on a scenario. Each total weighs the steps by their weights."""
+
+    setting: Setting
+    times: dict[Step, StepTime]  # of every step, or of none
+    exclusion: Exclusion | None = None
+    first_call_us: float = 0  # what a call at a new length takes beyond a later one
+    cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
+
+    @property
+    def name(self) -> str:
+        return self.setting.name
+
+    @property
+    def attention_us(self) -> float:
+        return sum(step.weight * time.us for step, time in self.times.items())
+
+    @property
+    def total_us(self) -> float:
+        """With planning, which is what settings are ranked by."""
+        return self.attention_us + self.cost_us(Cost.PLANNING)
+
+    @property
+    def interval_us(self) -> tuple[float, float]:
+        return (
+            sum(step.weight * time.low_us for step, time in self.times.items()),
+            sum(step.weight * time.high_us for step, time in self.times.items()),
+        )
+
+    def cost_us(self, cost: Cost | None) -> float:
+        times = self.times.items()
+        return sum(step.weight * time.costs_us[cost] for step, time in times) if cost else 0
+
+    @property
+    def backends(self) -> list[str]:
+        """Those that it was timed with, the one that takes most time first."""
+        spent: dict[str, float] = {}
+        for step, time in self.times.items():
+            for name, us in time.by_backend.items():
+                spent[name] = spent.get(name, 0) + step.weight * us
+        return sorted(spent, key=spent.__getitem__, reverse=True)
+
+
+def time_setting(
+    setting: Setting, scenario: Scenario, results: CardResults, arch: int
+) -> SettingResult:
+    if setting.refusal:
+        return SettingResult(setting, {}, Exclusion(Reason.REFUSED, setting.refusal))
+    harm = Exclusion(Reason.HARMFUL, setting.harm) if setting.harm else None
+    rows, exclusions = {}, []
+    for step in scenario.steps:
+        for case, _, backend in setting.launches(step):
+            row = results[case].rows.get(backend or "") if case in results else None
+            if row and row["competes"] and row[f"{scenario.clock}_us"]:
+                rows[case] = row
+            else:
+                exclusions.append(replace(_why_untimed(row, case, backend, arch), step=step))
+    if exclusions:
+        gravity = {Status.WRONG: -1, Status.UNAVAILABLE: 1, Reason.NOT_MEASURED: 2}
+        gravest = min(exclusions, key=lambda each: gravity.get(each.reason, 0))
+        return SettingResult(setting, {}, harm or gravest)
+    first_call_us = 0 if scenario.lengths == "fixed" else _first_call_us(list(rows.values()))
+    times = {
+        step: _step_time(setting, step, scenario, rows, first_call_us) for step in scenario.steps
+    }
+    return SettingResult(setting, times, harm, first_call_us)
+
+
+def _why_untimed(row: Row | None, case: Case, backend: str | None, arch: int) -> Exclusion:
+    if backend is None:
+        return Exclusion(Reason.NOT_TIMEABLE)
+    if row and not row["competes"]:
+        return Exclusion(Status(row["status"]), row["reason"], backend)
+    if refusal := refusal_of(backend, case, arch):
+        return Exclusion(Status.UNSUPPORTED, refusal, backend)
+    return Exclusion(Reason.NOT_MEASURED, backend=backend)
+
+
+def _first_call_us(rows: list[Row]) -> float:
+    """The least over the cases, since the very first call of a process also loads the library."""
+    if any(row["backend"] not in _MAY_BUILD_FOR_EACH_LENGTH for row in rows):
+        return 0
+    least: float = min(1000 * (row["setup_ms"] or 0) - (row["call_us"] or 0) for row in rows)
+    return least if least >= _SLOW_FIRST_CALL_US else 0
+
+
+def _step_time(
+    setting: Setting, step: Step, scenario: Scenario, rows: dict[Case, Row], first_call_us: float
+) -> StepTime:
+    by_backend: dict[str, float] = defaultdict(float)
+    costs, low, high = dict.fromkeys(Cost, 0.0), 0.0, 0.0
+    for case, calls, _ in setting.launches(step):
+        row, clock = rows[case], scenario.clock
+        us = row[f"{clock}_us"]
+        # A growing cache has a new length at every step, so that cost is no mere risk. A cache
+        # that a window keeps full has not.
+        is_growing = scenario.lengths == "growing" and case.kv_len == step.context
+        certain_us = first_call_us if is_growing else 0
+        by_backend[row["backend"]] += calls * us + certain_us
+        low += calls * (row[f"{clock}_low_us"] or us) + certain_us
+        high += calls * (row[f"{clock}_high_us"] or us) + certain_us
+        costs[Cost.PLANNING] += row["plan_us"] or 0  # once for each kind of layer
+        if scenario.lengths == "varying":
+            costs[Cost.FIRST_CALLS] += first_call_us
+        if not scenario.cuda_graphs:
+            costs[Cost.LAUNCHES] += calls * max((row["call_us"] or us) - us, 0)
+    return StepTime(dict(by_backend), low, high, costs)

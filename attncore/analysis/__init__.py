@@ -1,0 +1,1 @@
+"""Rows in; rankings, comparisons and caveats out. Words are left to `report`."""

@@ -1,0 +1,14 @@
+"""Times that are not those of an idle GPU."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from attncore.caveat import Caveat, warning
+
+
+def find(rows: pd.DataFrame) -> Iterator[Caveat]:
+    if (rows["device_type"] == "cpu").any():
+        yield warning("cpu_times")
+    if shared := int(((rows["other_processes"] > 0) & rows["call_us"].notna()).sum()):
+        yield warning("shared_card", results=shared)

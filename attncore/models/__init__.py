@@ -1,0 +1,1 @@
+"""What a model's attention layers are: presets, configs, and captured programs."""

@@ -1,0 +1,200 @@
+"""A transformers config: an encoder, or a language model, alone or within a larger model."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from attncore.caveat import Caveat, blocking, warning
+from attncore.errors import InputError
+from attncore.models.config import caveats
+from attncore.models.config.families import Family, find_family
+from attncore.models.config.keys import Keys
+from attncore.models.config.layer_types import (
+    ATTENTION,
+    FULL,
+    SLIDING,
+    count_layers,
+    refine,
+    stated_types,
+)
+from attncore.models.config.layers import layer_keys, read_layer, read_window
+from attncore.models.model import Kind, Layer, Model
+
+_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config", "encoder")
+_ENCODER_TYPES = re.compile(
+    r"bert|electra|mpnet|dino|clip|siglip|wav2vec2|wavlm|encoder|embedding|vision(_model)?$"
+    r"|(^|_)(vit|esm|esmc|neomme)(_|$)"
+)
+# Keys that BERT's relatives, and models of images and sound, have and language models lack.
+_ENCODER_KEYS = (
+    *("type_vocab_size", "type_vocab_sizes"),
+    *("num_channels", "patch_size", "conv_stride", "num_mel_bins"),
+)
+# As vLLM lists them. Gemma 4 says so in its config.
+_WITH_IMAGE_MASKS = ("bagel", "gemma3", "molmo2", "moondream3", "paligemma", "shieldgemma2")
+
+
+def read_transformer(outer: Keys, name: str) -> Model:
+    keys, model_type = _language_model(outer)
+    family = find_family(model_type)
+    keys.defaults = family.defaults | (family.nested_defaults if keys.given != outer.given else {})
+    kind, limits = _kind(keys, outer, model_type), []
+    if kind == "decoder":
+        keys = _decoder_half(keys)
+    elif keys.flag("is_encoder_decoder") or outer.flag("is_encoder_decoder"):
+        keys.accept("decoder_layers", "decoder_attention_heads", "num_decoder_layers")
+        limits.append(warning("uncounted_part", part="decoder"))
+    causal = kind == "decoder" or model_type == "clip_text_model"
+
+    keys.accept("use_sliding_window", "max_window_layers")
+    count = count_layers(keys)
+    types = stated_types(keys, count)
+    if types is None:
+        types, guesses = _unstated_types(keys, family, count, causal)
+        limits += guesses
+    types = refine(keys, types)
+    if not set(types) & set(ATTENTION):
+        found = ", ".join(repr(kind[:40]) for kind in sorted(set(types))[:5])
+        raise InputError(f"none of its layers has softmax attention of a known type: {found}")
+    layers = [
+        read_layer(own, family, layer_type, causal)
+        for own, layer_type in zip(layer_keys(keys, family, types), types, strict=True)
+        if layer_type in ATTENTION
+    ]
+    if keys.raw("attention_chunk_size") and not any(_spans_chunk(keys, one) for one in layers):
+        keys.reject("attention_chunk_size")
+    no_window = "sliding_window" not in keys and not any(layer.window for layer in layers)
+    if no_window and SLIDING in types and family.layer_type != SLIDING:
+        limits.append(blocking("no_window"))
+
+    fixed_tokens = _fixed_tokens(keys, model_type) if kind == "encoder" else None
+    longest = keys.number("max_position_embeddings", low=-1) or 0  # XLNet's -1 is no limit
+    model = Model(
+        name,
+        _grouped(layers),
+        max_context=fixed_tokens or (longest if longest > 0 else None),
+        kind=kind,
+        family=model_type.removesuffix("_text"),
+        dtype=_dtype(keys, outer),
+        usual_tokens=fixed_tokens,
+        image_masks=outer.text("model_type") in _WITH_IMAGE_MASKS
+        or keys.text("use_bidirectional_attention") == "vision",
+    )
+    if cache := _cache_format(keys) or _cache_format(outer):
+        if cache == "fp8" or cache.startswith("fp8_e4m3"):
+            model = replace(model, kv_dtype="fp8" if kind == "decoder" else None)
+        else:
+            limits.append(blocking("cache_format", format=cache[:40]))
+    if family.unmodelled:
+        limits.append(family.unmodelled)
+    limits += caveats.about_layers(types)
+    limits += caveats.unmodelled(keys, outer)
+    present = {*types, "mamba"} if family.beside_mamba else set(types)
+    limits += caveats.not_understood(count, present, keys, outer, *_per_layer_sections(keys))
+    limits += caveats.assumed(keys, model_type)
+    return replace(model, caveats=tuple(dict.fromkeys(limits)))
+
+
+def _language_model(outer: Keys) -> tuple[Keys, str]:
+    """The part of the config to read, and its `model_type`."""
+    keys, model_type = outer, outer.text("model_type")
+    for name in _SECTIONS:
+        if (section := keys.section(name)).given:
+            keys, model_type = section, section.text("model_type") or model_type
+    attention = keys.section("attn_config").given  # MPT and DBRX keep a section for it
+    outer.accept("attn_config")
+    return Keys(attention | keys.given, understood=outer.understood), model_type
+
+
+def _kind(keys: Keys, outer: Keys, model_type: str) -> Kind:
+    architectures = outer.text("architectures")
+    has_encoder = keys.flag("is_encoder_decoder") or outer.flag("is_encoder_decoder")
+    both_ways = keys.text("use_bidirectional_attention") in ("true", "all")
+    if "forconditionalgeneration" in architectures and not has_encoder:
+        if both_ways:  # in the prompt only, as PaliGemma does
+            keys.reject("use_bidirectional_attention")
+        return "decoder"
+    if both_ways or keys.flag("is_causal") is False:
+        return "encoder"
+    if keys.flag("is_decoder") or model_type == "modernbert-decoder":
+        return "decoder"
+    if has_encoder:
+        return "encoder"
+    if "forcausallm" in architectures:
+        return "decoder"
+    if "formaskedlm" in architectures or _ENCODER_TYPES.search(model_type):
+        return "encoder"
+    return "encoder" if any(name in keys for name in _ENCODER_KEYS) else "decoder"
+
+
+def _decoder_half(keys: Keys) -> Keys:
+    """The decoder of a model such as BART, used alone, keeps the encoder's sizes in its config."""
+    sizes = {
+        "num_hidden_layers": keys.raw("decoder_layers"),
+        "num_attention_heads": keys.raw("decoder_attention_heads"),
+        "max_position_embeddings": keys.raw("max_target_positions"),
+    }
+    return keys.overridden({name: value for name, value in sizes.items() if value})
+
+
+def _unstated_types(
+    keys: Keys, family: Family, count: int, causal: bool
+) -> tuple[list[str], list[Caveat]]:
+    """The types of a config that has no pattern of layers, and a caveat if they are a guess."""
+    if family.layer_type:
+        return [family.layer_type] * count, []
+    if isinstance(keys.raw("sliding_window"), list):
+        return [SLIDING] * count, []  # a layer whose entry is null or 0 gets no window
+    if not read_window(keys, causal):
+        return [FULL] * count, []
+    if (first := keys.number("max_window_layers", low=0)) is not None:
+        return [SLIDING if i >= first else FULL for i in range(count)], []
+    return [SLIDING] * count, [blocking("window_on_which_layers")]
+
+
+def _spans_chunk(keys: Keys, layer: Layer) -> bool:
+    """Whether a layer accounts for `attention_chunk_size`. MiMo repeats its window there."""
+    return keys.number("attention_chunk_size") in (layer.chunk, layer.window)
+
+
+def _grouped(layers: list[Layer]) -> tuple[Layer, ...]:
+    """One entry for each kind of layer, the full ones first."""
+    counts = Counter(layers)
+    kinds = [replace(layer, count=layer.count * times) for layer, times in counts.items()]
+    return tuple(sorted(kinds, key=lambda layer: bool(layer.window or layer.chunk)))
+
+
+def _fixed_tokens(keys: Keys, model_type: str) -> int | None:
+    """Whisper pads its sound to one length. An image is its patches and a class token."""
+    if model_type == "whisper":
+        return keys.number("max_source_positions")
+    image, patch = keys.raw("image_size"), keys.raw("patch_size")
+    if "vocab_size" not in keys and isinstance(image, int) and isinstance(patch, int):
+        return (image // patch) ** 2 + 1 if 0 < patch <= image else None
+    return None
+
+
+def _dtype(keys: Keys, outer: Keys) -> str:
+    stated = keys.text("torch_dtype") or outer.text("torch_dtype")
+    return "fp16" if stated.removeprefix("torch.") in ("float16", "fp16") else "bf16"
+
+
+def _cache_format(keys: Keys) -> str:
+    """The format of a quantised KV cache, as ModelOpt, llm-compressor or a server names it."""
+    quantization = keys.section("quantization_config")
+    older = keys.section("compression_config")
+    for section in (quantization, quantization.section("quantization"), older, keys):
+        if (scheme := section.section("kv_cache_scheme")).given:
+            number = "fp" if scheme.text("type") == "float" else scheme.text("type")
+            return f"{number}{scheme.text('num_bits')}"
+        for name in ("kv_cache_scheme", "kv_cache_quant_algo", "kv_cache_dtype"):
+            if section.text(name) not in ("", "none", "auto", "bfloat16", "float16"):
+                return section.text(name).replace("float8", "fp8")
+        if section.raw("kv_cache_group"):  # Quark quantises a cache to FP8 only
+            return "fp8"
+    return ""
+
+
+def _per_layer_sections(keys: Keys) -> list[Keys]:
+    sections = keys.section("per_layer_config").given.values()
+    return [Keys(section, understood=keys.understood) for section in sections]

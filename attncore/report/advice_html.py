@@ -1,0 +1,39 @@
+"""Advice as one HTML file that opens offline."""
+
+from collections.abc import Iterator
+from html import escape
+
+from attncore.advice.advice import Advice
+from attncore.report.document import chart, page
+from attncore.report.figures.breakdown import breakdown_figure
+from attncore.report.markup import paragraph, table
+from attncore.report.text import advice as words
+from attncore.report.text import advice_tables, caveats
+from attncore.report.text import recommendation as verdict
+
+
+def advice_html(advice: Advice) -> str:
+    return page(f"Advice for {advice.question.model.name}", _body(advice))
+
+
+def _body(advice: Advice) -> Iterator[str]:
+    question = advice.question
+    yield f"<h1>Advice for {escape(question.model.name)}</h1>"
+    yield paragraph(f"{words.about(advice)} {words.source(advice)}")
+    for warning in filter(None, [*caveats.warnings(advice.caveats), words.gap(advice)]):
+        yield paragraph(warning, "notice warn")
+    for each in advice.recommendations:
+        yield f"<h2>{escape(verdict.purpose(question, each))}</h2>"
+        yield paragraph(verdict.headline(question, each), "finding")
+        yield f"<pre><code>{escape(each.setting)}</code></pre>" if each.setting else ""
+        yield paragraph(verdict.summary(advice, each))
+        yield chart("", breakdown_figure(question, each), "")
+        yield from _tables(advice_tables.figures(question, each))
+        yield paragraph("\n".join(verdict.exclusions(question, each)), "small")
+    yield from _tables(advice_tables.fastest_by_case(advice))
+    small_print = [*words.traffic(advice), *caveats.small_print(advice.caveats)]
+    yield paragraph("\n".join(small_print), "small")
+
+
+def _tables(tables: list[advice_tables.Table]) -> Iterator[str]:
+    return (table(each.cells, each.headings) + paragraph(each.key, "small") for each in tables)

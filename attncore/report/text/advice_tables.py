@@ -1,0 +1,115 @@
+"""Advice as tables of text."""
+
+from dataclasses import dataclass
+
+from attncore.advice.advice import Advice
+from attncore.advice.engines.pytorch import BASELINE
+from attncore.advice.question import Question
+from attncore.advice.rankings import CaseRanking
+from attncore.advice.recommend import Recommendation
+from attncore.advice.timing import Cost
+from attncore.cases.parsers import size
+from attncore.report import units
+from attncore.report.text.recommendation import marked_name, shown, stage_name, step_name
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    cells: list[list[str]]
+    key: str = ""  # what the headings mean
+
+
+def _table(rows: list[dict[str, str]], key: str = "") -> list[Table]:
+    """None if there are no rows. A column with no figure is dropped."""
+    blank = ("", units.duration(None))
+    headings = [name for name in rows[0] if any(r[name] not in blank for r in rows)] if rows else []
+    return [Table(headings, [[r[name] for name in headings] for r in rows], key)] if rows else []
+
+
+def figures(question: Question, recommendation: Recommendation) -> list[Table]:
+    """The time of each setting, and of each step."""
+    default, best, steps = (
+        recommendation.default,
+        recommendation.best,
+        recommendation.scenario.steps,
+    )
+    default_us = default.attention_us if default and default.times else None
+    settings = [
+        {
+            "setting": marked_name(question, result),
+            "timed as": ", ".join(name for name in result.backends if name != result.name),
+            "attention": units.duration(result.attention_us),
+            "relative speed": units.times(default_us and default_us / result.attention_us),
+            "planning": units.duration(result.cost_us(Cost.PLANNING) or None),
+        }
+        for result in shown(recommendation)
+        if result.times and (result is default or not result.exclusion)
+    ]
+    plans = any(result.cost_us(Cost.PLANNING) for result in shown(recommendation))
+    key = "Planning: the host's time in each step, which is in no other column." if plans else ""
+    by_step = [
+        {
+            "step": step_name(step, question.diffusion),
+            "share of steps": "" if question.program else units.share(step.weight),
+            **{r.name: units.duration(r.times[step].us) for r in (default, best) if r and r.times},
+        }
+        for step in (steps if best and len(steps) > 1 else ())
+    ]
+    return _table(settings, key) + _table(by_step)
+
+
+def fastest_by_case(advice: Advice) -> list[Table]:
+    """It is for a program that calls its backends itself, once some case has been measured."""
+    question = advice.question
+    if not question.engine.takes_any_backend or not any(each.rows for each in advice.choices):
+        return []
+    unit, is_model = ("call", False) if question.program else ("layer", True)
+    has_tokens = is_model and not question.diffusion
+    rows = []
+    for choice in advice.choices:
+        step, context = choice.step, size(choice.step.context)
+        nobody = "none is correct" if choice.failed else "none ran"
+        token_us = choice.step_us / step.tokens if choice.step_us and has_tokens else None
+        row = {
+            "stage": stage_name(step.stage, question.diffusion),
+            "fastest correct": choice.backend or (nobody if choice.rows else "not measured"),
+            "batch": str(step.batch),
+            "tokens" if question.diffusion else "context": (
+                f"up to {context}" if choice.case.ragged else context
+            ),
+            f"{unit}s": ", ".join([str(step.layers[choice.case]), *_kind(choice)]),
+            f"per {unit}": units.duration(choice.us),
+            f"v {BASELINE}": units.times(choice.speedup),
+            f"all {unit}s": units.duration(choice.step_us),
+            "per token": units.duration(token_us),
+            "planning": units.duration(choice.row.get("plan_us")),
+            "next best": _runner_up(choice),
+        }
+        rows.append(row)
+    clock = "eager call" if question.deployment.usage.eager else "device"
+    key = f"By {clock} time. v {BASELINE}: times faster than PyTorch's own choice."
+    if is_model:
+        key += " All layers: attention alone, for one pass through the model on one GPU."
+    return _table(rows, key)
+
+
+def choice_name(choice: CaseRanking, diffusion: bool) -> str:
+    return ", ".join([step_name(choice.step, diffusion), *_kind(choice)])
+
+
+def _kind(choice: CaseRanking) -> list[str]:
+    """What tells a case from the others of its step."""
+    case = choice.case
+    limits = {"window": case.window, "chunk": case.chunk}
+    words = [f"{name} {size(keys)}" for name, keys in limits.items() if keys]
+    words += ["cross-attention"] if choice.is_cross_attention else []
+    return words + (["latent cache"] if case.mla else [])
+
+
+def _runner_up(choice: CaseRanking) -> str:
+    if len(choice.times_us) < 2:
+        return ""
+    (_, best_us), (name, time_us), *_ = choice.times_us.items()
+    tie = " (a tie)" if name in choice.tied_with else ""
+    return f"{name} +{units.percent(time_us / best_us - 1)}{tie}"

@@ -1,0 +1,49 @@
+"""Caveats in words, from the templates in caveats.toml."""
+
+import tomllib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from string import Formatter
+from typing import Any
+
+from attncore.caveat import Caveat, Severity
+from attncore.report import units
+from attncore.report.fields import listed
+
+_TEMPLATES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+# What may follow the colon in a field, beside Python's own formats.
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "and": lambda words: listed(words, 12),
+    "or": " or ".join,
+    "case": lambda count: units.count(count, "case"),
+    "request": lambda count: units.count(count, "request"),
+    "result": lambda count: units.count(count, "result"),
+    "counts": lambda counts: ", ".join(f"{n} {name}" for name, n in counts.items()),
+    "cases": lambda counts: ", ".join(f"{k} ({units.count(n, 'case')})" for k, n in counts.items()),
+    "errors": lambda errors: listed([f"{units.share(e)} for {k}" for k, e in errors.items()]),
+}
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return (
+            _FORMATS[format_spec](value) if format_spec in _FORMATS else format(value, format_spec)
+        )
+
+
+def sentence(caveat: Caveat) -> str:
+    return _Wording().format(_TEMPLATES[caveat.kind], **caveat.facts)
+
+
+def sentences(caveats: Iterable[Caveat]) -> list[str]:
+    return list(dict.fromkeys(map(sentence, caveats)))
+
+
+def warnings(caveats: Iterable[Caveat]) -> list[str]:
+    """What a reader must see beside the figures."""
+    return sentences(caveat for caveat in caveats if caveat.severity > Severity.DETAIL)
+
+
+def small_print(caveats: Iterable[Caveat]) -> list[str]:
+    return sentences(caveat for caveat in caveats if caveat.severity == Severity.DETAIL)

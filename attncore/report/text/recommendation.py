@@ -1,0 +1,195 @@
+"""A recommendation in sentences."""
+
+from attncore.advice.advice import Advice
+from attncore.advice.question import Question
+from attncore.advice.recommend import Recommendation
+from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult
+from attncore.cases.parsers import size
+from attncore.report import units
+from attncore.report.units import percent
+from attncore.result import Status
+from attncore.traffic.steps import Step
+
+TIES_NAMED = 3
+_COSTS = {
+    Cost.PLANNING: "the host's time to plan each step",
+    Cost.LAUNCHES: "the host's time to launch each call",
+    Cost.FIRST_CALLS: "its first call at each new length",
+}
+_EXCLUSIONS = {
+    Reason.REFUSED: "not offered here: {detail}",
+    Reason.HARMFUL: "never advised here: {detail}",
+    Reason.NOT_TIMEABLE: "attncore cannot time its kernels on this card",
+    Reason.NOT_MEASURED: "not measured on every step",
+    Status.UNSUPPORTED: "not timed on {step}: {detail}",
+    Status.UNAVAILABLE: "{backend} was unavailable: {detail}",
+    Status.APPROXIMATE: "{backend} is approximate",
+}
+
+
+def stage_name(stage: str, diffusion: bool) -> str:
+    return "denoising" if diffusion and stage == "prefill" else stage
+
+
+def step_name(step: Step, diffusion: bool = False) -> str:
+    stage, case = stage_name(step.stage, diffusion), next(iter(step.layers))
+    if step.parts:
+        return f"{step_name(step.parts[0])}, with {units.count(step.parts[1].batch, 'decode')}"
+    if step.stage == "prefill" and step.batch == 1 and case.causal and case.seq_len < case.kv_len:
+        return f"prefill of {size(case.seq_len)} tokens after {size(case.kv_len - case.seq_len)}"
+    if step.stage == "prefill" and step.batch == 1 and case.causal:
+        return f"prefill of {size(step.context)} tokens"
+    shortest = min(case.key_lengths) if case.lengths else step.context
+    lengths = " to ".join(map(size, sorted({shortest, step.context})))
+    if step.stage == "decode" and case.seq_len > 1:
+        stage = f"decode of {case.seq_len} tokens"
+    extent = f"{lengths} tokens" if diffusion else f"context {lengths}"
+    return f"{stage}, batch {step.batch}, {extent}"
+
+
+def purpose(question: Question, recommendation: Recommendation) -> str:
+    words = recommendation.scenario.purpose
+    return f"{words[0].upper()}{words[1:]} in {question.engine.title}"
+
+
+def headline(question: Question, recommendation: Recommendation) -> str:
+    if not (best := recommendation.best):
+        return "No recommendation"
+    if not recommendation.keeps_default:
+        return f"Use {best.name}"
+    return f"Keep {best.name}" if question.program else f"Keep the default, {best.name}"
+
+
+def marked_name(question: Question, result: SettingResult) -> str:
+    if not result.setting.is_default:
+        return result.name
+    return f"{result.name} ({'used' if _was_used(question, result) else 'default'})"
+
+
+def why_left_out(exclusion: Exclusion, diffusion: bool) -> str:
+    template = _EXCLUSIONS.get(exclusion.reason, "{backend} has the status {status} on {step}")
+    return template.format(
+        backend=exclusion.backend,
+        detail=exclusion.detail,
+        status=exclusion.reason,
+        step=exclusion.step and step_name(exclusion.step, diffusion),
+    )
+
+
+def exclusions(question: Question, recommendation: Recommendation) -> list[str]:
+    """The settings that are left out, with one line for each reason."""
+    if not any(result.times for result in recommendation.results):
+        return []
+    names: dict[str, list[str]] = {}
+    for result in shown(recommendation):
+        if result.exclusion:
+            why = why_left_out(result.exclusion, question.diffusion)
+            names.setdefault(why, []).append(result.name)
+    return [f"{'; '.join(some)}: {why}." for why, some in names.items()]
+
+
+def shown(recommendation: Recommendation) -> list[SettingResult]:
+    """The advised setting first. Of those that change two things, only it and its ties."""
+    best, named = recommendation.best, recommendation.tied_with[:TIES_NAMED]
+    others = (result for result in recommendation.results if result is not best)
+    kept = [result for result in others if result.setting.changes < 2 or result.name in named]
+    return [best, *kept] if best else kept
+
+
+def summary(advice: Advice, recommendation: Recommendation) -> str:
+    """What follows the headline."""
+    question, best, default = advice.question, recommendation.best, recommendation.default
+    if not best:
+        return _why_none(question, recommendation)
+    unit, time = _time_unit(question, recommendation), units.duration(best.attention_us)
+    if default is None or default is best:
+        said = [f"Attention takes {time} {unit}.", _next_best(recommendation, best)]
+    elif default.exclusion:
+        why = why_left_out(default.exclusion, question.diffusion)
+        against = f", against {units.duration(default.attention_us)}" if default.times else ""
+        said = [f"It replaces {_default(question, default)}, which is left out ({why})."]
+        said.append(f"Attention takes {time} {unit}{against}.")
+    else:
+        said = [
+            f"Attention takes {percent(1 - best.attention_us / default.attention_us)} less time "
+            f"than with {_default(question, default)}: "
+            f"{time} against {units.duration(default.attention_us)} {unit}."
+        ]
+        if best.cost_us(Cost.PLANNING):
+            saved = percent(1 - best.total_us / default.total_us)
+            said.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
+        if share := advice.gpu_time_saved(recommendation):
+            said.append(f"That is about {percent(share)} of the program's GPU time.")
+        if recommendation.tied_with:
+            said.append(f"It ties with {'; '.join(recommendation.tied_with[:TIES_NAMED])}.")
+    if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
+        said.append(
+            f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
+            "first call at a new length, which a growing cache has at every token."
+        )
+    return " ".join(said)
+
+
+def in_brief(recommendation: Recommendation) -> str:
+    """The advised setting's time and gain, for a cell of a table."""
+    best, default, gain = recommendation.best, recommendation.default, recommendation.gain
+    time = units.duration(best and best.attention_us)
+    if default and default.exclusion:
+        return f"{time}; the default is left out"
+    if not (default and gain) or recommendation.keeps_default:
+        return time
+    counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
+    counted = ", counting a first call at each length" if counts_first_calls else ""
+    return f"{time}, {percent(1 - 1 / gain)} less{counted}"
+
+
+def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
+    others = [result for result in recommendation.ranked if result is not best]
+    if cancelled := [result for result in others if result.cancelled_by]:
+        rival = min(cancelled, key=lambda result: result.attention_us)
+        assert rival.cancelled_by
+        saved = percent(1 - rival.attention_us / best.attention_us)
+        return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
+    if not others:
+        return "No other setting has a time to compare."
+    rival = others[0]
+    if rival.name in recommendation.tied_with:
+        return f"The next best, {rival.name}, ties with it."
+    if rival.total_us < best.total_us:
+        return f"{rival.name} needs less planning, but its kernels are no faster."
+    planning = (
+        ", with planning" if rival.cost_us(Cost.PLANNING) or best.cost_us(Cost.PLANNING) else ""
+    )
+    longer = percent(rival.total_us / best.total_us - 1)
+    return f"The next best, {rival.name}, takes {longer} longer{planning}."
+
+
+def _why_none(question: Question, recommendation: Recommendation) -> str:
+    if question.blocked:
+        return "Nothing is advised for this model, for the reason that is noted."
+    default, results = recommendation.default, recommendation.results
+    reasons = {result.exclusion.reason for result in results if result.exclusion}
+    if default and default.exclusion and default.exclusion.reason != Reason.NOT_MEASURED:
+        why = why_left_out(default.exclusion, question.diffusion)
+        return f"Nothing can be compared with {_default(question, default)}: {why}."
+    if not results or Reason.NOT_MEASURED in reasons:
+        return "Not all of its steps have been measured."
+    return "No allowed backend has a correct result for every step."
+
+
+def _time_unit(question: Question, recommendation: Recommendation) -> str:
+    if question.program:
+        return "over the captured calls"
+    if len(recommendation.scenario.steps) > 1:
+        return "in an average step"
+    return "in one pass through the model" if question.diffusion else "in a step"
+
+
+def _default(question: Question, default: SettingResult) -> str:
+    if _was_used(question, default):
+        return f"{default.name}, which the program used"
+    return f"{default.name}, the default of {question.engine.title} on this card"
+
+
+def _was_used(question: Question, result: SettingResult) -> bool:
+    return question.program is not None and question.program.used == result.name

@@ -1,0 +1,179 @@
+"""From a model and how it is used to the attention cases that one GPU runs."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from attncore.cases.build import make_case
+from attncore.cases.case import Case
+from attncore.errors import InputError
+from attncore.models.captured import Captured
+from attncore.models.model import Layer
+from attncore.traffic.schedule import Batch, Schedule
+from attncore.traffic.usage import DECODE_BATCHES, Deployment, default_contexts, stages_of
+
+MAX_STEPS = 1000
+_VIDEO_TILE = (6, 8, 8)
+_OF_A_CACHE = ("workload", "page_size", "kv_dtype", "window", "chunk")
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One pass through the model. A "mixed" one has a chunk of a prompt beside decodes."""
+
+    stage: str
+    batch: int
+    context: int  # the longest
+    layers: dict[Case, int]  # each kind of layer runs its own case
+    weight: float = 1.0  # its share of a scenario's steps; a captured one counts in full
+    parts: tuple["Step", ...] = ()  # a mixed step's prefill and decodes, for running them apart
+
+    @property
+    def tokens(self) -> int:
+        if self.parts:
+            return sum(part.tokens for part in self.parts)
+        return sum(next(iter(self.layers)).query_lengths)
+
+
+def equal_steps(deployment: Deployment) -> list[Step]:
+    """A step for each stage, batch and context. All requests of a step have the same length."""
+    model, usage = deployment.model, deployment.usage
+    if not (contexts := usage.contexts or default_contexts(model)):
+        raise InputError("context: this config has no length; give the image's or clip's tokens")
+    decode_batches = usage.decode_batches or usage.batches or DECODE_BATCHES
+    grids = {
+        stage: (decode_batches if stage == "decode" else usage.batches or (1,), contexts)
+        for stage in stages_of(model)
+        if stage in usage.stages or not usage.stages
+    }
+    if (count := sum(len(batches) * len(contexts) for batches, _ in grids.values())) > MAX_STEPS:
+        raise InputError(f"{count:,} combinations of sizes are more than the limit, {MAX_STEPS:,}")
+    return [
+        _equal_step(deployment, stage, batch, context)
+        for stage, grid in grids.items()
+        for batch, context in itertools.product(*grid)
+    ]
+
+
+def by_tokens(steps: Sequence[Step], stage: str) -> list[Step]:
+    """The steps of a stage, weighted so that each size handles as many tokens as the others."""
+    own = [step for step in steps if step.stage == stage]
+    total = sum(1 / step.tokens for step in own)
+    return [replace(step, weight=1 / step.tokens / total) for step in own]
+
+
+def traffic_steps(deployment: Deployment, schedule: Schedule) -> list[Step]:
+    return [_server_step(deployment, each, schedule.traffic.queries) for each in schedule.batches]
+
+
+def cases_of(steps: Iterable[Step]) -> list[Case]:
+    """The cases of some steps, and of their parts."""
+    every = (each for step in steps for each in (step, *step.parts))
+    return list(dict.fromkeys(case for step in every for case in step.layers))
+
+
+def captured_steps(captured: Captured) -> list[Step]:
+    """Each case is a step, with all of its calls for layers."""
+    steps = []
+    for case, calls in captured.calls.items():
+        stage = "training" if case.backward else "decode" if case.seq_len == 1 else "prefill"
+        steps.append(Step(stage, case.batch, case.kv_len, {case: calls}))
+    return steps
+
+
+def without_pages(step: Step) -> Step:
+    """A step of equal lengths on contiguous caches, which hold no more than a window."""
+    counts: Counter[Case] = Counter()
+    for case, count in step.layers.items():
+        if case.workload == "decode":
+            keys = min(case.kv_len, case.window or case.chunk or case.kv_len)
+            fields = {
+                name: value for name, value in case.changed().items() if name not in _OF_A_CACHE
+            }
+            case = make_case(fields | {"seq_len": 1, "kv_len": keys})
+        counts[case] += count
+    return replace(step, layers=dict(counts))
+
+
+def _equal_step(deployment: Deployment, stage: str, batch: int, context: int) -> Step:
+    model = deployment.model
+    counts: Counter[Case] = Counter()
+    for layer in model.layers:
+        fields = _layer_fields(deployment, layer, context) | {"batch": batch}
+        if stage == "decode":
+            fields |= _cache_fields(deployment, layer) | {"workload": "decode", "kv_len": context}
+        elif layer.cross_keys:
+            fields |= {"seq_len": context, "kv_len": layer.cross_keys}
+        elif model.canvas and context == model.usual_tokens:  # the video suite's full-window case
+            grid = [size // step for size, step in zip(model.canvas, _VIDEO_TILE, strict=True)]
+            text = context - model.canvas[0] * model.canvas[1] * model.canvas[2]
+            fields |= {"workload": "video", "canvas": model.canvas, "tile": _VIDEO_TILE}
+            fields |= {"tile_window": grid, "text_slots": text}
+        else:
+            fields |= {"seq_len": context, "causal": layer.causal}
+        counts[_case(fields | {"phase": "fwd_bwd" if stage == "training" else "fwd"})] += (
+            layer.count
+        )
+    return Step(stage, batch, context, dict(counts))
+
+
+def _server_step(deployment: Deployment, batch: Batch, queries: int) -> Step:
+    chunk, decodes = batch.chunk, batch.decodes
+    query_lengths = [queries] * len(decodes) + ([chunk.queries] if chunk else [])
+    key_lengths = [*decodes, *([chunk.keys] if chunk else [])]
+    stage = "mixed" if chunk and decodes else "prefill" if chunk else "decode"
+    parts: tuple[Step, ...] = ()
+    if stage == "mixed":
+        halves = (replace(batch, decodes=()), replace(batch, chunk=None))
+        parts = tuple(_server_step(deployment, half, queries) for half in halves)
+    if parts and deployment.model.uses_mla:
+        # MLA's prefill and decode are different computations, so no kernel runs them together.
+        both = parts[0].layers | parts[1].layers
+        return Step(stage, len(key_lengths), max(key_lengths), both, batch.share, parts)
+    counts: Counter[Case] = Counter()
+    for layer in deployment.model.layers:
+        fields = _layer_fields(deployment, layer, max(key_lengths))
+        if layer.latent and chunk:  # the cache is expanded into K and V for every head
+            fields |= {"seq_len": chunk.queries, "kv_len": chunk.keys, "causal": True}
+        elif stage == "decode" and queries == 1:
+            fields |= _cache_fields(deployment, layer)
+            fields |= {"workload": "decode", "lengths": key_lengths}
+        else:
+            fields |= _cache_fields(deployment, layer)
+            fields |= {"workload": "paged", "q_lengths": query_lengths, "lengths": key_lengths}
+        counts[_case(fields)] += layer.count
+    return Step(stage, len(key_lengths), max(key_lengths), dict(counts), batch.share, parts)
+
+
+def _layer_fields(deployment: Deployment, layer: Layer, context: int) -> Fields:
+    fields: Fields = {
+        "dtype": deployment.dtype,
+        "heads": layer.heads_per_gpu(deployment.tensor_parallel),
+        "head_dim": layer.head_dim,
+        "head_dim_v": layer.head_dim_v,
+        "scale": layer.softmax_scale,
+        "softcap": layer.softcap,
+        "sinks": layer.sinks,
+    }
+    # A window or chunk that holds the whole context hides nothing.
+    if layer.window and layer.window < context:
+        fields["window"] = layer.window
+    if layer.chunk and layer.chunk < context:
+        fields["chunk"] = layer.chunk
+    return fields
+
+
+def _cache_fields(deployment: Deployment, layer: Layer) -> Fields:
+    fields: Fields = {"page_size": deployment.page_size, "kv_dtype": deployment.kv_dtype}
+    if latent := layer.latent:
+        fields |= {"mla": True, "heads": (layer.heads_per_gpu(deployment.tensor_parallel)[0], 1)}
+        fields |= {"head_dim": latent.head_dim, "head_dim_v": latent.head_dim_v}
+    return fields
+
+
+def _case(fields: Fields) -> Case:
+    return make_case({name: value for name, value in fields.items() if value is not None})

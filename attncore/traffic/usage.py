@@ -1,0 +1,116 @@
+"""How a model is used: its sizes, dtypes, stages and traffic, and the defaults of each."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from attncore.cases.case import parse_field
+from attncore.cases.parsers import MAX_BATCH, MAX_TOKENS, integer
+from attncore.cases.ranges import split_list
+from attncore.errors import InputError, unknown
+from attncore.models.model import Model
+from attncore.traffic.mixes import Traffic
+
+STAGES = ("training", "prefill", "decode")
+CONTEXTS = (512, 2048, 8192)
+DECODE_BATCHES = (1, 32)
+PAGE_SIZE, MLA_PAGE_SIZE = 16, 64  # 64 is the only size that every MLA kernel takes
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a user asks for. Whatever is left empty takes a default that suits the model."""
+
+    tensor_parallel: int | None = None
+    dtype: str | None = None
+    page_size: int | None = None
+    contexts: tuple[int, ...] = ()
+    batches: tuple[int, ...] = ()
+    decode_batches: tuple[int, ...] = ()
+    stages: tuple[str, ...] = ()
+    kv_dtype: str | None = None  # "fp8", or "auto" for the model's own dtype
+    traffic: Traffic | None = None
+    eager: bool = False  # rank by the call clock
+
+    @property
+    def clock(self) -> str:
+        return "call" if self.eager else "device"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A model and its usage, with the defaults filled in."""
+
+    model: Model
+    usage: Usage
+
+    def __post_init__(self) -> None:
+        for stage in self.usage.stages:
+            if stage not in STAGES:
+                raise unknown("stage", stage, STAGES)
+            if stage not in stages_of(self.model):
+                raise InputError(f"stage: this model has no KV cache, so it has no {stage}")
+        if self.usage.kv_dtype and self.kv_dtype and not self.model.causal:
+            raise InputError("kv_dtype: this model has no KV cache")
+        if self.usage.traffic and not self.model.causal:
+            raise InputError("traffic: this model has no KV cache, so it has no server's steps")
+        self.model.check_tensor_parallel(self.tensor_parallel)
+
+    @property
+    def tensor_parallel(self) -> int:
+        if self.usage.tensor_parallel is None:
+            return self.model.usual_tensor_parallel or 1
+        return self.usage.tensor_parallel
+
+    @property
+    def dtype(self) -> str:
+        return str(parse_field("dtype", self.usage.dtype or self.model.dtype))
+
+    @property
+    def kv_dtype(self) -> str | None:
+        """None stands for the model's own dtype."""
+        asked = self.usage.kv_dtype
+        return parse_field("kv_dtype", asked) if asked else self.model.kv_dtype
+
+    @property
+    def page_size(self) -> int:
+        asked = self.usage.page_size
+        return default_page_size(self.model) if asked is None else asked
+
+    @property
+    def speculative(self) -> bool:
+        return self.usage.traffic is not None and self.usage.traffic.queries > 1
+
+    def only(self, *stages: str) -> "Deployment":
+        return replace(self, usage=replace(self.usage, stages=stages))
+
+
+def sizes(field: str, given: int | str | Iterable[int | str]) -> tuple[int, ...]:
+    texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    parts = split_list(field, " ".join(map(str, texts)))
+    most = MAX_BATCH if field == "batch" else MAX_TOKENS
+    try:
+        return tuple(dict.fromkeys(integer(part, high=most) for part in parts))
+    except InputError as error:
+        raise InputError(f"{field}: {error}") from None
+
+
+def stage_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """A diffusion model's denoising step is the forward pass that others call prefill."""
+    names = (text.strip().lower() for text in texts)
+    return tuple("prefill" if name == "denoising" else name for name in names)
+
+
+def stages_of(model: Model) -> tuple[str, ...]:
+    return STAGES if model.causal else STAGES[:2]
+
+
+def default_contexts(model: Model) -> tuple[int, ...]:
+    if model.usual_tokens:
+        return (model.usual_tokens,)
+    if model.diffusion:
+        return ()
+    return tuple(sorted({min(context, model.max_context or context) for context in CONTEXTS}))
+
+
+def default_page_size(model: Model) -> int:
+    return MLA_PAGE_SIZE if model.uses_mla else PAGE_SIZE

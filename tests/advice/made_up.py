@@ -1,0 +1,46 @@
+"""Advice on made-up times."""
+
+from attncore.advice.advice import answer
+from attncore.advice.question import ask
+from attncore.backends.choice import choose_backend
+from attncore.models.presets import PRESETS
+from attncore.traffic.usage import Usage
+from tests.made_up_runs import save, together
+
+LLAMA = PRESETS["llama-3.1-8b"]
+XQA = "flashinfer:backend=xqa"
+
+
+def question(model=LLAMA, engine="vllm", allowed=(), **usage):
+    return ask(PRESETS[model] if isinstance(model, str) else model, engine, Usage(**usage), allowed)
+
+
+def measure(store, asked, time_of=lambda case, backend: None, capability="9.0"):
+    """Saves what `--measure` would. A result takes 100 µs, unless `time_of` says otherwise."""
+
+    def result(case, backend):
+        refused = choose_backend(backend).refusal(case, int(float(capability)))
+        return "unsupported" if refused else time_of(case, backend) or 100
+
+    rows = [
+        together(case, {name: result(case, name) for name in names}, capability=capability)
+        for case, names in asked.needs.items()
+    ]
+    return save(store, *rows)
+
+
+def advise(store, asked, *more, **options):
+    measure(store, asked, *more, **options)
+    return answer(asked, store)
+
+
+def recommend(store, asked, *more, **options):
+    return advise(store, asked, *more, **options).recommendations[0]
+
+
+def excluded(recommendation):
+    return {each.name: each.exclusion for each in recommendation.results if each.exclusion}
+
+
+def caveats(advice):
+    return {caveat.kind: caveat.facts for caveat in advice.caveats}

@@ -1,0 +1,136 @@
+"""Keep the default, unless a gain survives every known cost."""
+
+import pytest
+
+from attncore.advice.advice import answer
+from attncore.advice.timing import Cost, Reason
+from attncore.cases.build import make_case
+from attncore.models.captured import Captured
+from attncore.traffic.mixes import MIXES
+from tests.advice.made_up import advise, excluded, measure, question, recommend
+
+
+def only(backend, result):
+    return lambda case, name: name == backend and result
+
+
+def cancelled(recommendation):
+    return {each.name: each.cancelled_by for each in recommendation.results if each.cancelled_by}
+
+
+@pytest.mark.parametrize(("time_us", "best"), [(99, "FLASH_ATTN"), (97, "TRITON_ATTN")])
+def test_a_tie_keeps_the_default(store, time_us, best):
+    found = recommend(store, question(), only("vllm-triton", time_us))
+    assert found.setting == f"--attention-backend {best}"
+    assert ("TRITON_ATTN" in found.tied_with) == found.keeps_default
+
+
+def test_a_gain_within_the_noise_keeps_the_default(store):
+    noisy = {"device_us": 90, "device_low_us": 70, "device_high_us": 110}
+    assert recommend(store, question(), only("vllm-triton", noisy)).keeps_default
+
+
+@pytest.mark.parametrize(("plan_us", "survives"), [(200, True), (300, False)])
+def test_planning_is_counted(store, plan_us, survives):
+    """32 layers save 320 µs of 3,200."""
+    found = recommend(store, question(), only("vllm-triton", {"device_us": 90, "plan_us": plan_us}))
+    assert found.keeps_default != survives
+    assert cancelled(found) == ({} if survives else {"TRITON_ATTN": Cost.PLANNING})
+
+
+def test_less_planning_alone_is_no_gain(store):
+    planning = {"device_us": 100, "plan_us": 900}
+    assert recommend(store, question(), only("vllm-flash", planning)).keeps_default
+
+
+def test_a_gain_that_is_cancelled_gives_way_to_a_smaller_one_that_survives(store):
+    times = {"flash4": {"device_us": 50, "call_us": 300}, "flash2": 80}
+    found = recommend(store, question(engine="transformers"), lambda case, name: times.get(name))
+    assert (found.scenario.purpose, found.best.name) == ("training", "flash_attention_2")
+    assert cancelled(found) == {"flash_attention_4": Cost.LAUNCHES}
+
+
+def test_cuda_graphs_hide_a_servers_launches(store):
+    slow_to_call = only("vllm-triton", {"device_us": 50, "call_us": 300})
+    assert recommend(store, question(), slow_to_call).best.name == "TRITON_ATTN"
+
+
+def test_a_first_call_at_every_token_is_part_of_the_time_of_generation(store):
+    building = {"device_us": 50, "setup_ms": 60.05}
+    advice = advise(store, question(engine="transformers"), only("sdpa", building))
+    training, prefill, generation = advice.recommendations
+    assert training.keeps_default and prefill.keeps_default and not generation.keeps_default
+    assert generation.default.attention_us == pytest.approx(32 * 50 + 60_000)
+
+
+def test_first_calls_cancel_a_gain_where_lengths_vary(store):
+    building = only("sdpa-cudnn", {"device_us": 50, "setup_ms": 60})
+    training = recommend(store, question(engine="pytorch", stages=("training",)), building)
+    assert training.keeps_default and cancelled(training) == {"sdpa-cudnn": Cost.FIRST_CALLS}
+    assert recommend(store, question("flux", "diffusers"), building).best.name == "_native_cudnn"
+
+
+def test_a_setting_that_is_wrong_on_one_step_is_left_out(store):
+    def time_of(case, backend):
+        return backend == "vllm-triton" and ("wrong" if case.batch == 16 else 1)
+
+    found = recommend(store, question(), time_of)
+    why = excluded(found)["TRITON_ATTN"]
+    assert found.keeps_default and (why.reason, why.step.batch) == ("wrong", 16)
+
+
+@pytest.mark.parametrize(("status", "advised"), [("wrong", True), ("crashed", False)])
+def test_a_default_with_no_time_is_replaced_only_if_it_is_wrong(store, status, advised):
+    found = recommend(store, question(), only("vllm-flash", status))
+    assert (bool(found.setting), found.gain) == (advised, None)
+
+
+def test_nothing_is_advised_against_a_default_that_cannot_be_timed(store):
+    found = recommend(store, question(), capability="10.0")
+    assert (found.best, found.default.exclusion.reason) == (None, Reason.NOT_TIMEABLE)
+
+
+def test_serving_has_one_rule_whether_or_not_its_stages_are_named(store):
+    def time_of(case, backend):
+        is_traffic = case.ragged or case.workload == "paged"
+        return backend == ("flash4" if is_traffic else "flashinfer") and 10
+
+    measure(store, question(engine="pytorch"), time_of)
+    for usage in ({}, {"stages": ("prefill", "decode")}, {"traffic": MIXES["chat"]}):
+        serving = answer(question(engine="pytorch", **usage), store).recommendations[0]
+        assert (serving.best.name, serving.best.attention_us) == ("flash4", pytest.approx(320))
+        assert serving.default is None and serving.setting is None
+
+
+def test_a_captured_program_is_weighed_by_its_calls(store):
+    shape = {"heads": 4, "head_dim": 64, "dtype": "bf16"}
+    long = make_case(shape | {"seq_len": 4096, "causal": True})
+    decode = make_case(shape | {"seq_len": 1, "kv_len": 128})
+    through = {"transformers:flash_attention_2": 40}
+    program = Captured("train", {long: 30, decode: 10}, (), 0.4, "Made-up GPU", through)
+
+    def time_of(case, backend):
+        return backend == "flash4" and (200 if case.kv_len == 128 else 40)
+
+    advice = advise(store, question(program, None), time_of)
+    [found] = advice.recommendations
+    assert (advice.question.engine.name, found.default.name) == (
+        "transformers",
+        "flash_attention_2",
+    )
+    assert found.setting == 'attn_implementation="flash_attention_4"'
+    assert (found.gain, advice.gpu_time_saved(found)) == pytest.approx((4000 / 3200, 0.08))
+
+
+def test_what_was_not_measured_points_to_what_was(store):
+    for traffic in ("chat", "long-context"):
+        measure(store, question("llama-3.3-70b", traffic=MIXES[traffic]))
+    assert not answer(question("llama-3.3-70b"), store).alternatives
+    advice = answer(question("llama-3.3-70b", tensor_parallel=2), store)
+    found = [each.question for each in advice.alternatives if each.question.engine.name == "vllm"]
+    assert [(q.deployment.tensor_parallel, q.deployment.usage.traffic.name) for q in found] == [
+        (4, "chat"),
+        (4, "long-context"),
+    ]
+    others = answer(question("gemma-4-26b"), store).alternatives
+    assert [each.question.model.name for each in others] == ["llama-3.3-70b", "qwen2.5-72b"]

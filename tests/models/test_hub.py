@@ -1,0 +1,108 @@
+"""A Hugging Face id, with the library's download replaced."""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants, errors
+
+from attncore.errors import InputError
+from attncore.models.hub import read_hub_model
+from attncore.models.presets import load_model
+
+CONFIG = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 256}
+
+
+def http_error(kind, status):
+    return kind("no", response=SimpleNamespace(status_code=status, headers={}, request=None))
+
+
+def not_kept(cause=None):
+    """What the library raises when it can neither fetch a file nor find a copy."""
+    error = errors.LocalEntryNotFoundError("no")
+    error.__cause__ = cause
+    return error
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """Set `files`, and the `error` that any other file raises."""
+    state = SimpleNamespace(files={}, error=errors.EntryNotFoundError("no"), asked=[])
+
+    def download(model_id, filename, local_files_only):
+        if not local_files_only:
+            state.asked.append(f"{model_id}/{filename}")
+        if filename not in state.files:
+            raise state.error
+        (tmp_path / "blob").write_text(json.dumps(state.files[filename]))
+        return str(tmp_path / "blob")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.chdir(tmp_path)
+    return state
+
+
+def test_an_id_fetches_its_config_and_names_the_model(hub):
+    hub.files["config.json"] = CONFIG
+    model = load_model("Acme/Tiny-1.5B")
+    assert (model.name, model.layers[0].count) == ("Acme/Tiny-1.5B", 3)
+    assert hub.asked == ["Acme/Tiny-1.5B/config.json"]
+
+
+@pytest.mark.parametrize("error", [errors.EntryNotFoundError("no"), not_kept()])
+def test_a_pipeline_gives_its_transformer_online_or_from_a_kept_copy(hub, error):
+    hub.files["transformer/config.json"] = CONFIG | {"_class_name": "FluxTransformer2DModel"}
+    hub.error = error
+    assert load_model("acme/painter").kind == "image"
+
+
+def test_a_hub_that_does_not_answer_is_asked_only_once(hub):
+    hub.error = not_kept(ConnectionError("refused"))
+    with pytest.raises(InputError, match="may be offline"):
+        load_model("acme/tiny")
+    assert hub.asked == ["acme/tiny/config.json"]
+
+
+def test_paths_and_presets_never_reach_the_hub(hub, tmp_path):
+    (tmp_path / "acme" / "tiny").mkdir(parents=True)
+    (tmp_path / "acme" / "tiny" / "config.json").write_text(json.dumps(CONFIG))
+    assert [load_model(source).name for source in ("acme/tiny", "flux")] == ["tiny", "flux"]
+    for source in ("acme/other.json", "./other", "acme/other/deeper"):
+        with pytest.raises(InputError, match="other"):
+            load_model(source)
+    with pytest.raises(InputError, match="not a Hugging Face id"):
+        read_hub_model("./acme/tiny")
+    assert not hub.asked
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (http_error(errors.GatedRepoError, 401), "is gated: accept its terms"),
+        (http_error(errors.RepositoryNotFoundError, 401), "neither a file here nor a public model"),
+        (errors.EntryNotFoundError("no"), "has no config.json"),
+        (not_kept(OSError("no route")), r"may be offline \(no route\)"),
+        (not_kept(http_error(errors.HfHubHTTPError, 403)), "access was refused"),
+        (http_error(errors.HfHubHTTPError, 503), "HTTP 503"),
+    ],
+)
+def test_failures_name_their_cause(hub, error, words):
+    hub.error = error
+    with pytest.raises(InputError, match=f"acme/tiny.*{words}"):
+        load_model("acme/tiny")
+
+
+def test_offline_mode(hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    hub.error = not_kept()
+    with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
+        load_model("acme/tiny")
+
+
+def test_without_the_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(InputError, match="pip install huggingface_hub"):
+        load_model("acme/tiny")

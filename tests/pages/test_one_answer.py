@@ -1,0 +1,48 @@
+"""On the shipped runs, Python, the terminal, the page, the HTML and the JSON give one answer."""
+
+import json
+from html import unescape
+
+import pytest
+from typer.testing import CliRunner
+
+import attncore
+from attncore.cli import commands
+from attncore.report.text.recommendation import headline, summary
+from attncore.traffic.mixes import MIXES
+from tests.pages.test_pages import said
+
+EIGHT_B = ["llama-3-8b", "llama-3.1-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"]
+SERVED = [*EIGHT_B, "llama-3.3-70b", "qwen2.5-72b", "qwen3-235b-a22b", "deepseek-v3"]
+SERVED += ["gpt-oss-120b", "gemma-3-27b"]
+DIFFUSION = ["flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"]
+QUESTIONS = [
+    *((m, e, mix) for m in SERVED for e in ("vllm", "sglang", "pytorch") for mix in MIXES),
+    *((model, "transformers", None) for model in EIGHT_B),
+    *((model, engine, None) for model in DIFFUSION for engine in ("diffusers", "pytorch")),
+]
+
+
+@pytest.mark.parametrize(("model", "engine", "traffic"), QUESTIONS)
+def test_every_view_gives_the_same_answer(open_page, tmp_path, model, engine, traffic):
+    options = {"engine": engine} | ({"traffic": traffic} if traffic else {})
+    advice = attncore.advise(model, **options)
+    advised = [each for each in advice.recommendations if each.best]
+    assert advice.recommendations[0].best
+
+    command = ["advise", model, *(f"--{name}={value}" for name, value in options.items())]
+    for name in ("advice.json", "advice.html"):
+        done = CliRunner().invoke(commands, [*command, f"--out={tmp_path / name}"])
+    html = (tmp_path / "advice.html").read_text().partition("<script>")[0]
+    page = open_page("advisor", model=model, **options)
+    on_page = " ".join([said(page), *(code.value for code in page.code)])
+    for view in (done.stdout, unescape(html), on_page):
+        for each in advised:
+            assert headline(advice.question, each) in view and summary(advice, each) in view
+            assert (each.setting or "") in view
+
+    exported = json.loads((tmp_path / "advice.json").read_text())["recommendations"]
+    assert [(each["setting_name"], each["setting"], each["gain"]) for each in exported] == [
+        (each.best and each.best.name, each.setting, each.gain) for each in advice.recommendations
+    ]
+    assert not any(" if " in each["headline"] for each in exported)
