@@ -59,23 +59,23 @@ def questions(part: str, name: str) -> Iterator[Question]:
                 yield ask(model, engine, Usage(kv_dtype=kv_dtype, traffic=traffic))
 
 
-def suite(part: str, models: list[str], extra: list[str], generation: int) -> Suite:
-    """Only the results that a GPU of this generation can give."""
+def suite(part: str, models: list[str], extra: list[str], arch: int) -> Suite:
+    """Only the results that a GPU of this arch can give."""
     pairs = []
     for question in (each for name in models for each in questions(part, name)):
-        pairs += [(c, name) for c, names in question.needs_on(generation).items() for name in names]
+        pairs += [(c, name) for c, names in question.needs_on(arch).items() for name in names]
         for name in (*ON_WHOLE_STEPS, *extra) if question.engine.serves else ():
             pairs += backend_setting(name).needs(question.plan.scenarios[0].steps)
     needs = needs_of(
         (case, name)
         for case, name in pairs
-        if name not in LEFT_OUT and not choose_backend(name).refusal(case, generation)
+        if name not in LEFT_OUT and not choose_backend(name).refusal(case, arch)
     )
     baseline = "vllm-flash" if part in ("serving", "fp8") else BASELINE
     return suite_of(f"advice-{part}", needs, baseline)
 
 
-def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generation: int) -> None:
+def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], arch: int) -> None:
     """Checks each shape on each library that compiles. It would disturb a timed run beside it."""
     libraries = ["flashinfer", "vllm-triton", "sglang", *extra]
     if os.environ.get("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED") == "1":
@@ -84,12 +84,12 @@ def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], generatio
     models = [(part, name) for part, names in parts.items() for name in names]
     for library in libraries:
         for part, name in models:
-            planned = suite(part, [name], extra, generation).own_backends()
+            planned = suite(part, [name], extra, arch).own_backends()
             if part != "diffusers" and any(library in names for names in planned.values()):
                 jobs[library, *planned] = ["--part", part, "--model", name, "--backend", library]
 
     def check(arguments: list[str]) -> None:
-        command = [sys.executable, __file__, *arguments, f"--generation={generation}"]
+        command = [sys.executable, __file__, *arguments, f"--arch={arch}"]
         command += [f"--also={name}" for name in extra]
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument(
         "--also", action="append", default=[], help="a backend for a server's steps"
     )
-    parser.add_argument("--generation", type=int, default=9, help="the GPU's; 9 is Hopper")
+    parser.add_argument("--arch", type=int, default=9, help="the GPU's; 9 is Hopper")
     parser.add_argument("--dry-run", action="store_true", help="count the results")
     parser.add_argument("--list", action="store_true", help="with --dry-run, list the cases")
     parser.add_argument("--compile", action="store_true", help="only compile, in parallel")
@@ -125,10 +125,10 @@ def main() -> None:
     options = parser.parse_args()
     parts = {part: list(options.model or MODELS[part]) for part in options.part or MODELS}
     if options.compile:
-        compile_in_parallel(parts, options.also, options.generation)
+        compile_in_parallel(parts, options.also, options.arch)
         return
     for part, models in parts.items():
-        planned = suite(part, models, options.also, options.generation)
+        planned = suite(part, models, options.also, options.arch)
         backends = planned.own_backends()
         results = sum(map(len, backends.values()))
         print(f"{planned.name}: {len(backends)} cases, {results} results", flush=True)

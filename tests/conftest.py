@@ -98,7 +98,7 @@ def device(request):
 
 
 @pytest.fixture
-def generation(device):
+def arch(device):
     import torch
 
     return CPU if device.type == "cpu" else torch.cuda.get_device_capability(device)[0]

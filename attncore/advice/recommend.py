@@ -6,7 +6,7 @@ from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
 from attncore.advice.stored import CardResults
 from attncore.advice.timing import Cost, Reason, SettingResult, time_setting
-from attncore.backends.capabilities import CPU, generation_of
+from attncore.backends.capabilities import CPU, arch_from
 from attncore.result import Status
 from attncore.selection import closeness
 from attncore.traffic.steps import cases_of
@@ -50,7 +50,7 @@ class Recommendation:
 
 
 def arch_of(results: CardResults) -> int | None:
-    return next((generation_of(found["capability"]) for found in results.values()), None)
+    return next((arch_from(found["capability"]) for found in results.values()), None)
 
 
 def recommendations(question: Question, results: CardResults) -> list[Recommendation]:

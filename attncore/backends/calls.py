@@ -15,7 +15,7 @@ _PAGED = ("decode", "paged")
 ANY_DTYPE = ("fp16", "bf16", "fp32")
 
 _BASIC = {"causal", "window", "scale", "q_lengths"}
-_FLASH = _BASIC | {"two_sided_window", "softcap"}  # what every generation of flash-attn has
+_FLASH = _BASIC | {"two_sided_window", "softcap"}  # what every version of flash-attn has
 _TILES = {"tile_window", "head_windows", "uneven_tiles", "scale"}
 _ANY_MASK = _BASIC | _TILES | {"two_sided_window", "chunk"}  # for those given the mask itself
 _MLA = {"mla", "head_dim_v", "scale"}
@@ -47,14 +47,14 @@ def naive() -> tuple[Call, ...]:
         _ANY_MASK | _MLA | {"dropout", "softcap", "sinks", "kv_dtype", "deterministic"},
         backward=True,
         dtypes=ANY_DTYPE,
-        generations=ANY_DEVICE,
+        archs=ANY_DEVICE,
         scratch_bytes=scratch_bytes,
     )
     return call, replace(call, workloads=_PAGED, note=_GATHERS)
 
 
 def sdpa(
-    pin: str | None, generations: Collection[int], dtypes: Collection[str] = ANY_DTYPE
+    pin: str | None, archs: Collection[int], dtypes: Collection[str] = ANY_DTYPE
 ) -> tuple[Call, ...]:
     def scratch_bytes(case: Case) -> int:
         return (8 * _scores(case) if pin == "MATH" else 0) + _dense_scratch(case)
@@ -74,13 +74,13 @@ def sdpa(
         _ANY_MASK | _MLA | {"dropout", "kv_dtype", "deterministic"},
         backward=True,
         dtypes=dtypes,
-        generations=generations,
+        archs=archs,
         limits=(limits.SMALL_TILE_MASK,),
         scratch_bytes=scratch_bytes,
     )
     return (
         replace(masked, function="prepare_dense", when=needs_no_mask, trim=True),
-        replace(masked, function="prepare_bottom_right", when=is_bottom_right, generations=ANY_GPU),
+        replace(masked, function="prepare_bottom_right", when=is_bottom_right, archs=ANY_GPU),
         masked,
         replace(masked, workloads=_PAGED, note=_GATHERS),
     )
@@ -98,15 +98,15 @@ def flex() -> tuple[Call, ...]:
     features = _ANY_MASK | {"softcap", "deterministic"}
     call = partial(Call, "prepare", _UNPAGED, "bhsd", dtypes=ANY_DTYPE, limits=limits.FLEX)
     return (
-        call(features, generations=[CPU]),
-        call(features | {"sinks", "head_dim_v"}, backward=True, generations=ANY_GPU),
+        call(features, archs=[CPU]),
+        call(features | {"sinks", "head_dim_v"}, backward=True, archs=ANY_GPU),
     )
 
 
 def flex_on_flash() -> tuple[Call, ...]:
     """FlexAttention's flash backend writes its masks for flash-attn 4."""
     features = _ANY_MASK | {"softcap"}
-    return (Call("prepare", _UNPAGED, "bhsd", features, generations=HOPPER, limits=limits.FLASH),)
+    return (Call("prepare", _UNPAGED, "bhsd", features, archs=HOPPER, limits=limits.FLASH),)
 
 
 def flash2() -> tuple[Call, ...]:
@@ -132,14 +132,14 @@ def flash3() -> tuple[Call, ...]:
         "prepare_unpaged",
         features=_FLASH | {"deterministic"},
         backward=True,
-        generations=(8, 9),
+        archs=(8, 9),
         limits=limits.FLASH,
     )
     on_hopper = partial(
         training,
         features=_FLASH | {"chunk", "head_dim_v"},
         backward=False,
-        generations=HOPPER,
+        archs=HOPPER,
         limits=(*limits.FLASH, limits.DEEPSEEK_PREFILL),
     )
     paged = partial(Call, "prepare_paged", _PAGED, "packed", limits=limits.FLASH)
@@ -148,13 +148,13 @@ def flash3() -> tuple[Call, ...]:
         training(["varlen"], "packed"),
         on_hopper(["dense", "video"], "bshd", trim=True),
         on_hopper(["varlen"], "packed"),
-        paged(_FLASH, generations=(8, 9)),
+        paged(_FLASH, archs=(8, 9)),
         paged(
             _FLASH | {"chunk", "kv_dtype"},
-            generations=HOPPER,
+            archs=HOPPER,
             limits=(*limits.FLASH, limits.FP8_WITH_BF16, limits.FP8_ALIGNED),
         ),
-        paged(_MLA, generations=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
+        paged(_MLA, archs=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
     )
 
 
@@ -163,37 +163,35 @@ def flash4() -> tuple[Call, ...]:
     sizes = (*limits.FLASH, limits.DEEPSEEK_PREFILL)
     on_blackwell = (*sizes, limits.FLASH4_ON_BLACKWELL)
     # For each group of GPUs: the features forward, those backward if it has that, and the limits.
-    by_generation = {
+    by_arch = {
         (8,): (everything - {"softcap", "sinks"}, None, sizes),
         (9,): (everything, everything, sizes),
         (10, 11): (everything, everything, on_blackwell),
         (12,): (everything - {"sinks"}, _BASIC | {"two_sided_window"}, sizes),
     }
     calls = []
-    for generations, (forward, backward, rules) in by_generation.items():
-        call = partial(Call, generations=generations, limits=rules)
+    for archs, (forward, backward, rules) in by_arch.items():
+        call = partial(Call, archs=archs, limits=rules)
         for features, has_backward in ((forward, False), (backward, True)):
             if features:
                 unpaged = partial(call, "prepare_unpaged", features=features, backward=has_backward)
                 calls.append(unpaged(["dense", "video"], "bshd", trim=True))
                 calls.append(unpaged(["varlen"], "packed"))
-        note = "chooses its own KV splits" if 10 in generations else ""
+        note = "chooses its own KV splits" if 10 in archs else ""
         paged = partial(call, "prepare_paged", features=forward - {"deterministic"}, note=note)
-        if not {8, 12} & set(generations):  # where its paged kernel does not compile
+        if not {8, 12} & set(archs):  # where its paged kernel does not compile
             calls += [paged(["decode"], "bshd"), paged(["paged"], "packed")]
     mla = (limits.DEEPSEEK_DECODE,)
     return (
         *calls,
-        Call(
-            "prepare_paged", _PAGED, "packed", _MLA, generations=(10, 11), limits=mla, when=_is_mla
-        ),
+        Call("prepare_paged", _PAGED, "packed", _MLA, archs=(10, 11), limits=mla, when=_is_mla),
         Call(
             "prepare_tiles",
             ["video"],
             "bshd",
             _TILES,
             backward=True,
-            generations=HOPPER,  # on 10.x its sparse blocks have 256 queries
+            archs=HOPPER,  # on 10.x its sparse blocks have 256 queries
             limits=(limits.head_sizes_up_to(128), *limits.ALIGNED),
             note="block-sparse, 128×128",
         ),
@@ -201,7 +199,7 @@ def flash4() -> tuple[Call, ...]:
 
 
 def flashinfer() -> tuple[Call, ...]:
-    call = partial(Call, order="packed", generations=ANY_GPU)
+    call = partial(Call, order="packed", archs=ANY_GPU)
     sizes = (limits.head_sizes(64, 128, 256), *limits.ALIGNED)
     paged = (*sizes, limits.WHOLE_PAGES_IN_A_CHUNK, limits.never_together("softcap", "sinks"))
     return (
@@ -225,7 +223,7 @@ def flashinfer() -> tuple[Call, ...]:
 
 def flashinfer_fa3() -> tuple[Call, ...]:
     return tuple(
-        replace(call, features={*call.features} - {"kv_dtype"}, generations=HOPPER)
+        replace(call, features={*call.features} - {"kv_dtype"}, archs=HOPPER)
         for call in flashinfer()
     )
 
@@ -233,20 +231,20 @@ def flashinfer_fa3() -> tuple[Call, ...]:
 def xqa() -> tuple[Call, ...]:
     rules = (limits.ONE_QUERY, limits.head_sizes(64, 128, 256), limits.page_sizes(16, 32, 64, 128))
     features = _BASIC | {"sinks", "kv_dtype"}
-    return (Call("prepare_xqa", _PAGED, "packed", features, generations=(9, 10, 12), limits=rules),)
+    return (Call("prepare_xqa", _PAGED, "packed", features, archs=(9, 10, 12), limits=rules),)
 
 
 def sglang() -> tuple[Call, ...]:
-    call = partial(Call, order="packed", generations=ANY_GPU)
+    call = partial(Call, order="packed", archs=ANY_GPU)
     features = {"causal", "window", "scale", "softcap", "sinks", "head_dim_v"}
     extend = (limits.WINDOW_OF_TWO_ON, limits.head_sizes_up_to(256))
     decode = partial(call, "prepare_decode", _PAGED, when=lambda case: case.seq_len == 1)
     paged = partial(call, "prepare_extend", ["paged"], limits=extend, new_tokens=True)
     return (
         decode(features=features | {"chunk", "mla"}),
-        decode(features=features | {"chunk", "kv_dtype"}, generations=_WITH_FP8),
+        decode(features=features | {"chunk", "kv_dtype"}, archs=_WITH_FP8),
         paged(features=features),
-        paged(features=features | {"kv_dtype"}, generations=_WITH_FP8),
+        paged(features=features | {"kv_dtype"}, archs=_WITH_FP8),
         call(
             "prepare_extend",
             ["dense", "varlen"],
@@ -264,15 +262,15 @@ def vllm_flash() -> tuple[Call, ...]:
     sizes = (*limits.FLASH, limits.DEEPSEEK_PREFILL, *sinks)
     chunks = limits.WHOLE_PAGES_IN_A_CHUNK
     return (
-        varlen(_FLASH | {"sinks", "head_dim_v"}, generations=HOPPER, limits=sizes),
+        varlen(_FLASH | {"sinks", "head_dim_v"}, archs=HOPPER, limits=sizes),
         varlen(_FLASH, limits=limits.FLASH),
         paged(
             _FLASH | {"sinks", "head_dim_v", "chunk", "kv_dtype"},
-            generations=HOPPER,
+            archs=HOPPER,
             limits=(*sizes, chunks, limits.FP8_WITH_BF16, limits.FP8_ALIGNED),
         ),
         paged(_FLASH | {"chunk"}, limits=(*limits.FLASH, chunks, limits.pages_multiple_of(16))),
-        paged(_MLA, generations=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
+        paged(_MLA, archs=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
     )
 
 
@@ -283,7 +281,7 @@ def vllm_triton() -> tuple[Call, ...]:
     mla = (limits.ONE_QUERY, limits.DEEPSEEK_DECODE)
     return (
         paged(features),
-        paged(features | {"kv_dtype"}, generations=_WITH_FP8),
+        paged(features | {"kv_dtype"}, archs=_WITH_FP8),
         Call("prepare_mla", _PAGED, "packed", _MLA, limits=mla, when=_is_mla),
     )
 
@@ -294,7 +292,7 @@ def flashmla() -> tuple[Call, ...]:
         _PAGED,
         "bshd",
         _MLA,
-        generations=HOPPER,
+        archs=HOPPER,
         limits=(
             limits.ONLY_MLA,
             limits.DEEPSEEK_DECODE,
@@ -332,7 +330,7 @@ def fastvideo() -> tuple[Call, ...]:
         "bhsd",
         {"tile_window", "head_windows"},
         dtypes=["bf16"],
-        generations=HOPPER,
+        archs=HOPPER,
         limits=limits.FASTVIDEO,
         note="its wrapper pads the inputs and launches once per head",
     )

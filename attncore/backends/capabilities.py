@@ -7,7 +7,7 @@ from attncore.backends.layout import Layout, Order
 from attncore.cases.case import Case
 from attncore.cases.workloads import WORKLOADS
 
-# A device's generation is the major number of its compute capability.
+# A device's architecture, or arch, is the major number of its compute capability.
 CPU = 0
 ANY_GPU = range(1, 100)
 ANY_DEVICE = range(100)
@@ -15,7 +15,7 @@ AMPERE_ON = (8, 9, 10, 11, 12)
 HOPPER = (9,)
 
 
-def generation_of(capability: str | None) -> int:
+def arch_from(capability: str | None) -> int:
     """From the `capability` column, which is empty for a CPU."""
     major = (capability or "").partition(".")[0]
     return int(major) if major.isdecimal() else CPU
@@ -39,7 +39,7 @@ class Call:
     features: Collection[str] = ()  # the members of `Case.features` that it applies
     backward: bool = False
     dtypes: Collection[str] = ("fp16", "bf16")
-    generations: Collection[int] = AMPERE_ON
+    archs: Collection[int] = AMPERE_ON
     limits: tuple[Limit, ...] = ()
     # A shortcut for some cases says which. It is passed over for the rest, with no refusal.
     when: Callable[[Case], object] = lambda case: True
@@ -96,38 +96,38 @@ class Backend:
             return list(WORKLOADS)
         return [name for name in WORKLOADS if any(name in c.workloads for c in self.calls)]
 
-    def device_refusal(self, generation: int) -> str | None:
+    def device_refusal(self, arch: int) -> str | None:
         """Why it can run nothing on a device."""
-        if self.distribution or any(generation in call.generations for call in self.calls):
+        if self.distribution or any(arch in call.archs for call in self.calls):
             return None
-        if generation == CPU:
+        if arch == CPU:
             return "it needs an NVIDIA GPU"
-        able = sorted({major for call in self.calls for major in call.generations})
+        able = sorted({major for call in self.calls for major in call.archs})
         wanted = ", ".join(f"{major}.x" for major in able)
-        return f"it needs compute capability {wanted}; this GPU has {generation}.x"
+        return f"it needs compute capability {wanted}; this GPU has {arch}.x"
 
-    def call_for(self, case: Case, generation: int | None = None) -> Call | None:
+    def call_for(self, case: Case, arch: int | None = None) -> Call | None:
         """The call that runs a case on a device; with no device, on some device."""
-        calls = self._calls(case, generation)
+        calls = self._calls(case, arch)
         return next((call for call in calls if not call.objections(case)), None)
 
-    def refusal(self, case: Case, generation: int | None = None) -> str | None:
+    def refusal(self, case: Case, arch: int | None = None) -> str | None:
         """Why it cannot run a case. A plug-in's signature says that, once it is imported."""
-        if self.distribution or self.call_for(case, generation):
+        if self.distribution or self.call_for(case, arch):
             return None
-        calls = self._calls(case, generation)
+        calls = self._calls(case, arch)
         lacking = [f"does not run the {case.workload} workload"]
         why = min((call.objections(case) for call in calls), key=len, default=lacking)[0]
-        if generation is not None and self.call_for(case):
-            why += " on a CPU" if generation == CPU else f" on compute capability {generation}.x"
+        if arch is not None and self.call_for(case):
+            why += " on a CPU" if arch == CPU else f" on compute capability {arch}.x"
         return f"{self.name} {why}"
 
-    def _calls(self, case: Case, generation: int | None) -> list[Call]:
+    def _calls(self, case: Case, arch: int | None) -> list[Call]:
         return [
             call
             for call in self.calls
             if case.workload in call.workloads
-            and (generation is None or generation in call.generations)
+            and (arch is None or arch in call.archs)
             and call.when(case)
         ]
 

@@ -57,15 +57,15 @@ class Choice:
             "" if self.kernel or self.backend.distribution else _hash_sources(self.backend.module)
         )
 
-    def refusal(self, case: Case, generation: int | None = None) -> str | None:
+    def refusal(self, case: Case, arch: int | None = None) -> str | None:
         """Why it cannot run a case, as far as can be said without importing it."""
-        return None if self.kernel else self.backend.refusal(case, generation)
+        return None if self.kernel else self.backend.refusal(case, arch)
 
-    def declaration(self, case: Case, generation: int) -> str:
+    def declaration(self, case: Case, arch: int) -> str:
         """What the table says about a case: how the library is called, or why it is not."""
-        call = None if self.kernel else self.backend.call_for(case, generation)
+        call = None if self.kernel else self.backend.call_for(case, arch)
         if call is None:
-            return self.refusal(case, generation) or ""
+            return self.refusal(case, arch) or ""
         return f"{call.function} {call.layout(case)} {call.note} {self.options}"
 
 

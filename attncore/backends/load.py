@@ -51,8 +51,8 @@ class Library:
     def __init__(self, choice: Choice, device: torch.device) -> None:
         self._choice, backend = choice, choice.backend
         on_cpu = device.type == "cpu"
-        self._generation = CPU if on_cpu else torch.cuda.get_device_capability(device)[0]
-        if reason := backend.device_refusal(self._generation):
+        self._arch = CPU if on_cpu else torch.cuda.get_device_capability(device)[0]
+        if reason := backend.device_refusal(self._arch):
             raise NotImplementedError(reason)
         self._module = importlib.import_module(f"attncore.backends.libraries.{backend.module}")
         if backend.compiles:
@@ -79,9 +79,9 @@ class Library:
 
     def _call(self, case: Case) -> Call:
         backend = self._choice.backend
-        if call := backend.call_for(case, self._generation):
+        if call := backend.call_for(case, self._arch):
             return call
-        raise NotImplementedError(backend.refusal(case, self._generation))
+        raise NotImplementedError(backend.refusal(case, self._arch))
 
     def _prepare(self, tensors: Tensors) -> Prepared:
         call, chosen = self._call(tensors.case), self._choice.options

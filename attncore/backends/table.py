@@ -16,10 +16,10 @@ def _sdpa(
     pin: str | None,
     about: str,
     colour: str,
-    generations: Collection[int],
+    archs: Collection[int],
     dtypes: Collection[str] = calls.ANY_DTYPE,
 ) -> Backend:
-    ways = calls.sdpa(pin, generations, dtypes)
+    ways = calls.sdpa(pin, archs, dtypes)
     return Backend(name, "sdpa", about, colour, ways, fixed={"pin": pin}, yardstick=pin == "MATH")
 
 

@@ -29,7 +29,7 @@ def run_check(check: Check, runner: Runner) -> Verdict:
         verdict = check.judge(outputs, runner.prepared.precision)
         if check.repeats and not verdict.problem:
             verdict = _after_repeats(check, runner, outputs, verdict)
-        runner.spoil(outputs)
+        runner.poison(outputs)
         return verdict
 
     if not check.gated or runner.placement.device.type != "cuda":
@@ -59,7 +59,7 @@ def _after_repeats(check: Check, runner: Runner, first: Outputs, verdict: Verdic
                     f"it is not deterministic: {differing[name]:,} values of {TENSOR_NAMES[name]} "
                     "differ between two calls on the same inputs"
                 )
-        runner.spoil(again)
+        runner.poison(again)
         if found.problem:
             return Verdict(None, accuracy).overruled_by(found)
     return Verdict(None, accuracy)

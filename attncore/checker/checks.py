@@ -23,7 +23,7 @@ from attncore.checker.probes.peaks import peak_probes
 from attncore.checker.reference import NAIVE_LIMIT, reference
 from attncore.checker.runner import Runner
 from attncore.checker.sample import Sample, some_groups, some_rows
-from attncore.checker.telling_inputs import telling_inputs, telling_names
+from attncore.checker.stress_inputs import stress_inputs, stress_names
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict, first_non_finite
@@ -82,7 +82,7 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
 def later_checks(case: Case, device: torch.device, precisions: Precisions) -> Iterator[Check]:
     """The checks on other inputs. After timing, they also catch a kernel that goes stale."""
     yield from _fresh_checks(case, device, precisions)
-    for name, inputs in telling_inputs(case, device):
+    for name, inputs in stress_inputs(case, device):
         check = _against_reference(case, inputs, precisions, _LARGE_SCORES_LIMIT)
         yield _prefaced(check, f"with {name},")
     visibility = Visibility(case, device)
@@ -121,9 +121,9 @@ def _fresh_checks(case: Case, device: torch.device, precisions: Precisions) -> I
 def _kept_weight_checks(
     case: Case, device: torch.device, precisions: Precisions
 ) -> Iterator[Check]:
-    telling = [inputs for _, inputs in telling_inputs(case, device)]
+    stressing = [inputs for _, inputs in stress_inputs(case, device)]
     sample = replace(some_rows(case, device, draw=2), has_key_gradients=False)
-    for scores in telling or [random_inputs(case, device, "normal", draw=1)]:
+    for scores in stressing or [random_inputs(case, device, "normal", draw=1)]:
         inputs = dropout.with_marked_values(case, scores)
         expected = {
             p: reference(case, inputs, sample, p, _LARGE_SCORES_LIMIT)["out"] for p in precisions
@@ -154,7 +154,7 @@ def _key_checks(probe: KeyProbe) -> Iterator[Check]:
 
 
 def _names_of_checks(case: Case) -> str:
-    names = [*USUAL_CHECKS, *telling_names(case)]
+    names = [*USUAL_CHECKS, *stress_names(case)]
     if case.backward:
         names.append("gradient probe")
     if case.dropout:

@@ -64,8 +64,8 @@ class Runner:
             backward = partial(self._backward, out, retain=self.case.phase == "bwd")
             gradients = self.named(self._checked_call(backward, self._do, gated))
             outputs |= self._take(gradients)
-            self.spoil(gradients)
-        self.spoil({"out": out})
+            self.poison(gradients)
+        self.poison({"out": out})
         if not self.placement.unchanged():
             raise Misbehaved("it changes its inputs, so it was not timed")
         return outputs
@@ -78,7 +78,7 @@ class Runner:
             returned = returned[0].unbind(-3)
         return dict(zip(("dq", "dk", "dv"), returned, strict=False))
 
-    def spoil(self, named: dict[str, Tensor]) -> None:
+    def poison(self, named: dict[str, Tensor]) -> None:
         """Fills results with NaN, so that a later call cannot pass by leaving them in place."""
         for x in named.values():
             if not self.placement.holds(x) and 0 not in x.stride():
@@ -103,7 +103,7 @@ class Runner:
         return {name: self.placement.take(name, x) for name, x in named.items()}
 
     def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
-        self._spoil_free_memory()
+        self._poison_free_memory()
         if gated and gated_input.is_cuda:
             gated_input.data.neg_()
             torch.cuda.synchronize()
@@ -120,7 +120,7 @@ class Runner:
         self.last_call_s += perf_counter() - began
         return returned
 
-    def _spoil_free_memory(self) -> None:
+    def _poison_free_memory(self) -> None:
         """`torch.empty` would otherwise hand out the block that held the last right answer."""
         shapes = (self._tensors.output_shape, *self._shapes().values())
         blocks = [self._tensors.q.new_full(shape, torch.nan) for shape in shapes]

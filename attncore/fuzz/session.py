@@ -100,7 +100,7 @@ class Session:
             Drawer(
                 self.seed, self.pins, machine.environment["device_memory_bytes"] if on_gpu else 0
             ),
-            refusal=partial(choice.refusal, generation=machine.generation),
+            refusal=partial(choice.refusal, arch=machine.arch),
             check=partial(self._check, choice, plan, supervisor),
         )
 

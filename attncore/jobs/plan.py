@@ -82,7 +82,7 @@ class Plan:
             return Result(Status.UNAVAILABLE, state.reason)
         bug = self.bugs.get((case.id, choice.name))
         obstacle = bug.obstacle(self.machine.device_type) if bug else None
-        if reason := obstacle or choice.refusal(case, self.machine.generation):
+        if reason := obstacle or choice.refusal(case, self.machine.arch):
             return Result(Status.UNSUPPORTED, reason)
         return None
 
@@ -100,7 +100,7 @@ class Plan:
         source = self.kernel_hashes.get(choice.name) or choice.source_hash()
         library = self.availability(choice)
         backend = [choice.name, library.version, library.origin, source]
-        declared = choice.declaration(case, self.machine.generation)
+        declared = choice.declaration(case, self.machine.arch)
         checks = [_checker_hash(), self.request.check_only]
         return _digest([case.id, backend, declared, environment, checks])
 

@@ -50,8 +50,8 @@ def prospect(case: Case, choice: Choice, plan: Plan | None) -> Prospect:
         refusal = choice.refusal(case)
     if refusal:
         return Prospect(Outlook.CANNOT, refusal)
-    generation = plan.machine.generation if plan else None
-    call = None if choice.kernel else choice.backend.call_for(case, generation)
+    arch = plan.machine.arch if plan else None
+    call = None if choice.kernel else choice.backend.call_for(case, arch)
     needed = needed_bytes(case, call.layout(case) if call else Layout("packed"))
     if plan and needed > plan.machine.environment["device_memory_bytes"]:
         return Prospect(Outlook.TOO_LARGE, "it needs more memory than the device has", needed)

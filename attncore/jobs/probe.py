@@ -14,7 +14,7 @@ from typing import Any
 
 import pynvml
 
-from attncore.backends.capabilities import generation_of
+from attncore.backends.capabilities import arch_from
 from attncore.backends.choice import Choice
 from attncore.backends.table import BACKENDS
 from attncore.errors import InputError
@@ -57,8 +57,8 @@ class Machine:
         return str(self.environment["device_type"])
 
     @property
-    def generation(self) -> int:
-        return generation_of(self.environment["capability"])
+    def arch(self) -> int:
+        return arch_from(self.environment["capability"])
 
     @property
     def versions(self) -> list[str]:

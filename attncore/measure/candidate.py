@@ -45,7 +45,7 @@ class Candidate:
         self.result.detail = failure.detail
 
     def audit(self, returned: Any) -> None:
-        """Checks what a timed call returned, and spoils it, so that no later call inherits it."""
+        """Checks what a timed call returned, and poisons it, so that no later call inherits it."""
         named = self.runner.named(returned)
         self.runner.check_forms(named)
         self.timed_calls += 1
@@ -58,7 +58,7 @@ class Candidate:
             and self.result.status != Status.WRONG
         ):
             self.record(signature.judge(named))
-        self.runner.spoil(named)
+        self.runner.poison(named)
 
     def record(self, verdict: Verdict) -> None:
         """Keeps the first figure of each kind that any check measures."""

@@ -44,13 +44,13 @@ def capture(runner: Runner) -> Graph | None:
     finally:
         runner.disarm()
     named = runner.named(results)
-    runner.spoil(named)
+    runner.poison(named)
     graph.replay()
     for name, x in named.items():
         got, due = (runner.placement.take(name, y) for y in (x, wanted[name]))
         if not _alike(got, due, random=runner.case.dropout > 0):
             return None
-    runner.spoil(named)
+    runner.poison(named)
     return Graph(graph, results, call)
 
 

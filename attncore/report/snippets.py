@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from attncore.advice.rankings import CaseRanking
-from attncore.backends.capabilities import CPU, generation_of
+from attncore.backends.capabilities import CPU, arch_from
 from attncore.backends.choice import choose_backend
 from attncore.backends.layout import Layout, pages_of
 from attncore.backends.options import plain_options
@@ -26,16 +26,16 @@ NO_SNIPPET = (
 def snippet_for(choice: CaseRanking) -> str | None:
     if not choice.backend:
         return None
-    return snippet(choice.backend, choice.case, generation_of(choice.row["capability"]))
+    return snippet(choice.backend, choice.case, arch_from(choice.row["capability"]))
 
 
-def snippet(backend: str, case: Case, generation: int) -> str | None:
+def snippet(backend: str, case: Case, arch: int) -> str | None:
     """Returns None for a user's kernel, a plug-in, and a case that it cannot make inputs for."""
     try:
         choice = choose_backend(backend)
     except InputError:
         return None
-    call = choice.backend.call_for(case, generation)
+    call = choice.backend.call_for(case, arch)
     plain_inputs = not (case.packed_qkv or (case.kind.tiled and case.padded))
     if not call or not plain_inputs or not isinstance(case.mask, Band):
         return None
@@ -54,7 +54,7 @@ def snippet(backend: str, case: Case, generation: int) -> str | None:
     imports = dict.fromkeys(["import torch", *source.imports])
     if "create_block_mask" in needed:
         imports["from torch.nn.attention.flex_attention import create_block_mask"] = None
-    device = "cpu" if generation == CPU else "cuda"
+    device = "cpu" if arch == CPU else "cuda"
     script = [
         f'dtype, device = torch.{_DTYPES[case.dtype]}, "{device}"',
         *(f"{name} = {code}" for name, code in tensors.items() if code and name in needed),

@@ -31,12 +31,12 @@ def may_decline(backend, case, reason, on_cpu):
 
 
 @pytest.mark.parametrize(("backend", "name"), PAIRS)
-def test_an_adapter_is_right_on_all_that_it_declares(measure, generation, installed, backend, name):
-    case, on_cpu = make_case(CASES[name]), generation == CPU
+def test_an_adapter_is_right_on_all_that_it_declares(measure, arch, installed, backend, name):
+    case, on_cpu = make_case(CASES[name]), arch == CPU
     installed(backend)
     if on_cpu and name not in ON_A_CPU.get(backend.partition(":")[0], CASES):
         pytest.skip("too slow on a CPU")
-    if generation != 9 and (reason := choose_backend(backend).refusal(case, generation)):
+    if arch != 9 and (reason := choose_backend(backend).refusal(case, arch)):
         pytest.skip(reason)
     (row,) = measure(backend, **CASES[name])
     if row["status"] == "unsupported" and may_decline(backend, case, row["reason"], on_cpu):

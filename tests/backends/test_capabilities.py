@@ -72,7 +72,7 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
 
 
 @pytest.mark.parametrize(
-    ("backend", "fields", "generation", "sentence"),
+    ("backend", "fields", "arch", "sentence"),
     [
         ("vllm-triton", CASES["window"], 9, "vllm-triton does not run the dense workload"),
         ("flash4", CASES["ragged"], 8, "has no backward pass on compute capability 8.x"),
@@ -98,8 +98,8 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
         ("attncore", CASES["decode"] | {"head_dim": 96}, 9, "64, 128 and 256 only, not 96"),
     ],
 )
-def test_a_refusal_names_its_cause(backend, fields, generation, sentence):
-    assert BACKENDS[backend].refusal(make_case(fields), generation).endswith(sentence)
+def test_a_refusal_names_its_cause(backend, fields, arch, sentence):
+    assert BACKENDS[backend].refusal(make_case(fields), arch).endswith(sentence)
 
 
 def test_a_backend_says_which_devices_it_needs():

@@ -197,7 +197,7 @@ def launch_a_mixed_step():
     paged_attention(*problem("cpu", [900, 9], [200, 1], dim=128))
 
 
-def test_the_kernels_compile_and_fit_on_each_generation(device):
+def test_the_kernels_compile_and_fit_on_each_arch(device):
     if device.type != "cpu":
         pytest.skip("it needs no GPU")
     kernels = compile_for((80, 89, 90, 100), launch_the_largest_kernels)

@@ -126,7 +126,9 @@ def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):
 
 
 def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
-    assert "Measure here" in [b.label for b in open_page("advisor", context="77", engine="pytorch").button]
+    assert "Measure here" in [
+        b.label for b in open_page("advisor", context="77", engine="pytorch").button
+    ]
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
     app = open_page("advisor", context="77", engine="pytorch")
     assert not app.button and "Not measured" in said(app)

@@ -64,10 +64,10 @@ def requests_of(x, lengths, heads_first):
     return [part[:, :length] for part, length in zip(x, lengths, strict=True)]
 
 
-def check(name, case, generation, code=None):
+def check(name, case, arch, code=None):
     made = {}
-    exec(code or snippet(name, case, generation), made)
-    heads_first = choose_backend(name).backend.call_for(case, generation).order == "bhsd"
+    exec(code or snippet(name, case, arch), made)
+    heads_first = choose_backend(name).backend.call_for(case, arch).order == "bhsd"
     tensors = {}
     for key in ("q", "k", "v", "out"):
         x, is_kv = made[key].detach().double() * case.tensors[key].scale, key in "kv"
@@ -99,22 +99,20 @@ def check(name, case, generation, code=None):
     ("name", "case"),
     [pytest.param(n, case, id=f"{n} {describe(case)}") for n in NAMES for case in able(n)],
 )
-def test_a_snippet_computes_what_its_backend_was_measured_on(
-    name, case, generation, installed, measure
-):
+def test_a_snippet_computes_what_its_backend_was_measured_on(name, case, arch, installed, measure):
     installed(name)
-    if generation == CPU and name == "flex":
+    if arch == CPU and name == "flex":
         pytest.skip("it compiles for too long on a CPU")
-    if case.kind.tiled and (generation == CPU or name in QUADRATIC):
+    if case.kind.tiled and (arch == CPU or name in QUADRATIC):
         pytest.skip("too large")
-    if refusal := choose_backend(name).refusal(case, generation):
+    if refusal := choose_backend(name).refusal(case, arch):
         pytest.skip(refusal)
     # Some refusals show only in a call.
-    if generation != CPU or (name == "sdpa-flash" and case.head_dim_v):
+    if arch != CPU or (name == "sdpa-flash" and case.head_dim_v):
         (row,) = measure(name, **given_fields(case))
         if row["status"] == "unsupported" or (name, row["status"]) == ("sage", "wrong"):
             pytest.skip(row["reason"])
-    check(name, case, generation)
+    check(name, case, arch)
 
 
 def test_the_check_sees_a_window_that_is_off_by_one():

@@ -62,7 +62,7 @@ def breakdown_figure(question: Question, recommendation: Recommendation) -> Figu
                 {
                     "type": "bar",
                     "orientation": "h",
-                    "name": style.inert(part),
+                    "name": style.escape(part),
                     "x": style.numbers(rows["us"] / scale),
                     "y": rows["choice"].map(places).tolist(),
                     "marker": {"color": shades[n % len(shades)]},
@@ -84,7 +84,7 @@ def breakdown_figure(question: Question, recommendation: Recommendation) -> Figu
         }
     )
     height, longest = 120 + 30 * len(totals) + 10 * len(data), totals.max() / scale
-    wrapped = ["<br>".join(map(style.inert, textwrap.wrap(choice, 20))) for choice in places]
+    wrapped = ["<br>".join(map(style.escape, textwrap.wrap(choice, 20))) for choice in places]
     narrow = {
         "height": height + 12 * len(totals),
         "margin": {"l": 130},

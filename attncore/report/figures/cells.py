@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from attncore.report.figures.style import Part, inert
+from attncore.report.figures.style import Part, escape
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Cell:
     x: int
     y: int
     kind: Kind
-    text: str  # these two are inert already
+    text: str  # these two are escape already
     hover: str
     measurement_id: str = ""
 
@@ -34,7 +34,7 @@ def cell_traces(cells: Iterable[Cell], shrink_text: bool = True) -> list[Part]:
     return [
         {
             "type": "bar",
-            "name": inert(kind.name),
+            "name": escape(kind.name),
             "showlegend": kind.in_legend,
             "x": [cell.x for cell in some],
             "base": [cell.y - 0.46 for cell in some],

@@ -44,7 +44,7 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
             {
                 "type": "scatter",
                 "mode": "markers",
-                "name": style.inert(backend),
+                "name": style.escape(backend),
                 "x": style.numbers(rows["old_us"]),
                 "y": style.numbers(1 + rows["change"]),
                 "hovertext": hover,
@@ -88,7 +88,7 @@ def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
             {
                 "type": "scatter",
                 "mode": "lines+markers",
-                "name": style.inert(backend),
+                "name": style.escape(backend),
                 "x": rows["run_id"].map(places).tolist(),
                 "y": style.numbers(time),
                 "hovertext": hover,

@@ -58,7 +58,7 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         kind = Kind(status, _FILLS.get(status, style.faded(style.GREY, 0.1)), in_legend=False)
         hover = style.lines(f"{row['series']}: {status}", names[row["case_id"]], row["reason"])
         place = series.index(row["series"]), case_ids.index(row["case_id"])
-        word = _MARKS.get(status, style.inert(status, 12))
+        word = _MARKS.get(status, style.escape(status, 12))
         if status == "approximate":
             word = f"≈ {units.share(row['rel_error'])}"
         cells.append(Cell(*place, kind, word, hover, row["measurement_id"]))
@@ -70,7 +70,7 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
         "margin": {"l": 130, "r": 0, "t": 100},
         "xaxis": {"ticktext": across["ticktext"], "tickangle": -90, "tickfont": {"size": 11}},
         "yaxis": {
-            "ticktext": ["<br>".join(map(style.inert, lines)) for lines in wrapped],
+            "ticktext": ["<br>".join(map(style.escape, lines)) for lines in wrapped],
             "tickfont": {"size": 10},
         },
     }
@@ -136,7 +136,7 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
     data = [
         _dots(some, looks[str(series)])
         | {"x": style.numbers(some["tflops"]), "y": style.numbers(some["share"])}
-        | {"name": style.inert(series)}
+        | {"name": style.escape(series)}
         for series, some in rows.groupby("series", observed=True)
     ]
     return style.figure(

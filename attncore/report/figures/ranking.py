@@ -83,8 +83,8 @@ def _bars_with_dots(
     }
     ticks = []
     for series, mean in means.items():
-        flag = f"<br><i>{style.inert(flags[series])}</i> " if flags.get(series) else ""
-        ticks.append(f"{style.inert(series, 40)}  <b>{units.times(mean)}</b> {flag}")
+        flag = f"<br><i>{style.escape(flags[series])}</i> " if flags.get(series) else ""
+        ticks.append(f"{style.escape(series, 40)}  <b>{units.times(mean)}</b> {flag}")
     least = 56 + (40 if any(flags.values()) else 21) * len(means)
     return style.figure(
         [bars, dots],

@@ -62,7 +62,7 @@ def roofline_figure(view: View, height: int = 400) -> Figure | None:
                 "x": [left, peak * 1e3 / gbps, right],
                 "y": [left * gbps / 1e3, peak, peak],
                 "hoverinfo": "skip",
-                "name": style.inert(f"{dtype} ceiling: {limits}"),
+                "name": style.escape(f"{dtype} ceiling: {limits}"),
                 "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"},
             }
         )

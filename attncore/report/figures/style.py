@@ -1,4 +1,4 @@
-"""What every figure shares: colours, inert text, axes and the grid of panels.
+"""What every figure shares: colours, escaped text, axes and the grid of panels.
 
 A layout's `meta` may hold `narrow`, which is laid over it on a phone, and `min_width`, under which
 the figure scrolls sideways.
@@ -81,7 +81,7 @@ def faded(shade: str, opacity: float) -> str:
     return f"rgba({red},{green},{blue},{opacity})"
 
 
-def inert(text: object, most: int = 70) -> str:
+def escape(text: object, most: int = 70) -> str:
     """Plotly reads tags in any label."""
     plain = str(text)
     return html.escape(plain if len(plain) <= most else plain[: most - 1] + "…", quote=False)
@@ -90,7 +90,7 @@ def inert(text: object, most: int = 70) -> str:
 def lines(*texts: object) -> str:
     said = (str(text)[:400] for text in texts if units.known(text) and text)
     parts = (textwrap.wrap(text, 70) if len(text) > 70 else [text] for text in said)
-    return "<br>".join(inert(line) for part in parts for line in part)
+    return "<br>".join(escape(line) for part in parts for line in part)
 
 
 def points(rows: pd.DataFrame) -> pd.DataFrame:
@@ -119,7 +119,7 @@ def dots(rows: pd.DataFrame, x: str, y: str, size: int = 10) -> list[Part]:
             {
                 "type": "scatter",
                 "mode": "markers",
-                "name": inert(series),
+                "name": escape(series),
                 "x": numbers(some[x]),
                 "y": numbers(some[y]),
                 "marker": marker | {"opacity": 0.8},
@@ -144,13 +144,13 @@ def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
 
 def axis(title: str = "", **more: Any) -> Part:
     base = {"gridcolor": GRID, "zeroline": False, "automargin": True, "fixedrange": True}
-    words = {"text": inert(title), "font": {"size": 13}, "standoff": 8}
+    words = {"text": escape(title), "font": {"size": 13}, "standoff": 8}
     return base | {"ticks": "", "ticklabelstandoff": 4, "title": words} | more
 
 
 def labelled_axis(title: str, labels: Sequence[str], **more: Any) -> Part:
     """Places 0, 1, 2 and so on, with a label at each."""
-    ticks = {"tickvals": list(range(len(labels))), "ticktext": [inert(x) for x in labels]}
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": [escape(x) for x in labels]}
     ends = [-0.5, len(labels) - 0.5]
     return axis(title, range=ends, showgrid=False, **ticks) | more
 
@@ -159,7 +159,7 @@ def with_companions(spec: Part, part: Slice, field: str, gap: str = "<br>") -> P
     """Writes under each tick the fields that change along with it, such as batch with length."""
     companions = dict(list(part.companions(field).items())[:2])
     extra = {
-        inert(label): "".join(gap + inert(values[label]) for values in companions.values())
+        escape(label): "".join(gap + escape(values[label]) for values in companions.values())
         for label in values_of(part.view.cases, field)
     }
     title = spec["title"]["text"] + "".join(f" / {name(other)}" for other in companions)
@@ -243,7 +243,7 @@ def panels(
         layout[f"xaxis{ref}"] = dict(x)
         layout[f"yaxis{ref}"] = y | layout[f"yaxis{ref}"] | ({"matches": "y"} if n else {})
         above = {"xref": f"x{ref} domain", "yref": f"y{ref} domain", "x": 0.5, "y": 1}
-        notes += [{"text": f"<b>{inert(title)}</b>"} | above | _PANEL_TITLE] if title else []
+        notes += [{"text": f"<b>{escape(title)}</b>"} | above | _PANEL_TITLE] if title else []
     meta = {"narrow": _grid(titles, y, 1, height)} if len(titles) > 1 else {}
     return figure(data, annotations=notes, meta=meta, **layout)
 
@@ -300,4 +300,4 @@ def _hover(row: Mapping[str, Any], names: Mapping[str, str]) -> str:
         facts.append(f"speedup {units.times(row['speedup'])}")
     bound = row["host_bound"] and f"host-bound: {units.duration(row['call_us'])} a call in a loop"
     body = lines(names[row["case_id"]], " · ".join(facts), bound, row["reason"], row["note"])
-    return f"<b>{inert(row['series'])}</b><br>{body}"
+    return f"<b>{escape(row['series'])}</b><br>{body}"

@@ -91,7 +91,7 @@ def quality_figure(rows: pd.DataFrame, against: str, height: int = 400) -> Figur
         "mode": "text",
         "x": style.numbers(fastest["speedup"]),
         "y": style.numbers(fastest["percent"]),
-        "text": [f"  {style.inert(window, 24)}" for window in fastest["by_tile_window"]],
+        "text": [f"  {style.escape(window, 24)}" for window in fastest["by_tile_window"]],
         "textposition": "middle right",
         "hoverinfo": "skip",
         "showlegend": False,

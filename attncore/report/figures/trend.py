@@ -40,7 +40,7 @@ def trend_figure(
     for (series, panel), some in slim.sort_values("x").groupby(["series", "panel"], observed=True):
         look = looks[str(series)]
         trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
-        legend = {"name": style.inert(series), "legendgroup": style.inert(series)}
+        legend = {"name": style.escape(series), "legendgroup": style.escape(series)}
         data.append(trace | legend | style.in_panel(int(str(panel))))
         data[-1]["showlegend"] = series not in named
         named.add(series)
@@ -149,5 +149,5 @@ def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:
     for label, size in places.items():
         if not ticks or math.log(size / max(ticks.values())) >= room:
             ticks[label] = size
-    spelt = {"tickvals": list(ticks.values()), "ticktext": list(map(style.inert, ticks))}
+    spelt = {"tickvals": list(ticks.values()), "ticktext": list(map(style.escape, ticks))}
     return style.axis(title, type="log", tickangle=0, **spelt)

@@ -43,7 +43,7 @@ def winner_figure(part: Slice) -> Figure:
         else:
             why = min(map(_why, rows), key=lambda word: _BLANDNESS.get(word, 0), default="not run")
             first = rows[0]["measurement_id"] if rows else ""
-            cells.append(Cell(i, j, _EMPTY, style.inert(why), hover, first))
+            cells.append(Cell(i, j, _EMPTY, style.escape(why), hover, first))
     left_axis = style.downwards(down, fields.TITLES[y[0]] if y else "")
     return style.figure(
         cell_traces(cells, shrink_text=roomy or len(across) > 12),
@@ -57,8 +57,8 @@ def winner_figure(part: Slice) -> Figure:
 
 
 def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[Kind, str]:
-    winner, look = style.inert(contest["series"], 24), looks[contest["series"]]
-    rival = style.inert(contest["rival"], 24)
+    winner, look = style.escape(contest["series"], 24), looks[contest["series"]]
+    rival = style.escape(contest["rival"], 24)
     if contest["too_noisy"]:
         return _NOISY, f"too noisy:<br>{winner} or<br>{rival}" if roomy else "noisy"
     if contest["tie"]:

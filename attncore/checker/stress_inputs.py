@@ -37,11 +37,11 @@ _BY_FEATURE = {
 }
 
 
-def telling_names(case: Case) -> list[str]:
+def stress_names(case: Case) -> list[str]:
     return [name for feature, (name, _) in _BY_FEATURE.items() if feature in case.features]
 
 
-def telling_inputs(case: Case, device: torch.device) -> Iterator[tuple[str, Inputs]]:
+def stress_inputs(case: Case, device: torch.device) -> Iterator[tuple[str, Inputs]]:
     for feature, (name, make) in _BY_FEATURE.items():
         if feature in case.features:
             yield name, make(case, device)
