@@ -6,7 +6,7 @@ from typing import Any
 
 from attncore.cases.case import Case
 from attncore.cases.suite import parse_toml, suite_from_data
-from attncore.caveat import warning
+from attncore.caveat import blocking, warning
 from attncore.errors import InputError
 from attncore.models.model import Layer, Model
 from attncore.tables.text import read_limited
@@ -27,6 +27,7 @@ class Captured:
     # Calls by what the program called, the most first: "sdpa", "flash2", "flash3", "flash4", or
     # "transformers:" and its attn_implementation, such as "transformers:sdpa".
     through: dict[str, int] = field(default_factory=dict)
+    incomplete: bool = False  # some calls were not seen, or their cases lack a mask or a bias
 
     @property
     def used(self) -> str | None:
@@ -49,11 +50,12 @@ class Captured:
             )
             for case in self.calls
         )
+        caveats = tuple(warning("note", text=note) for note in self.notes)
         return Model(
             self.name,
             tuple(dict.fromkeys(layers)),
             padded=any(case.padded or case.ragged for case in self.calls),
-            caveats=tuple(warning("note", text=note) for note in self.notes),
+            caveats=(*caveats, blocking("incomplete_capture")) if self.incomplete else caveats,
         )
 
 
@@ -81,6 +83,7 @@ def parse(content: bytes, filename: str) -> Captured:
         notes=tuple(note.removesuffix(".") for note in facts.get("notes", ())),
         gpu_share=facts.get("gpu_share"),
         device=facts.get("device"),
+        incomplete=facts.get("incomplete", False),
         through=dict(sorted(facts.get("through", {}).items(), key=lambda item: -item[1])),
     )
 
@@ -97,4 +100,5 @@ def _check_facts(facts: dict[str, Any], filename: str) -> None:
     require("notes", are_texts, "a list of texts")
     require("gpu_share", type(share) in (int, float) and 0 <= share <= 1, "a number from 0 to 1")
     require("device", isinstance(facts.get("device", ""), str), "text")
+    require("incomplete", isinstance(facts.get("incomplete", False), bool), "true or false")
     require("through", are_counts, "a table of call counts")

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from attncore.errors import InputError
-from attncore.models.config import MAX_CONFIG_BYTES, parse_config
+from attncore.models.config import MAX_CONFIG_BYTES, QUANTIZATION_FILE, parse_config
 from attncore.models.model import Model
 from attncore.tables.text import read_limited
 
@@ -22,18 +22,24 @@ def read_hub_model(model_id: str) -> Model:
     if not is_hub_id(model_id):
         raise InputError(f"{model_id[:100]!r} is not a Hugging Face id, which is OWNER/NAME")
     content = read_limited(_download_config(model_id), MAX_CONFIG_BYTES)
-    return parse_config(content, model_id, name=model_id)
+    return parse_config(content, model_id, model_id, _quantization(model_id))
+
+
+def _quantization(model_id: str) -> bytes:
+    """Few models have this file. Offline, only a copy that the library has kept is seen."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return read_limited(Path(hf_hub_download(model_id, QUANTIZATION_FILE)), MAX_CONFIG_BYTES)
+    except errors.EntryNotFoundError:
+        return b""
+    except Exception as error:  # the HTTP client's own classes differ between versions
+        raise _failure(model_id, error) from None
 
 
 def _download_config(model_id: str) -> Path:
     """Fetches the config alone. The library keeps a copy, and uses it when offline."""
-    try:
-        from huggingface_hub import errors, hf_hub_download
-    except ImportError:
-        raise InputError(
-            f"there is no file {model_id}, and a Hugging Face id needs a library: "
-            "pip install huggingface_hub"
-        ) from None
+    from huggingface_hub import errors, hf_hub_download
 
     unreachable = None
     for filename in CONFIG_FILES:

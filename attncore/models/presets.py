@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attncore.caveat import warning
 from attncore.errors import InputError, unknown
-from attncore.models.config import MAX_CONFIG_BYTES, parse_config, read_model
+from attncore.models.config import MAX_CONFIG_BYTES, QUANTIZATION_FILE, parse_config, read_model
 from attncore.models.config.keys import Keys
 from attncore.models.hub import CONFIG_FILES, is_hub_id, read_hub_model
 from attncore.models.model import Latent, Layer, Model
@@ -148,7 +148,9 @@ def load_model(source: str | Path) -> Model:
 
 
 def _read(path: Path, name: str) -> Model:
-    return parse_config(read_limited(path, MAX_CONFIG_BYTES), path.name, name)
+    content, beside = read_limited(path, MAX_CONFIG_BYTES), path.with_name(QUANTIZATION_FILE)
+    has_one = path.name == CONFIG_FILES[0] and beside.is_file()
+    return parse_config(content, path.name, name, read_limited(beside) if has_one else b"")
 
 
 def _name_of(path: Path) -> str:

@@ -32,9 +32,13 @@ class Findings:
         self.left_out[reason if is_room else "there were other reasons"] += calls
 
     @property
+    def has_unseen_calls(self) -> bool:
+        return self.compiled_attention or self.cuda_graphs
+
+    @property
     def trusted_share(self) -> float | None:
         """Attention that ran unseen would pass for the program's other work."""
-        return None if self.compiled_attention or self.cuda_graphs else self.gpu_share
+        return None if self.has_unseen_calls else self.gpu_share
 
     def notes(self) -> list[str]:
         return [*self._unseen(), *self._counting(), *self._share()]
@@ -86,7 +90,7 @@ class Findings:
         if self.devices in ([], ["cpu"]):
             return []
         if self.trusted_share is None:
-            unseen = self.compiled_attention or self.cuda_graphs
+            unseen = self.has_unseen_calls
             reason = "some attention may have run unseen" if unseen else self.why_no_share
             return [f"Attention's share of GPU time was not measured, since {reason}."]
         if self.timed_calls < (made := self.through.total()):

@@ -8,10 +8,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_mask
 
 from attncore.recording.call import Batch
-from attncore.recording.patterns import Pattern, Rows, recognise
-
-BIAS = "added a bias to the scores, such as ALiBi or relative positions. The suite leaves it out"
-BY_HEAD = "had a mask that differs between heads. The suite has the keys that any head sees"
+from attncore.recording.patterns import BIAS, BY_HEAD, Pattern, Rows, recognise
 
 _HIDDEN_BELOW = -9000  # older models hide a key by adding -10,000
 _ELEMENTS_AT_ONCE = 2**24

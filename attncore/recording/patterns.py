@@ -14,6 +14,8 @@ OTHER_MASK = (
     "had a mask that is not causal, padding or a window. The suite has the plain or causal "
     "attention that covers it, so a backend that is fast there may not take this mask"
 )
+BIAS = "added a bias to the scores, such as ALiBi or relative positions. The suite leaves it out"
+BY_HEAD = "had a mask that differs between heads. The suite has the keys that any head sees"
 BLOCK_DIAGONAL = (
     "had a block-diagonal mask, as packed documents or chunks have. The suite has a request for "
     "each block, so a kernel that is given the whole mask does more work than the suite shows"

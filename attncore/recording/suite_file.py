@@ -7,6 +7,7 @@ from typing import Any
 from attncore.cases.build import make_case
 from attncore.errors import InputError
 from attncore.recording.findings import Findings, calls_text
+from attncore.recording.patterns import BIAS, BY_HEAD, OTHER_MASK
 from attncore.recording.tally import Counted
 
 
@@ -25,12 +26,17 @@ def suite_data(findings: Findings) -> dict[str, Any]:
         "gpu_share": findings.trusted_share and round(findings.trusted_share, 4),
         "notes": [*findings.notes(), *_remarks(kept), *_grouping(kept)],
         "through": dict(findings.through.most_common()),
+        "incomplete": findings.has_unseen_calls or any(map(_lacks_its_mask, kept)),
     }
     return {
         "baseline": "sdpa",
         "capture": {key: value for key, value in capture.items() if value},
         "sweep": [{"calls": each.calls} | each.call.sweep(each.phase) for each in kept],
     }
+
+
+def _lacks_its_mask(counted: Counted) -> bool:
+    return bool({OTHER_MASK, BIAS, BY_HEAD} & set(counted.call.layer.remarks))
 
 
 def _remarks(kept: list[Counted]) -> list[str]:

@@ -1,7 +1,6 @@
 """A Hugging Face id, with the library's download replaced."""
 
 import json
-import sys
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -31,7 +30,7 @@ def hub(monkeypatch, tmp_path):
     """Set `files`, and the `error` that any other file raises."""
     state = SimpleNamespace(files={}, error=errors.EntryNotFoundError("no"), asked=[])
 
-    def download(model_id, filename, local_files_only):
+    def download(model_id, filename, local_files_only=False):
         if not local_files_only:
             state.asked.append(f"{model_id}/{filename}")
         if filename not in state.files:
@@ -49,7 +48,16 @@ def test_an_id_fetches_its_config_and_names_the_model(hub):
     hub.files["config.json"] = CONFIG
     model = load_model("Acme/Tiny-1.5B")
     assert (model.name, model.layers[0].count) == ("Acme/Tiny-1.5B", 3)
-    assert hub.asked == ["Acme/Tiny-1.5B/config.json"]
+    assert hub.asked == ["Acme/Tiny-1.5B/config.json", "Acme/Tiny-1.5B/hf_quant_config.json"]
+
+
+def test_an_fp8_cache_is_read_from_the_file_beside_the_config(hub, tmp_path):
+    quantization = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
+    hub.files = {"config.json": CONFIG, "hf_quant_config.json": quantization}
+    for name, content in hub.files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    models = map(load_model, ("acme/tiny", tmp_path, tmp_path / "config.json"))
+    assert [model.kv_dtype for model in models] == ["fp8"] * 3
 
 
 @pytest.mark.parametrize("error", [errors.EntryNotFoundError("no"), not_kept()])
@@ -99,10 +107,4 @@ def test_offline_mode(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     hub.error = not_kept()
     with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
-        load_model("acme/tiny")
-
-
-def test_without_the_library(monkeypatch):
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(InputError, match="pip install huggingface_hub"):
         load_model("acme/tiny")

@@ -93,11 +93,13 @@ def test_a_mask_is_recognised(name, hidden, only_case, monkeypatch):
         ),
     ],
 )
-def test_any_other_mask_is_named_and_still_counted(mask, words, fields, only_case):
+def test_any_other_mask_is_named_and_still_counted(mask, words, fields, only_case, tmp_path):
     calls = captured(*qkv(), attn_mask=mask)
     (note,) = calls.notes
     assert words in note and "1 call of sweep 1" in note
     assert only_case(calls) == case(**fields or {"seq_len": 12, "window": 4})
+    calls.save(tmp_path / "calls.toml")
+    assert attncore.advise(tmp_path / "calls.toml").question.blocked == (words != "block-diagonal")
 
 
 @given(st.integers(1, 5), st.integers(1, 5), st.data())

@@ -9,14 +9,21 @@ from attncore.models.config.transformer import read_transformer
 from attncore.models.model import Model
 
 MAX_CONFIG_BYTES = 5 * 2**20
+QUANTIZATION_FILE = "hf_quant_config.json"  # where ModelOpt says that the cache is FP8
 
 
-def parse_config(content: bytes, filename: str, name: str = "") -> Model:
-    """Without a `name`, the model is named after its file."""
+def parse_config(content: bytes, filename: str, name: str = "", quantization: bytes = b"") -> Model:
+    """Without a `name`, the model is named after its file.
+
+    `quantization` is the content of a `QUANTIZATION_FILE` that lies beside it.
+    """
     try:
         if len(content) > MAX_CONFIG_BYTES:
             raise InputError(f"larger than the limit of {MAX_CONFIG_BYTES >> 20} MB")
-        return read_model(read_keys(content), name or PurePath(filename).stem)
+        keys = read_keys(content)
+        if quantization and not keys.raw("quantization_config"):
+            keys = Keys(keys.given | {"quantization_config": read_keys(quantization).given})
+        return read_model(keys, name or PurePath(filename).stem)
     except InputError as error:
         raise InputError(f"{filename}: {error}") from None
 
