@@ -8,7 +8,7 @@ import pytest
 from attncore.backends.choice import choose_kernel, choose_kernels, choose_named
 from attncore.cases.suite import load_suite
 from attncore.exchange.export import export_runs
-from attncore.jobs import ray_card
+from attncore.jobs.ray import card as ray_card
 from attncore.report.reproduce import reproduce_command
 from attncore.store.writer import RunWriter
 from tests.synthetic import result

@@ -50,8 +50,8 @@ def nearest_name(heading: str, names: Mapping[str, str]) -> str | None:
 
 def unknown_columns(headings: Iterable[str], names: Mapping[str, str]) -> str:
     """Names them all, each with the known column that it is close to, if there is one."""
-    said = []
+    parts = []
     for heading in headings:
         nearest = nearest_name(heading, names)
-        said.append(f"{heading!r} (did you mean {nearest!r}?)" if nearest else repr(heading))
-    return f"unknown column{'s' if said[1:] else ''} {', '.join(said)}"
+        parts.append(f"{heading!r} (did you mean {nearest!r}?)" if nearest else repr(heading))
+    return f"unknown column{'s' if parts[1:] else ''} {', '.join(parts)}"

@@ -26,9 +26,9 @@ from attncore.report.units import count, roughly
 if TYPE_CHECKING:
     import pandas as pd
 
+    from attncore.jobs.execute import Progress
     from attncore.jobs.plan import Plan
     from attncore.jobs.request import Request
-    from attncore.jobs.sweep import Progress
     from attncore.store.runs import Run, Store
 
 _EVERY_ROW_UP_TO = 120

@@ -28,5 +28,9 @@ def preview_rows(table: pa.Table) -> list[dict[str, str]]:
 
 
 def remarks(reading: Reading) -> list[str]:
-    said = [f"{note[0].upper()}{note[1:]}." for note in reading.assumptions]
-    return [*said, f"Columns not read: {', '.join(reading.ignored)}."] if reading.ignored else said
+    sentences = [f"{note[0].upper()}{note[1:]}." for note in reading.assumptions]
+    return (
+        [*sentences, f"Columns not read: {', '.join(reading.ignored)}."]
+        if reading.ignored
+        else sentences
+    )

@@ -18,11 +18,11 @@ from attncore.fuzz.draw import Drawer
 from attncore.fuzz.pins import Pins
 from attncore.fuzz.recipe import PLAIN
 from attncore.fuzz.search import Search
+from attncore.jobs.execute import device_to_ourselves, task_rows
 from attncore.jobs.plan import Plan, Task, plan_for, tensor_shapes
 from attncore.jobs.probe import probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
-from attncore.jobs.sweep import device_to_ourselves, task_rows
 from attncore.result import Result
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row

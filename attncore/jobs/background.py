@@ -24,10 +24,10 @@ from filelock import FileLock, Timeout
 
 from attncore.errors import InputError
 from attncore.files import read_json, write_json
+from attncore.jobs.execute import Progress
 from attncore.jobs.launch import launch
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
-from attncore.jobs.sweep import Progress
 from attncore.paths import child_environment
 from attncore.store.runs import Store
 

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from functools import partial
 
 from attncore.errors import InputError
+from attncore.jobs.execute import Report, run_plan
 from attncore.jobs.plan import Plan, plan_for, tensor_shapes
 from attncore.jobs.probe import probe
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import with_reused_results
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import Report, run_plan
 from attncore.store.runs import Run, Store
 
 
@@ -26,8 +26,8 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
         return
     if not importlib.util.find_spec("ray"):
         raise InputError("spreading cases over GPUs needs Ray: pip install 'ray[client]'")
-    from attncore.jobs.ray_cluster import Cluster
-    from attncore.jobs.ray_sweep import run_on_cluster
+    from attncore.jobs.ray.cluster import Cluster
+    from attncore.jobs.ray.execute import run_on_cluster
 
     with Cluster(request) as cluster:
         plan = plan_for(request, cluster.probe, cluster.tensor_shapes)

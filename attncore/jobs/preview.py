@@ -22,7 +22,7 @@ class Outlook(StrEnum):
 
 
 @dataclass(frozen=True)
-class Prospect:
+class Support:
     """One backend on one case."""
 
     outlook: Outlook
@@ -41,7 +41,7 @@ def plan_for_any_gpu(request: Request) -> Plan:
     return plan_for(request, lambda names: [machine], no_tensors)
 
 
-def prospect(case: Case, choice: Choice, plan: Plan | None) -> Prospect:
+def support_for(case: Case, choice: Choice, plan: Plan | None) -> Support:
     """On the plan's machine; with no plan, on some GPU on which the backend is installed."""
     if plan:
         foregone = plan.foregone_result(case, choice)
@@ -49,12 +49,12 @@ def prospect(case: Case, choice: Choice, plan: Plan | None) -> Prospect:
     else:
         refusal = choice.refusal(case)
     if refusal:
-        return Prospect(Outlook.CANNOT, refusal)
+        return Support(Outlook.CANNOT, refusal)
     arch = plan.machine.arch if plan else None
     call = None if choice.kernel else choice.backend.call_for(case, arch)
     needed = needed_bytes(case, call.layout(case) if call else Layout("packed"))
     if plan and needed > plan.machine.environment["device_memory_bytes"]:
-        return Prospect(Outlook.TOO_LARGE, "it needs more memory than the device has", needed)
+        return Support(Outlook.TOO_LARGE, "it needs more memory than the device has", needed)
     if not call:
-        return Prospect(Outlook.UNKNOWN, "its signature decides, once it is imported", needed)
-    return Prospect(Outlook.RUNS, "", needed)
+        return Support(Outlook.UNKNOWN, "its signature decides, once it is imported", needed)
+    return Support(Outlook.RUNS, "", needed)

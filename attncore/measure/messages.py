@@ -28,15 +28,15 @@ def excerpt(text: str, most: int = 6000) -> str:
 
 def summary(error: BaseException) -> str:
     """The first line that says something. A heading such as `Error:` takes the next with it."""
-    said: list[str] = []
+    lines: list[str] = []
     for line in without_colour(str(error)).splitlines():
         line = re.sub(f"^{_FRAME}|{_FRAME}$", "", line[: 2 * _MAX_REASON])
         line = line.removeprefix(f"{type(error).__name__}:").strip()
         if any(character.isalnum() for character in line):
-            said.append(line)
+            lines.append(line)
             if not _ONLY_A_HEADING.fullmatch(line):
                 break
-    return ": ".join(line.removesuffix(":") for line in said)[:_MAX_REASON]
+    return ": ".join(line.removesuffix(":") for line in lines)[:_MAX_REASON]
 
 
 def summary_with_type(error: BaseException) -> str:

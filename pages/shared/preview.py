@@ -10,7 +10,7 @@ import streamlit as st
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.jobs.plan import Plan
-from attncore.jobs.preview import Outlook, Prospect, prospect
+from attncore.jobs.preview import Outlook, Support, support_for
 from attncore.report import markup, units
 from attncore.report.figures.shape import lengths_figure, mask_picture
 from attncore.report.figures.style import colour
@@ -24,39 +24,39 @@ _KEY = (
     "head size. fwd is the forward pass, and bwd the backward one."
 )
 
-Prospects = dict[Case, dict[str, Prospect]]  # by case, and then by backend
+Supports = dict[Case, dict[str, Support]]  # by case, and then by backend
 
 
 def preview(plan: Plan, machine_is_known: bool) -> None:
     tasks, on = plan.tasks[:_MAX_CASES], plan if machine_is_known else None
-    prospects = {t.case: {c.name: prospect(t.case, c, on) for c in t.choices} for t in tasks}
+    supports = {t.case: {c.name: support_for(t.case, c, on) for c in t.choices} for t in tasks}
     st.html(Path(__file__).with_suffix(".css"))
     if len(plan.tasks) > _MAX_CASES:
         text.notice(f"This previews the first {_MAX_CASES:,} of {len(plan.tasks):,} cases.")
-    _memory(prospects, plan.machine.environment.get("device_memory_bytes"))
-    by_id = {case.id[:12]: case for case in prospects}
+    _memory(supports, plan.machine.environment.get("device_memory_bytes"))
+    by_id = {case.id[:12]: case for case in supports}
     names = {key: f"{n}. {describe(case)}" for n, (key, case) in enumerate(by_id.items(), 1)}
     case = by_id[url.select("Case", "case", names, help=_KEY, label_visibility="collapsed")]
     _pictures(case)
     text.say("Which backend can run which case", "eyebrow")
-    st.html(_backends_table(prospects, case))
+    st.html(_backends_table(supports, case))
     if not machine_is_known:
         text.small("This assumes that each backend is installed, on a GPU that suits it.")
-    with st.expander(f"List the {units.count(len(prospects), 'case')}"):
+    with st.expander(f"List the {units.count(len(supports), 'case')}"):
         text.small(_KEY)
         rows = (
-            (name, _memory_of(prospects[case]), "yes" if case.id in plan.cached else "")
-            for name, case in zip(names.values(), prospects, strict=True)
+            (name, _memory_of(supports[case]), "yes" if case.id in plan.cached else "")
+            for name, case in zip(names.values(), supports, strict=True)
         )
         text.table(rows, ("case", "memory", "cached"))
 
 
-def _memory_of(by_backend: dict[str, Prospect]) -> str:
+def _memory_of(by_backend: dict[str, Support]) -> str:
     return units.memory(max(each.needed_bytes for each in by_backend.values()) or None)
 
 
-def _memory(prospects: Prospects, device_bytes: int | None) -> None:
-    everything = [(each, name) for case in prospects.values() for name, each in case.items()]
+def _memory(supports: Supports, device_bytes: int | None) -> None:
+    everything = [(each, name) for case in supports.values() for name, each in case.items()]
     largest, name = max(everything, key=lambda pair: pair[0].needed_bytes)
     if not largest.needed_bytes:
         text.notice("None of these backends can run any of these cases.", "bad")
@@ -85,13 +85,13 @@ def _pictures(case: Case) -> None:
             chart(draw(case, _PICTURE_HEIGHT), draw.__name__, clickable=False)
 
 
-def _backends_table(prospects: Prospects, chosen: Case) -> str:
+def _backends_table(supports: Supports, chosen: Case) -> str:
     """A line for each backend, with a square for each case."""
-    names = dict.fromkeys(name for by_backend in prospects.values() for name in by_backend)
+    names = dict.fromkeys(name for by_backend in supports.values() for name in by_backend)
     lines = []
     for name in names:
-        own = {case: found[name] for case, found in prospects.items() if name in found}
-        squares = [_square(case, own.get(case), case == chosen) for case in prospects]
+        own = {case: found[name] for case, found in supports.items() if name in found}
+        squares = [_square(case, own.get(case), case == chosen) for case in supports]
         strip = "".join(squares) if len(squares) <= _MAX_SQUARES else ""
         lines.append(
             f'<tr><td class="short"><span class="swatch" style="background:{colour(name)}"></span>'
@@ -101,13 +101,13 @@ def _backends_table(prospects: Prospects, chosen: Case) -> str:
     return f'<table class="facts outlooks">{"".join(lines)}</table>'
 
 
-def _square(case: Case, found: Prospect | None, chosen: bool) -> str:
+def _square(case: Case, found: Support | None, chosen: bool) -> str:
     look = (found.outlook.name.lower() if found else "not_asked") + (" chosen" if chosen else "")
     about = (found.reason or found.outlook) if found else "the suite does not ask for it"
     return f'<i class="{look}" title="{escape(f"{describe(case)}: {about}")}"></i>'
 
 
-def _summary(name: str, found: list[Prospect]) -> str:
+def _summary(name: str, found: list[Support]) -> str:
     refused = [each for each in found if each.outlook in (Outlook.CANNOT, Outlook.TOO_LARGE)]
     unknown = any(each.outlook == Outlook.UNKNOWN for each in found)
     if not refused:

@@ -86,9 +86,9 @@ def test_a_view_is_exported_with_its_baseline_clock_overlay_and_backends(store):
     [line] = sheet(export_runs(runs, "xlsx", view), "dense")
     assert [line[f"mine.f · {v} fwd: speedup over flash2 · v1"] for v in ("v1", "v2")] == [2, 4]
     report = export_runs(runs, "html", view).decode().partition("<script>")[0]
-    said = re.sub("<[^>]*>", "", report)
-    assert fastest(view).sentence in said and '<td class="short">4.00<' in report
-    assert "against flash2 · v1, by call time" in said and "Left out by choice: naive." in said
+    text = re.sub("<[^>]*>", "", report)
+    assert fastest(view).sentence in text and '<td class="short">4.00<' in report
+    assert "against flash2 · v1, by call time" in text and "Left out by choice: naive." in text
     assert "over naive" not in report
 
 

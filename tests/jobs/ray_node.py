@@ -10,7 +10,7 @@ import sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from attncore.jobs.ray_connect import loopback_only
+from attncore.jobs.ray.connect import loopback_only
 
 port, gpus = map(int, sys.argv[1:])
 head = os.environ["NODE"] == "head"

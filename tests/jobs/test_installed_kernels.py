@@ -6,10 +6,10 @@ import pytest
 
 from attncore.cases.suite import Suite
 from attncore.errors import InputError
+from attncore.jobs.execute import run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import run_plan
 
 SUITE = Suite("tiny", ({"seq_len": [16, 32], "heads": 1, "head_dim": 8, "dtype": "fp32"},))
 KERNEL = """

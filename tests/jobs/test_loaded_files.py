@@ -10,10 +10,10 @@ import pytest
 from attncore.backends.plugins import installed_plugins
 from attncore.backends.table import BACKENDS
 from attncore.cases.suite import Suite
+from attncore.jobs.execute import run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import run_plan
 from attncore.store.loaded import has_changed, loaded_path, read_loaded
 
 pytestmark = pytest.mark.skipif(
@@ -151,7 +151,7 @@ def test_nothing_is_reused_from_a_run_whose_files_are_not_known(plan, store, sup
 
 
 def test_a_crash_is_not_kept_once_its_cause_may_be_gone(stop, plan, project, rebuild):
-    changes = {"kernels": (f"{project}/dies.py:attention",), "backends": ("flash3",)}
+    changes = {"kernels": (f"{project}/dies.py:attention",), "backends": ("flash2",)}
     assert dict(stop(**changes).statuses)["crashed"] == 1
     rebuild("ops/core.py")
     assert len(plan(**changes).to_measure) == 2

@@ -203,8 +203,8 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     # GPUs are used if there are any, and one that does not work never turns into CPU times.
     start_node(spawn, tmp_path, "gpus", port, gpus=1, CUDA_VISIBLE_DEVICES="99")
     assert spawn("driver", *run, f"127.0.0.1:{port}", **LOOPBACK).wait(PATIENCE_S) == 2
-    said = (tmp_path / "driver.log").read_text()
-    assert "no node can measure: device: there is no cuda:0" in said
+    log = (tmp_path / "driver.log").read_text()
+    assert "no node can measure: device: there is no cuda:0" in log
 
 
 def test_local_is_private_and_leaves_nothing_behind(spawn, store, tmp_path):

@@ -5,8 +5,8 @@ import pytest
 from attncore.backends.choice import choose_kernel, choose_kernels
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
-from attncore.jobs.ray_card import CardActor
-from attncore.jobs.ray_files import pack
+from attncore.jobs.ray.card import CardActor
+from attncore.jobs.ray.files import pack
 from attncore.jobs.request import Request
 
 NEEDED = {

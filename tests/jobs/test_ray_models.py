@@ -13,7 +13,7 @@ from attncore.jobs.request import Request
 
 pytest.importorskip("ray")
 
-from attncore.jobs import ray_cluster
+from attncore.jobs.ray import cluster as ray_cluster
 
 A10, A100, H100 = "NVIDIA A10", "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
 

@@ -12,11 +12,11 @@ from attncore.backends import choice as choices
 from attncore.backends.table import BACKENDS
 from attncore.cases.suite import Suite
 from attncore.errors import InputError
+from attncore.jobs.execute import device_to_ourselves, run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.probe import Availability
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import device_to_ourselves, run_plan
 from attncore.paths import PACKAGE
 from attncore.result import DeviceState, Result, Status
 from attncore.store.runs import Store
@@ -303,7 +303,7 @@ def test_a_crash_is_kept_when_resuming_and_retried_afterwards(run, plan, supervi
 
 
 def test_a_baseline_that_is_not_installed_gives_way_and_says_so(run):
-    frame = run(suite=replace(REQUEST.suite, baseline="flash3"), only=("seq_len=16",)).frame()
-    assert dict(zip(frame["backend"], frame["status"], strict=True))["flash3"] == "unavailable"
+    frame = run(suite=replace(REQUEST.suite, baseline="flash2"), only=("seq_len=16",)).frame()
+    assert dict(zip(frame["backend"], frame["status"], strict=True))["flash2"] == "unavailable"
     assert set(frame["baseline"]) == {"naive"}
-    assert set(frame["baseline_note"]) == {"flash3 is not available here, so the baseline is naive"}
+    assert set(frame["baseline_note"]) == {"flash2 is not available here, so the baseline is naive"}

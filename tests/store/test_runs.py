@@ -79,12 +79,12 @@ def test_a_label_leaves_the_file_as_it_was(store):
 
 
 @pytest.mark.parametrize(
-    ("said", "stored"),
+    ("detail", "stored"),
     [
         ('File "/home/ada/my work/k.py", line 3', 'File ".../k.py", line 3'),
         ("nvcc -I/opt/ada/include -c /data/ada/k.cu", "nvcc -I.../include -c .../k.cu"),
         ("scaled by 1 / (1 - p), H32/8, and/or", "scaled by 1 / (1 - p), H32/8, and/or"),
     ],
 )
-def test_stored_text_has_no_folders(store, said, stored):
-    assert write(store, detail=said).frame()["detail"][0] == stored
+def test_stored_text_has_no_folders(store, detail, stored):
+    assert write(store, detail=detail).frame()["detail"][0] == stored

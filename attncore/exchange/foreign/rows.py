@@ -127,8 +127,8 @@ class _Line:
             return False
         if _is_out_of_memory(f"{verdict} {error}"):
             return True
-        said = error or f"its status is {verdict!r}"
-        raise InputError(f"it failed: {said.splitlines()[-1].strip()[:200]}")
+        cause = error or f"its status is {verdict!r}"
+        raise InputError(f"it failed: {cause.splitlines()[-1].strip()[:200]}")
 
     def _fields(self) -> Cells:
         fields = {name: cell for name, cell in self.named.items() if name in _OF_THE_CASE}

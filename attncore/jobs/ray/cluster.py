@@ -16,9 +16,9 @@ from attncore.cases.real import TensorShapes
 from attncore.errors import InputError
 from attncore.jobs.plan import Task
 from attncore.jobs.probe import Machine
-from attncore.jobs.ray_card import CardActor
-from attncore.jobs.ray_connect import connected
-from attncore.jobs.ray_files import FileBundle, pack
+from attncore.jobs.ray.card import CardActor
+from attncore.jobs.ray.connect import connected
+from attncore.jobs.ray.files import FileBundle, pack
 from attncore.jobs.request import Request
 from attncore.measure.messages import without_colour
 from attncore.store.loaded import LoadedFile

@@ -11,10 +11,10 @@ from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.jobs.estimate import plan_seconds, task_seconds
+from attncore.jobs.execute import Progress, Report, save_run, task_rows
 from attncore.jobs.plan import Plan, Task
-from attncore.jobs.ray_card import Measured
-from attncore.jobs.ray_cluster import CardHandle, Cluster
-from attncore.jobs.sweep import Progress, Report, save_run, task_rows
+from attncore.jobs.ray.card import Measured
+from attncore.jobs.ray.cluster import CardHandle, Cluster
 from attncore.measure.messages import without_colour
 from attncore.result import Result, Status
 from attncore.store.runs import Run, Store
@@ -25,11 +25,11 @@ _MAX_LOSSES = 3  # of one case, which by then is the likely cause
 
 
 def run_on_cluster(plan: Plan, store: Store, cluster: Cluster, report: Report) -> Run:
-    sweep = _Sweep(plan, cluster, report)
-    return save_run(plan, store, sweep.measure, sweep.output)
+    dispatcher = _Dispatcher(plan, cluster, report)
+    return save_run(plan, store, dispatcher.measure, dispatcher.output)
 
 
-class _Sweep:
+class _Dispatcher:
     def __init__(self, plan: Plan, cluster: Cluster, report: Report) -> None:
         self._plan, self._cluster, self._report = plan, cluster, report
         self._queue = deque(_for_one_card(plan.to_measure))

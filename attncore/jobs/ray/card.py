@@ -9,11 +9,11 @@ from typing import NamedTuple
 from attncore.anonymous import anonymous_row
 from attncore.backends.choice import Choice
 from attncore.cases.real import TensorShapes
+from attncore.jobs.execute import device_to_ourselves, measure_task
 from attncore.jobs.plan import Plan, Task, tensor_shapes
 from attncore.jobs.probe import Machine, probe
-from attncore.jobs.ray_files import FileBundle
+from attncore.jobs.ray.files import FileBundle
 from attncore.jobs.supervisor import Supervisor
-from attncore.jobs.sweep import device_to_ourselves, measure_task
 from attncore.store.loaded import LoadedFile, changed_here
 from attncore.store.schema import Row
 
