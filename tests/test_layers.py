@@ -8,12 +8,13 @@ from attncore.paths import PACKAGE
 
 ORDER = [
     *("anonymous", "errors", "files", "paths", "intervals", "result", "caveat", "tables"),
-    *("kernels", "cases", "backends", "selection", "checker", "measure", "store"),
+    *("kernels", "integrations", "cases", "backends", "selection", "checker", "measure", "store"),
     *("models", "traffic", "analysis", "advice", "jobs", "fuzz", "report", "exchange"),
     *("recording", "api", "cli"),
 ]
 NEVER = {
     "kernels": ORDER[: ORDER.index("kernels")],
+    "integrations": ORDER[: ORDER.index("kernels")],
     "store": ("backends", "checker", "measure"),
     "fuzz": ("checker", "measure"),
     "report": ("checker", "measure", "jobs"),

@@ -1,0 +1,1 @@
+"""Our kernels inside other libraries. These import nothing of attncore but `kernels`."""
