@@ -37,7 +37,7 @@ def look_at_machine() -> Machine | None:
 def line(name: str, machine: Machine | None) -> list[str]:
     backend = BACKENDS[name]
     workloads = "all" if len(backend.workloads) == len(WORKLOADS) else ", ".join(backend.workloads)
-    cells = [name, "; ".join(filter(None, (backend.about, backend.caveat))), workloads]
+    cells = [name, backend.about, workloads]
     if machine:
         state = machine.backends[name]
         cells.insert(1, f"✓ ready {state.version or ''}" if state.ready else f"no: {state.reason}")

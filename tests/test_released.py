@@ -12,6 +12,7 @@ from attncore.advice.engines import ENGINES
 from attncore.backends.choice import choose_backend, choose_kernels
 from attncore.cases.suite import built_in_suites
 from attncore.cli import commands
+from attncore.errors import InputError
 from attncore.models import captured
 from attncore.models.presets import PRESETS
 from attncore.report.advice_json import advice_json
@@ -109,7 +110,7 @@ SIGNATURES = {
     "scale=None",
 }
 BACKENDS = """naive sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn torch-varlen flex flash2
-flash3 flash4 flashinfer flashinfer:tensor_cores=false sglang sglang:splits=8 cudnn-graph fastvideo
+flash4 flashinfer flashinfer:tensor_cores=false sglang sglang:splits=8 cudnn-graph fastvideo
 attncore"""
 SUITES = "quick training gqa padded decode video flash3-paper llama-3-8b edge-cases"
 ENGINE_NAMES = "vllm sglang transformers diffusers pytorch"
@@ -166,6 +167,11 @@ def test_a_function_keeps_its_arguments_and_defaults(name):
 def test_backends_and_suites_keep_their_names():
     assert [choose_backend(name).name for name in BACKENDS.split()] == BACKENDS.split()
     assert set(SUITES.split()) <= set(built_in_suites())
+
+
+def test_flash3_points_to_the_backend_that_measures_it():
+    with pytest.raises(InputError, match="measured as vllm-flash"):
+        choose_backend("flash3")
 
 
 def test_engines_traffic_and_presets_keep_their_names():

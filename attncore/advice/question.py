@@ -6,10 +6,11 @@ from functools import cached_property
 
 from attncore.advice.engines import ENGINES
 from attncore.advice.engines.engine import Engine, listing, with_default
-from attncore.advice.engines.pytorch import BASELINE, usual_backends
+from attncore.advice.engines.pytorch import BASELINE, backend_setting, usual_backends
 from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend, is_kernel, refusal_of
+from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.case import Case
 from attncore.cases.suite import Suite
@@ -57,8 +58,12 @@ class Question:
     ) -> list[Setting]:
         """The default comes first. For a captured program, that is what the program used."""
         settings = self.engine.candidates(self.deployment, scenario, arch, self.allowed, stored)
-        if self.program and any(setting.name == self.program.used for setting in settings):
-            return with_default(settings, self.program.used)
+        used = self.program.used if self.program else None
+        if any(setting.name == used for setting in settings):
+            return with_default(settings, used)
+        if used in BACKENDS and self.engine.takes_any_backend and not self.allowed:
+            # Its backend cannot time these calls, so nothing is known to beat the program.
+            return with_default([*settings, backend_setting(used)], used)
         return settings
 
     def needs_on(self, *archs: int) -> Needs:

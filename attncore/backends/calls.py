@@ -126,38 +126,6 @@ def flash2() -> tuple[Call, ...]:
     )
 
 
-def flash3() -> tuple[Call, ...]:
-    training = partial(
-        Call,
-        "prepare_unpaged",
-        features=_FLASH | {"deterministic"},
-        backward=True,
-        archs=(8, 9),
-        limits=limits.FLASH,
-    )
-    on_hopper = partial(
-        training,
-        features=_FLASH | {"chunk", "head_dim_v"},
-        backward=False,
-        archs=HOPPER,
-        limits=(*limits.FLASH, limits.DEEPSEEK_PREFILL),
-    )
-    paged = partial(Call, "prepare_paged", _PAGED, "packed", limits=limits.FLASH)
-    return (
-        training(["dense", "video"], "bshd", trim=True),
-        training(["varlen"], "packed"),
-        on_hopper(["dense", "video"], "bshd", trim=True),
-        on_hopper(["varlen"], "packed"),
-        paged(_FLASH, archs=(8, 9)),
-        paged(
-            _FLASH | {"chunk", "kv_dtype"},
-            archs=HOPPER,
-            limits=(*limits.FLASH, limits.FP8_WITH_BF16, limits.FP8_ALIGNED),
-        ),
-        paged(_MLA, archs=HOPPER, limits=(limits.DEEPSEEK_DECODE,), when=_is_mla),
-    )
-
-
 def flash4() -> tuple[Call, ...]:
     everything = _FLASH | {"sinks", "head_dim_v", "deterministic"}
     sizes = (*limits.FLASH, limits.DEEPSEEK_PREFILL)

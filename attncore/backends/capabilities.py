@@ -87,7 +87,6 @@ class Backend:
     yardstick: bool = False  # it is there to be compared with, and is never the fastest
     specialist: bool = False  # it is for a few cases only, and is not tried on others by default
     approximate: bool = False  # on every case
-    caveat: str = ""
     distribution: str | None = None  # the package that added it, if it is a plug-in
 
     @property

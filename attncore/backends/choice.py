@@ -72,6 +72,8 @@ class Choice:
 def choose_backend(text: str) -> Choice:
     """Reads `sglang` or `sglang:splits=8`. Equal options always give the same name."""
     name, _, rest = text.strip().lower().partition(":")
+    if name == "flash3" and name not in BACKENDS:  # a plug-in may take the name
+        raise InputError("there is no backend 'flash3': FlashAttention 3 is measured as vllm-flash")
     if name not in BACKENDS:
         raise unknown("backend", name, BACKENDS)
     options = _parse_options(BACKENDS[name], rest)

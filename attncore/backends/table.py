@@ -89,16 +89,6 @@ _BUILT_IN = (
         "&& pip install --force-reinstall --no-deps --pre flash-attn-4",
     ),
     Backend(
-        "flash3",
-        "flash3",
-        "flash-attn 3, for Hopper",
-        "#994455",
-        calls.flash3(),
-        "pip install --no-build-isolation --no-deps "
-        "'git+https://github.com/Dao-AILab/flash-attention#subdirectory=hopper'",
-        caveat="written from the library's source, and not yet run against it",
-    ),
-    Backend(
         "flash4",
         "flash4",
         "flash-attn 4, in the CuTe DSL",

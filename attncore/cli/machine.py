@@ -34,7 +34,7 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
     commands = []
     for name, state in machine.backends.items():
         backend = BACKENDS[name]
-        detail = "; ".join(filter(None, (state.version or state.reason, backend.caveat)))
+        detail = state.version or state.reason or ""
         word = Text("ready", "green") if state.ready else Text("unavailable", "yellow")
         table.add_row(name, word, printable(detail))
         if not state.ready and backend.install:

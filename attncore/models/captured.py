@@ -32,7 +32,8 @@ class Captured:
     @property
     def used(self) -> str | None:
         """The backend, or the setting of transformers, that the program called most."""
-        return next((name.removeprefix("transformers:") for name in self.through), None)
+        most = next((name.removeprefix("transformers:") for name in self.through), None)
+        return "vllm-flash" if most == "flash3" else most  # which is how FlashAttention 3 is timed
 
     @property
     def model(self) -> Model:

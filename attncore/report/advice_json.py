@@ -130,8 +130,8 @@ def _choice(advice: Advice, choice: CaseRanking) -> Data:
 def _not_installed(advice: Advice, choice: CaseRanking, name: str) -> bool:
     """A backend that cannot run on the device is unavailable too, even if it is installed."""
     backend = BACKENDS.get(name.partition(":")[0])
-    lacks_device = backend and backend.device_refusal(advice.arch or 0)
-    return choice.rows[name]["status"] == Status.UNAVAILABLE and not lacks_device
+    suits_device = backend is not None and not backend.device_refusal(advice.arch or 0)
+    return choice.rows[name]["status"] == Status.UNAVAILABLE and suits_device
 
 
 def _place(step: Step, diffusion: bool) -> Data:

@@ -122,6 +122,15 @@ def test_a_captured_program_is_weighed_by_its_calls(store):
     assert (found.gain, advice.gpu_time_saved(found)) == pytest.approx((4000 / 3200, 0.08))
 
 
+@pytest.mark.parametrize(("phase", "best"), [("fwd", "vllm-flash"), ("fwd_bwd", None)])
+def test_vllm_flash_stands_for_a_program_that_called_flash_attn_3(store, phase, best):
+    """It has no backward pass, so nothing is known to beat a program that trains."""
+    case = make_case({"seq_len": 4096, "heads": 4, "head_dim": 64, "dtype": "bf16", "phase": phase})
+    program = Captured("train", {case: 30}, through={"flash3": 30})
+    [found] = advise(store, question(program, None)).recommendations
+    assert (found.default.name, found.best and found.best.name) == ("vllm-flash", best)
+
+
 def test_what_was_not_measured_points_to_what_was(store):
     for traffic in ("chat", "long-context"):
         measure(store, question("llama-3.3-70b", traffic=MIXES[traffic]))

@@ -10,10 +10,10 @@ CAUSAL, BOTH = {"seq_len": 150, "causal": True}, {"phase": "fwd_bwd"}
 
 SDPA = "sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn"
 MASKED = f"naive {SDPA}"
-TRAINING = f"{MASKED} torch-varlen flex flash2 flash3 flash4 cudnn-graph"
+TRAINING = f"{MASKED} torch-varlen flex flash2 flash4 cudnn-graph"
 PREFILL = f"{TRAINING} flashinfer vllm-flash"
 SERVERS = "flashinfer sglang vllm-flash vllm-triton"
-PAGED = f"{MASKED} flash3 flash4 cudnn-graph {SERVERS} attncore"
+PAGED = f"{MASKED} flash4 cudnn-graph {SERVERS} attncore"
 LARGE_PAGES = "flash2 torch-varlen"
 
 _MATRIX = {
@@ -31,7 +31,7 @@ _MATRIX = {
     "decode window": (DECODE | {"window": 40}, PAGED),
     "small pages": (
         DECODE | {"page_size": 1},
-        f"{MASKED} flash3 flash4 cudnn-graph flashinfer sglang vllm-flash attncore",
+        f"{MASKED} flash4 cudnn-graph flashinfer sglang vllm-flash attncore",
     ),
     "tiles": (
         VIDEO | {"tile_window": [1, 1, 3], "text_len": 5, "scale": 0.2},
@@ -47,18 +47,18 @@ _MATRIX = {
         DECODE | {"page_size": 256, "scale": 1 / 12},
         f"{PAGED} {LARGE_PAGES}",
     ),
-    "softcap": (CAUSAL | BOTH | {"softcap": 50}, "naive flex flash2 flash3 flash4"),
+    "softcap": (CAUSAL | BOTH | {"softcap": 50}, "naive flex flash2 flash4"),
     "softcap varlen": (
         VARLEN | {"causal": True, "softcap": 30, "scale": 1 / 12},
-        "naive flex flash2 flash3 flash4 flashinfer sglang vllm-flash",
+        "naive flex flash2 flash4 flashinfer sglang vllm-flash",
     ),
     "softcap unmasked": (
         {"seq_len": 150, "softcap": 30},
-        "naive flex flash2 flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
+        "naive flex flash2 flash4 flashinfer sglang vllm-flash cudnn-graph",
     ),
     "softcap decode": (
         DECODE | {"page_size": 256, "softcap": 50},
-        f"naive flash2 flash3 flash4 {SERVERS} attncore",
+        f"naive flash2 flash4 {SERVERS} attncore",
     ),
     "mixed": (MIXED | {"page_size": 256}, f"{PAGED} {LARGE_PAGES}"),
     "mixed window": (MIXED | {"window": 64}, PAGED),
@@ -68,20 +68,20 @@ _MATRIX = {
     ),
     "cross": (VARLEN | BOTH | {"q_lengths": [7, 130]}, TRAINING),
     "cross causal": (VARLEN | {"q_lengths": [130, 7], "causal": True}, PREFILL),
-    "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS} attncore"),
-    "fp8 mixed": (MIXED | {"kv_dtype": "fp8"}, f"{MASKED} flash3 {SERVERS} attncore"),
+    "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} {SERVERS} attncore"),
+    "fp8 mixed": (MIXED | {"kv_dtype": "fp8"}, f"{MASKED} {SERVERS} attncore"),
     "v head size": (
         CAUSAL | {"head_dim": 192, "head_dim_v": 128},
-        f"{MASKED} flex flash3 flash4 flashinfer sglang vllm-flash cudnn-graph",
+        f"{MASKED} flex flash4 flashinfer sglang vllm-flash cudnn-graph",
     ),
     "v head size backward": (
         CAUSAL | BOTH | {"head_dim": 192, "head_dim_v": 128},
         f"{MASKED} flex flash4 cudnn-graph",
     ),
-    "mla": (DECODE | MLA, f"{MASKED} flash3 flashmla {SERVERS}"),
+    "mla": (DECODE | MLA, f"{MASKED} flashmla {SERVERS}"),
     "mla speculative": (
         MIXED | MLA | {"requests": "q2s300_q2s17"},
-        f"{MASKED} flash3 flashmla flashinfer vllm-flash",
+        f"{MASKED} flashmla flashinfer vllm-flash",
     ),
     "sinks": (CAUSAL | GPT_OSS, "naive flex flash4 sglang vllm-flash cudnn-graph"),
     "sinks backward": (CAUSAL | BOTH | GPT_OSS, "naive flex flash4"),
@@ -93,11 +93,11 @@ _MATRIX = {
     "two-sided": (VARLEN | BOTH | {"window": 65, "causal": False}, TRAINING),
     "two-sided forward": (CAUSAL | {"window": 65, "causal": False}, f"{TRAINING} vllm-flash"),
     "chunk": (CAUSAL | BOTH | {"chunk": 64}, f"{MASKED} flex"),
-    "chunk decode": (DECODE | {"chunk": 64}, f"{MASKED} flash3 {SERVERS}"),
-    "chunk mixed": (MIXED | {"chunk": 96}, f"{MASKED} flash3 flashinfer vllm-flash vllm-triton"),
+    "chunk decode": (DECODE | {"chunk": 64}, f"{MASKED} {SERVERS}"),
+    "chunk mixed": (MIXED | {"chunk": 96}, f"{MASKED} flashinfer vllm-flash vllm-triton"),
     "deterministic": (
         BOTH | {"seq_len": 1024, "deterministic": True},
-        f"{MASKED} flex flash2 flash3 flash4 cudnn-graph",
+        f"{MASKED} flex flash2 flash4 cudnn-graph",
     ),
     "uneven tiles": (
         VIDEO | {"canvas": [3, 9, 18], "tile_window": [1, 1, 3]},

@@ -38,7 +38,7 @@ def test_a_kernel_that_really_got_slower(attncore, store, tmp_path):
     (tmp_path / "one.toml").write_text(SUITE)
     for seconds in (0.02, 0.08):
         (tmp_path / "mine.py").write_text(SLEEPER.format(seconds=seconds))
-        options = ("--backend", "flash3", "--kernel", "mine.py:attention", "--device", "cpu")
+        options = ("--backend", "flash2", "--kernel", "mine.py:attention", "--device", "cpu")
         assert attncore("run", "one.toml", *options).returncode == 0
     new, old = store.list().runs[:2]
     result = attncore("compare", old.id, new.id)

@@ -116,7 +116,7 @@ def test_bad_input_is_one_message_and_exit_code_2(attncore, tmp_path, arguments,
 
 
 def test_nothing_ok_is_exit_code_1(run):
-    assert run("--backend", "flash3").returncode == 1
+    assert run("--backend", "flash2").returncode == 1
 
 
 def test_doctor_says_what_is_missing_and_how_to_get_it(attncore):
@@ -135,9 +135,9 @@ def test_a_kernel_that_passed_no_case_fails_the_run(run, tmp_path):
 
 def test_a_suites_baseline_does_not_pass_for_the_backend_that_was_named(run, store, tmp_path):
     (tmp_path / "mine.toml").write_text(f'baseline = "sdpa"\n{SUITE}')
-    done = run("--backend=flash3", "--check-only")
+    done = run("--backend=flash2", "--check-only")
     assert "ok" in dict(store.find().statuses)
-    assert done.returncode == 1 and "flash3 passed no case" in done.stdout
+    assert done.returncode == 1 and "flash2 passed no case" in done.stdout
 
 
 def test_once_fails_unless_it_called_every_kernel(store, tmp_path):
@@ -161,8 +161,8 @@ def test_strict_holds_only_what_was_asked_for(attncore, store):
     few = ("edge-cases", "--only=seq_len=97", "--only=phase=fwd", "--check-only", "--device=cpu")
     done = attncore("run", *few, "--strict", f"--kernel={APP_ROOT}/examples/chunked.py:attention")
     assert done.returncode == 0 and "unavailable" in dict(store.find().statuses)
-    done = attncore("run", *few, "--strict", "--backend=sdpa", "--backend=flash3")
-    assert done.returncode == 1 and "--strict: flash3 did not pass" in done.stdout
+    done = attncore("run", *few, "--strict", "--backend=sdpa", "--backend=flash2")
+    assert done.returncode == 1 and "--strict: flash2 did not pass" in done.stdout
 
 
 def test_an_ascii_terminal_gets_no_traceback(attncore, monkeypatch):

@@ -48,9 +48,9 @@ def until_jobs_end(store):
 
 def test_an_uploaded_suite_keeps_its_backends_and_a_typo_is_refused(open_page, downloads):
     app = open_page("run", **TINY, backend="sdpa-math", baseline="sdpa-math")
-    upload(app, 'backends = ["SDPA", "flash3"]\nbaseline = "naive"')
+    upload(app, 'backends = ["SDPA", "flash2"]\nbaseline = "naive"')
     suite = parse_suite(downloads["Suite file"].encode(), "x.toml")
-    assert (suite.backends, suite.baseline) == (("naive", "sdpa", "flash3"), "naive")
+    assert (suite.backends, suite.baseline) == (("naive", "sdpa", "flash2"), "naive")
     for head in ('backends = ["niave", "sdpa"]', 'baseline = "niave"'):
         assert "unknown backend 'niave'; did you mean 'naive'?" in said(upload(app, head))
         assert "Start" not in [each.label for each in app.button]
