@@ -51,5 +51,8 @@ def test_a_part_imports_only_from_those_before_it(part):
 
 def test_a_library_call_needs_nothing_private():
     public = ("attncore.backends.libraries.", "attncore.kernels.", "attncore.__version__")
-    ours = [module for module in imports_of("backends/libraries") if module.startswith("attncore")]
-    assert all(module.startswith(public) for module in ours)
+    files = PACKAGE.glob("backends/libraries/**/[!_]*.py")
+    ours = [
+        name for file in files for name in imported_modules(file) if name.startswith("attncore")
+    ]
+    assert ours and all(module.startswith(public) for module in ours)

@@ -1,1 +1,1 @@
-"""Who computes it. `table` and `choice` are torch-free; the rest is imported by the worker."""
+"""Who computes it. Listing and choosing backends needs no torch; loading one does."""

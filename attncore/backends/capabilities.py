@@ -13,6 +13,12 @@ ANY_GPU = range(1, 100)
 ANY_DEVICE = range(100)
 AMPERE_ON = (8, 9, 10, 11, 12)
 HOPPER = (9,)
+WITH_FP8 = (9, 10, 11, 12)  # 8.9 has FP8 arithmetic too, but the rest of 8.x does not
+
+UNPAGED = ("dense", "varlen", "video")
+PAGED = ("decode", "paged")
+ANY_DTYPE = ("fp16", "bf16", "fp32")
+INSTALL_VLLM = "pip install vllm  # in an environment of its own, since it brings its own torch"
 
 
 def arch_from(capability: str | None) -> int:
@@ -33,7 +39,7 @@ class Limit:
 class Call:
     """One way of calling a library, and the cases that it is right for."""
 
-    function: str  # in the backend's module
+    function: str  # in the library's adapter
     workloads: Collection[str]
     order: Order
     features: Collection[str] = ()  # the members of `Case.features` that it applies
@@ -73,8 +79,9 @@ class Call:
 @dataclass(frozen=True)
 class Backend:
     name: str
-    module: str  # in `attncore.backends.libraries`; for a plug-in, its MODULE:FUNCTION
     about: str
+    # From Okabe and Ito's and Paul Tol's colour-blind-safe sets. Backends that usually share a
+    # chart are the furthest apart.
     colour: str | None
     calls: tuple[Call, ...]  # the first that fits a case is used; a plug-in has none
     install: str = ""  # empty: it comes with PyTorch
@@ -87,6 +94,10 @@ class Backend:
     yardstick: bool = False  # it is there to be compared with, and is never the fastest
     specialist: bool = False  # it is for a few cases only, and is not tried on others by default
     approximate: bool = False  # on every case
+    sources: str = ""  # a glob of the files of attncore that it runs, besides its adapter
+    # `table.py` fills in the rest.
+    module: str = ""  # its adapter, or the module of a plug-in's function
+    function: str = ""  # a plug-in's
     distribution: str | None = None  # the package that added it, if it is a plug-in
 
     @property

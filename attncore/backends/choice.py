@@ -21,11 +21,8 @@ from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
 from attncore.paths import PACKAGE
 
-# What stands between every backend's module and its library.
-_SHARED_SOURCES = (
-    *("layout", "masks", "options", "tensors"),
-    *("libraries/dense", "libraries/serving", "libraries/prepared"),
-)
+# What stands between every adapter and its library.
+_SHARED_SOURCES = ("layout.py", "masks.py", "options.py", "tensors.py", "libraries/[!_]*.py")
 
 
 @dataclass(frozen=True)
@@ -53,9 +50,9 @@ class Choice:
 
     def source_hash(self) -> str:
         """A hash that changes whenever our side of a built-in backend does."""
-        return (
-            "" if self.kernel or self.backend.distribution else _hash_sources(self.backend.module)
-        )
+        if self.kernel or self.backend.distribution:
+            return ""
+        return _hash_sources(self.backend.module, self.backend.sources)
 
     def refusal(self, case: Case, arch: int | None = None) -> str | None:
         """Why it cannot run a case, as far as can be said without importing it."""
@@ -176,8 +173,11 @@ def _parse_options(backend: Backend, text: str) -> dict[str, object]:
 
 
 @cache
-def _hash_sources(module: str) -> str:
-    names = (f"libraries/{module}", *_SHARED_SOURCES)
-    files = [PACKAGE / "backends" / f"{name}.py" for name in names]
-    files += sorted(PACKAGE.glob("kernels/**/*.py")) if module == "own" else []
+def _hash_sources(adapter: str, more: str) -> str:
+    """The declaration beside the adapter is left out, since `Choice.declaration` covers it."""
+    own = f"libraries/{adapter.split('.')[-2]}/[!_]*.py"
+    patterns = [f"backends/{pattern}" for pattern in (own, *_SHARED_SOURCES)]
+    files = [
+        file for each in filter(None, [*patterns, more]) for file in sorted(PACKAGE.glob(each))
+    ]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]

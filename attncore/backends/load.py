@@ -40,13 +40,13 @@ def load_adapter(choice: Choice, device: torch.device) -> Adapter:
     if choice.kernel:
         return import_kernel(choice.spec)
     if package := choice.backend.distribution:
-        function = pkgutil.resolve_name(choice.backend.module)
+        function = pkgutil.resolve_name(f"{choice.backend.module}:{choice.backend.function}")
         return UserKernel(function, choice.name, metadata.version(package))
     return Library(choice, device)
 
 
 class Library:
-    """A built-in backend: its line of the table, and its module in `libraries`."""
+    """A built-in backend: its declaration and its adapter."""
 
     def __init__(self, choice: Choice, device: torch.device) -> None:
         self._choice, backend = choice, choice.backend
@@ -54,7 +54,7 @@ class Library:
         self._arch = CPU if on_cpu else torch.cuda.get_device_capability(device)[0]
         if reason := backend.device_refusal(self._arch):
             raise NotImplementedError(reason)
-        self._module = importlib.import_module(f"attncore.backends.libraries.{backend.module}")
+        self._module = importlib.import_module(backend.module)
         if backend.compiles:
             _need_compiler(on_cpu)
         self.version: str = self._module.version()

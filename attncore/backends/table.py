@@ -1,181 +1,44 @@
-"""Every backend's name, colour, options and install command. `calls.py` says what each can run."""
+"""Every backend by its name: those in `libraries/`, and those that other packages add."""
 
-from collections.abc import Collection
-from functools import partial
+import importlib
+import re
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from importlib.metadata import entry_points
 
-from attncore.backends import calls
-from attncore.backends.capabilities import ANY_DEVICE, ANY_GPU, Backend
-from attncore.backends.plugins import installed_plugins
-from attncore.cases.parsers import boolean, choice, integer
+from attncore.backends.capabilities import Backend
 
-_VLLM = "pip install vllm  # in an environment of its own, since it brings its own torch"
-
-
-def _sdpa(
-    name: str,
-    pin: str | None,
-    about: str,
-    colour: str,
-    archs: Collection[int],
-    dtypes: Collection[str] = calls.ANY_DTYPE,
-) -> Backend:
-    ways = calls.sdpa(pin, archs, dtypes)
-    return Backend(name, "sdpa", about, colour, ways, fixed={"pin": pin}, yardstick=pin == "MATH")
-
-
-# Colours are from Okabe and Ito's and Paul Tol's colour-blind-safe sets; backends that usually
-# share a chart are the furthest apart.
-_BUILT_IN = (
-    Backend(
-        "naive",
-        "naive",
-        "einsum, softmax, einsum, in the case's dtype",
-        "#8C8C8C",
-        calls.naive(),
-        yardstick=True,
-    ),
-    _sdpa("sdpa", None, "PyTorch's SDPA, left to choose for itself", "#EE6677", ANY_DEVICE),
-    _sdpa(
-        "sdpa-math", "MATH", "PyTorch's SDPA, pinned to its unfused fallback", "#A6761D", ANY_DEVICE
-    ),
-    _sdpa(
-        "sdpa-flash",
-        "FLASH_ATTENTION",
-        "PyTorch's SDPA, pinned to its copy of FlashAttention 2",
-        "#56B4E9",
-        ANY_DEVICE,
-    ),
-    _sdpa(
-        "sdpa-efficient",
-        "EFFICIENT_ATTENTION",
-        "PyTorch's SDPA, pinned to the memory-efficient kernel",
-        "#CCBB44",
-        ANY_GPU,
-    ),
-    _sdpa(
-        "sdpa-cudnn",
-        "CUDNN_ATTENTION",
-        "PyTorch's SDPA, pinned to cuDNN",
-        "#009E73",
-        ANY_GPU,
-        dtypes=("fp16", "bf16"),
-    ),
-    Backend(
-        "torch-varlen",
-        "torch_varlen",
-        "PyTorch's varlen_attn",
-        "#B8A1E3",
-        calls.torch_varlen(),
-        options={"splits": partial(integer, high=128)},
-    ),
-    Backend(
-        "flex",
-        "flex",
-        "compiled FlexAttention",
-        "#AA4499",
-        calls.flex(),
-        options={"autotune": boolean, "backend": partial(choice, names=("triton", "flash"))},
-        variants={"backend=flash": calls.flex_on_flash()},
-        compiles=True,
-        compile_s=5,
-    ),
-    Backend(
-        "flash2",
-        "flash2",
-        "flash-attn 2",
-        "#0072B2",
-        calls.flash2(),
-        "pip install --no-build-isolation flash-attn "
-        "&& pip install --force-reinstall --no-deps --pre flash-attn-4",
-    ),
-    Backend(
-        "flash4",
-        "flash4",
-        "flash-attn 4, in the CuTe DSL",
-        "#D55E00",
-        calls.flash4(),
-        "pip install 'flash-attn-4[cu13]>=4.0.0b43'  # on CUDA 12, leave out [cu13]",
-    ),
-    Backend(
-        "flashinfer",
-        "flashinfer",
-        "FlashInfer's decode, prefill and MLA kernels",
-        "#CC79A7",
-        calls.flashinfer(),
-        "pip install flashinfer-python",
-        options={
-            "tensor_cores": boolean,
-            "backend": partial(choice, names=("auto", "fa2", "fa3", "xqa")),
-        },
-        variants={"backend=fa3": calls.flashinfer_fa3(), "backend=xqa": calls.xqa()},
-    ),
-    Backend(
-        "sglang",
-        "sglang",
-        "SGLang's Triton decode and extend kernels",
-        "#E69F00",
-        calls.sglang(),
-        "pip install aiohttp meteorjson msgspec pybase64 pyzmq tqdm"
-        " && pip install --no-deps sglang",
-        options={"splits": partial(integer, high=256)},
-        compiles=True,
-    ),
-    Backend(
-        "vllm-flash",
-        "vllm_flash",
-        "vLLM's default: FlashAttention 3 on Hopper, and 2 or 4 elsewhere",
-        "#117733",
-        calls.vllm_flash(),
-        _VLLM,
-    ),
-    Backend(
-        "vllm-triton",
-        "vllm_triton",
-        "vLLM's Triton kernels",
-        "#88CCEE",
-        calls.vllm_triton(),
-        _VLLM,
-        compiles=True,
-    ),
-    Backend(
-        "flashmla",
-        "flashmla",
-        "DeepSeek's FlashMLA",
-        "#4477AA",
-        calls.flashmla(),
-        _VLLM,
-        specialist=True,
-    ),
-    Backend(
-        "sage",
-        "sage",
-        "SageAttention, which is approximate",
-        "#882255",
-        calls.sage(),
-        "pip install sageattention",
-        compiles=True,
-        specialist=True,
-        approximate=True,
-    ),
-    Backend(
-        "cudnn-graph",
-        "cudnn_graph",
-        "cuDNN through its own graph API",
-        "#44AA99",
-        calls.cudnn_graph(),
-        "pip install nvidia-cudnn-frontend",
-    ),
-    Backend(
-        "fastvideo",
-        "fastvideo",
-        "FastVideo's ThunderKittens sliding tile kernel",
-        "#999933",
-        calls.fastvideo(),
-        "pip install --no-deps fastvideo-kernel",
-    ),
-    Backend(
-        "attncore", "own", "attncore's own Triton kernels", "#6A3DE8", calls.own(), compiles=True
-    ),
+# The folders of `libraries/`, in the order in which their backends are listed and run.
+_LIBRARIES = (
+    *("naive", "sdpa", "torch_varlen", "flex", "flash2", "flash4", "flashinfer", "sglang"),
+    *("vllm_flash", "vllm_triton", "flashmla", "sage", "cudnn_graph", "fastvideo", "own"),
 )
-BACKENDS = {backend.name: backend for backend in _BUILT_IN}
+
+
+def _built_in() -> Iterator[Backend]:
+    for folder in _LIBRARIES:
+        library = importlib.import_module(f"attncore.backends.libraries.{folder}")
+        for backend in library.BACKENDS:
+            yield replace(backend, module=f"{library.__name__}.adapter")
+
+
+def installed_plugins(taken: Collection[str]) -> Iterator[Backend]:
+    """An entry point names a function like a user's kernel, which only the worker imports."""
+    for point in entry_points(group="attncore.backends"):
+        package = point.dist.name if point.dist else point.module
+        if point.name in taken:
+            problem = "a built-in backend has that name"
+        elif not re.fullmatch(r"[a-z][a-z0-9_-]*", point.name):
+            problem = "a name has only lower-case letters, digits, '-' and '_'"
+        elif not point.attr:
+            problem = "it must name MODULE:FUNCTION"
+        else:
+            plugin = Backend(point.name, f"added by the package {package}", None, calls=())
+            yield replace(plugin, module=point.module, function=point.attr, distribution=package)
+            continue
+        warnings.warn(f"{package}'s backend {point.name!r} is left out: {problem}", stacklevel=1)
+
+
+BACKENDS = {backend.name: backend for backend in _built_in()}
 BACKENDS |= {plugin.name: plugin for plugin in installed_plugins(taken=BACKENDS)}

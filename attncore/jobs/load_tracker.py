@@ -94,9 +94,7 @@ class LoadTracker:
             return {package for package, files in self._packages.items() if path in files}
         if choice.kernel:
             return {_package_of(choice.spec.source)}
-        if choice.backend.distribution:
-            return {_package_of(choice.backend.module.partition(":")[0])}
-        return {f"attncore.backends.libraries.{choice.backend.module}"}
+        return {_package_of(choice.backend.module)}
 
 
 def _is_users(choice: Choice) -> bool:

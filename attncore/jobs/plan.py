@@ -3,7 +3,7 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
@@ -12,20 +12,21 @@ from attncore.backends.kernel_files import kernel_files, module_files, not_insta
 from attncore.backends.kernel_spec import KernelSpec
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
-from attncore.cases.real import TensorShapes, with_shapes_of, with_tensors
-from attncore.cases.suite import select, with_full_windows
+from attncore.cases.real import TensorShapes, cases_for_tensors
+from attncore.cases.suite import full_windows, select
+from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.probe import Availability, Machine, installed_packages, modification_times
 from attncore.jobs.request import Request
-from attncore.jobs.supervisor import Fault, Supervisor
 from attncore.paths import PACKAGE
-from attncore.result import Result, Status
-from attncore.selection import KnownBugs, default_backends, known_bugs, sweep_backends
+from attncore.selection import KnownBugs, default_backends, known_bugs
 from attncore.store.loaded import LoadedFile
 from attncore.store.runs import Run
 from attncore.store.schema import Row
 
 _CACHE_COLUMNS = ("device", "driver", "torch", "cudnn", "triton", "cpu_threads", "method_version")
+
+ShapesIn = Callable[[str, str | None], TensorShapes]  # from a folder of tensors, and their layout
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,16 @@ class Task:
 class Plan:
     request: Request
     machine: Machine
+    machines: tuple[Machine, ...]  # more than `machine` on a cluster: one for each card
     tasks: list[Task]
     baseline: str
     baseline_note: str | None
-    cached: dict[str, list[Row]]  # by case id
-    machines: tuple[Machine, ...]  # more than `machine` on a cluster: one for each card
-    kernel_hashes: dict[str, str]  # by the name of a user's kernel or of a plug-in
+    code_hashes: dict[str, str]  # by the name of a user's kernel or of a plug-in
+    bugs: KnownBugs
+    # `reuse` fills in the rest.
+    cached: dict[str, list[Row]] = field(default_factory=dict)  # by case id
     resumes: Run | None = None  # the unfinished run that this goes on from
     resume_note: str = ""  # says so, or says why an unfinished run is not resumed
-    bugs: KnownBugs = field(default_factory=dict)
     loaded: frozenset[LoadedFile] = frozenset()  # the files that the cached rows rest on
 
     @property
@@ -75,29 +77,27 @@ class Plan:
     def availability(self, choice: Choice) -> Availability:
         return Availability() if choice.kernel else self.machine.backends[choice.backend.name]
 
-    def foregone_result(self, case: Case, choice: Choice) -> Result | None:
-        """The result of a backend that is known not to run a case, without asking a worker."""
-        state = self.availability(choice)
-        if state.reason:
-            return Result(Status.UNAVAILABLE, state.reason)
+    def skip_reason(self, case: Case, choice: Choice) -> str | None:
+        """Why a backend cannot run a case, if that is known without asking a worker."""
         bug = self.bugs.get((case.id, choice.name))
-        obstacle = bug.obstacle(self.machine.device_type) if bug else None
-        if reason := obstacle or choice.refusal(case, self.machine.arch):
-            return Result(Status.UNSUPPORTED, reason)
-        return None
+        return (
+            self.availability(choice).reason
+            or (bug and bug.obstacle(self.machine.device_type))
+            or choice.refusal(case, self.machine.arch)
+        )
 
     @cached_property
     def runnable(self) -> dict[Case, list[Choice]]:
-        """For each case, the backends whose result is not foregone."""
+        """For each case, the backends that are not skipped."""
         return {
-            task.case: [c for c in task.choices if not self.foregone_result(task.case, c)]
+            task.case: [c for c in task.choices if not self.skip_reason(task.case, c)]
             for task in self.tasks
         }
 
     def cache_key(self, case: Case, choice: Choice) -> str:
         """A hash of all that a result depends on, as far as is known before code is loaded."""
         environment = [self.machine.environment[column] for column in _CACHE_COLUMNS]
-        source = self.kernel_hashes.get(choice.name) or choice.source_hash()
+        source = self.code_hashes.get(choice.name) or choice.source_hash()
         library = self.availability(choice)
         backend = [choice.name, library.version, library.origin, source]
         declared = choice.declaration(case, self.machine.arch)
@@ -114,82 +114,89 @@ def _checker_hash() -> str:
 def plan_for(
     request: Request,
     probe_all: Callable[[list[str]], list[Machine]],
-    shapes_in: Callable[[str, str | None], TensorShapes],
+    shapes_in: ShapesIn | None = None,
 ) -> Plan:
     """A plan that reuses nothing. Of several machines, the first decides what runs."""
     suite = request.suite
-    # Mistakes are reported first, since the probe may take seconds.
-    cases = [] if request.tensors else suite.cases()  # tensors may stand in for some sizes
-    if not request.tensors:
-        select(cases, request.only)
+
+    # What was asked for. Mistakes are reported now, since the probe may take seconds.
+    if not request.tensors:  # which may stand in for some sizes
+        select(suite.cases(), request.only)
     kernels = _distinct_kernels(request.kernels)
     hashes = _kernel_hashes(kernels, on_this_machine=request.ray in (None, "local"))
     listed = [choose_named(name, kernels) for name in request.backends or suite.backends]
-    extra = [] if request.backends else list(map(choose_backend, suite.extra_backend_names))
-    named = [choose_named(suite.baseline, kernels)] if suite.baseline else []
-    own = sweep_backends(suite.own_backend_names, request.backends)
-    listed = listed if suite.uses_its_list else own
+    baselines = [choose_named(suite.baseline, kernels)] if suite.baseline else []
+    of_sweeps = _backends_of_sweeps(suite.sweeps, request.backends)
+    if not suite.uses_its_list:
+        listed = of_sweeps
     takes_all = suite.uses_its_list and not listed
-    everything = [*named, *listed, *extra, *own]
-    names = [choice.backend.name for choice in everything if not choice.kernel]
-    machines = probe_all(list(BACKENDS if takes_all else dict.fromkeys(names)))
+
+    # What is there to run it.
+    names = [c.backend.name for c in (*baselines, *listed, *of_sweeps) if not c.kernel]
+    machines = tuple(probe_all(list(BACKENDS if takes_all else dict.fromkeys(names))))
     machine = machines[0]
-
-    shapes = shapes_in(request.tensors, request.tensors_layout) if request.tensors else None
-    if shapes:
-        suite = with_shapes_of(suite, shapes)
-    if shapes or any("only_on" in sweep for sweep in suite.sweeps):
-        cases = suite.cases(machine.device_type)
-    if not cases:
-        raise InputError(f"{suite.name}: only_on leaves no sweep for {machine.device_type}")
-    if shapes:
-        keep_dtype = any("dtype" in sweep for sweep in suite.sweeps)
-        cases = with_tensors(cases, shapes, keep_dtype)
-    selected = select(cases, request.only)
-    # A sliding-tile case's speedup is against its full window, so that is timed too.
-    cases = selected if request.check_only else with_full_windows(selected, among=cases)
-
+    cases = _cases(request, machine.device_type, shapes_in)
     if takes_all:
-        listed = [Choice(n) for n in default_backends(cases) if machine.backends[n].ready]
-    if not (choices := [*named, *listed, *kernels]):
+        listed = [Choice(name) for name in default_backends(cases) if machine.backends[name].ready]
+    if not (usual := [*baselines, *listed, *kernels]):
         raise _nothing_to_run(request)
-    baseline, note = _baseline(choices, machine)
-    note = note if suite.uses_its_list or named else None  # nobody chose that baseline
-    by_case = suite.extra_backends() if extra else {}
-    added = {case: list(map(choose_backend, names)) for case, names in by_case.items()}
-    tasks = [
-        Task(case, tuple(dict.fromkeys([baseline, *choices, *added.get(case, ())])))
-        for case in cases
-    ]
-    tasks = _with_own_backends(tasks, request, kernels, machine)
-    for choice in {choice for task in tasks for choice in task.choices if not choice.kernel}:
-        if choice.backend.distribution:  # an editable install changes, and keeps its version
-            files = module_files(choice.backend.module.partition(":")[0])
-            hashes[choice.name] = _digest(modification_times(files))
-    bugs = known_bugs(suite)
-    return Plan(
-        request, machine, tasks, baseline.name, note, {}, tuple(machines), hashes, bugs=bugs
-    )
+    baseline, note = _baseline(usual, machine)
+    if not (suite.uses_its_list or suite.baseline):
+        note = None  # nobody chose that baseline
+
+    # The backends of each case.
+    sweeps_by_case = {} if request.tensors else suite.sweeps_by_case(machine.device_type)
+    tasks = []
+    for case in cases:
+        sweeps = sweeps_by_case.get(case, [])
+        takes_usual = not sweeps or any(sweep.backends is None for sweep in sweeps)
+        choices = [baseline, *usual] if takes_usual else []
+        if choices := [*choices, *_backends_of_sweeps(sweeps, request.backends), *kernels]:
+            tasks.append(Task(case, tuple(dict.fromkeys(choices))))
+    if not tasks:
+        raise _nothing_to_run(request)
+    hashes |= _plugin_hashes(tasks)
+    bugs = {} if request.tensors else known_bugs(suite)
+    return Plan(request, machine, machines, tasks, baseline.name, note, hashes, bugs)
 
 
-def _with_own_backends(
-    tasks: list[Task], request: Request, kernels: list[Choice], machine: Machine
-) -> list[Task]:
-    """A sweep that names its own backends runs on those and on the user's kernels alone."""
-    own, kept = request.suite.own_backends(machine.device_type), []
-    for task in tasks:
-        names = own.get(task.case, [None])
-        usual = task.choices if None in names else ()
-        if choices := [*usual, *sweep_backends(names, request.backends), *kernels]:
-            kept.append(Task(task.case, tuple(dict.fromkeys(choices))))
-    if not kept:
-        raise _nothing_to_run(request)
-    return kept
+def _cases(request: Request, device_type: str, shapes_in: ShapesIn | None) -> list[Case]:
+    if request.tensors:
+        assert shapes_in, "only a worker can read tensors"
+        shapes = shapes_in(request.tensors, request.tensors_layout)
+        cases = cases_for_tensors(request.suite, shapes, device_type)
+    else:
+        cases = request.suite.cases(device_type)
+    if not cases:
+        raise InputError(f"{request.suite.name}: only_on leaves no sweep for {device_type}")
+    selected = select(cases, request.only)
+    if not request.check_only:  # a sliding-tile case's speedup is against its full window
+        full = full_windows([*cases, *selected])
+        selected += [full[case] for case in selected if case.sparse]
+    return list(dict.fromkeys(selected))
+
+
+def _backends_of_sweeps(sweeps: Sequence[Sweep], asked: Sequence[str]) -> list[Choice]:
+    """Those that sweeps name. `--backend` drops the extra ones, and chooses among the others."""
+    own = [choose_backend(name) for sweep in sweeps for name in sweep.backends or ()]
+    if not asked:
+        return [choose_backend(name) for sweep in sweeps for name in sweep.extra_backends] + own
+    wanted = {choose_backend(name).name for name in asked}
+    return [choice for choice in own if wanted & {choice.name, choice.backend.name}]
 
 
 def _nothing_to_run(request: Request) -> InputError:
     asked = " or ".join(request.backends) or "a backend, and there is no --kernel"
     return InputError(f"{request.suite.name}: no sweep that is to run names {asked}")
+
+
+def _plugin_hashes(tasks: list[Task]) -> dict[str, str]:
+    """An editable install changes, and keeps its version."""
+    return {
+        choice.name: _digest(modification_times(module_files(choice.backend.module)))
+        for choice in {choice for task in tasks for choice in task.choices}
+        if not choice.kernel and choice.backend.distribution
+    }
 
 
 def _kernel_hashes(kernels: list[Choice], on_this_machine: bool) -> dict[str, str]:
@@ -230,13 +237,6 @@ def _distinct_kernels(texts: Iterable[str]) -> list[Choice]:
         if names.count(name) > 1:
             raise InputError(f"--kernel: two kernels would be named {name}; rename one file")
     return kernels
-
-
-def tensor_shapes(folder: str, layout: str | None, supervisor: Supervisor) -> TensorShapes:
-    try:
-        return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder, layout=layout))
-    except Fault as fault:
-        raise InputError(f"--tensors {folder}: {fault.result.reason}") from None
 
 
 def _digest(facts: object) -> str:

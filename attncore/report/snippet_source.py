@@ -1,4 +1,4 @@
-"""A function of `backends/libraries` as source that stands alone, read without importing it."""
+"""A function of a library's adapter as source that stands alone, read without importing it."""
 
 import ast
 from collections import defaultdict
@@ -49,9 +49,7 @@ def _collect(module: str, names: set[str], imports: Imports, definitions: dict[s
         elif isinstance(statement, ast.Import):
             imports["import"] |= {alias.name for alias in statement.names}
         elif (origin := str(statement.module)).startswith(_PACKAGE):
-            _collect(
-                origin.removeprefix(_PACKAGE), _defined(statement) & names, imports, definitions
-            )
+            _collect(origin, _defined(statement) & names, imports, definitions)
         else:
             imports[f"from {origin} import"] |= _defined(statement) & names
 
@@ -70,5 +68,5 @@ def _defined(statement: ast.stmt) -> set[str]:
 
 @cache
 def _parse(module: str) -> tuple[list[str], list[ast.stmt]]:
-    text = (PACKAGE / "backends" / "libraries" / f"{module}.py").read_text("utf-8")
+    text = PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
     return text.splitlines(), ast.parse(text).body

@@ -10,6 +10,7 @@ from attncore.backends.user import UserKernel
 from attncore.cases.build import make_case
 from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
+from attncore.paths import PACKAGE
 from attncore.report.snippet_source import source_of
 from tests.backends.matrix import CASES, RUNS
 
@@ -53,6 +54,11 @@ def test_a_feature_that_nobody_has_heard_of_is_refused_by_all(name):
     kernel = UserKernel(lambda q, k, v, causal, window, **more: 0, "f", "1")
     with pytest.raises(NotImplementedError, match="takes no `alibi`"):
         kernel.accept(case)
+
+
+def test_every_folder_of_a_library_is_listed():
+    folders = {file.parent.name for file in PACKAGE.glob("backends/libraries/*/adapter.py")}
+    assert {backend.module.split(".")[-2] for backend in BACKENDS.values()} == folders
 
 
 def test_a_new_field_is_a_feature_unless_it_says_otherwise():

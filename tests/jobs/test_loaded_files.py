@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from attncore.backends.plugins import installed_plugins
-from attncore.backends.table import BACKENDS
+from attncore.backends.table import BACKENDS, installed_plugins
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.jobs.execute import run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.request import Request
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not hasattr(_ctypes, "__file__"), reason="opens a shared library"
 )
 
-SUITE = Suite("tiny", ({"seq_len": [16, 32], "heads": 1, "head_dim": 8, "dtype": "fp32"},))
+SUITE = Suite("tiny", (Sweep({"seq_len": [16, 32], "heads": 1, "head_dim": 8, "dtype": "fp32"}),))
 REQUEST = Request(SUITE, ("naive",), device="cpu")
 KERNEL = """
 import ctypes
@@ -58,7 +58,7 @@ def project(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(root / "site")
         patch.setenv("PYTHONPATH", str(root / "site"))
-        patch.setitem(BACKENDS, "plug", installed_plugins(())[0])
+        patch.setitem(BACKENDS, "plug", next(installed_plugins(())))
         yield root
 
 

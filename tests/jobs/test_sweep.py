@@ -11,6 +11,7 @@ import pytest
 from attncore.backends import choice as choices
 from attncore.backends.table import BACKENDS
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.execute import device_to_ourselves, run_plan
 from attncore.jobs.launch import make_plan
@@ -22,7 +23,7 @@ from attncore.result import DeviceState, Result, Status
 from attncore.store.runs import Store
 
 SWEEP = {"seq_len": [16, 32, 48], "heads": 1, "head_dim": 8, "dtype": "fp32"}
-REQUEST = Request(Suite("tiny", (SWEEP,), ("naive", "sdpa-flash")), device="cpu")
+REQUEST = Request(Suite("tiny", (Sweep(SWEEP),), ("naive", "sdpa-flash")), device="cpu")
 KERNEL = """
 from torch.nn.functional import scaled_dot_product_attention
 from {helper} import FACTOR
@@ -89,7 +90,7 @@ def test_another_version_of_a_library_is_measured_again(run, plan, monkeypatch):
     assert not plan(backends=("sdpa-flash",)).to_measure
 
 
-@pytest.mark.parametrize("file", ["libraries/naive.py", "masks.py"])
+@pytest.mark.parametrize("file", ["libraries/naive/adapter.py", "libraries/dense.py", "masks.py"])
 def test_an_edited_adapter_is_measured_again(run, plan, tmp_path, monkeypatch, file):
     run()
     shutil.copytree(PACKAGE / "backends", tmp_path / "backends")
@@ -181,7 +182,7 @@ def test_the_difference_from_another_baseline_is_not_passed_off_as_this_ones(run
 
 def test_a_chosen_window_keeps_the_full_one_that_its_speedup_needs(plan):
     sizes = {"canvas": "1x2x8", "tile": "1x2x2", "tile_window": ["1x1x1", "1x1x3", "9x9x9"]}
-    suite = Suite("video", ({"workload": "video", "heads": 1, "head_dim": 8} | sizes,))
+    suite = Suite("video", (Sweep({"workload": "video", "heads": 1, "head_dim": 8} | sizes),))
     for check_only, windows in ((False, [(1, 1, 1), (9, 9, 9)]), (True, [(1, 1, 1)])):
         tasks = plan(suite=suite, only=("tile_window=1x1x1",), check_only=check_only).tasks
         assert [task.case.tile_window for task in tasks] == windows

@@ -15,7 +15,7 @@ pytest.importorskip("triton")
 import triton
 import triton.language as tl
 
-from attncore.backends.libraries.own import prepare_tiles
+from attncore.backends.libraries.own.adapter import prepare_tiles
 from attncore.kernels import fallback, sliding_tile, sliding_tile_attention
 from attncore.kernels.arguments import Gpu
 from attncore.kernels.tile_table import HOPPER_BLOCKS, Blocks, Tiling, build_table, useful_share

@@ -10,7 +10,7 @@ import torch
 from attncore.advice.question import ask
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
-from attncore.backends.libraries import naive
+from attncore.backends.libraries.naive import adapter
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
@@ -149,7 +149,7 @@ def test_every_snippet_defines_or_imports_each_name_that_it_uses(tmp_path):
 
 def test_a_snippet_is_the_source_that_was_measured():
     code = snippet("naive", CASES[0], CPU)
-    assert inspect.getsource(naive.prepare) in code
+    assert inspect.getsource(adapter.prepare) in code
     assert "def gather_pages" in code and "def version" not in code
 
 

@@ -1,0 +1,51 @@
+"""FlashInfer, and the XQA kernel that it ships."""
+
+from dataclasses import replace
+from functools import partial
+
+from attncore.backends import features, limits
+from attncore.backends.capabilities import ANY_GPU, HOPPER, PAGED, UNPAGED, Backend, Call
+from attncore.cases.parsers import boolean, choice
+
+_HEAD_SIZES = limits.head_sizes(64, 128, 256)
+_SIZES = (_HEAD_SIZES, *limits.ALIGNED)
+_call = partial(Call, order="packed", archs=ANY_GPU)
+_CALLS = (
+    _call("prepare_ragged", UNPAGED, features=features.BASIC | {"softcap"}, limits=_SIZES),
+    _call(
+        "prepare_ragged",
+        UNPAGED,
+        features=features.BASIC | {"softcap", "head_dim_v"},
+        limits=(limits.DEEPSEEK_PREFILL, *limits.ALIGNED),
+        when=lambda case: case.head_dim_v,
+    ),
+    _call(
+        "prepare_paged",
+        PAGED,
+        features=features.BASIC | {"softcap", "sinks", "chunk", "kv_dtype"},
+        limits=(*_SIZES, limits.WHOLE_PAGES_IN_A_CHUNK, limits.never_together("softcap", "sinks")),
+    ),
+    limits.mla_call("prepare_mla", archs=ANY_GPU),
+)
+_FA3 = tuple(replace(c, features={*c.features} - {"kv_dtype"}, archs=HOPPER) for c in _CALLS)
+_XQA = _call(
+    "prepare_xqa",
+    PAGED,
+    features=features.BASIC | {"sinks", "kv_dtype"},
+    archs=(9, 10, 12),
+    limits=(limits.ONE_QUERY, _HEAD_SIZES, limits.page_sizes(16, 32, 64, 128)),
+)
+BACKENDS = [
+    Backend(
+        "flashinfer",
+        "FlashInfer's decode, prefill and MLA kernels",
+        "#CC79A7",
+        _CALLS,
+        "pip install flashinfer-python",
+        options={
+            "tensor_cores": boolean,
+            "backend": partial(choice, names=("auto", "fa2", "fa3", "xqa")),
+        },
+        variants={"backend=fa3": _FA3, "backend=xqa": (_XQA,)},
+    )
+]
