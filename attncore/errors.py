@@ -1,11 +1,21 @@
 """The one exception that users are meant to see."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """Something the user gave cannot be used. The message names the cause and stands alone."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Starts the message of an InputError with the place, such as a row, that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

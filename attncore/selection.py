@@ -1,9 +1,10 @@
 """Who wins a case, who ties, and which backends run by default: for pages, CLI and advice alike."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from attncore.backends.choice import Choice, choose_backend
+from attncore.backends.choice import choose_backend
 from attncore.backends.table import BACKENDS
 from attncore.cases.bugs import Bug
 from attncore.cases.case import Case
@@ -92,19 +93,15 @@ def default_backends(
     ]
 
 
-def sweep_backends(names: Sequence[str | None], asked: Sequence[str]) -> list[Choice]:
-    """The backends that sweeps name for themselves. `--backend` keeps those that it `asked` for."""
-    wanted = {choose_backend(name).name for name in asked}
-    choices = dict.fromkeys(choose_backend(name) for name in names if name is not None)
-    return [c for c in choices if not wanted or wanted & {c.name, c.backend.name}]
-
-
 def known_bugs(suite: Suite) -> KnownBugs:
     bugs: KnownBugs = {}
-    for case, name, bug in suite.bugs():
-        if bugs.setdefault((case.id, choose_backend(name).name), bug) != bug:
-            raise InputError(
-                f"{suite.name}: two bugs have the case {describe(case)} on {name}; "
-                "give one of them another seed"
-            )
+    for sweep, cases in suite.expanded:
+        if not sweep.bug:
+            continue
+        for case, name in itertools.product(cases, sweep.backends or ()):
+            if bugs.setdefault((case.id, choose_backend(name).name), sweep.bug) != sweep.bug:
+                raise InputError(
+                    f"{suite.name}: two bugs have the case {describe(case)} on {name}; "
+                    "give one of them another seed"
+                )
     return bugs

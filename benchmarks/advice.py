@@ -21,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from attncore.advice.engines.pytorch import BASELINE, backend_setting
 from attncore.advice.question import Question, ask, needs_of, suite_of
 from attncore.backends.choice import choose_backend
+from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cli.run import carry_out
@@ -75,6 +76,13 @@ def suite(part: str, models: list[str], extra: list[str], arch: int) -> Suite:
     return suite_of(f"advice-{part}", needs, baseline)
 
 
+def backends_by_case(planned: Suite) -> dict[Case, list[str]]:
+    return {
+        case: list(dict.fromkeys(name for sweep in sweeps for name in sweep.backends or ()))
+        for case, sweeps in planned.sweeps_by_case().items()
+    }
+
+
 def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], arch: int) -> None:
     """Checks each shape on each library that compiles. It would disturb a timed run beside it."""
     libraries = ["flashinfer", "vllm-triton", "sglang", *extra]
@@ -84,7 +92,7 @@ def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], arch: int
     models = [(part, name) for part, names in parts.items() for name in names]
     for library in libraries:
         for part, name in models:
-            planned = suite(part, [name], extra, arch).own_backends()
+            planned = backends_by_case(suite(part, [name], extra, arch))
             if part != "diffusers" and any(library in names for names in planned.values()):
                 jobs[library, *planned] = ["--part", part, "--model", name, "--backend", library]
 
@@ -129,7 +137,7 @@ def main() -> None:
         return
     for part, models in parts.items():
         planned = suite(part, models, options.also, options.arch)
-        backends = planned.own_backends()
+        backends = backends_by_case(planned)
         results = sum(map(len, backends.values()))
         print(f"{planned.name}: {len(backends)} cases, {results} results", flush=True)
         if not options.dry_run:

@@ -51,7 +51,7 @@ CONFIG = """{"model_type": "gemma3_text", "num_hidden_layers": 2, "hidden_size":
 
 def read_suite(content, name):
     suite = parse_suite(content, name)
-    return [*map(describe, suite.cases()), suite.calls(), suite.own_backends()]
+    return [*map(describe, suite.cases()), suite.calls(), suite.own_backend_names]
 
 
 def read_import(content, name):

@@ -14,6 +14,7 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.case import Case
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.caveat import Caveat, Severity
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
@@ -152,7 +153,7 @@ def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
-    sweeps = (given_fields(case) | {"backends": names} for case, names in needs.items() if names)
+    sweeps = (Sweep(given_fields(case), tuple(names)) for case, names in needs.items() if names)
     return Suite(name, tuple(sweeps), baseline=baseline)
 
 

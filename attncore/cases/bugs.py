@@ -1,11 +1,7 @@
 """A known bug, which a suite's sweep reproduces on the backends that it names."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-from attncore.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -23,15 +19,3 @@ class Bug:
         if self.only_on in (None, device_type):
             return None
         return f"this bug needs {'an NVIDIA GPU' if self.only_on == 'cuda' else 'a CPU'}"
-
-
-def bug_of(sweep: Mapping[str, Any]) -> Bug | None:
-    about, link = (sweep.get(key, "") for key in ("bug", "link"))
-    for key, value in (("bug", about), ("link", link)):
-        if not isinstance(value, str):
-            raise InputError(f"{key}: must be text in quotes, not {value!r}")
-    if not (about.strip() or link.strip()):
-        return None
-    if not sweep.get("backends"):
-        raise InputError('a sweep with a bug must name those that have it: backends = ["NAME"]')
-    return Bug(about.strip(), link.strip(), sweep.get("only_on"))

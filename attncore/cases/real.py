@@ -7,7 +7,8 @@ from typing import Any
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.case import Case
 from attncore.cases.suite import Suite
-from attncore.errors import InputError
+from attncore.cases.sweep import Sweep
+from attncore.errors import InputError, located
 
 
 @dataclass(frozen=True)
@@ -25,21 +26,13 @@ class TensorShapes:
     sha256: str
 
 
-def with_shapes_of(suite: Suite, shapes: TensorShapes) -> Suite:
-    """Lets the tensors stand in for the sizes that a suite leaves out."""
-    if any("backends" in sweep for sweep in suite.sweeps):
-        raise InputError("--tensors change the cases, so no sweep may name its own backends")
-    sweeps = []
-    for sweep in suite.sweeps:
-        sizes = {"heads": [shapes.heads_q, shapes.heads_kv], "head_dim": shapes.head_dim}
-        if not sweep.keys() & {"canvas", "seq_len", "kv_len", "lengths", "requests"}:
-            sizes |= {"batch": shapes.batch, "seq_len": shapes.seq_len, "kv_len": shapes.kv_len}
-        sweeps.append(sizes | sweep)
-    return replace(suite, sweeps=tuple(sweeps))
-
-
-def with_tensors(cases: list[Case], shapes: TensorShapes, keep_dtype: bool) -> list[Case]:
+def cases_for_tensors(suite: Suite, shapes: TensorShapes, device_type: str) -> list[Case]:
     """Video cases whose canvas is not the tensors' are left out."""
+    if any(sweep.backends is not None for sweep in suite.sweeps):
+        raise InputError("--tensors change the cases, so no sweep may name its own backends")
+    sweeps = tuple(_with_missing_sizes(sweep, shapes) for sweep in suite.sweeps)
+    cases = replace(suite, sweeps=sweeps).cases(device_type)
+    keep_dtype = any("dtype" in sweep.fields for sweep in sweeps)
     canvases = {math.prod(case.canvas) for case in cases if case.canvas}
     tokens = _canvas_tokens(canvases, shapes) if canvases else 0
     fitted = []
@@ -65,11 +58,17 @@ def with_tensors(cases: list[Case], shapes: TensorShapes, keep_dtype: bool) -> l
             fields |= {"text_slots": slots, "text_len": valid}
         elif shapes.text_len != shapes.text_slots:
             raise InputError(f"--tensors: a text mask is for video cases, not for {case.workload}")
-        try:
+        with located(f"--tensors do not fit a {case.workload} case"):
             fitted.append(replace(make_case(fields), inputs="real", tensors_sha256=shapes.sha256))
-        except InputError as error:
-            raise InputError(f"--tensors do not fit a {case.workload} case: {error}") from None
     return list(dict.fromkeys(fitted))
+
+
+def _with_missing_sizes(sweep: Sweep, shapes: TensorShapes) -> Sweep:
+    """Lets the tensors stand in for the sizes that a sweep leaves out."""
+    sizes = {"heads": [shapes.heads_q, shapes.heads_kv], "head_dim": shapes.head_dim}
+    if not sweep.fields.keys() & {"canvas", "seq_len", "kv_len", "lengths", "requests"}:
+        sizes |= {"batch": shapes.batch, "seq_len": shapes.seq_len, "kv_len": shapes.kv_len}
+    return replace(sweep, fields={**sizes, **sweep.fields})
 
 
 def _canvas_tokens(canvases: set[int], shapes: TensorShapes) -> int:

@@ -12,6 +12,7 @@ from attncore.backends.choice import Choice
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.fuzz.draw import Drawer
@@ -19,7 +20,7 @@ from attncore.fuzz.pins import Pins
 from attncore.fuzz.recipe import PLAIN
 from attncore.fuzz.search import Search
 from attncore.jobs.execute import device_to_ourselves, task_rows
-from attncore.jobs.plan import Plan, Task, plan_for, tensor_shapes
+from attncore.jobs.plan import Plan, Task, plan_for
 from attncore.jobs.probe import probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Fault, Supervisor
@@ -72,8 +73,7 @@ class Session:
 
     def _search(self, supervisor: Supervisor) -> None:
         with self._doing("starting PyTorch and importing the kernels"):
-            shapes = partial(tensor_shapes, supervisor=supervisor)
-            plan = plan_for(self.request, lambda names: [probe(supervisor, names)], shapes)
+            plan = plan_for(self.request, lambda names: [probe(supervisor, names)])
             self.device = plan.machine.environment["device"]
             for choice in plan.tasks[0].choices:
                 self._add_search(choice, plan, supervisor)
@@ -157,7 +157,7 @@ def _time_limit(seconds: float) -> Iterator[None]:
 
 def fuzz_request(backends: list[str], kernels: list[str], **settings: Any) -> Request:
     """A request whose one case stands for all that will be drawn, and runs on just these."""
-    suite = Suite("fuzz", (PLAIN | {"seq_len": 1, "backends": backends},))
+    suite = Suite("fuzz", (Sweep(PLAIN | {"seq_len": 1}, tuple(backends)),))
     return Request(suite, kernels=tuple(kernels), check_only=True, **settings)
 
 

@@ -21,7 +21,7 @@ from attncore.files import file_stamp, write_atomically, write_json
 from attncore.jobs.estimate import task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
-from attncore.result import Result
+from attncore.result import Result, Status
 from attncore.store.cache import drop_superseded
 from attncore.store.loaded import LoadedFile
 from attncore.store.runs import Run, Store
@@ -121,13 +121,17 @@ def task_rows(
     plan: Plan, task: Task, measure: Callable[[list[Choice]], dict[str, Result]]
 ) -> list[Row]:
     """A whole row for each backend. `measure` gets those that may be able to run the case."""
-    foregone = {choice: plan.foregone_result(task.case, choice) for choice in task.choices}
-    measured = measure([choice for choice, result in foregone.items() if not result])
+    results = {}
+    for choice in task.choices:
+        if reason := plan.skip_reason(task.case, choice):
+            status = Status.UNSUPPORTED if plan.availability(choice).ready else Status.UNAVAILABLE
+            results[choice.name] = Result(status, reason)
+    results |= measure([choice for choice in task.choices if choice.name not in results])
     shared = case_columns(task.case) | plan.machine.environment
     shared |= {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
     rows = []
     for choice in task.choices:
-        result = foregone[choice] or measured[choice.name]
+        result = results[choice.name]
         if choice.kernel and not choice.spec.file:  # its name alone could be a file's
             result = replace(result, settings=result.settings | {"module": choice.spec.source})
         identity = {

@@ -7,8 +7,8 @@ from functools import partial
 
 from attncore.errors import InputError
 from attncore.jobs.execute import Report, run_plan
-from attncore.jobs.plan import Plan, plan_for, tensor_shapes
-from attncore.jobs.probe import probe
+from attncore.jobs.plan import Plan, plan_for
+from attncore.jobs.probe import probe, tensor_shapes
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import with_reused_results
 from attncore.jobs.supervisor import Supervisor
@@ -37,6 +37,6 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
 
 def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
     """The work that is left of a request on this machine."""
-    shapes = partial(tensor_shapes, supervisor=supervisor)
+    shapes = partial(tensor_shapes, supervisor)
     plan = plan_for(request, lambda names: [probe(supervisor, names)], shapes)
     return with_reused_results(plan, store)

@@ -144,7 +144,7 @@ def plan_for(
     if not (suite.uses_its_list or suite.baseline):
         note = None  # nobody chose that baseline
 
-    # The backends of each case.
+    # The backends of each case. One that tensors have reshaped is in no sweep.
     sweeps_by_case = {} if request.tensors else suite.sweeps_by_case(machine.device_type)
     tasks = []
     for case in cases:

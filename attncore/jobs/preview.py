@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NoReturn
 
 from attncore.backends.choice import Choice
 from attncore.backends.footprint import needed_bytes
@@ -34,21 +33,12 @@ def plan_for_any_gpu(request: Request) -> Plan:
     """A plan for a machine that cannot be asked, such as a cluster's. It is never carried out."""
     everything = dict.fromkeys(BACKENDS, Availability())
     machine = Machine({"device_type": "cuda"}, "", {}, everything)
-
-    def no_tensors(*_: object) -> NoReturn:
-        raise ValueError("a request with tensors needs a worker to read them")
-
-    return plan_for(request, lambda names: [machine], no_tensors)
+    return plan_for(request, lambda names: [machine])
 
 
 def support_for(case: Case, choice: Choice, plan: Plan | None) -> Support:
     """On the plan's machine; with no plan, on some GPU on which the backend is installed."""
-    if plan:
-        foregone = plan.foregone_result(case, choice)
-        refusal = foregone.reason if foregone else None
-    else:
-        refusal = choice.refusal(case)
-    if refusal:
+    if refusal := plan.skip_reason(case, choice) if plan else choice.refusal(case):
         return Support(Outlook.CANNOT, refusal)
     arch = plan.machine.arch if plan else None
     call = None if choice.kernel else choice.backend.call_for(case, arch)

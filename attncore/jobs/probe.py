@@ -17,6 +17,7 @@ import pynvml
 from attncore.backends.capabilities import arch_from
 from attncore.backends.choice import Choice
 from attncore.backends.table import BACKENDS
+from attncore.cases.real import TensorShapes
 from attncore.errors import InputError
 from attncore.files import read_json, write_json
 from attncore.jobs.supervisor import Fault, Supervisor
@@ -101,6 +102,13 @@ def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) ->
         with contextlib.suppress(OSError):
             write_json(path, known)
     return Machine(**known["machine"], backends=backends)
+
+
+def tensor_shapes(supervisor: Supervisor, folder: str, layout: str | None) -> TensorShapes:
+    try:
+        return TensorShapes(**supervisor.ask("tensor_shapes", folder=folder, layout=layout))
+    except Fault as fault:
+        raise InputError(f"--tensors {folder}: {fault.result.reason}") from None
 
 
 def _fingerprint(device: str) -> str:

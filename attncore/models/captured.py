@@ -72,7 +72,7 @@ def parse(content: bytes, filename: str) -> Captured:
     suite = suite_from_data(data)
     suite.cases()  # raises if a sweep is invalid, and names it
     for number, sweep in enumerate(suite.sweeps, 1):
-        if "calls" not in sweep:
+        if not sweep.calls:
             raise InputError(
                 f"{filename}, sweep {number}: calls is missing. Advice weighs each sweep by its "
                 "calls = N, which `attncore capture` writes"

@@ -86,11 +86,11 @@ class Calls:
 
     def __str__(self) -> str:
         from attncore.cases.describe import describe
-        from attncore.cases.suite import Suite
+        from attncore.cases.sweep import Sweep
 
         lines = []
         for sweep in self.suite["sweep"]:
-            (case,) = Suite("calls", (sweep,)).cases()
+            (case,) = Sweep.from_data(sweep).cases()
             lines.append(f"{calls_text(sweep['calls']):>15}  {describe(case)}")
         if self.gpu_share is not None:
             lines.append(f"Attention took {self.gpu_share:.1%} of the GPU's time.")

@@ -9,6 +9,7 @@ from attncore.backends.kernel_spec import HIDDEN_FOLDER, text_of_series
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.report.units import known
 from attncore.store.schema import case_of
 
@@ -34,7 +35,7 @@ def reproduce_command(
         return None
     if row["status"] == "unchecked" or not all(texts.values()):
         return None
-    suite = Suite("case", (given_fields(case),), tuple(names), baseline=names[0])
+    suite = Suite("case", (Sweep(given_fields(case)),), tuple(names), baseline=names[0])
     words = ["attncore", "run", "case.toml", "--force"]
     words += [f"--kernel={text}" for text in texts.values()]
     words += ["--device=cpu"] if row["device_type"] == "cpu" else []

@@ -11,6 +11,7 @@ from attncore.cases.case import SUITE_FIELDS
 from attncore.cases.parsers import DTYPE_NAMES, PHASES, integer, size
 from attncore.cases.ranges import parse_values
 from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
+from attncore.cases.sweep import Sweep
 from attncore.cases.workloads import WORKLOADS
 from attncore.models.presets import PRESETS
 from attncore.report.fields import PHASE_NAMES
@@ -92,7 +93,7 @@ def sweep(on_cpu: bool) -> Suite:
         typed |= _entries(workload, dict.fromkeys(rare, ""))
     text.small(_RANGES, _REQUESTS if "requests" in usual else "")
     given |= {field: parse_values(field, value) for field, value in typed.items() if value.strip()}
-    return Suite(workload, (given,))
+    return Suite(workload, (Sweep(given),))
 
 
 def table(on_cpu: bool) -> Suite:
@@ -164,9 +165,8 @@ def model(on_cpu: bool) -> Suite:
     cases = cases_of(equal_steps(Deployment(preset, usage)))
     heads = dict.fromkeys(f"{c.heads_q}/{c.heads_kv} heads of size {c.head_dim}" for c in cases)
     text.small(f"On each GPU: {' and '.join(heads)}.", *sentences(preset.caveats))
-    return Suite(
-        preset.name, tuple(map(given_fields, cases)), tuple(usual_backends(cases)), BASELINE
-    )
+    sweeps = tuple(Sweep(given_fields(case)) for case in cases)
+    return Suite(preset.name, sweeps, tuple(usual_backends(cases)), BASELINE)
 
 
 def _entries(workload: str, defaults: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from attncore.cases.bugs import Bug
-from attncore.cases.suite import load_suite, parse_suite
+from attncore.cases.suite import load_suite, parse_suite, suite_from_data
 from attncore.errors import InputError
 from attncore.jobs.plan import plan_for
 from attncore.jobs.probe import Availability, Machine
@@ -22,7 +22,7 @@ def plan(suite, device_type="cuda", **request):
         environment = {"device_type": device_type, "capability": "9.0" * (device_type == "cuda")}
         return [Machine(environment, "", {}, dict.fromkeys(names, Availability()))]
 
-    return plan_for(Request(suite, **request), probe, None)
+    return plan_for(Request(suite, **request), probe)
 
 
 def names(plan):
@@ -33,16 +33,14 @@ def test_each_known_bug_runs_on_just_its_backends_and_they_support_it():
     planned = plan(load_suite("known-bugs"))
     work = [(task.case, choice) for task in planned.tasks for choice in task.choices]
     assert {(case.id, choice.name) for case, choice in work} == set(planned.bugs)
-    assert not any(planned.foregone_result(*pair) for pair in work)
+    assert not any(planned.skip_reason(*pair) for pair in work)
     assert all(bug.about and (bug.has_web_link or not bug.link) for bug in planned.bugs.values())
 
 
 def test_a_pass_on_a_cpu_says_nothing_about_a_gpus_bug():
     planned = plan(load_suite("known-bugs"), "cpu", backends=("sdpa-flash",), only=("batch=65536",))
     (task,) = planned.tasks
-    assert (
-        planned.foregone_result(task.case, *task.choices).reason == "this bug needs an NVIDIA GPU"
-    )
+    assert planned.skip_reason(task.case, *task.choices) == "this bug needs an NVIDIA GPU"
 
 
 def test_a_sweeps_backends_replace_the_suites():
@@ -54,6 +52,19 @@ def test_a_sweeps_backends_replace_the_suites():
     assert names(plan(mixed, backends=("flex",))) == [["flex"]]
     with pytest.raises(InputError, match="no sweep that is to run names naive"):
         plan(load_suite("known-bugs"), backends=("naive",))
+
+
+def test_a_full_window_runs_on_the_backends_of_its_sparse_cases_however_it_is_spelt():
+    video = {"workload": "video", "heads": 1, "head_dim": 64, "canvas": "2x4x8", "tile": "1x2x2"}
+    sparse = video | {"tile_window": "1x1x1", "backends": "flex"}
+    full = video | {"tile_window": "9x9x9", "backends": "sdpa"}
+    both = suite_from_data({"name": "mine", "sweep": [sparse, full]})
+    assert names(plan(both)) == [["flex"], ["sdpa", "flex"]]
+
+
+def test_a_case_in_two_sweeps_gets_the_extra_backends_of_both():
+    twice = f'backends = "naive"\n{SWEEP}extra_backends = "flex"\n{SWEEP}extra_backends = "sdpa"'
+    assert names(plan(suite(twice))) == [["naive", "flex", "sdpa"]]
 
 
 def test_a_bug_leaves_the_case_id_alone():

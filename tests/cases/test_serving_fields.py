@@ -12,6 +12,7 @@ from attncore.cases.describe import describe
 from attncore.cases.ranges import parse_values
 from attncore.cases.spans import key_spans
 from attncore.cases.suite import Suite, parse_suite, select, suite_from_data
+from attncore.cases.sweep import Sweep
 from attncore.cases.work import bytes_moved, flops
 from attncore.errors import InputError
 from attncore.report.fields import values_of
@@ -114,7 +115,7 @@ def test_work_with_a_v_head_size_an_fp8_cache_and_mla():
 
 @given(brute.cases)
 def test_a_case_survives_its_suite_file_and_its_row(case):
-    written = Suite("case", (given_fields(case),)).to_toml()
+    written = Suite("case", (Sweep(given_fields(case)),)).to_toml()
     assert suite_from_data(tomllib.loads(written)).cases()[0] == case
     assert case_of(case_columns(case)) == case
 
@@ -129,7 +130,7 @@ def test_tables_and_forms_take_the_new_fields():
     assert step == make_case(PAGED | {"requests": "q2ks8k_63q1s1k", "kv_dtype": "fp8", "sinks": 1})
     assert video.head_windows == ((1, 3, 3), (3, 3, 3)) and video.tiling.grid == (4, 6, 10)
     typed = {"head_windows": parse_values("head_windows", "1x3x3, 3x3x3; 1x1x1, 3x1x1")}
-    assert Suite("form", (VIDEO | typed,)).cases()[0] == video
+    assert Suite("form", (Sweep(VIDEO | typed),)).cases()[0] == video
     assert parse_values("requests", "q2k, 8q1s1024") == ["q2k", "8q1s1k"]
 
 

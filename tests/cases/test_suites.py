@@ -19,7 +19,7 @@ def test_a_built_in_suite_survives_every_round_trip(name):
     loaded = load_suite(name)
     cases = loaded.cases()
     assert all(map(choose_backend, loaded.backends))
-    assert parse_suite(loaded.to_toml().encode(), "again.toml").cases() == cases
+    assert parse_suite(loaded.to_toml().encode(), "again.toml") == loaded
     assert [make_case(given_fields(case)) for case in cases] == cases
     assert [case_of(case_columns(case)) for case in cases] == cases
     assert len(set(map(describe, cases))) == len({case.id for case in cases}) == len(cases)
@@ -75,7 +75,7 @@ def test_a_bad_suite_names_the_field(lines, words):
 
 
 def test_a_billion_cases_are_refused_without_being_built(monkeypatch):
-    monkeypatch.setattr("attncore.cases.suite.make_case", None)
+    monkeypatch.setattr("attncore.cases.sweep.make_case", None)
     thousand = list(range(1, 1001))
     with pytest.raises(InputError, match="1,000,000,000 cases are more than the limit"):
         suite(f"heads = 1\nseq_len = {thousand}\nbatch = {thousand}\nseed = {thousand}").cases()

@@ -5,13 +5,14 @@ import json
 import pytest
 
 from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.execute import run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
 
-SUITE = Suite("tiny", ({"seq_len": [16, 32], "heads": 1, "head_dim": 8, "dtype": "fp32"},))
+SUITE = Suite("tiny", (Sweep({"seq_len": [16, 32], "heads": 1, "head_dim": 8, "dtype": "fp32"}),))
 KERNEL = """
 from torch.nn.functional import scaled_dot_product_attention
 

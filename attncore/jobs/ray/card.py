@@ -10,8 +10,8 @@ from attncore.anonymous import anonymous_row
 from attncore.backends.choice import Choice
 from attncore.cases.real import TensorShapes
 from attncore.jobs.execute import device_to_ourselves, measure_task
-from attncore.jobs.plan import Plan, Task, tensor_shapes
-from attncore.jobs.probe import Machine, probe
+from attncore.jobs.plan import Plan, Task
+from attncore.jobs.probe import Machine, probe, tensor_shapes
 from attncore.jobs.ray.files import FileBundle
 from attncore.jobs.supervisor import Supervisor
 from attncore.store.loaded import LoadedFile, changed_here
@@ -38,7 +38,7 @@ class CardActor:
         return self._machine
 
     def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
-        return tensor_shapes(self._moved.get(folder, folder), layout, self._supervisor)
+        return tensor_shapes(self._supervisor, self._moved.get(folder, folder), layout)
 
     def claim(self) -> None:
         """Ray keeps its own jobs apart; this also waits for those that did not come through it."""
