@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 
 from attncore.backends.capabilities import Backend
-from attncore.backends.kernel_spec import (
+from attncore.backends.table import BACKENDS
+from attncore.backends.user.spec import (
     HIDDEN_FOLDER,
     KernelSpec,
     hide_folders,
     parse_kernels,
     text_of_series,
 )
-from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.errors import InputError, unknown
 from attncore.paths import PACKAGE

@@ -14,11 +14,11 @@ import torch
 
 from attncore.backends.capabilities import CPU, Call
 from attncore.backends.choice import Choice
-from attncore.backends.kernel_import import import_kernel
 from attncore.backends.layout import Layout
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.tensors import Tensors
-from attncore.backends.user import UserKernel
+from attncore.backends.user.importing import import_kernel
+from attncore.backends.user.kernel import UserKernel
 from attncore.cases.case import Case
 
 

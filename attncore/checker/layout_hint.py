@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from attncore.backends.load import Adapter
-from attncore.backends.user import UserKernel
+from attncore.backends.user.kernel import UserKernel
 from attncore.cases.case import Case
 from attncore.checker import bounds
 from attncore.checker.inputs import random_inputs

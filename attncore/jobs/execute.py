@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from attncore.backends.choice import Choice
-from attncore.backends.kernel_files import kernel_files
+from attncore.backends.user.files import kernel_files
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.files import file_stamp, write_atomically, write_json

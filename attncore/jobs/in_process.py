@@ -9,9 +9,9 @@ import torch
 
 from attncore.backends.footprint import needed_bytes
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.signature import name_of
 from attncore.backends.tensors import Tensors
-from attncore.backends.user import UserKernel
+from attncore.backends.user.kernel import UserKernel
+from attncore.backends.user.signature import name_of
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite, select

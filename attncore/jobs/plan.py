@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 from attncore.backends.choice import Choice, choose_backend, choose_kernels, choose_named
-from attncore.backends.kernel_files import kernel_files, module_files, not_installed
-from attncore.backends.kernel_spec import KernelSpec
 from attncore.backends.table import BACKENDS
+from attncore.backends.user.files import kernel_files, module_files, not_installed
+from attncore.backends.user.spec import KernelSpec
 from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes, cases_for_tensors
 from attncore.cases.suite import full_windows, select

@@ -20,7 +20,9 @@ from attncore.result import Result, Status
 Journal = Callable[[str | None, str], None]  # tells the supervisor which backend runs, and for what
 
 _NO_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc", "alloc_failed")
-_HARNESS = tuple(str(PACKAGE / part) for part in ("measure", "checker", "jobs", "backends/user.py"))
+_HARNESS = tuple(
+    str(PACKAGE / part) for part in ("measure", "checker", "jobs", "backends/user/kernel.py")
+)
 
 
 @dataclass

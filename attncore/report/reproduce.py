@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from attncore.backends.kernel_spec import HIDDEN_FOLDER, text_of_series
 from attncore.backends.table import BACKENDS
+from attncore.backends.user.spec import HIDDEN_FOLDER, text_of_series
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep

@@ -6,7 +6,7 @@ from attncore.backends.capabilities import CPU
 from attncore.backends.options import plain_options
 from attncore.backends.table import BACKENDS
 from attncore.backends.tensors import Tensors
-from attncore.backends.user import UserKernel
+from attncore.backends.user.kernel import UserKernel
 from attncore.cases.build import make_case
 from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field

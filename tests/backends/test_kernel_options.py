@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attncore.backends.choice import choose_kernel, choose_kernels
-from attncore.backends.kernel_import import import_kernel
-from attncore.backends.kernel_spec import KernelSpec, parse_kernels
-from attncore.backends.user import UserKernel
+from attncore.backends.user.importing import import_kernel
+from attncore.backends.user.kernel import UserKernel
+from attncore.backends.user.spec import KernelSpec, parse_kernels
 from attncore.cases.build import make_case
 from attncore.errors import InputError
 

@@ -93,7 +93,7 @@ def test_a_sample_has_the_first_last_and_boundary_rows_of_every_request():
 def test_the_checker_works_alone():
     script = """
 import sys, torch
-from attncore.backends.user import UserKernel
+from attncore.backends.user.kernel import UserKernel
 from attncore.cases.build import make_case
 from attncore.checker.checks import check_kernel
 from tests.checker import simple_kernels as kernels

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from attncore.backends.choice import choose_kernels
-from attncore.backends.kernel_files import kernel_files
+from attncore.backends.user.files import kernel_files
 from attncore.errors import InputError
 from attncore.jobs.request import Request
 

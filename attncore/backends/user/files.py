@@ -6,7 +6,7 @@ import site
 from modulefinder import ModuleFinder
 from pathlib import Path
 
-from attncore.backends.kernel_spec import KernelSpec
+from attncore.backends.user.spec import KernelSpec
 from attncore.errors import InputError
 
 _NATIVE = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin", ".so")

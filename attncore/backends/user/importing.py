@@ -8,9 +8,9 @@ from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
-from attncore.backends.kernel_files import not_installed
-from attncore.backends.kernel_spec import KernelSpec
-from attncore.backends.user import UserKernel
+from attncore.backends.user.files import not_installed
+from attncore.backends.user.kernel import UserKernel
+from attncore.backends.user.spec import KernelSpec
 from attncore.errors import InputError, unknown
 
 

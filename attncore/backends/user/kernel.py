@@ -1,4 +1,4 @@
-"""A user's own function as a backend. docs/your-kernel.md is the contract."""
+"""A user's own function as a backend."""
 
 import inspect
 import math
@@ -11,8 +11,13 @@ import torch
 from attncore.backends.layout import Layout, Order
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.options import plain_options
-from attncore.backends.signature import bound_keywords, declared, free_parameters, renaming_hint
 from attncore.backends.tensors import Tensors
+from attncore.backends.user.signature import (
+    bound_keywords,
+    declared,
+    free_parameters,
+    renaming_hint,
+)
 from attncore.cases.case import FIELDS, Case
 from attncore.errors import InputError
 

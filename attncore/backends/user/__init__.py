@@ -1,0 +1,1 @@
+"""Users' own kernels, whose contract is docs/your-kernel.md."""
