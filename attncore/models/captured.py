@@ -32,7 +32,8 @@ class Captured:
     @property
     def used(self) -> str | None:
         """The backend, or the setting of transformers, that the program called most."""
-        return next((name.removeprefix("transformers:") for name in self.through), None)
+        most = next((name.removeprefix("transformers:") for name in self.through), None)
+        return "vllm-flash" if most == "flash3" else most  # which is how FlashAttention 3 is timed
 
     @property
     def model(self) -> Model:
@@ -71,7 +72,7 @@ def parse(content: bytes, filename: str) -> Captured:
     suite = suite_from_data(data)
     suite.cases()  # raises if a sweep is invalid, and names it
     for number, sweep in enumerate(suite.sweeps, 1):
-        if "calls" not in sweep:
+        if not sweep.calls:
             raise InputError(
                 f"{filename}, sweep {number}: calls is missing. Advice weighs each sweep by its "
                 "calls = N, which `attncore capture` writes"
