@@ -108,6 +108,8 @@ SIGNATURES = {
     "v_scale=1.0",
     "attncore.kernels.sliding_tile_attention": "q, k, v, *, canvas, tile, window, text_len=None, "
     "scale=None",
+    "attncore.kernels.tile_order": "canvas, tile, *, device=None",
+    "attncore.integrations.diffusers.use_sliding_tiles": "pipe, *, window, tile=(6, 8, 8)",
 }
 BACKENDS = """naive sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn torch-varlen flex flash2
 flash4 flashinfer flashinfer:tensor_cores=false sglang sglang:splits=8 cudnn-graph fastvideo

@@ -3,5 +3,6 @@ of attncore. docs/kernels.md has their measured speed."""
 
 from attncore.kernels.paged.functions import paged_attention, paged_decode
 from attncore.kernels.sliding_tile import sliding_tile_attention
+from attncore.kernels.tile_layout import tile_order
 
-__all__ = ["paged_attention", "paged_decode", "sliding_tile_attention"]
+__all__ = ["paged_attention", "paged_decode", "sliding_tile_attention", "tile_order"]

@@ -15,8 +15,9 @@ from attncore.kernels.tile_table import (
     HOPPER_BLOCKS,
     Blocks,
     Tiling,
-    Triple,
     build_table,
+    head_windows,
+    triple,
     useful_share,
 )
 from attncore.kernels.tile_triton import attend_tiles_triton
@@ -39,9 +40,9 @@ def sliding_tile_attention(
     """Attention in which each tile of a video sees a box of tiles around it, and the text.
 
     q, k and v are [batch, tokens, heads, dim], with any strides but the last; k and v may have
-    fewer heads. The canvas's tokens come tile by tile, row-major between and inside tiles. Text
-    slots follow, of which the first `text_len` (by default all) are valid: those see everything
-    valid, and the others are never read and give zeros.
+    fewer heads. The canvas's tokens come tile by tile, row-major between and inside tiles, as
+    `tile_order` gives them. Text slots follow, of which the first `text_len` (by default all) are
+    valid: those see everything valid, and the others are never read and give zeros.
 
     `canvas` and `tile` are (t, h, w) in tokens. Where the tile does not divide the canvas, the last
     tile on that axis is short, with no padding. `window` is (t, h, w) in tiles, or one such for
@@ -96,23 +97,16 @@ def _tiling(
     canvas: Sequence[int], tile: Sequence[int], window: Any, heads: int
 ) -> tuple[Tiling, tuple[int, ...]]:
     """The tiling, and which of its extents each head has."""
-    canvas, tile = _triple("canvas", canvas), _triple("tile", tile)
-    per_head = isinstance(window, Sequence) and len(window) and isinstance(window[0], Sequence)
-    windows = [_triple("window", each) for each in (window if per_head else [window])]
-    require(not per_head or len(windows) == heads, f"{len(windows)} windows for {heads} heads")
+    canvas, tile = triple("canvas", canvas), triple("tile", tile)
+    windows = head_windows(window, heads)
     grid = [math.ceil(size / step) for size, step in zip(canvas, tile, strict=True)]
-    extents = [tuple(min(n, k // 2 * 2 + 1) for n, k in zip(grid, w, strict=True)) for w in windows]
+    extents = {
+        window: tuple(min(n, k // 2 * 2 + 1) for n, k in zip(grid, window, strict=True))
+        for window in set(windows)
+    }
     # Layers that deal the same windows out to their heads in different ways share one table.
-    tiling = Tiling(canvas, tile, tuple(sorted(set(extents))))
-    head_extents = tuple(map(tiling.extents.index, extents))
-    return tiling, head_extents if per_head else head_extents * heads
-
-
-def _triple(name: str, value: object) -> Triple:
-    sizes = tuple(value) if isinstance(value, Sequence) else ()
-    valid = len(sizes) == 3 and all(isinstance(n, int) and n > 0 for n in sizes)
-    require(valid, f"{name} must be three ints above 0 (t, h, w), not {value!r}")
-    return sizes
+    tiling = Tiling(canvas, tile, tuple(sorted(set(extents.values()))))
+    return tiling, tuple(tiling.extents.index(extents[window]) for window in windows)
 
 
 @cache  # never evicted, since a CUDA graph may hold the address

@@ -7,14 +7,17 @@ the table, since its length changes with every prompt. `tile_walk.py` reads the 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from attncore.kernels.arguments import require
 
 Triple = tuple[int, ...]
 Ints = NDArray[np.int64]
@@ -25,6 +28,24 @@ class Tiling:
     canvas: Triple
     tile: Triple
     extents: tuple[Triple, ...]  # each window that some head has, as the tiles seen along each axis
+
+
+def triple(name: str, value: object) -> Triple:
+    sizes = tuple(value) if isinstance(value, Sequence) else ()
+    # Not `require`: torch.compile cannot format the sizes of a canvas that varies.
+    if len(sizes) != 3 or not all(isinstance(n, int) and n > 0 for n in sizes):
+        raise ValueError(f"{name} must be three ints above 0 (t, h, w), not {value!r}")
+    return sizes
+
+
+def head_windows(window: Any, heads: int) -> list[Triple]:
+    """Each head's window, given one for all or one for each."""
+    per_head = isinstance(window, Sequence) and len(window) and isinstance(window[0], Sequence)
+    if not per_head:
+        return [triple("window", window)] * heads
+    windows = [triple("window", each) for each in window]
+    require(len(windows) == heads, f"{len(windows)} windows for {heads} heads")
+    return windows
 
 
 class Blocks(NamedTuple):
