@@ -9,7 +9,8 @@ from attncore.advice.engines.engine import Engine, listing, with_default
 from attncore.advice.engines.pytorch import BASELINE, backend_setting, usual_backends
 from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.backends.capabilities import CPU
-from attncore.backends.choice import choose_backend, is_kernel, refusal_of
+from attncore.backends.choice import choose_backend
+from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields
 from attncore.cases.case import Case
@@ -110,7 +111,9 @@ def ask(
     allowed: Sequence[str] = (),
 ) -> Question:
     usage = usage or Usage()
-    names = tuple(name if is_kernel(name) else choose_backend(name).name for name in allowed)
+    names = tuple(
+        name if Series.parse(name).is_kernel else choose_backend(name).name for name in allowed
+    )
     chosen = _engine(subject, engine or default_engine(subject, names))
     if isinstance(subject, Captured):
         plan = _program_plan(subject, chosen, usage)
@@ -122,7 +125,7 @@ def ask(
         question = Question(deployment, chosen, replace(plan, scenarios=scenarios))
     if names and not chosen.takes_any_backend:
         offered = {name for some in question.needs.values() for name in some}
-        offered |= {name.partition(":")[0] for name in offered}
+        offered |= {Series.parse(name).base for name in offered}
         if missing := [name for name in names if name not in offered]:
             raise InputError(
                 f"backend: {chosen.title} does not offer {missing[0]} here; "
@@ -148,7 +151,7 @@ def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
     needs: Needs = {}
     for case, name in dict.fromkeys(pairs):
         if name:
-            needs.setdefault(case, []).extend([] if is_kernel(name) else [name])
+            needs.setdefault(case, []).extend([] if Series.parse(name).is_kernel else [name])
     return needs
 
 
@@ -159,7 +162,7 @@ def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
 
 def _is_timeable(setting: Setting, scenario: Scenario, arch: int) -> bool:
     needs = setting.needs(scenario.steps)
-    return all(backend and not refusal_of(backend, case, arch) for case, backend in needs)
+    return all(backend and not Series.parse(backend).refusal(case, arch) for case, backend in needs)
 
 
 def _engine(subject: Model | Captured, name: str) -> Engine:

@@ -10,7 +10,7 @@ from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.question import Question
 from attncore.advice.recommend import arch_of
 from attncore.advice.stored import CardResults
-from attncore.backends.choice import is_kernel, refusal_of
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, Status
 from attncore.selection import rank
@@ -78,8 +78,8 @@ def case_rankings(question: Question, results: CardResults) -> list[CaseRanking]
     ranked = _ranked([row for some in rows.values() for row in some.values()], clock)
     rankings = []
     for step, case in listed:
-        able = [name for name in needs[case] if not refusal_of(name, case, arch)]
-        able += filter(is_kernel, question.allowed)
+        able = [name for name in needs[case] if not Series.parse(name).refusal(case, arch)]
+        able += [name for name in question.allowed if Series.parse(name).is_kernel]
         baseline = stored[case].get(BASELINE)
         winners = [(ranked[each.id], layers) for each, layers in step.layers.items()]
         ranking = CaseRanking(

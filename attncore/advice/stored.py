@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from attncore.backends.choice import is_kernel
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
 from attncore.selection import competes
@@ -67,7 +67,7 @@ class StoredResults:
             history = self._history[case].setdefault(card, [])
             history.append(CaseResults(together, next(iter(together.values()))["origin"]))
             history.sort(key=lambda results: results["measured_at"])
-        kernels = filter(is_kernel, frame["backend"].unique())
+        kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
         self._kernels = {name: _current_runs(store, runs, name) for name in kernels}
 
     def by_card(self, wanted: Mapping[Case, Collection[str]]) -> dict[str, CardResults]:

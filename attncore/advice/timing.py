@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from attncore.advice.scenario import Scenario, Setting
 from attncore.advice.stored import CardResults
-from attncore.backends.choice import refusal_of
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import Status
 from attncore.store.schema import Row
@@ -130,7 +130,7 @@ def _why_untimed(row: Row | None, case: Case, backend: str | None, arch: int) ->
         return Exclusion(Reason.NOT_TIMEABLE)
     if row and not row["competes"]:
         return Exclusion(Status(row["status"]), row["reason"], backend)
-    if refusal := refusal_of(backend, case, arch):
+    if refusal := Series.parse(backend).refusal(case, arch):
         return Exclusion(Status.UNSUPPORTED, refusal, backend)
     return Exclusion(Reason.NOT_MEASURED, backend=backend)
 

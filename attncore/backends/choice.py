@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from attncore.backends.capabilities import Backend
+from attncore.backends.series import REMOVED, Series
 from attncore.backends.table import BACKENDS
 from attncore.backends.user.spec import (
     HIDDEN_FOLDER,
@@ -40,13 +41,15 @@ class Choice:
 
     @property
     def backend(self) -> Backend:
-        return _with_variant(self.name)
+        backend = Series.parse(self.name).backend
+        assert backend  # a user's kernel has none
+        return backend
 
     @property
     def options(self) -> dict[str, object]:
         if self.kernel:
             return {}
-        return {**self.backend.fixed, **_parse_options(self.backend, self.name.partition(":")[2])}
+        return {**self.backend.fixed, **_parse_options(Series.parse(self.name))}
 
     def source_hash(self) -> str:
         """A hash that changes whenever our side of a built-in backend does."""
@@ -68,24 +71,14 @@ class Choice:
 
 def choose_backend(text: str) -> Choice:
     """Reads `sglang` or `sglang:splits=8`. Equal options always give the same name."""
-    name, _, rest = text.strip().lower().partition(":")
-    if name == "flash3" and name not in BACKENDS:  # a plug-in may take the name
-        raise InputError("there is no backend 'flash3': FlashAttention 3 is measured as vllm-flash")
-    if name not in BACKENDS:
-        raise unknown("backend", name, BACKENDS)
-    options = _parse_options(BACKENDS[name], rest)
+    series = Series.parse(text.strip().lower())
+    if series.is_library and not series.backend:
+        raise InputError(f"there is no backend {series.base!r}: {REMOVED[series.base]}")
+    if not series.backend:
+        raise unknown("backend", series.base, BACKENDS)
+    options = _parse_options(series)
     spelt = ",".join(f"{key}={str(value).lower()}" for key, value in sorted(options.items()))
-    return Choice(f"{name}:{spelt}" if spelt else name)
-
-
-def is_kernel(name: str) -> bool:
-    """A user's kernel is named FILESTEM.FUNCTION."""
-    return "." in name.partition(":")[0]
-
-
-def refusal_of(name: str, case: Case, arch: int | None = None) -> str | None:
-    """Why a series cannot run a case. Of a user's kernel or a stranger's name, nothing is known."""
-    return Choice(name).refusal(case, arch) if name.partition(":")[0] in BACKENDS else None
+    return Choice(f"{series.base}:{spelt}" if spelt else series.base)
 
 
 def choose_kernels(text: str) -> list[Choice]:
@@ -122,12 +115,12 @@ def folder_kernels() -> list[Choice]:
 
 def kernels_in_folder(names: Iterable[str]) -> list[Choice]:
     """The kernels in $ATTNCORE_KERNELS that these names stand for, options included."""
-    parts = [name.partition(":") for name in names if "." in name]
-    texts = {kernel.name: kernel.kernel for kernel in folder_kernels()} if parts else {}
+    named = [series for series in map(Series.parse, names) if series.is_kernel]
+    texts = {kernel.name: str(kernel.kernel) for kernel in folder_kernels()} if named else {}
     return [
-        choose_kernel(f"{texts[base]}{colon}{options}")
-        for base, colon, options in parts
-        if base in texts
+        choose_kernel(texts[series.base] + (f":{series.options}" if series.options else ""))
+        for series in named
+        if series.base in texts
     ]
 
 
@@ -144,7 +137,7 @@ def choose_named(name: str, kernels: Iterable[Choice]) -> Choice:
     try:
         return choose_backend(name)
     except InputError:
-        if name.partition(":")[0].lower() in BACKENDS or not (text := text_of_series(name, [])):
+        if Series.parse(name.lower()).is_library or not (text := text_of_series(name, [])):
             raise
     raise InputError(
         f"unknown backend {name!r}; if it is your kernel, give its file with --kernel {text}, "
@@ -152,16 +145,9 @@ def choose_named(name: str, kernels: Iterable[Choice]) -> Choice:
     )
 
 
-def _with_variant(name: str) -> Backend:
-    base, _, settings = name.partition(":")
-    backend = BACKENDS[base]
-    variants = [calls for key, calls in backend.variants.items() if key in settings.split(",")]
-    return replace(backend, calls=variants[0]) if variants else backend
-
-
-def _parse_options(backend: Backend, text: str) -> dict[str, object]:
-    options = {}
-    for setting in filter(None, text.split(",")):
+def _parse_options(series: Series) -> dict[str, object]:
+    backend, options = BACKENDS[series.base], {}
+    for setting in filter(None, series.options.split(",")):
         key, _, value = (part.strip() for part in setting.partition("="))
         if key not in backend.options:
             raise unknown(f"{backend.name} option", key, backend.options)

@@ -199,13 +199,14 @@ def _list_cases(plan: "Plan") -> None:
 
 def _call_once(plan: "Plan") -> None:
     """Of the user's kernels if there are any, so that a profile holds nothing else."""
+    from attncore.backends.series import Series
     from attncore.cases.describe import describe
     from attncore.measure.single_call import call_once
 
     request = plan.request
     kernels = {choice for task in plan.tasks for choice in task.choices if choice.kernel}
     called = set()
-    named = {name.strip().lower().partition(":")[0] for name in request.backends}
+    named = {Series.parse(name.strip().lower()).base for name in request.backends}
     for task in plan.tasks:
         choices = [choice for choice in task.choices if choice.kernel] or [
             choice

@@ -9,7 +9,7 @@ from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
 from attncore.advice.timing import Cost, SettingResult
-from attncore.backends.table import BACKENDS
+from attncore.backends.series import Series
 from attncore.report.snippets import snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import caveats
@@ -129,7 +129,7 @@ def _choice(advice: Advice, choice: CaseRanking) -> Data:
 
 def _not_installed(advice: Advice, choice: CaseRanking, name: str) -> bool:
     """A backend that cannot run on the device is unavailable too, even if it is installed."""
-    backend = BACKENDS.get(name.partition(":")[0])
+    backend = Series.parse(name).backend
     suits_device = backend is not None and not backend.device_refusal(advice.arch or 0)
     return choice.rows[name]["status"] == Status.UNAVAILABLE and suits_device
 

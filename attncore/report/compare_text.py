@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
+from attncore.backends.series import Series
 from attncore.report import units
 from attncore.report.compare import DRIFT_FLOOR_US, TIMED, VERDICTS, Comparison
 from attncore.report.gate import comparison_gaps, strict_gaps
@@ -125,7 +126,7 @@ def pairing(comparison: Comparison, quote: Callable[[str], str] = str) -> list[s
             listed = ", ".join(map(quote, names))
             said.append(f"Not compared, for lack of a counterpart in the {other} run: {listed}.")
     if old and new:
-        was, now = ({name.partition(":")[0] for name in names} for names in (old, new))
+        was, now = ({Series.parse(name).base for name in names} for names in (old, new))
         if len(old) == len(new) == 1:
             names_of_pair = f"{old[0]}={new[0]}"
         elif len(was) == len(now) == 1 and was != now:  # one kernel, with several series

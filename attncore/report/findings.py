@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from attncore.backends.series import Series
 from attncore.cases.workloads import WORKLOADS
 from attncore.intervals import TARGET
 from attncore.report import units
@@ -90,7 +91,7 @@ def approximations(rows: pd.DataFrame) -> list[str]:
 
 def namesakes(rows: pd.DataFrame) -> list[str]:
     """For a backend whose speed could be taken for that of the engine of the same name."""
-    if not any(name.partition(":")[0] == "sglang" for name in rows["backend"].unique()):
+    if not any(Series.parse(name).base == "sglang" for name in rows["backend"].unique()):
         return []
     return ["sglang stands for SGLang's Triton kernels, seldom its default on an H100 or H200."]
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from attncore.backends.table import BACKENDS
+from attncore.backends.series import Series
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.report import fields
 from attncore.report.speedups import with_speedups
@@ -149,7 +149,7 @@ def _series(rows: pd.DataFrame) -> "pd.Categorical":
             name
             for name, in_runs, versions in counts.itertuples()
             if in_runs > 1
-            and (name in repeated or versions > 1 or name.partition(":")[0] not in BACKENDS)
+            and (name in repeated or versions > 1 or not Series.parse(name).is_library)
         ]
         names = names.mask(names.isin(split), names + " · " + rows["run_id"].map(tags))
     return pd.Categorical(names, sorted(names.unique()))

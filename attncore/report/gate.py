@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 import pandas as pd
 
-from attncore.backends.table import BACKENDS
+from attncore.backends.series import Series
 from attncore.cases.suite import built_in_suites, load_suite
 from attncore.report.compare import VERDICTS, Comparison
 from attncore.report.units import count
@@ -75,7 +75,7 @@ def _bystanders(comparison: Comparison) -> set[str]:
     new = comparison.new
     if new.suite not in built_in_suites():
         return set()
-    libraries = {name for name in new.backends if name.partition(":")[0] in BACKENDS}
+    libraries = {name for name in new.backends if Series.parse(name).is_library}
     has_kernel = libraries != set(new.backends)
     return libraries if has_kernel else libraries & {load_suite(new.suite).baseline}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
 from attncore.report.figures.style import colour
 
@@ -16,10 +17,10 @@ _BACKEND_NAME = re.compile(
 
 def about_backend(name: str) -> str:
     """What a backend is, in a few words. Empty for a user's kernel."""
-    base, _, options = name.partition(" · ")[0].partition(":")
-    if base not in BACKENDS:
+    series = Series.parse(name.partition(" · ")[0])
+    if not series.backend:
         return ""
-    return BACKENDS[base].about + (f", with {options}" if options else "")
+    return series.backend.about + (f", with {series.options}" if series.options else "")
 
 
 def explained(text: str) -> str:

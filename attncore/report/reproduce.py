@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from attncore.backends.table import BACKENDS
+from attncore.backends.series import Series
 from attncore.backends.user.spec import HIDDEN_FOLDER, text_of_series
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
@@ -27,7 +27,7 @@ def reproduce_command(
     """
     wanted = (baseline or row["baseline"], row["backend"])
     names = list(dict.fromkeys(name for name in wanted if known(name)))
-    own = [name for name in names if name.partition(":")[0] not in BACKENDS]
+    own = [name for name in names if not Series.parse(name).backend]
     texts = {name: kernels.get(name) or text_of_series(name, _modules(row)) for name in own}
     try:
         case = case_of(row)

@@ -12,7 +12,7 @@ from attncore.advice.advice import Advice, answer
 from attncore.advice.engines import ENGINES
 from attncore.advice.engines.engine import Engine
 from attncore.advice.question import ask, default_engine, engines_for
-from attncore.backends.choice import is_kernel
+from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import size
@@ -153,7 +153,9 @@ def pick_advice(store: Store) -> Advice:
             problem = problem or error
     with more:
         runs = store.list().runs
-        kernels = sorted({name for run in runs for name in run.backends if is_kernel(name)})
+        kernels = sorted(
+            {name for run in runs for name in run.backends if Series.parse(name).is_kernel}
+        )
         backends = [*BACKENDS, *kernels]
         allowed = url.several("Allowed backends", "backend", backends, placeholder="any")
         clock = url.switch("Rank by", "clock", {"device": "Device", "call": "Eager call"})

@@ -6,6 +6,7 @@ import pytest
 
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
+from attncore.backends.series import Series
 from attncore.cases.build import make_case
 from tests.backends.matrix import CASES, RUNS, VARIANTS
 
@@ -34,7 +35,7 @@ def may_decline(backend, case, reason, on_cpu):
 def test_an_adapter_is_right_on_all_that_it_declares(measure, arch, installed, backend, name):
     case, on_cpu = make_case(CASES[name]), arch == CPU
     installed(backend)
-    if on_cpu and name not in ON_A_CPU.get(backend.partition(":")[0], CASES):
+    if on_cpu and name not in ON_A_CPU.get(Series.parse(backend).base, CASES):
         pytest.skip("too slow on a CPU")
     if arch != 9 and (reason := choose_backend(backend).refusal(case, arch)):
         pytest.skip(reason)

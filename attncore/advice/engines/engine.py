@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from attncore.advice.scenario import Plan, Scenario, Setting
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.caveat import Caveat
 from attncore.errors import InputError
@@ -102,7 +103,7 @@ def listing(steps: Iterable[Step]) -> list[tuple[Step, Case]]:
 
 def allows(allowed: Sequence[str], backend: str | None) -> bool:
     """A backend's name also allows it with options. If none is named, all are allowed."""
-    return not allowed or backend in allowed or str(backend).partition(":")[0] in allowed
+    return not allowed or backend in allowed or Series.parse(str(backend)).base in allowed
 
 
 def first_refusal(*rules: tuple[object, str]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from attncore.advice.engines.engine import Engine, listing, serving_schedule, with_default
 from attncore.advice.scenario import Plan, Scenario, Setting, always
-from attncore.backends.choice import is_kernel, refusal_of
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.models.model import Model
 from attncore.selection import default_backends
@@ -62,7 +62,10 @@ class PyTorch(Engine):
             setting
             for setting in map(backend_setting, dict.fromkeys(allowed or [*usual, *stored]))
             if allowed
-            or not any(refusal_of(setting.name, case) for case, _ in setting.needs(scenario.steps))
+            or not any(
+                Series.parse(setting.name).refusal(case)
+                for case, _ in setting.needs(scenario.steps)
+            )
         ]
         return with_default(settings, None if paged else BASELINE)
 
@@ -75,5 +78,5 @@ def usual_backends(cases: Collection[Case]) -> list[str]:
 
 def backend_setting(name: str) -> Setting:
     """One backend for everything. One that pads every request gets a mixed step in two parts."""
-    pads = not is_kernel(name) and name.startswith(("sdpa", "naive"))
+    pads = not Series.parse(name).is_kernel and name.startswith(("sdpa", "naive"))
     return Setting(name, "", always(name), always(name), splits_mixed_steps=pads)

@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from attncore.backends.table import BACKENDS
+from attncore.backends.series import Series
 from attncore.report import units
 from attncore.report.fields import case_name, name, values_of
 from attncore.report.slices import Slice
@@ -59,7 +59,7 @@ class Look:
 def colour(backend: str) -> str:
     """The same on every page and in every report; a user's kernel gets one from its name."""
     backend = backend.partition(" · ")[0]  # a series may carry its run's label
-    if (known := BACKENDS.get(backend.partition(":")[0])) and known.colour:
+    if (known := Series.parse(backend).backend) and known.colour:
         return known.colour
     return _FOR_KERNELS[zlib.crc32(backend.encode()) % len(_FOR_KERNELS)]
 
