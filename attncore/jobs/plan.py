@@ -48,7 +48,7 @@ class Plan:
     # `reuse` fills in the rest.
     cached: dict[str, list[Row]] = field(default_factory=dict)  # by case id
     resumes: Run | None = None  # the unfinished run that this goes on from
-    resume_note: str = ""  # says so, or says why an unfinished run is not resumed
+    resume_note: str = ""  # says so, or why an unfinished run or a damaged file is of no use
     loaded: frozenset[LoadedFile] = frozenset()  # the files that the cached rows rest on
 
     @property

@@ -35,14 +35,15 @@ def with_reused_results(plan: Plan, store: Store, changed_on_nodes: FindChanged 
         case_id: [_for_baseline(row, plan.baseline) for row in rows]
         for case_id, rows in (cached | resumed).items()
     }
-    plan = replace(plan, cached=reused, loaded=cache.loaded_for(reused))
+    damaged = sorted(path.relative_to(store.root).as_posix() for path in cache.blamed)
+    notes = [f"{name} cannot be read, so cases it may hold are measured again." for name in damaged]
     if stopped and resumed:
-        note = f"This goes on from the unfinished run {stopped.id}."
-        return replace(plan, resumes=stopped, resume_note=note)
-    if stopped and not reused:
+        notes.append(f"This goes on from the unfinished run {stopped.id}.")
+    elif stopped and not (reused or damaged):
         why = obstacle or _what_changed(plan, stopped, cache.changed_backends(stopped))
-        return replace(plan, resume_note=f"The unfinished run {stopped.id} is not resumed: {why}.")
-    return plan
+        notes.append(f"The unfinished run {stopped.id} is not resumed: {why}.")
+    plan = replace(plan, cached=reused, loaded=cache.loaded_for(reused))
+    return replace(plan, resumes=stopped if resumed else None, resume_note=" ".join(notes))
 
 
 def saved_already(plan: Plan, store: Store) -> Run | None:

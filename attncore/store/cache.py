@@ -5,13 +5,17 @@ A case is reused whole or not at all, so that no speedup compares times that wer
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from attncore.errors import InputError
 from attncore.result import Status
-from attncore.store.loaded import LoadedFile, changed_here, loaded_path, read_loaded
+from attncore.store.loaded import LoadedFile, changed_here, read_loaded
 from attncore.store.runs import Run, Store
 from attncore.store.schema import SCHEMA, Row
 from attncore.store.writer import is_being_written
@@ -23,21 +27,8 @@ Wanted = Mapping[str, list[str]]  # for each case id, the cache keys of its back
 Found = dict[str, list[Row]]
 FindChanged = Callable[[set[LoadedFile]], set[LoadedFile]]
 
-
-class _Verdict(NamedTuple):
-    """What the cache needs of a row."""
-
-    case_id: str
-    backend: str
-    device: str
-    status: str
-    disturbed: bool  # another job may have had a part in it
-    number: int  # in its run
-
-    @property
-    def subject(self) -> tuple[str, str, str]:
-        """Rows with one subject answer the same question, whether or not they were timed."""
-        return self.case_id, self.backend, self.device
+# Rows with one subject answer the same question, whether or not they were timed.
+_subject = itemgetter("case_id", "backend", "device")
 
 
 class _Sitting(NamedTuple):
@@ -45,8 +36,8 @@ class _Sitting(NamedTuple):
 
     run: Run
     case_id: str
-    measured_at: int
-    rows: dict[str, _Verdict]  # by cache key
+    measured_at_us: int
+    rows: dict[str, Row]  # by cache key, with `_COLUMNS` and their `number` in the run
 
 
 class Cache:
@@ -54,36 +45,47 @@ class Cache:
 
     def __init__(self, store: Store, find_changed: FindChanged = changed_here) -> None:
         self._store, self._find_changed = store, find_changed
-        self._runs = [run for run in store.list(examples=False).runs if run.origin == "measured"]
+        listing = store.list(examples=False)
+        self._runs = [run for run in listing.runs if run.origin == "measured"]
+        self._damaged: dict[Path, int] = {}  # when each file was written, in microseconds
+        self._note_damage(path for path in listing.unreadable if path.parent == store.root)
+        self._note_damage(part for run in self._runs for part in run.damaged_parts)
+        self.blamed: set[Path] = set()  # the damaged files that have kept a case from being found
 
     def find(self, wanted: Wanted, stopped: Run | None = None) -> Found:
         """For each case, the newest rows that have all its keys, and were not disturbed.
 
         With a `stopped` run, the cases that it has behind it, whatever came of them.
         """
-        sittings = [sitting for run in self._runs for sitting in _sittings_in(run, wanted)]
-        sittings.sort(key=lambda sitting: sitting.measured_at)
-        latest = {row.subject: row.status for sitting in sittings for row in sitting.rows.values()}
+        sittings = [sitting for run in self._runs for sitting in self._sittings_in(run, wanted)]
+        sittings.sort(key=lambda sitting: sitting.measured_at_us)
+        latest = {_subject(row): row["status"] for each in sittings for row in each.rows.values()}
         chosen: dict[Run, dict[str, list[int]]] = defaultdict(dict)
         left, changed_backends = dict(wanted), cache(self.changed_backends)
-        for run, case_id, _, by_key in reversed(sittings):
+        for run, case_id, measured_at_us, by_key in reversed(sittings):
             if case_id not in left or not by_key.keys() >= set(left[case_id]):
                 continue
             rows = [by_key[key] for key in left[case_id]]
-            is_usable = run.id == stopped.id if stopped else not any(r.disturbed for r in rows)
+            is_usable = run.id == stopped.id if stopped else not any(map(_was_disturbed, rows))
             if (
                 is_usable
-                and all(row.status == latest[row.subject] for row in rows)
-                and changed_backends(run).isdisjoint(row.backend for row in rows)
+                and all(row["status"] == latest[_subject(row)] for row in rows)
+                and changed_backends(run).isdisjoint(row["backend"] for row in rows)
             ):
-                chosen[run][case_id] = [row.number for row in rows]
                 del left[case_id]
+                if later := self._damaged_since(measured_at_us, run):
+                    self.blamed |= later
+                else:
+                    chosen[run][case_id] = [row["number"] for row in rows]
 
         found: Found = {}
         for run, cases in chosen.items():
-            with contextlib.suppress(InputError):  # it was deleted or damaged since it was listed
+            try:
                 table = run.table(SCHEMA.names)
-                found |= {case: table.take(numbers).to_pylist() for case, numbers in cases.items()}
+            except InputError:
+                self.blamed |= {run.path} if run.path.exists() else set()
+                continue
+            found |= {case: table.take(numbers).to_pylist() for case, numbers in cases.items()}
         return found
 
     def changed_backends(self, run: Run) -> set[str]:
@@ -102,6 +104,39 @@ class Cache:
         lists = (read_loaded(self._store, run_id, names) for run_id, names in backends.items())
         return frozenset(file for files in lists for file in files or ())
 
+    def _sittings_in(self, run: Run, wanted: Wanted) -> list[_Sitting]:
+        try:
+            table = run.table(_COLUMNS)
+        except InputError:
+            self._note_damage([run.path])
+            return []
+        numbers = [n for n, case_id in enumerate(table["case_id"].to_pylist()) if case_id in wanted]
+        table = table.take(pa.array(numbers, pa.int64()))
+        times = table["measured_at"].cast("int64").fill_null(0).to_pylist()
+        rows = table.drop_columns("measured_at").to_pylist()
+        sittings: dict[str, _Sitting] = {}  # a run measures each case once
+        for number, time_us, row in zip(numbers, times, rows, strict=True):
+            sitting = sittings.setdefault(
+                row["case_id"], _Sitting(run, row["case_id"], time_us, {})
+            )
+            sitting.rows[row["cache_key"]] = row | {"number": number}
+        return list(sittings.values())
+
+    def _note_damage(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            with contextlib.suppress(OSError):  # it was deleted since it was listed
+                self._damaged[path] = path.stat().st_mtime_ns // 1000
+
+    def _damaged_since(self, time_us: int, run: Run) -> set[Path]:
+        """The files that may hold a newer word on a case. The run's own parts hold other cases."""
+        later = (path for path, written_us in self._damaged.items() if written_us >= time_us)
+        return {path for path in later if path.parent != run.path}
+
+
+def _was_disturbed(row: Row) -> bool:
+    """Whether another job may have had a part in it."""
+    return row["status"] in _MAY_BE_BAD_LUCK or bool(row["other_processes"])
+
 
 def stopped_run(store: Store, request_id: str) -> Run | None:
     """The newest run of a request, if it was cut short."""
@@ -119,21 +154,3 @@ def drop_superseded(store: Store, request_id: str, label: str, rows: list[Row]) 
             theirs = run.table(["measurement_id"])[0].to_pylist()
             if kept.issuperset(theirs):
                 store.delete(run)
-                loaded_path(store, run.id).unlink(missing_ok=True)
-
-
-def _sittings_in(run: Run, wanted: Wanted) -> list[_Sitting]:
-    try:
-        table = run.table(_COLUMNS)
-    except InputError:
-        return []  # it was deleted or damaged since it was listed
-    columns = [table[name].to_pylist() for name in _COLUMNS[:-1]]
-    times = table["measured_at"].cast("int64").fill_null(0).to_pylist()
-    sittings: dict[str, _Sitting] = {}  # a run measures each case once
-    for number, values in enumerate(zip(*columns, times, strict=True)):
-        case_id, backend, device, key, status, other_processes, time = values
-        if case_id in wanted:
-            disturbed = status in _MAY_BE_BAD_LUCK or bool(other_processes)
-            sitting = sittings.setdefault(case_id, _Sitting(run, case_id, time, {}))
-            sitting.rows[key] = _Verdict(case_id, backend, device, status, disturbed, number)
-    return list(sittings.values())

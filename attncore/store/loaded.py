@@ -5,7 +5,6 @@ Rows hold no paths, so the list lies beside the run's log, and no export has it.
 
 import os
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -42,14 +41,10 @@ def changed_here(files: Iterable[LoadedFile]) -> set[LoadedFile]:
     return {file for file in listed if stamps[file.path] != file.stamp}
 
 
-def loaded_path(store: Store, run_id: str) -> Path:
-    return store.log_path(run_id).with_suffix(".loaded")
-
-
 def read_loaded(store: Store, run_id: str, backends: Collection[str]) -> set[LoadedFile] | None:
     """None if the run has no list, or a damaged one."""
     try:
-        with pq.ParquetFile(loaded_path(store, run_id)) as file:
+        with pq.ParquetFile(store.loaded_path(run_id)) as file:
             columns = file.read().to_pydict()
     except (OSError, pa.ArrowException):
         return None
@@ -65,4 +60,4 @@ def write_loaded(store: Store, run_id: str, files: Iterable[LoadedFile]) -> None
     rows = [file._asdict() | {"path": os.fsencode(file.path)} for file in sorted(files)]
     sink = pa.BufferOutputStream()
     pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), sink, compression="zstd")
-    write_atomically(loaded_path(store, run_id), bytes(sink.getvalue()))
+    write_atomically(store.loaded_path(run_id), bytes(sink.getvalue()))

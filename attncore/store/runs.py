@@ -4,7 +4,7 @@ results/ID.parquet           a finished run
 results/ID.partial/*.parquet a run in progress, or one that was cut short
 results/imported/ID.parquet  an upload or an import
 results/ID.label             a label given after the run
-results/logs/ID.*            what its backends printed, and where its kernels' files were
+results/logs/ID.*            what its backends printed and loaded, and where its kernels' files were
 """
 
 import os
@@ -12,6 +12,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -62,6 +63,11 @@ class Run:
     @property
     def rows(self) -> int:
         return sum(count for _, count in self.statuses)
+
+    @property
+    def damaged_parts(self) -> list[Path]:
+        """`table` leaves these out, so that their cases count as not yet measured."""
+        return [part for part in _parts(self.path) if _damage_to(part)]
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         table = _read(self.path, columns)
@@ -184,7 +190,8 @@ class Store:
     def files_of(self, run: Run) -> tuple[Path, ...]:
         """Its rows, and then the files that may lie beside them."""
         label = run.path.with_suffix(".label")
-        return run.path, label, self.log_path(run.id), self.kernels_path(run.id)
+        logs = self.log_path(run.id), self.kernels_path(run.id), self.loaded_path(run.id)
+        return run.path, label, *logs
 
     def log_path(self, run_id: str) -> Path:
         return self.root / "logs" / f"{file_stem(run_id)}.log"
@@ -192,6 +199,9 @@ class Store:
     def kernels_path(self, run_id: str) -> Path:
         """Rows hold no paths, so this file says where the run's kernels were on this machine."""
         return self.log_path(run_id).with_suffix(".kernels.json")
+
+    def loaded_path(self, run_id: str) -> Path:
+        return self.log_path(run_id).with_suffix(".loaded")
 
     def keeps_runs_at(self, path: Path) -> bool:
         """Whether a file written there would replace or hide a run, or be taken for one."""
@@ -280,20 +290,26 @@ def _filled(table: pa.Table, column: str, value: object) -> pa.Table:
 def _read(path: Path, columns: Sequence[str] | None) -> pa.Table:
     if path.suffix != ".partial":
         return decode(path, path.name, columns)
-    tables, problem = [], InputError(f"{path.name} holds no results")
+    tables, problem = [], f"{path.name} holds no results"
     for part in _parts(path):
-        try:
-            _verify(part, part.stat().st_mtime_ns)
-            tables.append(decode(part, f"{path.name}/{part.name}", columns))
-        except FileNotFoundError:
-            continue  # the run finished just now
-        except InputError as error:
-            problem = error  # the part's case counts as not yet measured
+        if damage := _damage_to(part):
+            problem = damage
+        else:
+            with suppress(InputError):  # the run finished just now
+                tables.append(decode(part, part.name, columns))
     if (finished := path.with_suffix(".parquet")).exists():  # perhaps while we were reading
         return decode(finished, finished.name, columns)
     if not tables:
-        raise problem
+        raise InputError(problem)
     return pa.concat_tables(tables, promote_options="default")
+
+
+def _damage_to(part: Path) -> str | None:
+    try:
+        _verify(part, part.stat().st_mtime_ns)
+    except (InputError, FileNotFoundError) as error:
+        return str(error) if part.exists() else None
+    return None
 
 
 @lru_cache(maxsize=65536)

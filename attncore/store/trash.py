@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attncore.errors import InputError
-from attncore.store.loaded import loaded_path
 from attncore.store.runs import Run, Store
 from attncore.store.writer import is_being_written
 
@@ -60,7 +59,7 @@ def erase(store: Store, deleted: Deleted) -> None:
 def _move(run: Run, source: Store, target: Store) -> None:
     moves = {
         path: target.root / path.relative_to(source.root)
-        for path in (*source.files_of(run), loaded_path(source, run.id))
+        for path in source.files_of(run)
         if path.exists()
     }
     if (destination := moves.get(run.path)) and destination.exists():

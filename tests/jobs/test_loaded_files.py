@@ -14,7 +14,7 @@ from attncore.jobs.execute import run_plan
 from attncore.jobs.launch import make_plan
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.store.loaded import has_changed, loaded_path, read_loaded
+from attncore.store.loaded import has_changed, read_loaded
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not hasattr(_ctypes, "__file__"), reason="opens a shared library"
@@ -146,7 +146,7 @@ def test_a_built_in_backend_rests_on_its_library(plan, store, supervisor, monkey
 
 
 def test_nothing_is_reused_from_a_run_whose_files_are_not_known(plan, store, supervisor):
-    loaded_path(store, run_plan(plan(), store, supervisor).id).unlink()
+    store.loaded_path(run_plan(plan(), store, supervisor).id).unlink()
     assert len(plan().to_measure) == 2
 
 

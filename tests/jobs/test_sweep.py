@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,6 +22,7 @@ from attncore.jobs.supervisor import Supervisor
 from attncore.paths import PACKAGE
 from attncore.result import DeviceState, Result, Status
 from attncore.store.runs import Store
+from tests.store.test_losses import cut_short, flip_a_bit
 
 SWEEP = {"seq_len": [16, 32, 48], "heads": 1, "head_dim": 8, "dtype": "fp32"}
 REQUEST = Request(Suite("tiny", (Sweep(SWEEP),), ("naive", "sdpa-flash")), device="cpu")
@@ -140,6 +142,29 @@ def test_the_newest_word_on_a_case_wins(run, plan, supervisor, monkeypatch, chan
     run(only=("seq_len=16",), **changes)
     assert [task.case.seq_len for task in plan().to_measure] == [16]
     assert not plan(backends=("sdpa-flash",)).to_measure
+
+
+@pytest.mark.parametrize("damage", [cut_short, partial(flip_a_bit, name="cache_key")])
+def test_no_older_row_stands_in_for_those_of_a_damaged_run(run, plan, damage):
+    one_case = {"only": ("seq_len=16",)}
+    run(**one_case)
+    damage(newer := run(force=True, **one_case).path)
+    assert plan(**one_case).to_measure and newer.name in plan(**one_case).resume_note
+    run(**one_case)
+    assert not plan(**one_case).to_measure and not plan(**one_case).resume_note
+
+
+def test_a_run_whose_times_are_damaged_is_named(run, plan):
+    flip_a_bit(path := run(only=("seq_len=16",)).path)
+    assert len(plan().to_measure) == 3 and path.name in plan().resume_note
+
+
+def test_a_damaged_part_costs_a_stopped_run_only_that_case(run, stop, plan):
+    run(only=("seq_len=32",))
+    stop(force=True)
+    cut_short(part := stop(force=True).path / "000001.parquet")
+    assert [task.case.seq_len for task in plan().to_measure] == [32, 48]
+    assert f"{part.parent.name}/{part.name}" in plan().resume_note
 
 
 def test_another_copy_of_a_library_has_other_cache_keys(plan):

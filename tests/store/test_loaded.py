@@ -4,7 +4,7 @@ import pytest
 
 from attncore.files import file_stamp
 from attncore.store import trash
-from attncore.store.loaded import LoadedFile, has_changed, loaded_path, write_loaded
+from attncore.store.loaded import LoadedFile, has_changed, write_loaded
 from tests.synthetic import result, save
 
 
@@ -37,13 +37,18 @@ def test_what_is_not_known_has_not_changed(store, run, helper):
     helper.unlink()
     assert not has_changed(store, run, "far")
     assert not has_changed(store, store.list().runs[-1], "sdpa")
-    loaded_path(store, run.id).write_text("damaged")
+    store.loaded_path(run.id).write_text("damaged")
     assert not has_changed(store, run, "mine")
+
+
+def test_a_deleted_run_leaves_no_file(store, run):
+    store.delete(run)
+    assert not [path for path in store.root.rglob("*") if path.is_file()]
 
 
 def test_the_list_goes_to_the_trash_and_back_with_its_run(store, run, helper):
     trash.move_to_trash(store, run)
-    assert not loaded_path(store, run.id).exists()
+    assert not store.loaded_path(run.id).exists()
     trash.restore(store, trash.list_trash(store)[0])
     helper.unlink()
     assert has_changed(store, run, "mine")

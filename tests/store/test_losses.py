@@ -34,10 +34,10 @@ def cut_short(path):
     path.write_bytes(path.read_bytes()[:-100])
 
 
-def flip_a_bit_of_a_time(path):
+def flip_a_bit(path, name="device_us"):
     group = pq.ParquetFile(path).metadata.row_group(0)
     columns = map(group.column, range(group.num_columns))
-    column = next(column for column in columns if column.path_in_schema == "device_us")
+    column = next(column for column in columns if column.path_in_schema == name)
     content = bytearray(path.read_bytes())
     content[column.data_page_offset - 2] ^= 1  # the dictionary of values ends there
     path.write_bytes(content)
@@ -90,7 +90,7 @@ def test_an_export_replaces_an_earlier_export(store, command, tmp_path):
     assert store.find(tmp_path / "main.parquet").id == "b"
 
 
-@pytest.mark.parametrize("damage", [cut_short, flip_a_bit_of_a_time])
+@pytest.mark.parametrize("damage", [cut_short, flip_a_bit])
 def test_no_older_run_stands_in_for_a_damaged_one(store, command, tmp_path, damage):
     older, newer = two_runs(store)
     damage(newer.path)
@@ -126,7 +126,7 @@ def test_show_names_the_damaged_run_and_lists_the_rest(store, command):
 def test_a_lookup_names_a_damaged_run_and_passes_over_a_deleted_one(store):
     runs = two_runs(store)
     wanted = ([made_up_runs.dense().id], ["case_id", "device_us"])
-    flip_a_bit_of_a_time(runs[1].path)
+    flip_a_bit(runs[1].path)
     with pytest.raises(InputError, match=runs[1].path.name):
         rows_of_cases(runs, *wanted)
     store.delete(runs[1])
@@ -138,6 +138,6 @@ def test_a_damaged_part_is_left_out_whichever_columns_are_read(store):
     for batch in (1, 2):
         writer.append([result("naive", 123.456, batch=batch)])
     writer.close()
-    flip_a_bit_of_a_time(store.root / f"{writer.id}.partial" / "000000.parquet")
+    flip_a_bit(store.root / f"{writer.id}.partial" / "000000.parquet")
     run = store.find()
     assert run.table(["batch"])["batch"].to_pylist() == run.table()["batch"].to_pylist() == [2]
