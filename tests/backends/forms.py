@@ -58,6 +58,6 @@ def misspelt(q, k, v, *, casual):
     return _bshd(q, k, v)
 
 
-def older_than_softcap(q, k, v, softcap=0.0):
-    assert softcap == 0.0
+def has_its_own_defaults(q, k, v, softcap=0.0, chunk=128, k_scale=None, cu_seqlens_q=()):
+    assert (softcap, chunk, k_scale, cu_seqlens_q) == (None, None, 1.0, None)
     return _bshd(q, k, v)

@@ -133,6 +133,17 @@ def test_a_signature_that_cannot_be_served_says_what_to_do(function, words):
         UserKernel(function, "f", "")
 
 
+def takes_anything(q, k, v, block=64, **more):
+    return q
+
+
+def test_a_misspelt_option_is_an_error_even_with_kwargs():
+    assert import_kernel(KernelSpec(__name__, "takes_anything", {"block": 8}))
+    with pytest.raises(InputError, match=r"'blok'; did you mean 'block'.*\*\*more"):
+        import_kernel(KernelSpec(__name__, "takes_anything", {"blok": 8}))
+    assert UserKernel(partial(takes_anything, warps=4), "f", "")  # the user's own code may do so
+
+
 def test_the_suggested_wrappers_work():
     def theirs(query, key, value, sm_scale, is_causal=False, block=64):
         return sm_scale, is_causal

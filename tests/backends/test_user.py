@@ -20,7 +20,7 @@ FULL = VIDEO | {"tile_window": [1, 1, 3], "text_len": 3}
         ("plain", DENSE | {"phase": "fwd_bwd"}),
         ("plain", FULL),
         ("builtin", DENSE),
-        ("older_than_softcap", DENSE),
+        ("has_its_own_defaults", DENSE),
         ("into_out", FULL),
         ("into_out", FULL | {"phase": "bwd"}),
         ("packed", RAGGED | {"phase": "bwd"}),

@@ -10,6 +10,7 @@ from types import ModuleType
 
 from attncore.backends.user.files import not_installed
 from attncore.backends.user.kernel import UserKernel
+from attncore.backends.user.signature import refuse_unnamed
 from attncore.backends.user.spec import KernelSpec
 from attncore.errors import InputError, unknown
 
@@ -24,6 +25,7 @@ def import_kernel(spec: KernelSpec) -> UserKernel:
         where = spec.file.name if spec.file else spec.source
         raise InputError(f"{where}: {unknown('function', spec.function, functions)}")
     if spec.options:
+        refuse_unnamed(function, spec.function, spec.options)
         function = partial(function, **spec.options)
     return UserKernel(function, spec.function, _version(spec, module))
 

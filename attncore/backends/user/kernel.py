@@ -21,11 +21,6 @@ from attncore.backends.user.signature import (
 from attncore.cases.case import FIELDS, Case
 from attncore.errors import InputError
 
-# The options that a function is given whenever it names them.
-_ALWAYS_GIVEN = (
-    *("causal", "scale", "window", "dropout", "out", "cu_seqlens", "max_seqlen", "lengths"),
-    *("page_table", "kv_lens", "canvas", "tile", "tile_window", "text_len"),
-)
 # The options through which a feature is applied, where that is not one option of its own name.
 _OPTIONS_FOR = {
     "q_lengths": ("cu_seqlens_q", "cu_seqlens_k"),
@@ -35,15 +30,13 @@ _OPTIONS_FOR = {
     "head_dim_v": (),  # the tensors' shapes say it all
     "mla": (),
 }
-_OFFSETS = ("cu_seqlens_q", "cu_seqlens_k", "max_seqlen_q", "max_seqlen_k")
-# In a case that does not use one of these, a parameter of that name keeps its default, since the
-# function may be older than the option.
-_GIVEN_WHEN_USED = (
-    *_OFFSETS,
-    *_OPTIONS_FOR["kv_dtype"],
+_OFFSETS = ("cu_seqlens_q", "cu_seqlens_k")
+# A function is given each of these that it names, in every case.
+_OPTIONS = (
+    *("out", "cu_seqlens", "max_seqlen", "lengths", *_OFFSETS, "max_seqlen_q", "max_seqlen_k"),
+    *("page_table", "kv_lens", "k_scale", "v_scale", "canvas", "tile", "text_len"),
     *(name for name, field in FIELDS.items() if field.feature and name not in _OPTIONS_FOR),
 )
-_OPTIONS = tuple(dict.fromkeys([*_ALWAYS_GIVEN, *_GIVEN_WHEN_USED]))
 _SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
 # A positive value of one of these changes the result even of a case that does not use it. Other
 # names, such as `chunk` and `tile`, are as likely to be a kernel's own block sizes.
@@ -124,11 +117,9 @@ class UserKernel:
         return option in self.named and self.named[option].default is inspect.Parameter.empty
 
     def _value(self, option: str, tensors: Tensors) -> Any:
-        case = tensors.case
-        used = option in self._needed(case) or (option in _OFFSETS and self._packs(case))
-        if used or option in _ALWAYS_GIVEN or self._requires(option):
-            return tensors.option(_SAME_AS.get(option, option))
-        return self.named[option].default
+        if option in _OFFSETS and not self._packs(tensors.case):
+            return None
+        return tensors.option(_SAME_AS.get(option, option))
 
     def prepare(self, tensors: Tensors) -> Prepared:
         qkv = (tensors.q, tensors.k, tensors.v)

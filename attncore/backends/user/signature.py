@@ -59,9 +59,7 @@ def free_parameters(
         is_autograd_function = hasattr(inner, "backward")
         fix = f"a function that calls {name}.apply" if is_autograd_function else "an instance of it"
         raise InputError(f"{name} is a class; give {fix}")
-    try:
-        signature = inspect.signature(getattr(inner, "forward", inner))
-    except (TypeError, ValueError):  # a compiled function may have none
+    if not (signature := _signature(inner)):
         return {}
     filled = sum(len(layer.args) for layer in partials if isinstance(layer, partial))
     parameters = list(signature.parameters.values())
@@ -100,6 +98,21 @@ def free_parameters(
     return free
 
 
+def refuse_unnamed(function: Callable[..., Any], name: str, keywords: Collection[str]) -> None:
+    """`**kwargs` would swallow a misspelt keyword, and every value of it would time the same."""
+    signature = _signature(_layers(function)[-1])
+    parameters = list(signature.parameters.values()) if signature else []
+    if not parameters or parameters[-1].kind is not Parameter.VAR_KEYWORD:
+        return
+    named = [p.name for p in parameters if p.kind not in _VARIADIC]
+    for keyword in keywords:
+        if keyword not in named:
+            problem = unknown("option", keyword, [each for each in named if each not in _QKV])
+            raise InputError(
+                f"{name}: {problem} (the signature must name it; {parameters[-1]} does not count)"
+            )
+
+
 def renaming_hint(name: str, option: str, free: Mapping[str, Parameter]) -> str:
     """How to pass an option that the function seems to have under another name, if it does."""
     for theirs in free:
@@ -107,6 +120,13 @@ def renaming_hint(name: str, option: str, free: Mapping[str, Parameter]) -> str:
             wrapper = f"lambda q, k, v, {option}: {name}(q, k, v, {theirs}={option})"
             return f"; if `{theirs}` is that, wrap it: {wrapper}"
     return ""
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(getattr(function, "forward", function))
+    except (TypeError, ValueError):  # a compiled function may have none
+        return None
 
 
 def _layers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
