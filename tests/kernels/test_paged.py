@@ -48,7 +48,7 @@ def with_sinks(device, options, heads):
     ("sizes", "options"),
     [
         ({"lengths": [1]}, {}),
-        ({"lengths": [40, 0]}, {"window": 9, "scale": -0.2, "sinks": True}),
+        ({"lengths": [40, 0]}, {"window": 9, "scale": 0.2, "sinks": True}),
         ({"lengths": [129, 0, 17], "heads": (10, 2), "page": 1}, {}),
         ({"lengths": [701], "heads": (7, 1), "page": 3, "dim": 128}, {"window": 400}),
         ({"lengths": [65, 300], "heads": (3, 3), "page": 256, "dim": 256}, {"softcap": 2.0}),
@@ -133,7 +133,6 @@ def test_bad_tensors_are_named(device, at, spoil, words):
         ({"max_seqlen_q": 2.5}, "max_seqlen_q must be None or a number"),
         ({"sinks": torch.zeros(2)}, "sinks must be 4 contiguous floats"),
         ({"softcap": 0}, "softcap must be None or above 0"),
-        ({"scale": -1.0}, "must be above 0"),
         ({"k_scale": torch.ones(())}, "must be floats"),
         ({"window": 0}, "window must be None or a number"),
     ],
@@ -142,6 +141,14 @@ def test_bad_options_are_named(device, options, words):
     *tensors, starts = problem(device, [20, 5])
     with pytest.raises(ValueError, match=words):
         paged_attention(*tensors, **{"cu_seqlens_q": starts} | options)
+
+
+@pytest.mark.parametrize("options", [{"scale": -1.0}, {"scale": 0}, {"k_scale": 0.0}], ids=str)
+def test_a_scale_that_is_not_positive_is_refused(device, options):
+    tensors = problem(device, [20, 5])
+    for function, arguments in ((paged_decode, tensors[:5]), (paged_attention, tensors)):
+        with pytest.raises(ValueError, match="scale and k_scale must be above 0"):
+            function(*arguments, **options)
 
 
 @on_gpu

@@ -154,8 +154,6 @@ def _attend_keys(
         if CAPPED:  # tanh(x) = 1 - 2 / (exp(2x) + 1)
             scores = 1 - 2 / (tl.exp2(scores * scale[:, None]) + 1)
             factor = tl.full([ROWS], LOG2_E, tl.float32) * softcap
-        elif not PACKED:  # a decode may have a scale that is not positive
-            scores, factor = scores * scale[:, None], tl.full([ROWS], 1.0, tl.float32)
         if not PACKED:
             scores = tl.where(valid[None, :], scores, -float("inf"))
         elif (ROWS < 64) | (at + KEYS > earliest + 1) | (WINDOWED & (at <= latest - window)):

@@ -34,9 +34,9 @@ def paged_decode(
     multiply their values. Request b has `kv_lens[b]` keys, in the pages that `page_table[b]` lists;
     both are int32. A request with no keys gives zeros.
 
-    `scale` is 1/sqrt(dim) by default. With `window`, a query sees only the last so many keys. With
-    `softcap`, scores become softcap · tanh(score / softcap). `sinks` is a logit for each query
-    head, which joins the softmax's denominator.
+    `scale` is 1/sqrt(dim) by default; it and `k_scale` must be above 0. With `window`, a query sees
+    only the last so many keys. With `softcap`, scores become softcap · tanh(score / softcap).
+    `sinks` is a logit for each query head, which joins the softmax's denominator.
 
     Nothing is read on the host, so a CUDA graph can be replayed with new lengths and pages.
     """
@@ -71,8 +71,6 @@ def paged_attention(
     right whatever it is. A CUDA graph can be replayed with new offsets too.
     """
     scales = _scales(q, scale, softcap, k_scale, v_scale)
-    if not scales[0] > 0:
-        raise ValueError(f"scale and k_scale must be above 0, not {scale} and {k_scale}")
     tensors = (q, k_cache, v_cache, page_table, kv_lens)
     most_queries = q.shape[0] if max_seqlen_q is None else max_seqlen_q
     return _run(tensors, cu_seqlens_q, sinks, most_queries, window, scales)
@@ -88,6 +86,8 @@ def _scales(
             "k_scale and v_scale must be floats, since reading a tensor would wait for the GPU"
         )
     scale = (q.shape[-1] or 1) ** -0.5 if scale is None else scale
+    if not (scale > 0 and k_scale > 0):  # the kernels take a row's maximum before they scale it
+        raise ValueError(f"scale and k_scale must be above 0, not {scale} and {k_scale}")
     return float(LOG2_E * scale * k_scale), float(softcap or 0), float(v_scale)
 
 
@@ -134,10 +134,11 @@ def _first_launch(tensors: Tensors, options: Options, scales: Scales) -> tuple[T
         return launches.launch(tensors, scales), launches
 
     with torch.cuda.device(tensors[0].get_device()):
-        may_have_gluon = options.most_queries and gpu.major == 9
-        return (may_have_gluon and try_gluon("paged_attention", lambda: launch(True))) or launch(
-            False
-        )
+        if options.most_queries and gpu.major == 9:
+            launched = try_gluon("paged_attention", lambda: launch(allow_gluon=True))
+            if launched:
+                return launched
+        return launch(allow_gluon=False)
 
 
 def _check(
