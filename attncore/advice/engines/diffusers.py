@@ -17,10 +17,14 @@ from attncore.models.model import Model
 from attncore.traffic.steps import by_tokens, equal_steps
 from attncore.traffic.usage import Deployment
 
-# The starts of classes' names. The processors of all others ignore `set_attention_backend`.
-_DISPATCHING = ("flux", "chroma", "hunyuan", "qwenimage", "zimage", "wan", "cosmos", "ltx")
-_MASKS_ITS_PROMPT = ("chroma", "hunyuan", "ltx")
-_MASKS_A_BATCH = ("qwenimage", "zimage")  # whose prompts have different lengths
+# The starts of known classes' names. tests/advice/test_real_diffusers.py runs each class.
+_IGNORES_THE_BACKEND = (
+    *("allegro", "auraflow", "cogvideox", "cogview4", "dit", "hidream", "lumina2", "mochi"),
+    *("pixart", "sd3"),
+)
+# Under guidance, Z-Image puts the negative prompt into the same batch, even for one image.
+_MASKS_ITS_PROMPT = ("chroma", "hunyuanimage", "hunyuanvideo", "ltx", "zimage")
+_MASKS_A_BATCH = ("qwenimage",)  # whose prompts have different lengths
 
 
 class Diffusers(Engine):
@@ -31,6 +35,7 @@ class Diffusers(Engine):
         "vllm-flash": "the Hub's build of FlashAttention 3",
         "flash4": "the Hub's build of flash-attn 4",
         "sdpa-cudnn": "_native_cudnn, which also copies Q, K and V on every call",
+        "sage": "the SageAttention that diffusers needs, which is 2.1.1 or later",
     }
 
     def runs(self, model: Model) -> bool:
@@ -73,16 +78,18 @@ class Diffusers(Engine):
         is_batch = max(deployment.usage.batches, default=1) > 1
         if not model.diffusion:  # a captured program, whose model's class is not known
             yield warning("backend_may_be_ignored")
-        elif not model.family.startswith(_DISPATCHING):
+        elif model.family.startswith(_IGNORES_THE_BACKEND):
             yield blocking("backend_is_ignored")
         elif model.family.startswith(_MASKS_ITS_PROMPT + (_MASKS_A_BATCH if is_batch else ())):
             yield blocking("prompt_mask")
 
 
 def _code(backend: str, model: Model) -> str:
-    """Wan 2.2's pipeline has a second transformer, which its config does not show."""
+    if model.family.startswith("cosmos"):  # its processors ignore `set_attention_backend`
+        return f'with diffusers.attention_backend("{backend}"):\n    output = pipe(prompt=prompt)'
     if model.diffusion and not model.family.startswith("wan"):
         return f'pipe.transformer.set_attention_backend("{backend}")'
+    # Wan 2.2's pipeline has a second transformer, which its config does not show.
     return (
         'for model in filter(None, (pipe.transformer, getattr(pipe, "transformer_2", None))):\n'
         f'    model.set_attention_backend("{backend}")'

@@ -1,6 +1,6 @@
 """transformers: `AttentionInterface`, and what its models declare that they support."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -17,6 +17,18 @@ from attncore.caveat import Caveat, detail, warning
 from attncore.models.model import Model
 from attncore.traffic.steps import by_tokens, equal_steps, without_pages
 from attncore.traffic.usage import Deployment
+
+# By `model_type`. tests/advice/test_real_transformers.py runs the family of each preset.
+_WITHOUT_FLEX = (
+    *("bamba", "falcon", "falcon_h1", "gpt2", "gpt_bigcode", "mimo_v2_flash", "qwen2_vl"),
+    *("qwen2_5_vl", "qwen3_5", "qwen3_5_moe", "qwen3_next"),
+)
+_TRAINS_WITH_DROPOUT = (
+    *("bert", "camembert", "distilbert", "electra", "roberta", "xlm-roberta"),
+    *("gpt2", "gpt_bigcode"),
+)
+# Given attention dropout, the first raises an error, and the others silently leave it out.
+_WITHOUT_DROPOUT = ("flex_attention", "flash_attention_3", "flash_attention_4")
 
 
 class Transformers(Engine):
@@ -54,6 +66,8 @@ class Transformers(Engine):
             value = f'"{name}"'
             if model.image_masks and "flash" in name:  # the whole model refuses it at load
                 value = f'{{"text_config": {value}}}'
+            if "flash" in name and any(layer.head_dim_v for layer in model.layers):
+                backend = None  # it pads V to Q's head size, which is not the case that we time
             flags, route = f"attn_implementation={value}", always(backend)
             return Setting(name, flags, route, route, refusal=first_refusal(*rules))
 
@@ -75,10 +89,32 @@ class Transformers(Engine):
             setting(
                 "flash_attention_4", "flash4", *flash, (arch < 9, "it needs compute capability 9.0")
             ),
-            setting("flex_attention", "flex"),
+            setting(
+                "flex_attention",
+                "flex",
+                (model.family in _WITHOUT_FLEX, "this model does not support it"),
+                (sinks and arch == CPU, "it has no sinks on a CPU"),
+            ),
             setting("eager", "naive"),
         ]
         return with_default(settings, "eager" if sinks or softcap else "sdpa")
+
+    def candidates(
+        self,
+        deployment: Deployment,
+        scenario: Scenario,
+        arch: int,
+        allowed: Sequence[str],
+        stored: Collection[str],
+    ) -> list[Setting]:
+        settings = super().candidates(deployment, scenario, arch, allowed, stored)
+        if scenario.purpose != "training" or deployment.model.family not in _TRAINS_WITH_DROPOUT:
+            return settings
+        reason = "it has no attention dropout, which this family trains with by default"
+        return [
+            replace(each, refusal=each.refusal or reason) if each.name in _WITHOUT_DROPOUT else each
+            for each in settings
+        ]
 
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         model = deployment.model
@@ -86,6 +122,8 @@ class Transformers(Engine):
             yield warning("text_alone", engine=self.title)
         if model.padded:
             yield detail("unpadding_not_timed")
+        else:
+            yield detail("padding_not_timed")
         has_groups = any(queries > keys for queries, keys in (each.heads for each in model.layers))
         if has_groups and (model.padded or model.has_window):
             yield detail("repeated_kv_heads")
