@@ -106,6 +106,8 @@ def advise(
     card: str | None = None,
     eager: bool = False,
     measure: bool = False,
+    verify: bool = False,
+    engine_python: Pathish | None = None,
     device: str = "auto",
     ray: str | None = None,
     results: Pathish | None = None,
@@ -126,6 +128,7 @@ def advise(
     from attncore.store.runs import Store
     from attncore.traffic.logs import load_traffic
     from attncore.traffic.usage import Usage, sizes, stage_names
+    from attncore.trials import verify as trials
 
     if not isinstance(tp, int | None):
         raise InputError(f"tp: takes a whole number, not {tp!r}")
@@ -149,10 +152,13 @@ def advise(
         _texts("backends", backends, "sdpa"),
     )
     store = Store(_path("results", results) if results else None)
-    check_measuring_options(measure, card, device, ray)
+    python = _path("engine_python", engine_python) if engine_python else None
+    check_measuring_options(measure, verify, python, card, device, ray)
     if measure:
         with launch(advice_request(question, str(device), ray), store) as (_, carry_out):
             card = carry_out(lambda progress: None).devices[0]
+    if verify:
+        card = trials.verify(question, store, python)
     return answer(question, store, card)
 
 

@@ -7,8 +7,9 @@ import streamlit as st
 from attncore.advice.advice import Advice
 from attncore.advice.recommend import Recommendation
 from attncore.errors import InputError
-from attncore.jobs.advice_run import advice_request, local_arch
+from attncore.jobs.advice_run import advice_request
 from attncore.jobs.background import list_jobs, start_job
+from attncore.jobs.cards import local_arch
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.report.figures.breakdown import breakdown_figure
@@ -123,6 +124,7 @@ with results, st.container(gap="xsmall"):
         unsaid = []
     text.say(words.about(advice))
     text.notice("\n".join(unsaid), "warn")
+    show(advice_tables.caches(advice))
     actions(advice)
     alternatives(advice)
     text.small(*caveats.small_print(advice.caveats))

@@ -9,7 +9,7 @@ from attncore.paths import PACKAGE
 ORDER = [
     *("anonymous", "errors", "files", "paths", "intervals", "result", "caveat", "tables"),
     *("kernels", "integrations", "cases", "backends", "selection", "checker", "measure", "store"),
-    *("models", "traffic", "analysis", "advice", "jobs", "fuzz", "report", "exchange"),
+    *("models", "traffic", "analysis", "advice", "jobs", "trials", "fuzz", "report", "exchange"),
     *("recording", "api", "cli"),
 ]
 NEVER = {

@@ -13,10 +13,20 @@ from attncore.advice.rankings import CaseRanking, case_rankings
 from attncore.advice.recommend import Recommendation, arch_of, recommendations
 from attncore.advice.stored import CardResults, StoredResults
 from attncore.advice.survey import Answered
+from attncore.advice.timing import SettingResult
 from attncore.analysis.caveats import caveats_of
 from attncore.caveat import Caveat, warning
 from attncore.errors import InputError, unknown
 from attncore.store.runs import Run, Store
+
+
+@dataclass(frozen=True)
+class CacheOption:
+    """What is advised for a server whose cache has one dtype."""
+
+    kv_dtype: str | None  # None: the model's own
+    best: SettingResult
+    error: float | None  # the largest relative error of its kernels, against the same cache
 
 
 @dataclass(frozen=True)
@@ -27,8 +37,9 @@ class Advice:
     cards: list[str]  # every card that has some of the cases
     recommendations: list[Recommendation]  # one for each purpose
     choices: list[CaseRanking]
+    caches: list[CacheOption]  # a 16-bit and an FP8 cache side by side, if both have an answer
     caveats: list[Caveat]
-    origins: dict[str, int]  # how many cases come from each kind of run
+    origins: dict[str, int]  # how many cases and trials come from each kind of run
     measured_at: datetime | None  # of the newest
     # Where nothing is advised: the questions on this model, or else on others, that have answers.
     alternatives: list[Answered]
@@ -54,38 +65,65 @@ class Advice:
 def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     """Advises from stored results only: a case that was never measured gets no figure."""
     listing = store.list()
-    stored = StoredResults(store, listing.runs, question.needs)
-    cards = survey.results_by_card(question, stored)
+    other = question.with_other_cache()
+    stored = StoredResults(store, listing.runs, {*question.needs, *(other.needs if other else ())})
+    measured = survey.results_by_card(question, stored)
+    tried = stored.trials_by_card(question.subject_id)
+    own = [
+        name for name, some in tried.items() if "measured" in map(stored.origin_of, some.values())
+    ]
+    cards = list(dict.fromkeys([*own, *measured, *tried]))
     if card:
-        card = _find_card(card, listing.runs)
+        card = _find_card(card, [*cards, *(name for run in listing.runs for name in run.devices)])
     elif question.program and question.program.device in cards:
         card = question.program.device
     else:
         card = next(iter(cards), None)
-    results = cards.get(card or "", {})
-    advised, choices = recommendations(question, results), case_rankings(question, results)
+    results, trials = measured.get(card or "", {}), tried.get(card or "", {})
+    advised, choices = recommendations(question, results, trials), case_rankings(question, results)
+    used = [each.verified for some in advised for each in some.results if each.verified]
+    caches = [_cache_option(each, stored, card) for each in (question, other) if each and other]
 
+    unreadable = [*listing.skipped, *stored.unreadable_trials]
     limits = [*question.caveats, *_about_rows(choices, advised, results)]
-    limits += [warning("unreadable_run", error=error.rstrip(".")) for error in listing.skipped]
+    limits += [warning("unreadable_run", error=error.rstrip(".")) for error in unreadable]
     if outdated := stored.outdated(question.needs):
         limits.append(warning("older_method", cases=len(outdated)))
     limits += caveats.about_recommendations(question, advised, results)
     if question.engine.takes_any_backend:
         limits += caveats.about_rankings(question, choices, results)
 
+    times = [*(found["measured_at"] for found in results.values()), *(t.measured_at for t in used)]
     has_answer = any(each.best for each in advised)
     return Advice(
         question,
         card,
         arch_of(results),
-        list(cards),
+        cards,
         advised,
         choices,
+        sorted(filter(None, caches), key=lambda each: bool(each.kv_dtype)) if all(caches) else [],
         sorted(limits, key=lambda caveat: -caveat.severity),
-        origins=dict(Counter(found.origin for found in results.values())),
-        measured_at=max((found["measured_at"] for found in results.values()), default=None),
+        origins=dict(
+            Counter([*(found.origin for found in results.values()), *map(stored.origin_of, used)])
+        ),
+        measured_at=max(times, default=None),
         alternatives=[] if has_answer else _alternatives(question, store, listing.runs),
     )
+
+
+def _cache_option(
+    question: Question, stored: StoredResults, card: str | None
+) -> CacheOption | None:
+    results = survey.results_by_card(question, stored).get(card or "", {})
+    trials = stored.trials_by_card(question.subject_id).get(card or "", {})
+    [serving] = recommendations(question, results, trials)
+    tried = (each for each in serving.results if each.verified)
+    if not (best := serving.best or next(tried, None)):
+        return None
+    needs = best.setting.needs(serving.scenario.steps) if best.times else []
+    errors = [results[case].rows[str(backend)]["rel_error"] for case, backend in needs]
+    return CacheOption(question.deployment.kv_dtype, best, max(filter(None, errors), default=None))
 
 
 def _about_rows(
@@ -94,7 +132,7 @@ def _about_rows(
     """The caveats of the rows that the advice shows a time from."""
     rows = [row for choice in choices for row in choice.rows.values()]
     for recommendation in advised:
-        for result in recommendation.ranked:
+        for result in (each for each in recommendation.ranked if each.times):
             needs = result.setting.needs(recommendation.scenario.steps)
             rows += [results[case].rows[str(backend)] for case, backend in needs]
     if not rows:
@@ -109,8 +147,8 @@ def _alternatives(question: Question, store: Store, runs: Sequence[Run]) -> list
     return found or survey.for_presets(question.engine.name, "chat", store, runs)
 
 
-def _find_card(text: str, runs: Sequence[Run]) -> str:
-    known = list(dict.fromkeys(card for run in runs for card in run.devices))
+def _find_card(text: str, cards: Sequence[str]) -> str:
+    known = list(dict.fromkeys(cards))
     matches = [text] if text in known else [c for c in known if text.lower() in c.lower()]
     if not matches:
         raise unknown("card", text, known)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from importlib import metadata
 
 from attncore.advice.question import Question
 from attncore.advice.rankings import CaseRanking
@@ -17,8 +18,17 @@ def about_recommendations(
 ) -> Iterator[Caveat]:
     engine, limit = question.engine, question.model.max_context
     advised = [each for each in recommendations if each.best]
+    trials = [result.verified for each in advised for result in each.results if result.verified]
     if advised:
-        yield detail("kernels_alone")
+        yield detail(
+            "random_weights" if any(each.verified for each in advised) else "kernels_alone"
+        )
+    versions = {_installed_version(engine.name), *(trial.engine_version for trial in trials)}
+    if engine.version and (others := versions - {engine.version, None}):
+        facts = {"engine": engine.title, "checked": engine.version}
+        yield warning("other_version", versions=sorted(map(str, others)), **facts)
+    if any(each.best and each.best.name == "ATTNCORE" for each in advised):
+        yield warning("install_beside_vllm")
     if advised and engine.version:
         yield detail("engine_as_read", engine=engine.title, version=engine.version)
     used = (name for each in advised for result in each.ranked for name in result.backends)
@@ -34,6 +44,13 @@ def about_recommendations(
     steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
     if limit and any(step.context > limit for step in steps):
         yield detail("beyond_the_context", tokens=limit)
+
+
+def _installed_version(package: str) -> str | None:
+    try:
+        return metadata.version(package).partition("+")[0]
+    except metadata.PackageNotFoundError:
+        return None
 
 
 def about_rankings(

@@ -20,6 +20,7 @@ from attncore.caveat import Caveat, Severity
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
+from attncore.store.trials import subject_id
 from attncore.traffic.steps import captured_steps
 from attncore.traffic.usage import Deployment, Usage
 
@@ -54,6 +55,24 @@ class Question:
     @property
     def blocked(self) -> bool:
         return any(caveat.severity == Severity.BLOCKING for caveat in self.caveats)
+
+    @cached_property
+    def subject_id(self) -> str:
+        """What its trials in a real engine are stored under."""
+        deployment, schedule = self.deployment, self.plan.schedule
+        traffic = schedule and (schedule.traffic.requests, schedule.traffic.queries)
+        batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches})
+        sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
+        return subject_id(self.engine.name, self.model.config, *sizes, traffic, batches)
+
+    def with_other_cache(self) -> "Question | None":
+        """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""
+        if not self.engine.serves or self.deployment.dtype == "fp32":
+            return None
+        usage = replace(
+            self.deployment.usage, kv_dtype="auto" if self.deployment.kv_dtype else "fp8"
+        )
+        return ask(self.model, self.engine.name, usage)
 
     def settings(
         self, scenario: Scenario, arch: int, stored: Collection[str] = ()

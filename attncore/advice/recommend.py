@@ -4,15 +4,19 @@ from dataclasses import dataclass, field, replace
 
 from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
-from attncore.advice.stored import CardResults
-from attncore.advice.timing import Cost, Reason, SettingResult, time_setting
+from attncore.advice.stored import CardResults, CardTrials
+from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult, time_setting
 from attncore.backends.capabilities import CPU, arch_from
+from attncore.intervals import median_interval
 from attncore.result import Status
 from attncore.selection import closeness
+from attncore.store.trials import Trial
 from attncore.traffic.steps import cases_of
 
 # A default that is left out for another reason might still be the fastest, so nothing replaces it.
 _REPLACEABLE = (Status.WRONG, Reason.REFUSED, Reason.HARMFUL)
+# These only mean that attncore has no time for a setting, which a trial makes up for.
+_UNTIMED = (Reason.NOT_MEASURED, Reason.NOT_TIMEABLE, Status.UNSUPPORTED, Status.UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Recommendation:
     results: list[SettingResult] = field(default_factory=list)
     best: SettingResult | None = None  # what is advised
     tied_with: list[str] = field(default_factory=list)
+    verified: bool = False  # the real engine's throughput decided it, and not kernels' times
 
     @property
     def setting(self) -> str | None:
@@ -44,7 +49,7 @@ class Recommendation:
     @property
     def gain(self) -> float | None:
         """The default's attention time over that of the advised setting."""
-        if self.best and self.default and self.default.times:
+        if self.best and self.default and self.best.times and self.default.times:
             return self.default.attention_us / self.best.attention_us
         return None
 
@@ -53,26 +58,65 @@ def arch_of(results: CardResults) -> int | None:
     return next((arch_from(found["capability"]) for found in results.values()), None)
 
 
-def recommendations(question: Question, results: CardResults) -> list[Recommendation]:
-    arch = arch_of(results)
+def recommendations(
+    question: Question, results: CardResults, trials: CardTrials
+) -> list[Recommendation]:
+    arch = next((arch_from(trial.capability) for trial in trials.values()), arch_of(results))
     if arch is None or question.blocked:
         return [Recommendation(scenario) for scenario in question.plan.scenarios]
-    return [
-        _recommend(question, scenario, results, arch)
-        for scenario in question.plan.scenarios
-        if not (scenario.cuda_graphs and arch == CPU)
-    ]
+    found = []
+    for scenario in question.plan.scenarios:
+        if not (scenario.cuda_graphs and arch == CPU):
+            timed = _time_settings(question, scenario, results, arch)
+            tried = [_with_trial(each, trials.get(each.setting.flags)) for each in timed]
+            found.append(_by_throughput(scenario, tried) or _by_kernels(scenario, tried))
+    return found
 
 
-def _recommend(
+def _time_settings(
     question: Question, scenario: Scenario, results: CardResults, arch: int
-) -> Recommendation:
+) -> list[SettingResult]:
     cases = [case for case in cases_of(scenario.steps) if case in results]
     rows = (row for case in cases for row in results[case].rows.values())
     stored = dict.fromkeys(row["backend"] for row in rows if row["status"] != Status.UNAVAILABLE)
     settings = question.settings(scenario, arch, stored)
-    timed = [time_setting(setting, scenario, results, arch) for setting in settings]
-    timed.sort(key=lambda each: (bool(each.exclusion), each.total_us))
+    return [time_setting(setting, scenario, results, arch) for setting in settings]
+
+
+def _with_trial(result: SettingResult, trial: Trial | None) -> SettingResult:
+    if trial and trial.status != Status.OK:
+        return replace(result, exclusion=Exclusion(Reason.FAILED_IN_ENGINE, trial.reason))
+    return replace(result, verified=trial)
+
+
+def _by_throughput(scenario: Scenario, results: list[SettingResult]) -> Recommendation | None:
+    """A verified result outranks a prediction, once the default and a rival have been tried."""
+    served = {
+        replace(each, exclusion=None): median_interval(each.verified.tokens_per_s_samples)
+        for each in results
+        if each.verified and (not each.exclusion or each.exclusion.reason in _UNTIMED)
+    }
+    ranked = sorted(served, key=served.__getitem__, reverse=True)
+    others = [each for each in results if each.name not in {result.name for result in ranked}]
+    found = Recommendation(scenario, ranked + others, verified=True)
+    default = found.default
+    reason = default and default.exclusion and default.exclusion.reason
+    has_rival = default in ranked and len(ranked) > 1
+    if not (has_rival or (ranked and reason in (*_REPLACEABLE, Reason.FAILED_IN_ENGINE))):
+        return None
+
+    def is_ahead(one: SettingResult, other: SettingResult) -> bool:
+        (median, low, _), (others_median, _, others_high) = served[one], served[other]
+        return not any(closeness(median / others_median, low <= others_high))
+
+    top = [each for each in ranked if not is_ahead(ranked[0], each)]
+    best = default if default in top else top[0]
+    ties = (r for r in ranked if r is not best and not (is_ahead(r, best) or is_ahead(best, r)))
+    return replace(found, best=best, tied_with=[each.name for each in ties])
+
+
+def _by_kernels(scenario: Scenario, results: list[SettingResult]) -> Recommendation:
+    timed = sorted(results, key=lambda each: (bool(each.exclusion), each.total_us))
     found = Recommendation(scenario, timed)
     default, eligible = found.default, found.ranked
     if default and default.exclusion and default.exclusion.reason not in _REPLACEABLE:

@@ -9,10 +9,12 @@ from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
 from attncore.selection import competes
+from attncore.store import trials
 from attncore.store.loaded import has_changed
 from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run, Store
 from attncore.store.schema import BRIEF_COLUMNS, Row
+from attncore.store.trials import Trial
 
 _TRUST = {"example": 0, "imported": 1, "file": 1, "measured": 2}
 
@@ -46,6 +48,7 @@ class CaseResults:
 
 
 CardResults = dict[Case, CaseResults]
+CardTrials = dict[str, Trial]  # by the flags of their settings
 
 
 class StoredResults:
@@ -67,6 +70,8 @@ class StoredResults:
             history = self._history[case].setdefault(card, [])
             history.append(CaseResults(together, next(iter(together.values()))["origin"]))
             history.sort(key=lambda results: results["measured_at"])
+        verifications, self.unreadable_trials = trials.list_verifications(store)
+        self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
         kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
         self._kernels = {name: _current_runs(store, runs, name) for name in kernels}
 
@@ -85,6 +90,25 @@ class StoredResults:
             return trust, on_gpu, len(found), max(results["measured_at"] for results in found)
 
         return {card: cards[card] for card in sorted(cards, key=likelihood, reverse=True)}
+
+    def trials_by_card(self, subject_id: str) -> dict[str, CardTrials]:
+        """A card's trials are the user's own or else the examples', and of one engine's version."""
+        found = [
+            (_TRUST[origin], trial)
+            for origin, trial in self._trials
+            if trial.subject_id == subject_id and trial.method_version == trials.METHOD_VERSION
+        ]
+        found.sort(key=lambda pair: (pair[0], pair[1].measured_at), reverse=True)
+        cards: dict[str, CardTrials] = defaultdict(dict)
+        sources: dict[str, tuple[int, str]] = {}
+        for trust, trial in found:
+            source = (trust, trial.engine_version)
+            if sources.setdefault(trial.device, source) == source:
+                cards[trial.device].setdefault(trial.flags, trial)
+        return dict(cards)
+
+    def origin_of(self, trial: Trial) -> str:
+        return next(origin for origin, each in self._trials if each is trial)
 
     def outdated(self, cases: Collection[Case]) -> list[Case]:
         """The cases whose newest result on some card is from an older method or older checks."""

@@ -72,13 +72,16 @@ def _answered(questions: list[Question], store: Store, runs: Sequence[Run]) -> l
         )
     ]
     stored = StoredResults(store, runs, {case for each in promising for case in each.needs})
-    return [
-        Answered(question, card, advised)
-        for question in promising
-        for card, results in results_by_card(question, stored).items()
-        if arch_of(results) != CPU
-        if (advised := [each for each in recommendations(question, results) if each.best])
-    ]
+    found = []
+    for question in promising:
+        trials = stored.trials_by_card(question.subject_id)
+        for card, results in results_by_card(question, stored).items():
+            advised = [
+                r for r in recommendations(question, results, trials.get(card, {})) if r.best
+            ]
+            if advised and arch_of(results) != CPU:
+                found.append(Answered(question, card, advised))
+    return found
 
 
 def _stored_values(runs: Sequence[Run], column: str) -> set[object]:

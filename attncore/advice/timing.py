@@ -10,6 +10,7 @@ from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import Status
 from attncore.store.schema import Row
+from attncore.store.trials import Trial
 from attncore.traffic.steps import Step
 
 # Through these, cuDNN builds a kernel for each new length. Others compile once, or not at all.
@@ -22,6 +23,7 @@ class Reason(StrEnum):
 
     REFUSED = "refused"
     HARMFUL = "harmful"
+    FAILED_IN_ENGINE = "failed in the engine"
     NOT_TIMEABLE = "not timeable"
     NOT_MEASURED = "not measured"
 
@@ -65,6 +67,7 @@ class SettingResult:
     exclusion: Exclusion | None = None
     first_call_us: float = 0  # what a call at a new length takes beyond a later one
     cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
+    verified: Trial | None = None  # what the real engine did with it, if it served the traffic
 
     @property
     def name(self) -> str:

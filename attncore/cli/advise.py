@@ -1,5 +1,6 @@
 """`attncore advise`."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +10,9 @@ from attncore.cli.common import (
     DeviceOption,
     RayOption,
     ResultsOption,
+    errors,
     output,
+    printable,
     repeatable,
     write_out,
 )
@@ -88,6 +91,13 @@ def advise(
     measure: Annotated[
         bool, typer.Option("--measure", help="First measure what is missing, on this machine.")
     ] = False,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="First try the best settings in a real vLLM.")
+    ] = False,
+    engine_python: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The Python that has vLLM. Default: this one."),
+    ] = None,
     device: DeviceOption = "auto",
     ray: RayOption = None,
     results: ResultsOption = None,
@@ -103,7 +113,7 @@ def advise(
     formats = {".json": advice_json, ".html": advice_html}
     if out and out.suffix.lower() not in formats:
         raise InputError(f"--out {out}: it must end in .json or .html")
-    check_measuring_options(measure, card, device, ray)
+    check_measuring_options(measure, verify, engine_python, card, device, ray)
     advice = api.advise(
         model,
         engine=engine,
@@ -124,12 +134,33 @@ def advise(
     if measure:  # here, where its progress can be shown
         run = carry_out(advice_request(advice.question, device, ray), Store(results))
         advice = answer(advice.question, Store(results), run.devices[0])
+    if verify:
+        advice = answer(advice.question, Store(results), _verify(advice, results, engine_python))
     _print(advice)
-    _print_next_steps(advice, model, just_measured=measure)
+    _print_next_steps(advice, model, just_measured=measure or verify)
     _print_snippets(advice, snippets)
     if out:
         write_out(out, formats[out.suffix.lower()](advice).encode())
         output.print(f"\nSaved {out}", soft_wrap=True)
+
+
+def _verify(advice: "Advice", results: Path | None, python: str | None) -> str:
+    from attncore.store.runs import Store
+    from attncore.trials.verify import Progress, verify
+
+    def report(progress: Progress) -> None:
+        line = f"Trial {progress.done + 1} of {progress.total}, {progress.activity}"
+        if line not in shown:
+            errors.print(printable(line), soft_wrap=True)
+            shown.add(line)
+
+    shown: set[str] = set()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return verify(advice.question, Store(results), python, report)
+    except KeyboardInterrupt:
+        errors.print("Stopped. Finished trials are saved; the same command runs the rest.")
+        raise typer.Exit(130) from None
 
 
 def _print(advice: "Advice") -> None:
@@ -154,6 +185,7 @@ def _print(advice: "Advice") -> None:
         _print_tables(advice_tables.figures(question, each))
         for line in verdict.exclusions(question, each):
             say(line, "dim")
+    _print_tables(advice_tables.caches(advice))
     _print_tables(advice_tables.fastest_by_case(advice))
     if schedule := question.plan.schedule:
         say(f"\nTraffic: {schedule.traffic.name}. {' '.join(words.traffic(advice))}")
@@ -176,8 +208,9 @@ def _print_tables(tables: list["Table"]) -> None:
 def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool) -> None:
     from attncore.advice.question import engines_for
     from attncore.cli.tables import say
-    from attncore.jobs.advice_run import local_arch
+    from attncore.jobs.cards import local_arch
     from attncore.report.text import advice as words
+    from attncore.trials.verify import can_verify
 
     question = advice.question
     if gap := words.gap(advice):
@@ -192,6 +225,8 @@ def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool
         say(f"For a setting to paste, add --engine {' or '.join(others)}.")
     if not just_measured and advice.could_be_improved and question.can_advise_on(local_arch()):
         say("To measure these cases on this machine, add --measure.")
+    if not just_measured and can_verify(question):
+        say("To try the best settings in a real vLLM here, add --verify.")
 
 
 def _print_snippets(advice: "Advice", every_one: bool) -> None:

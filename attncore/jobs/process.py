@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Mapping
 from typing import IO, Any
 
 from attncore.errors import InputError
@@ -24,17 +25,24 @@ _DEFAULTS = {
 
 
 class WorkerProcess:
-    def __init__(self, device: str, log: IO[bytes]) -> None:
+    def __init__(
+        self,
+        argument: str,
+        log: IO[bytes],
+        module: str = "attncore.jobs.worker",
+        variables: Mapping[str, str] = _DEFAULTS,
+    ) -> None:
+        """`module` is run with the `argument`, such as its device, and the end of a lifeline."""
         if sys.platform == "win32":
             raise InputError("on Windows attncore browses results; to measure, run it under WSL")
         lifeline, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
             # -P: a user's `triton.py` in the current folder must not stand in for the library.
-            [sys.executable, "-P", "-u", "-m", "attncore.jobs.worker", device, str(lifeline)],
+            [sys.executable, "-P", "-u", "-m", module, argument, str(lifeline)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=_DEFAULTS | child_environment(),
+            env={**variables, **child_environment()},
             start_new_session=True,  # so that its compilers can be ended with it
             pass_fds=[lifeline],
         )

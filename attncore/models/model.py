@@ -1,6 +1,6 @@
 """What a model's attention looks like: a list of kinds of layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from attncore.cases.masks.tiles import Triple
@@ -70,6 +70,8 @@ class Model:
     image_masks: bool = False  # it also takes images, whose tokens see each other both ways
     padded: bool = False  # a captured program's batches came with a mask for their padding
     caveats: tuple[Caveat, ...] = ()  # what is assumed, not understood or not modelled
+    # The whole `config.json`, from which an engine can build the model. Not every preset has one.
+    config: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def estimated(self) -> bool:

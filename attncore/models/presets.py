@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attncore.caveat import warning
 from attncore.errors import InputError, unknown
+from attncore.models.bodies import with_body
 from attncore.models.config import MAX_CONFIG_BYTES, QUANTIZATION_FILE, parse_config, read_model
 from attncore.models.config.keys import Keys
 from attncore.models.hub import CONFIG_FILES, is_hub_id, read_hub_model
@@ -30,9 +31,9 @@ def _hybrid(name: str, family: str, context: int, layer: Layer, others: dict[str
     return replace(_decoder(name, 1, context, layer, family=family), caveats=(caveat,))
 
 
-def _encoder(name: str, context: int, *layers: Layer) -> Model:
+def _encoder(name: str, context: int, *layers: Layer, family: str = "") -> Model:
     both_ways = tuple(replace(layer, causal=False) for layer in layers)
-    return Model(name, both_ways, context, "encoder", usual_tensor_parallel=1)
+    return Model(name, both_ways, context, "encoder", family, usual_tensor_parallel=1)
 
 
 def _with_window(full: Layer, count: int, window: int) -> tuple[Layer, Layer]:
@@ -80,6 +81,7 @@ _ALL = (
     _hybrid("qwen3.5-27b", "qwen3_5", _256K, Layer(16, (24, 4), 256), {"linear attention": 48}),
     _decoder("deepseek-v3", 8, _160K, _mla(61, 128, yarn_factor=40)),
     _decoder("kimi-k2", 8, _256K, _mla(61, 64, yarn_factor=64)),
+    _decoder("gpt-oss-20b", 1, _128K, *_with_window(Layer(12, (64, 8), 64, sinks=True), 12, 128)),
     _decoder("gpt-oss-120b", 1, _128K, *_with_window(Layer(18, (64, 8), 64, sinks=True), 18, 128)),
     _decoder("minimax-m2.5", 4, 192 * 1024, Layer(62, (48, 8), 128)),
     _hybrid(
@@ -117,8 +119,8 @@ _ALL = (
         Layer(5, (16, 2), 512, scale=1),
         Layer(25, (16, 8), 256, window=1024, scale=1),
     ),
-    _encoder("bert-base", 512, Layer(12, (12, 12), 64)),
-    _encoder("bert-large", 512, Layer(24, (16, 16), 64)),
+    _encoder("bert-base", 512, Layer(12, (12, 12), 64), family="bert"),
+    _encoder("bert-large", 512, Layer(24, (16, 16), 64), family="bert"),
     # ModernBERT's local layers see 64 tokens on each side: keys fewer than 65 places away.
     _encoder("modernbert-base", _8K, *_with_window(Layer(8, (12, 12), 64), 14, 65)),
     _diffusion("flux", "FluxTransformer2DModel", 57, 24),
@@ -127,7 +129,7 @@ _ALL = (
     _diffusion("wan2.1-14b", "WanTransformer3DModel", 40, 40),
     _diffusion("wan2.2-14b", "WanTransformer3DModel", 40, 40),  # a step runs one of two experts
 )
-PRESETS = {model.name: model for model in _ALL}
+PRESETS = {model.name: with_body(model) for model in _ALL}
 
 
 def load_model(source: str | Path) -> Model:

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from attncore import __version__
-from attncore.advice.advice import Advice
+from attncore.advice.advice import Advice, CacheOption
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
@@ -15,6 +15,7 @@ from attncore.report.text import advice as words
 from attncore.report.text import caveats
 from attncore.report.text.recommendation import headline, step_name, summary, why_left_out
 from attncore.result import Status
+from attncore.store.trials import Trial
 from attncore.traffic.steps import Step
 
 Data = dict[str, Any]
@@ -36,6 +37,7 @@ def advice_json(advice: Advice) -> str:
         "notes": caveats.warnings(advice.caveats),
         "cautions": caveats.small_print(advice.caveats),
         "recommendations": [_recommendation(advice, each) for each in advice.recommendations],
+        "caches": list(map(_cache, advice.caches)),
         "choices": [_choice(advice, each) for each in advice.choices],
         "measured_settings": list(map(words.options_of, words.same_model(advice))),
     }
@@ -58,8 +60,9 @@ def _recommendation(advice: Advice, recommendation: Recommendation) -> Data:
         "summary": summary(advice, recommendation),
         "setting": recommendation.setting,
         "setting_name": best and best.name,
-        "backend": best and best.backends[0],
+        "backend": next(iter(best.backends), None) if best else None,
         "default": default and default.name,
+        "verified": recommendation.verified,
         "keep_default": recommendation.keeps_default,
         "gain": recommendation.gain,
         "gpu_time_saved": advice.gpu_time_saved(recommendation),
@@ -89,9 +92,20 @@ def _setting(result: SettingResult, diffusion: bool) -> Data:
         "backends": result.backends,
         "attention_us": result.attention_us or None,
         "plan_us_per_step": result.cost_us(Cost.PLANNING) or None,
+        "verified": result.verified and _verified(result.verified),
         "cancelled_by": result.cancelled_by,
         "left_out": result.exclusion and why_left_out(result.exclusion, diffusion),
     }
+
+
+def _verified(trial: Trial) -> Data:
+    names = ("tokens_per_s", "ttft_ms", "tpot_ms", "engine_version", "cache_tokens", "kernels")
+    return {name: getattr(trial, name) for name in names}
+
+
+def _cache(option: CacheOption) -> Data:
+    setting = _setting(option.best, diffusion=False)
+    return {"kv_dtype": option.kv_dtype, "kernel_error": option.error} | setting
 
 
 def _choice(advice: Advice, choice: CaseRanking) -> Data:

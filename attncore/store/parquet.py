@@ -43,7 +43,7 @@ def column_names(content: bytes, name: str) -> list[str]:
         return list(file.schema_arrow.names)
 
 
-def foreign_records(content: bytes, name: str) -> list[dict[str, Any]]:
+def foreign_records(content: Path | bytes, name: str) -> list[dict[str, Any]]:
     """The rows of a parquet file that another program wrote, without the index of pandas."""
     with _opened(content, name) as file:
         names = [column for column in file.schema_arrow.names if not column.startswith("__index")]

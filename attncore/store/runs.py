@@ -98,7 +98,7 @@ class Listing:
 
 class Store:
     def __init__(self, root: str | Path | None = None) -> None:
-        self.root = results_dir(root)
+        self.root, self.examples = results_dir(root), EXAMPLES
 
     def list(self, examples: bool = True) -> Listing:
         folders: dict[Path, Origin] = {self.root: "measured", self.root / "imported": "imported"}

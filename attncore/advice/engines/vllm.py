@@ -16,7 +16,7 @@ _DEFAULT_BLOCK_SIZE = 16
 class VLLM(Server):
     name = "vllm"
     title = "vLLM"
-    version = "0.35.0"
+    version = "0.36.0"
     stand_ins: ClassVar[Mapping[str, str]] = {"flash4": "vLLM's own copy of flash-attn 4"}
 
     def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
@@ -25,7 +25,7 @@ class VLLM(Server):
         else:
             flash, flashinfer = _flash(deployment, arch), _flashinfer(deployment, arch)
             settings = [*flashinfer, *flash] if arch == 10 else [*flash, *flashinfer]
-            settings.append(_triton(deployment))
+            settings += [_triton(deployment), _attncore(deployment, flash[0], arch)]
         # It takes the first backend that accepts the model, unless the model names its own.
         default = next((each for each in settings if not each.refusal), settings[0]).name
         if deployment.model.family.startswith("gemma4") and not _has_flash4(arch):
@@ -127,6 +127,19 @@ def _triton(deployment: Deployment) -> Setting:
     too_small = (min(deployment.model.head_sizes) < 32, "it has head sizes from 32")
     route, refusal = always("vllm-triton"), first_refusal(_page_rule(deployment), too_small)
     return Setting("TRITON_ATTN", "--attention-backend TRITON_ATTN", route, route, refusal=refusal)
+
+
+def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
+    """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernel on plain 16-bit decodes."""
+    refusal = flash.refusal or first_refusal(
+        (arch != 9, "it runs on Hopper only"),
+        (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
+    )
+    is_ours = not (deployment.kv_dtype or deployment.speculative or deployment.usage.eager)
+    decode = always("attncore") if is_ours else flash.decode
+    return Setting(
+        "ATTNCORE", "--attention-backend ATTNCORE", flash.prefill, decode, refusal=refusal
+    )
 
 
 def _mla_settings(deployment: Deployment, arch: int) -> list[Setting]:

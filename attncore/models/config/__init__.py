@@ -1,5 +1,7 @@
 """Reading a Hugging Face `config.json` the way its model's own code does."""
 
+import json
+from dataclasses import replace
 from pathlib import PurePath
 
 from attncore.errors import InputError
@@ -23,7 +25,8 @@ def parse_config(content: bytes, filename: str, name: str = "", quantization: by
         keys = read_keys(content)
         if quantization and not keys.raw("quantization_config"):
             keys = Keys(keys.given | {"quantization_config": read_keys(quantization).given})
-        return read_model(keys, name or PurePath(filename).stem)
+        model = read_model(keys, name or PurePath(filename).stem)
+        return replace(model, config=json.dumps(keys.given, sort_keys=True))
     except InputError as error:
         raise InputError(f"{filename}: {error}") from None
 

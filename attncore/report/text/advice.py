@@ -60,7 +60,7 @@ def source(advice: Advice) -> str:
     if not origins:
         return ""
     whose = ", and ".join(
-        f"{units.count(origins[origin], 'case')} of {name}" if len(origins) > 1 else name
+        f"{units.count(origins[origin], 'result')} of {name}" if len(origins) > 1 else name
         for origin, name in _ORIGINS.items()
         if origin in origins
     )
@@ -77,7 +77,7 @@ def traffic(advice: Advice) -> list[str]:
 def gap(advice: Advice) -> str:
     """What is missing, if anything, and whether measuring it would help."""
     question, missing = advice.question, len(advice.unmeasured)
-    if not missing or question.blocked:
+    if not missing or question.blocked or any(each.verified for each in advice.recommendations):
         return ""
     where = f" on {advice.card}" if advice.card else ""
     text = f"Not measured{where}: {missing} of {len({each.case for each in advice.choices})} cases."

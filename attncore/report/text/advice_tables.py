@@ -54,9 +54,48 @@ def figures(question: Question, recommendation: Recommendation) -> list[Table]:
             "share of steps": "" if question.program else units.share(step.weight),
             **{r.name: units.duration(r.times[step].us) for r in (default, best) if r and r.times},
         }
-        for step in (steps if best and len(steps) > 1 else ())
+        for step in (steps if best and best.times and len(steps) > 1 else ())
     ]
-    return _table(settings, key) + _table(by_step)
+    return _verified(question, recommendation) + _table(settings, key) + _table(by_step)
+
+
+def _verified(question: Question, recommendation: Recommendation) -> list[Table]:
+    rows = [
+        {
+            "verified in the engine": marked_name(question, result),
+            "tokens/s": f"{trial.tokens_per_s:,.0f}",
+            "range": f"{min(trial.tokens_per_s_samples):,.0f} to {max(trial.tokens_per_s_samples):,.0f}",
+            "first token": units.duration(1000 * (trial.ttft_ms or 0)),
+            "each token": units.duration(1000 * (trial.tpot_ms or 0)),
+            "decode step": units.duration(1000 * trial.decode_step_ms[-1]),
+            "its attention": units.duration(1000 * trial.decode_attention_ms[-1]),
+        }
+        for result in recommendation.results
+        if (trial := result.verified)
+    ]
+    return _table(
+        rows, "The range is that of the repeats. The decode step is of the largest batch."
+    )
+
+
+def caches(advice: Advice) -> list[Table]:
+    rows = []
+    for option in advice.caches:
+        trial = option.best.verified
+        row = {
+            "cache": "FP8" if option.kv_dtype else advice.question.deployment.dtype,
+            "setting": option.best.name,
+            "predicted attention": units.duration(option.best.attention_us or None),
+            "verified tokens/s": f"{trial.tokens_per_s:,.0f}" if trial else "",
+            "tokens that fit": f"{trial.cache_tokens:,}" if trial else "",
+            "kernel's error": units.share(option.error),
+        }
+        rows.append(row)
+    key = (
+        "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
+        "it is stored. What FP8 does to the model's quality is not measured."
+    )
+    return _table(rows, key)
 
 
 def fastest_by_case(advice: Advice) -> list[Table]:

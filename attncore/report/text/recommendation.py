@@ -19,6 +19,7 @@ _COSTS = {
 _EXCLUSIONS = {
     Reason.REFUSED: "not offered here: {detail}",
     Reason.HARMFUL: "never advised here: {detail}",
+    Reason.FAILED_IN_ENGINE: "it failed in the engine: {detail}",
     Reason.NOT_TIMEABLE: "attncore cannot time its kernels on this card",
     Reason.NOT_MEASURED: "not measured on every step",
     Status.UNSUPPORTED: "not timed on {step}: {detail}",
@@ -49,7 +50,9 @@ def step_name(step: Step, diffusion: bool = False) -> str:
 
 def purpose(question: Question, recommendation: Recommendation) -> str:
     words = recommendation.scenario.purpose
-    return f"{words[0].upper()}{words[1:]} in {question.engine.title}"
+    basis = "verified" if recommendation.verified else "predicted"
+    how = f" ({basis})" if recommendation.best and not question.engine.takes_any_backend else ""
+    return f"{words[0].upper()}{words[1:]} in {question.engine.title}{how}"
 
 
 def headline(question: Question, recommendation: Recommendation) -> str:
@@ -78,7 +81,7 @@ def why_left_out(exclusion: Exclusion, diffusion: bool) -> str:
 
 def exclusions(question: Question, recommendation: Recommendation) -> list[str]:
     """The settings that are left out, with one line for each reason."""
-    if not any(result.times for result in recommendation.results):
+    if not any(result.times or result.verified for result in recommendation.results):
         return []
     names: dict[str, list[str]] = {}
     for result in shown(recommendation):
@@ -101,6 +104,8 @@ def summary(advice: Advice, recommendation: Recommendation) -> str:
     question, best, default = advice.question, recommendation.best, recommendation.default
     if not best:
         return _why_none(question, recommendation)
+    if recommendation.verified:
+        return _throughput(question, recommendation, best)
     unit, time = _time_unit(question, recommendation), units.duration(best.attention_us)
     if default is None or default is best:
         said = [f"Attention takes {time} {unit}.", _next_best(recommendation, best)]
@@ -130,9 +135,31 @@ def summary(advice: Advice, recommendation: Recommendation) -> str:
     return " ".join(said)
 
 
+def _throughput(question: Question, recommendation: Recommendation, best: SettingResult) -> str:
+    trial, default = best.verified, recommendation.default
+    assert trial and trial.tokens_per_s and default
+    sentences = [
+        f"{question.engine.title} {trial.engine_version} served {trial.tokens_per_s:,.0f} output "
+        f"tokens/s with it, at {units.count(trial.batch or 0, 'request')} at once."
+    ]
+    if default.exclusion:
+        why = why_left_out(default.exclusion, question.diffusion)
+        sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
+    for rival in recommendation.ranked:
+        if rival is not best and rival.verified and rival.verified.tokens_per_s:
+            change = rival.verified.tokens_per_s / trial.tokens_per_s - 1
+            tie = ", which is a tie" if rival.name in recommendation.tied_with else ""
+            amount = f"{percent(abs(change))} {'more' if change > 0 else 'fewer'}"
+            sentences.append(f"{marked_name(question, rival)} served {amount}{tie}.")
+    share = units.share(trial.attention_share)
+    return " ".join([*sentences, f"Attention took {share} of a decode step."])
+
+
 def in_brief(recommendation: Recommendation) -> str:
     """The advised setting's time and gain, for a cell of a table."""
     best, default, gain = recommendation.best, recommendation.default, recommendation.gain
+    if recommendation.verified and best and best.verified:
+        return f"verified at {best.verified.tokens_per_s:,.0f} tokens/s"
     time = units.duration(best and best.attention_us)
     if default and default.exclusion:
         return f"{time}; the default is left out"

@@ -1,0 +1,138 @@
+"""What happened when a real engine was started: one row for each setting and traffic.
+
+results/trials/ID.parquet   the trials of one `advise --verify`
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow as pa
+
+from attncore.anonymous import anonymous_row
+from attncore.errors import InputError
+from attncore.files import write_atomically
+from attncore.intervals import median_interval
+from attncore.store import parquet
+from attncore.store.runs import Origin, Store
+
+FORMAT_VERSION = 1
+METHOD_VERSION = 1  # raise it when a change in how traffic is served makes new figures unlike old
+
+
+@dataclass(frozen=True)
+class Trial:
+    """docs/verify.md describes the fields, which are also the file's columns."""
+
+    verification_id: str
+    measured_at: datetime
+    model: str
+    traffic: str
+    subject_id: str  # from `subject_id`
+    engine: str
+    engine_version: str
+    setting: str
+    flags: str
+    kv_dtype: str | None
+    tensor_parallel: int
+    device: str
+    capability: str
+    driver: str
+    code_id: str  # a hash of our kernels, if the setting runs them
+    status: str  # ok, crashed, oom or timeout
+    reason: str | None = None
+    torch: str | None = None
+    start_s: float | None = None
+    cache_tokens: int | None = None
+    batch: int | None = None
+    tokens_per_s_samples: Sequence[float] = ()
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+    decode_batches: Sequence[int] = ()
+    decode_step_ms: Sequence[float] = ()
+    decode_attention_ms: Sequence[float] = ()
+    kernels: Sequence[str] = ()
+    method_version: int = METHOD_VERSION
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return median_interval(self.tokens_per_s_samples)[0] if self.tokens_per_s_samples else None
+
+    @property
+    def attention_share(self) -> float | None:
+        """Of a decode step of the largest batch."""
+        if not self.decode_step_ms:
+            return None
+        return self.decode_attention_ms[-1] / self.decode_step_ms[-1]
+
+
+_TEXTS = """verification_id model traffic subject_id engine engine_version setting flags kv_dtype
+device capability driver torch code_id status reason"""
+SCHEMA = pa.schema(
+    dict.fromkeys(_TEXTS.split(), pa.string())
+    | dict.fromkeys(("tensor_parallel", "cache_tokens", "batch", "method_version"), pa.int64())
+    | dict.fromkeys(("start_s", "ttft_ms", "tpot_ms"), pa.float64())
+    | dict.fromkeys(
+        ("tokens_per_s_samples", "decode_step_ms", "decode_attention_ms"), pa.list_(pa.float64())
+    )
+    | {"decode_batches": pa.list_(pa.int64()), "kernels": pa.list_(pa.string())}
+    | {"measured_at": pa.timestamp("us", "UTC"), "trial_format_version": pa.int64()}
+)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The trials of one file."""
+
+    path: Path
+    origin: Origin
+    trials: list[Trial]
+
+    @property
+    def id(self) -> str:
+        return self.trials[0].verification_id
+
+
+def subject_id(*facts: object) -> str:
+    """Names all that a trial depends on, but for its flags, its engine's version and its card."""
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def to_table(trials: Sequence[Trial]) -> pa.Table:
+    version = {"trial_format_version": FORMAT_VERSION}
+    return pa.Table.from_pylist([asdict(trial) | version for trial in trials], SCHEMA)
+
+
+def save(store: Store, trials: Sequence[Trial]) -> None:
+    """Writes the file of their verification anew."""
+    path = store.root / "trials" / f"{trials[0].verification_id}.parquet"
+    anonymous = [Trial(**anonymous_row(asdict(trial))) for trial in trials]
+    try:
+        write_atomically(path, parquet.encode(to_table(anonymous)))
+    except OSError as error:
+        raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
+
+
+def read(path: Path, origin: Origin) -> Verification:
+    rows = parquet.foreign_records(path, path.name)
+    if not rows or not rows[0].keys() >= set(SCHEMA.names):
+        raise InputError(f"{path.name} does not hold attncore's trials of an engine")
+    if rows[0]["trial_format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path.name} is in a later format: upgrade attncore to open it")
+    names = Trial.__dataclass_fields__
+    return Verification(path, origin, [Trial(**{n: row[n] for n in names}) for row in rows])
+
+
+def list_verifications(store: Store) -> tuple[list[Verification], list[str]]:
+    """The user's, newest first, then the examples; and a sentence for each unreadable file."""
+    folders: dict[Path, Origin] = {store.root: "measured", store.examples: "example"}
+    found, unreadable = [], []
+    for folder, origin in folders.items():
+        for path in sorted(folder.glob("trials/[!.]*.parquet"), reverse=True):
+            try:
+                found.append(read(path, origin))
+            except InputError as error:
+                unreadable.append(str(error))
+    return found, unreadable

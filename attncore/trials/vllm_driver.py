@@ -1,0 +1,178 @@
+"""Starts vLLM and serves traffic, as `python vllm_driver.py` in the engine's own environment.
+
+It imports nothing of attncore, which may not be installed there. Its job comes as one line of JSON
+on standard input, and it answers with a line for each event. docs/verify.md has the method.
+"""
+
+import gzip
+import itertools
+import json
+import os
+import random
+import statistics
+import sys
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+Emit = Callable[..., None]
+
+_PROFILED_STEPS, _TIMED_STEPS = 8, 40
+_SPARE_TOKENS = 512  # that a request may add to the cache while it is measured
+
+
+class Server:
+    """Requests of random tokens, which run until they are taken out."""
+
+    def __init__(self, arguments: list[str]) -> None:
+        from vllm import EngineArgs, LLMEngine, SamplingParams
+        from vllm.sampling_params import RequestOutputKind
+        from vllm.usage.usage_lib import UsageContext
+        from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+        parsed = EngineArgs.add_cli_args(FlexibleArgumentParser()).parse_args(arguments)
+        # This context gives the defaults of `vllm serve`, such as its size of a prompt's chunks.
+        context = UsageContext.OPENAI_API_SERVER
+        self.engine = LLMEngine.from_engine_args(EngineArgs.from_cli_args(parsed), context)
+        self._sampling = SamplingParams(
+            temperature=0,
+            max_tokens=None,
+            ignore_eos=True,
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+        )
+        self._random, self._ids = random.Random(0), map(str, itertools.count())
+        self._vocabulary = range(self.engine.vllm_config.model_config.get_vocab_size())
+        self.running: deque[str] = deque()
+
+    def prompt(self, length: int) -> list[int]:
+        return self._random.choices(self._vocabulary, k=length)
+
+    def add(self, prompt: list[int]) -> str:
+        self.running.append(name := next(self._ids))
+        self.engine.add_request(name, {"prompt_token_ids": prompt}, self._sampling)
+        return name
+
+    def step(self) -> list[str]:
+        """The requests that got a token."""
+        outputs = self.engine.step()
+        if any(output.finished for output in outputs):
+            raise RuntimeError("a request reached the end of the model's context")
+        return [output.request_id for output in outputs if output.outputs[0].token_ids]
+
+    def restart(self, prompts: Sequence[list[int]]) -> None:
+        """Leaves just these requests decoding. From the second time on, their keys are cached."""
+        self.engine.abort_request(list(self.running))
+        self.running.clear()
+        waiting = set(map(self.add, prompts))
+        while waiting:
+            waiting.difference_update(self.step())
+
+
+def serve(
+    server: Server, residents: Sequence[list[int]], lengths: Sequence[int], output_tokens: float
+) -> dict[str, float]:
+    """Whenever the batch has made an average output, one request leaves and a new one comes."""
+    arrivals = deque(map(server.prompt, lengths))
+    server.restart(residents)
+    start = time.perf_counter()
+    last_token = dict.fromkeys(server.running, start)
+    arrived: dict[str, float] = {}  # of those that wait for their first token
+    to_first, between = [], []
+    made = 0
+    while arrivals or arrived or made < len(lengths) * output_tokens:
+        while arrivals and made >= (len(lengths) - len(arrivals)) * output_tokens:
+            server.engine.abort_request([server.running.popleft()])
+            arrived[server.add(arrivals.popleft())] = time.perf_counter()
+        names, now = server.step(), time.perf_counter()
+        for name in names:
+            if name in arrived:
+                to_first.append(now - arrived.pop(name))
+            else:
+                between.append(now - last_token[name])
+            last_token[name] = now
+        made += len(names)
+    return {
+        "tokens_per_s": len(lengths) * output_tokens / (time.perf_counter() - start),
+        "ttft_ms": 1000 * statistics.mean(to_first),
+        "tpot_ms": 1000 * statistics.mean(between or [0]),
+    }
+
+
+def decode_step_ms(server: Server, prompts: Sequence[list[int]]) -> float:
+    server.restart(prompts)
+    server.step()
+    ends = [time.perf_counter() for _ in range(_TIMED_STEPS + 1) if server.step()]
+    return 1000 * statistics.median(b - a for a, b in itertools.pairwise(ends))
+
+
+def profile(server: Server, prompts: Sequence[list[int]], folder: Path) -> dict[str, Any]:
+    """The GPU's kernels in some decode steps, from vLLM's own profiler."""
+    server.restart(prompts)
+    server.step()
+    time.sleep(0.2)  # vLLM has launched the next step already, and it must end before the trace
+    server.engine.start_profile()
+    for _ in range(_PROFILED_STEPS):
+        server.step()
+    server.engine.stop_profile()
+    traces = sorted(folder.glob("*.json.gz"))  # one for each GPU
+    events = json.loads(gzip.decompress(traces[0].read_bytes()))["traceEvents"]
+    for trace in traces:
+        trace.unlink()
+    kernels = [[e["name"], e["ts"], e["dur"]] for e in events if e.get("cat") == "kernel"]
+    return {"steps": _PROFILED_STEPS, "kernels": kernels}
+
+
+def measure(server: Server, load: dict[str, Any], job: dict[str, Any], emit: Emit) -> None:
+    batches, lengths = load["batches"], load["prompts"]
+    room = 0.95 * server.engine.vllm_config.cache_config.kv_cache_size_tokens - max(lengths)
+    while len(batches[-1]) > 1 and sum(n + _SPARE_TOKENS for n in batches[-1]) > room:
+        half, lengths = batches[-1][::2], lengths[::2]
+        batches = [*(batch for batch in batches if len(batch) < len(half)), half]
+    prompts = [[server.prompt(length) for length in batch] for batch in batches]
+    emit(activity=f"filling the cache for {load['name']} traffic")
+    serve(server, prompts[-1], lengths[:1], load["output_tokens"])  # this also warms it up
+    repeats = []
+    for number in range(job["repeats"]):
+        emit(activity=f"serving {load['name']} traffic, {number + 1} of {job['repeats']}")
+        repeats.append(serve(server, prompts[-1], lengths, load["output_tokens"]))
+    emit(activity="timing decode steps")
+    decodes: list[dict[str, Any]] = []
+    for batch in reversed(prompts):  # the largest first, while its keys are still cached
+        server.restart(batch)
+        step_ms = decode_step_ms(server, batch)
+        trace = profile(server, batch, Path(job["traces"]))
+        decodes.insert(0, {"batch": len(batch), "step_ms": step_ms} | trace)
+    emit(served={"repeats": repeats, "decodes": decodes})
+
+
+def main() -> None:
+    events = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # vLLM logs to standard output
+
+    def emit(**event: object) -> None:
+        print(json.dumps(event), file=events, flush=True)
+
+    job = json.loads(sys.stdin.readline())
+    try:
+        start = time.monotonic()
+        import torch
+
+        server = Server(job["arguments"])
+        capacity = server.engine.vllm_config.cache_config.kv_cache_size_tokens
+        seconds = time.monotonic() - start
+        emit(started={"start_s": seconds, "cache_tokens": capacity, "torch": torch.__version__})
+        for load in job["loads"]:
+            measure(server, load, job, emit)
+    except SystemExit:  # its parser has printed why
+        emit(error="")
+    except Exception as error:
+        traceback.print_exc()
+        emit(error=f"{type(error).__name__}: {error}")
+
+
+if __name__ == "__main__":
+    main()
