@@ -46,7 +46,7 @@ def export(
     """Write one run or several to a file; with no RUN, the newest one."""
     from rich.progress import Progress
 
-    from attncore.exchange.export import export_runs, size_warning
+    from attncore.exchange.export import export_runs
     from attncore.store.runs import Store
 
     store = Store(results)
@@ -54,11 +54,14 @@ def export(
     if store.keeps_runs_at(out) or _is_another_run(out, by_id):
         raise InputError(f"--out {out}: that would replace a stored run, or be taken for one")
     runs, kind = list(by_id.values()), out.suffix.lower().removeprefix(".")
-    if warning := size_warning(runs, kind):
-        errors.print(warning, soft_wrap=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task("Exporting", total=1)
-        content = export_runs(runs, kind, progress=lambda share: bar.update(task, completed=share))
+        content = export_runs(
+            runs,
+            kind,
+            progress=lambda share: bar.update(task, completed=share),
+            warn=lambda warning: errors.print(warning, soft_wrap=True),
+        )
     write_out(out, content)
     output.print(printable(f"Wrote {', '.join(by_id)} to {out}"), soft_wrap=True)
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from attncore.errors import InputError
 from attncore.exchange import own
+from attncore.exchange.cells import from_cell, from_json
 from attncore.exchange.foreign import meanings
 from attncore.exchange.foreign.columns import Layout, layout_of
 from attncore.exchange.foreign.hints import Hints
@@ -23,6 +24,7 @@ from attncore.tables.reading import read_grids, tables_in
 from attncore.tables.records import flattened, json_table, records_table
 from attncore.tables.table import Table, clean, find_header
 from attncore.tables.text import require_unicode
+from attncore.tables.workbook import is_workbook, unpacked_bytes
 
 MAX_IMPORT_BYTES = 2**30
 _LIMITS = Limits(MAX_IMPORT_BYTES, rows=250_000, cells=40_000_000)
@@ -70,7 +72,7 @@ def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Rea
     if suffix == ".json":
         table = json_table(content, filename, _LIMITS)
         if own.is_export(table.headings):
-            return _unchanged(own.from_json_table(table), hints)
+            return _unchanged(own.typed(table, from_json), hints)
         _check_times(len(table.rows), filename)
         return _foreign([_flat(table)], filename, hints)
 
@@ -86,11 +88,22 @@ def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Rea
     }
     if exports:  # a workbook's other sheets are views of the same rows
         tables = tables_in(exports, filename, own.recognise, _USUAL_HEADINGS)
-        typed = [own.from_cell_table(table) for table in tables]
+        typed = [own.typed(table, from_cell) for table in tables]
         return _unchanged(pa.concat_tables(typed, promote_options="default"), hints)
     tables = tables_in(grids, filename, recognise, _USUAL_HEADINGS)
     _check_times(sum(len(table.rows) for table in tables), filename)
     return _foreign(tables, filename, hints)
+
+
+def exceeded_limit(export: bytes, rows: int, columns: int) -> str | None:
+    """The limit for which `read_results` would refuse an export. Only sheets have `columns`."""
+    if rows > _LIMITS.rows:
+        return f"{_LIMITS.rows:,} rows"
+    if (rows + 1) * columns > _LIMITS.cells:
+        return f"{_LIMITS.cells:,} cells"
+    if (unpacked_bytes(export) if is_workbook(export) else len(export)) > _LIMITS.file_bytes:
+        return f"{_LIMITS.file_bytes >> 20:,} MB, unpacked"
+    return None
 
 
 def _check_times(count: int, filename: str) -> None:

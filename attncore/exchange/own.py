@@ -9,7 +9,6 @@ import pyarrow as pa
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
-from attncore.exchange.cells import from_cell, from_json
 from attncore.store.parquet import REQUIRED_COLUMNS, conform
 from attncore.store.schema import CASE_COLUMNS, SCHEMA, case_of
 from attncore.tables.table import Table, plain
@@ -27,15 +26,8 @@ def is_export(headings: Iterable[str]) -> bool:
     return "format_version" in names or {"run_id", "case_id"} <= names
 
 
-def from_json_table(table: Table) -> pa.Table:
-    return _typed(table, from_json)
-
-
-def from_cell_table(table: Table) -> pa.Table:
-    return _typed(table, from_cell)
-
-
-def _typed(table: Table, read: Callable[[Any, Any], Any]) -> pa.Table:
+def typed(table: Table, read: Callable[[Any, pa.DataType | None], Any]) -> pa.Table:
+    """`read` gives the value in a cell, given the type of its column if that is known."""
     columns = table.columns(_NAMES)
     if missing := [name for name in REQUIRED_COLUMNS if name not in columns]:
         raise InputError(f"{table.source} is not a whole attncore export: no {missing[0]} column")

@@ -7,7 +7,7 @@ from attncore.tables.delimited import delimited_grid
 from attncore.tables.limits import Limits
 from attncore.tables.table import Grid, Recogniser, Table, below_header, find_header, plain, some_of
 from attncore.tables.text import check_size, decode_text
-from attncore.tables.workbook import Uncomputed, workbook_grids
+from attncore.tables.workbook import Uncomputed, is_workbook, workbook_grids
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".md", ".xlsx")
 _USUAL_LIMITS = Limits()
@@ -34,7 +34,7 @@ def read_grids(
 ) -> dict[str, Grid]:
     """The cells of each sheet, by what a message calls it."""
     check_size(len(content), limits.file_bytes, filename)
-    if not content.startswith(b"PK\x03\x04"):
+    if not is_workbook(content):
         return {filename: delimited_grid(decode_text(content), filename, recognise, limits)}
     sheets = workbook_grids(content, filename, limits)
     return {

@@ -18,6 +18,14 @@ class Uncomputed(str):
     """The name of a cell with a formula whose value was never saved."""
 
 
+def is_workbook(content: bytes) -> bool:
+    return content.startswith(b"PK\x03\x04")
+
+
+def unpacked_bytes(content: bytes) -> int:
+    return sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(content)).infolist())
+
+
 def workbook_grids(content: bytes, filename: str, limits: Limits) -> dict[str, list[list[Any]]]:
     """One for each sheet, by its name."""
     try:
@@ -25,9 +33,8 @@ def workbook_grids(content: bytes, filename: str, limits: Limits) -> dict[str, l
     except ImportError:
         raise InputError(f"reading {filename} needs openpyxl: pip install openpyxl") from None
     try:
+        check_size(unpacked_bytes(content), limits.file_bytes, f"{filename}, once unpacked,")
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            unpacked_bytes = sum(entry.file_size for entry in archive.infolist())
-            check_size(unpacked_bytes, limits.file_bytes, f"{filename}, once unpacked,")
             is_plain = True
             for xml in map(archive.read, archive.namelist()):
                 limits.check_rows(xml.count(_END_OF_FILLED_ROW), filename)  # far quicker to count

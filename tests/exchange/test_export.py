@@ -5,17 +5,23 @@ import re
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import openpyxl
 import pyarrow as pa
 import pytest
+from typer.testing import CliRunner
 
+from attncore.cli import commands
+from attncore.errors import InputError
+from attncore.exchange import importing
 from attncore.exchange.export import export_runs
 from attncore.paths import child_environment
 from attncore.report.conclusions import fastest
 from attncore.report.frames import View, load_frame
 from attncore.store.runs import Store
 from attncore.store.writer import RunWriter
+from attncore.tables.text import read_limited
 from tests.synthetic import HOSTILE, import_results, result, save, sweep
 
 AWKWARD = [HOSTILE, "", " x ", "a\r\nb\x1b[0m\0", "@A1", "-1", "a;=1", '"q"', "007", "_x0041_", "é"]
@@ -106,6 +112,22 @@ def test_an_export_is_as_unfinished_and_unlabelled_as_its_run(store, tmp_path, k
         assert (back.finished, back.label) == (False, "")
         [back] = import_results(other, export_runs([writer.finish()], kind), f"x.{kind}")
         assert back.finished
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json", "xlsx"])
+@pytest.mark.parametrize("limit", [{}, {"rows": 5}, {"cells": 1000}, {"file_bytes": 50_000}])
+def test_an_export_says_what_to_do_just_if_it_is_too_large_to_import(
+    store, tmp_path, monkeypatch, kind, limit
+):
+    monkeypatch.setattr(importing, "_LIMITS", replace(importing._LIMITS, **limit))
+    save(store, [result(f"b{number}", 1) for number in range(100)])
+    out = tmp_path / f"out.{kind}"
+    done = CliRunner().invoke(commands, ["export", f"--out={out}", f"--results={store.root}"])
+    try:
+        importing.read_results(read_limited(out, importing._LIMITS.file_bytes), out.name)
+        assert not done.stderr
+    except InputError as error:
+        assert "limit" in str(error) and "parquet" in done.stderr
 
 
 def test_the_commands(store, attncore, tmp_path):

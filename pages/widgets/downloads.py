@@ -1,0 +1,68 @@
+"""Download buttons. A file is made only when its button is pressed."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import streamlit as st
+
+from attncore.errors import InputError
+from attncore.report.frames import View
+from attncore.store.runs import Run, file_stem
+from pages.widgets import text
+
+_AT_ONCE_UP_TO = 5000  # rows
+_FORMATS = {
+    "html": ("HTML report", "text/html"),
+    "xlsx": ("Excel workbook", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+    "csv": ("CSV", "text/csv"),
+    "json": ("JSON", "application/json"),
+    "parquet": ("Parquet", "application/vnd.apache.parquet"),
+}
+
+
+def export_menu(runs: Sequence[Run], view: View | None = None) -> None:
+    """A page that lets the reader choose a baseline, a clock or backends passes its `view`."""
+    stem = file_stem(runs[0].id) if len(runs) == 1 else f"attncore-{len(runs)}-runs"
+    with st.popover("Export", icon=":material/download:", disabled=not runs):
+        if view:
+            text.small(
+                "The report and the workbook follow the choices on this page.",
+                "The other files hold every row of its runs.",
+            )
+        is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
+        for suffix, (label, mime) in _FORMATS.items():
+            name = f"{stem}.{suffix}"
+            if is_large and suffix != "html":
+                _prepare_first(runs, view, suffix, name)
+            else:
+                content = partial(_export, runs, suffix, view)
+                st.download_button(label, content, name, mime, on_click="ignore", width="stretch")
+
+
+def _export(runs: Sequence[Run], suffix: str, view: View | None) -> bytes:
+    from attncore.exchange.export import export_runs  # a page opens sooner without it
+
+    return export_runs(runs, suffix, view)
+
+
+@st.fragment
+def _prepare_first(runs: Sequence[Run], view: View | None, suffix: str, name: str) -> None:
+    """A download button cannot show progress or a warning, so a large file is made first."""
+    label, mime = _FORMATS[suffix]
+    place = st.empty()
+    if not place.button(f"Prepare the {label}", width="stretch"):
+        return
+    from attncore.exchange.export import export_runs
+
+    def show(share: float) -> None:
+        place.progress(share, f"Writing the {label}")
+
+    show(0)
+    try:
+        content = export_runs(runs, suffix, view, show, warn=text.small)
+    except InputError as error:
+        text.notice(str(error), "bad")
+        return
+    place.download_button(
+        f"Save the {label}", content, name, mime, on_click="ignore", type="primary", width="stretch"
+    )
