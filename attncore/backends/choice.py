@@ -59,10 +59,10 @@ class Choice:
 
     def refusal(self, case: Case, arch: int | None = None) -> str | None:
         """Why it cannot run a case, as far as can be said without importing it."""
-        return None if self.kernel else self.backend.refusal(case, arch)
+        return Series.parse(self.name).refusal(case, arch)
 
     def declaration(self, case: Case, arch: int) -> str:
-        """What the table says about a case: how the library is called, or why it is not."""
+        """What the backend declares for a case: how the library is called, or why it is not."""
         call = None if self.kernel else self.backend.call_for(case, arch)
         if call is None:
             return self.refusal(case, arch) or ""
@@ -161,9 +161,8 @@ def _parse_options(series: Series) -> dict[str, object]:
 @cache
 def _hash_sources(adapter: str, more: str) -> str:
     """The declaration beside the adapter is left out, since `Choice.declaration` covers it."""
-    own = f"libraries/{adapter.split('.')[-2]}/[!_]*.py"
-    patterns = [f"backends/{pattern}" for pattern in (own, *_SHARED_SOURCES)]
-    files = [
-        file for each in filter(None, [*patterns, more]) for file in sorted(PACKAGE.glob(each))
-    ]
+    folder = adapter.split(".")[-2]
+    patterns = (f"libraries/{folder}/[!_]*.py", *_SHARED_SOURCES)
+    files = [file for pattern in patterns for file in sorted(PACKAGE.glob(f"backends/{pattern}"))]
+    files += sorted(PACKAGE.glob(more)) if more else []
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
