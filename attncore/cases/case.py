@@ -277,11 +277,8 @@ class Case:
         dim, dim_v = self.head_dim, self.dim_v
         cache_dtype, k_scale, v_scale = self.dtype, 1.0, 1.0
         if self.kv_dtype:
-            cache_dtype, k_scale, v_scale = (
-                self.kv_dtype,
-                _K_SCALE,
-                _K_SCALE if self.mla else _V_SCALE,
-            )
+            cache_dtype, k_scale = self.kv_dtype, _K_SCALE
+            v_scale = _K_SCALE if self.mla else _V_SCALE
         return {
             "q": TensorSpec(queries, self.heads_q, dim, self.dtype),
             "k": TensorSpec(keys, self.heads_kv, dim, cache_dtype, k_scale),

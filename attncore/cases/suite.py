@@ -154,10 +154,7 @@ def full_windows(cases: Sequence[Case]) -> dict[Case, Case]:
 def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
     """Keeps the cases that match `FIELD=VALUE`: any value of one field, and every field."""
     wanted: dict[str, list[Any]] = {}
-    for condition in only:
-        name, equals, text = (part.strip() for part in condition.partition("="))
-        if not equals:
-            raise InputError(f"--only {condition}: write it as FIELD=VALUE")
+    for name, text in map(split_condition, only):
         if name == "case_id":
             matches = [case.id for case in cases if case.id.startswith(text)]
             wanted.setdefault("id", []).extend(matches)
@@ -169,6 +166,13 @@ def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
     if only and not kept:
         raise InputError(f"--only: none of the {len(cases)} cases has {' and '.join(only)}")
     return kept
+
+
+def split_condition(condition: str) -> tuple[str, str]:
+    name, equals, text = condition.partition("=")
+    if not equals:
+        raise InputError(f"--only {condition}: write it as FIELD=VALUE")
+    return name.strip(), text.strip()
 
 
 def _is_nested_deeper(value: object, levels: int) -> bool:

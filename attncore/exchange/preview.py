@@ -29,8 +29,6 @@ def preview_rows(table: pa.Table) -> list[dict[str, str]]:
 
 def remarks(reading: Reading) -> list[str]:
     sentences = [f"{note[0].upper()}{note[1:]}." for note in reading.assumptions]
-    return (
-        [*sentences, f"Columns not read: {', '.join(reading.ignored)}."]
-        if reading.ignored
-        else sentences
-    )
+    if reading.ignored:
+        sentences.append(f"Columns not read: {', '.join(reading.ignored)}.")
+    return sentences

@@ -8,6 +8,7 @@ from attncore.cases.case import FIELDS, Case, parse_field
 from attncore.cases.fields import REQUIRED
 from attncore.cases.lengths import DRAWN_FROM
 from attncore.cases.parsers import integer
+from attncore.cases.suite import split_condition
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 
@@ -22,10 +23,7 @@ class Pins:
     @classmethod
     def parse(cls, only: Sequence[str]) -> "Pins":
         values: dict[str, list[Any]] = {}
-        for condition in only:
-            name, equals, text = (part.strip() for part in condition.partition("="))
-            if not equals:
-                raise InputError(f"--only {condition}: write it as FIELD=VALUE")
+        for name, text in map(split_condition, only):
             values.setdefault(name, []).append(_parse_value(name, text))
         pins = cls(values)
         if not pins.workloads:

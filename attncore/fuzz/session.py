@@ -4,7 +4,7 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -14,16 +14,15 @@ from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
-from attncore.files import write_atomically
 from attncore.fuzz.draw import Drawer
 from attncore.fuzz.pins import Pins
 from attncore.fuzz.recipe import PLAIN
 from attncore.fuzz.search import Search
-from attncore.jobs.execute import device_to_ourselves, task_rows
+from attncore.jobs.execute import WAITING, device_to_ourselves, task_rows
 from attncore.jobs.plan import Plan, Task, plan_for
-from attncore.jobs.probe import probe
+from attncore.jobs.probe import ask_availability, probe
 from attncore.jobs.request import Request
-from attncore.jobs.supervisor import Fault, Supervisor
+from attncore.jobs.supervisor import Supervisor
 from attncore.result import Result
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
@@ -66,9 +65,7 @@ class Session:
             if not (rows := self._rows_to_store()):
                 return None
             writer.append(rows)
-            if printed := supervisor.output():
-                with contextlib.suppress(OSError):
-                    write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
+            writer.save_log(supervisor.output())
             return writer.finish()
 
     def _search(self, supervisor: Supervisor) -> None:
@@ -79,7 +76,7 @@ class Session:
                 self._add_search(choice, plan, supervisor)
         with contextlib.ExitStack() as stack:
             if plan.needs_device_alone:
-                with self._doing("waiting for another job on this device"):
+                with self._doing(WAITING):
                     stack.enter_context(device_to_ourselves(plan.machine.device_key, lambda: None))
             spent_s = dict.fromkeys(self.searches, 0.0)
             while spent_s:
@@ -91,8 +88,11 @@ class Session:
 
     def _add_search(self, choice: Choice, plan: Plan, supervisor: Supervisor) -> None:
         machine = plan.machine
-        reason = _import_error(choice, supervisor) if choice.kernel else None
-        if reason := reason or plan.availability(choice).reason:
+        if choice.kernel:
+            availability, _ = ask_availability(supervisor, choice)
+        else:
+            availability = plan.availability(choice)
+        if reason := availability.reason:
             self.unavailable[choice] = reason
             return
         on_gpu = machine.device_type == "cuda"
@@ -159,11 +159,3 @@ def fuzz_request(backends: list[str], kernels: list[str], **settings: Any) -> Re
     """A request whose one case stands for all that will be drawn, and runs on just these."""
     suite = Suite("fuzz", (Sweep(PLAIN | {"seq_len": 1}, tuple(backends)),))
     return Request(suite, kernels=tuple(kernels), check_only=True, **settings)
-
-
-def _import_error(choice: Choice, supervisor: Supervisor) -> str | None:
-    try:
-        answer: dict[str, str] = supervisor.ask("availability", choice=asdict(choice))
-    except Fault as fault:
-        return f"on import, {fault.result.reason}"
-    return answer.get("reason")

@@ -32,6 +32,7 @@ from attncore.paths import child_environment
 from attncore.store.runs import Store
 
 ACTIVE = ("starting", "queued", "running")
+_OF_PROGRESS = ("run_id", "done", "total", "cached", "seconds_left", "activity")
 _START_LIMIT_S = 60
 _POLL_S = 0.25
 
@@ -149,16 +150,9 @@ def _serve(folder: Path) -> None:
         with contextlib.suppress(OSError):  # a full disk is reported when rows are saved
             write_json(folder / "state.json", state)
 
-    def report(p: Progress) -> None:
-        update(
-            state="queued" if p.waiting else "running",
-            run_id=p.run_id,
-            done=p.done,
-            total=p.total,
-            cached=p.cached,
-            seconds_left=p.seconds_left,
-            activity=p.activity,
-        )
+    def report(progress: Progress) -> None:
+        shown = {name: getattr(progress, name) for name in _OF_PROGRESS}
+        update(state="queued" if progress.waiting else "running", **shown)
 
     try:
         update(state="queued", activity="waiting for the jobs that were started before it")

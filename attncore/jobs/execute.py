@@ -8,8 +8,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -17,7 +18,7 @@ from attncore.backends.choice import Choice
 from attncore.backends.user.files import kernel_files
 from attncore.cases.describe import describe
 from attncore.errors import InputError
-from attncore.files import file_stamp, write_atomically, write_json
+from attncore.files import file_stamp, write_json
 from attncore.jobs.estimate import task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
@@ -27,6 +28,8 @@ from attncore.store.loaded import LoadedFile
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row, case_columns, result_columns
 from attncore.store.writer import RunWriter
+
+WAITING = "waiting for another job on this device"
 
 
 @dataclass
@@ -49,12 +52,10 @@ def run_plan(
 ) -> Run:
     def measure(writer: RunWriter, progress: Progress) -> None:
         def waiting() -> None:
-            progress.waiting, progress.activity = True, "waiting for another job on this device"
-            report(progress)
+            report(replace(progress, waiting=True, activity=WAITING))
 
         lock = device_to_ourselves(plan.machine.device_key, waiting)
         with lock if plan.needs_device_alone else contextlib.nullcontext():
-            progress.waiting = False
             _measure_all(plan, supervisor, writer, progress, report)
 
     return save_run(plan, store, measure, supervisor.output)
@@ -90,9 +91,7 @@ def save_run(
         return writer.finish()
     finally:
         writer.close()
-        if printed := output():
-            with contextlib.suppress(OSError):
-                write_atomically(store.log_path(writer.id), printed.encode() + b"\n")
+        writer.save_log(output())
 
 
 def _kernel_sources(kernels: dict[str, str]) -> Iterator[LoadedFile]:
@@ -108,13 +107,9 @@ def _kernel_sources(kernels: dict[str, str]) -> Iterator[LoadedFile]:
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
     """Measures the case's backends together."""
     request = plan.request
-    options: dict[str, object] = {"check_only": request.check_only, "tensors": request.tensors}
-    options["tensors_layout"] = request.tensors_layout
-    return task_rows(
-        plan,
-        task,
-        lambda able: supervisor.measure(task.case, able, baseline=plan.baseline, **options),
-    )
+    settings: dict[str, Any] = {"baseline": plan.baseline, "check_only": request.check_only}
+    settings |= {"tensors": request.tensors, "tensors_layout": request.tensors_layout}
+    return task_rows(plan, task, partial(supervisor.measure, task.case, **settings))
 
 
 def task_rows(
@@ -145,11 +140,7 @@ def task_rows(
 
 
 def _measure_all(
-    plan: Plan,
-    supervisor: Supervisor,
-    writer: RunWriter,
-    progress: Progress,
-    report: Report,
+    plan: Plan, supervisor: Supervisor, writer: RunWriter, progress: Progress, report: Report
 ) -> None:
     tasks = plan.to_measure
     guesses_s = [task_seconds(plan, task) for task in tasks]

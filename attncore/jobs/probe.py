@@ -91,17 +91,23 @@ def probe(supervisor: Supervisor, names: Iterable[str], afresh: bool = False) ->
             raise InputError(f"PyTorch does not start here: {cause}") from None
     backends = {}
     for name in names:
-        if name not in known:
-            try:
-                known[name] = supervisor.ask("availability", choice=asdict(Choice(name)))
-            except Fault as fault:  # not kept: it may have been bad luck
-                backends[name] = Availability(reason=f"on import, {fault.result.reason}")
-                continue
-        backends[name] = Availability(**known[name])
+        if name in known:
+            backends[name] = Availability(**known[name])
+        else:
+            backends[name], is_certain = ask_availability(supervisor, Choice(name))
+            known |= {name: asdict(backends[name])} if is_certain else {}
     if known != stored:
         with contextlib.suppress(OSError):
             write_json(path, known)
     return Machine(**known["machine"], backends=backends)
+
+
+def ask_availability(supervisor: Supervisor, choice: Choice) -> tuple[Availability, bool]:
+    """Also returns whether that is certain: a worker's death may have been bad luck."""
+    try:
+        return Availability(**supervisor.ask("availability", choice=asdict(choice))), True
+    except Fault as fault:
+        return Availability(reason=f"on import, {fault.result.reason}"), False
 
 
 def tensor_shapes(supervisor: Supervisor, folder: str, layout: str | None) -> TensorShapes:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from attncore.files import file_stamp, write_atomically
+from attncore.store.parquet import encode
 from attncore.store.runs import Run, Store
 
 _SCHEMA = pa.schema(
@@ -58,6 +59,4 @@ def read_loaded(store: Store, run_id: str, backends: Collection[str]) -> set[Loa
 def write_loaded(store: Store, run_id: str, files: Iterable[LoadedFile]) -> None:
     """It is parquet, which stores the thousands of paths that backends share only once."""
     rows = [file._asdict() | {"path": os.fsencode(file.path)} for file in sorted(files)]
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows, _SCHEMA), sink, compression="zstd")
-    write_atomically(store.loaded_path(run_id), bytes(sink.getvalue()))
+    write_atomically(store.loaded_path(run_id), encode(pa.Table.from_pylist(rows, _SCHEMA)))

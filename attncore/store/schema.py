@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -38,16 +37,11 @@ def _all(kind: pa.DataType, names: str) -> dict[str, pa.DataType]:
     return dict.fromkeys(names.split(), kind)
 
 
-def _case_types() -> dict[str, pa.DataType]:
-    types: dict[str, pa.DataType] = {}
-    for name, field in FIELDS.items():
-        types |= (
-            _all(_INT, "heads_q heads_kv") if name == "heads" else {name: _KINDS[field.kind][0]}
-        )
-    return types
-
-
-_CASE = _case_types()
+_CASE = {
+    column: _INT if name == "heads" else _KINDS[field.kind][0]
+    for name, field in FIELDS.items()
+    for column in (("heads_q", "heads_kv") if name == "heads" else (name,))
+}
 CASE_COLUMNS = tuple(_CASE)
 
 SCHEMA = pa.schema(
@@ -110,38 +104,20 @@ def case_columns(case: Case) -> Row:
 
 
 def result_columns(result: Result) -> Row:
+    """A field of a result, or of one of its parts, goes in the column of its name."""
     accuracy, timing = result.accuracy, result.timing
-    row = asdict(result.device) | {
-        "status": str(result.status),
-        "precision": result.precision,
-        "reason": result.reason,
-        "detail": result.detail,
-        "backend_version": result.backend_version,
-        "note": result.note,
-        "settings": json.dumps(result.settings) if result.settings else None,
-        "setup_ms": result.setup_ms,
-        "wall_ms": result.wall_ms,
-        "input_bytes": result.input_bytes,
-        "rel_error": accuracy.rel_errors.get("out"),
-        "max_abs_error": accuracy.max_abs_error,
-        "max_abs_diff": accuracy.max_abs_diff,
-        "full_attention_error": accuracy.full_attention_error,
-        "coverage": accuracy.coverage,
-        "repeatable": accuracy.repeatable,
-        "checks": accuracy.checks,
-        "error_map": accuracy.error_map,
-        "timing_method": timing.method,
-        "kernels": timing.kernels,
-        "kernels_us": timing.kernels_us,
-        "plan_us": timing.plan_us,
-        "peak_bytes": timing.peak_bytes,
-    }
+    row = vars(result) | vars(accuracy) | vars(timing) | vars(result.device)
+    for name in ("accuracy", "timing", "device", "rel_errors", "rel_bounds"):
+        del row[name]
+    row["status"], row["timing_method"] = str(result.status), row.pop("method")
+    row["settings"] = json.dumps(result.settings) if result.settings else None
+    row["rel_error"] = accuracy.rel_errors.get("out")
     for name, error in accuracy.rel_errors.items():
         row |= {f"{name}_rel_error": error, f"{name}_rel_bound": accuracy.rel_bounds[name]}
     if timing.method:
         row["converged"] = converged(timing.device_samples_us)
-        clocks = {"device": timing.device_samples_us, "call": timing.call_samples_us}
-        for clock, samples in clocks.items():
+    for clock in ("device", "call"):
+        if samples := row.pop(f"{clock}_samples_us"):
             names = (f"{clock}{part}_us" for part in ("", "_low", "_high", "_samples"))
             row |= dict(zip(names, (*median_interval(samples), samples), strict=True))
     return row

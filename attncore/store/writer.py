@@ -48,6 +48,11 @@ class RunWriter:
         with self._saving():
             write_atomically(self._folder.with_suffix(".label"), label.encode())
 
+    def save_log(self, printed: str) -> None:
+        if printed:
+            with contextlib.suppress(OSError):
+                write_atomically(self._store.log_path(self.id), printed.encode() + b"\n")
+
     def add_loaded(self, files: Iterable[LoadedFile]) -> None:
         """Notes code that the next rows rest on. The list is saved before they are."""
         self._loaded.update(files)

@@ -32,6 +32,10 @@ def run_on_cluster(plan: Plan, store: Store, cluster: Cluster, report: Report) -
 class _Dispatcher:
     def __init__(self, plan: Plan, cluster: Cluster, report: Report) -> None:
         self._plan, self._cluster, self._report = plan, cluster, report
+        # Each task is sent with a plan, so that one holds nothing that grows with the suite.
+        request = replace(plan.request, suite=replace(plan.request.suite, sweeps=()))
+        self._sent = replace(plan, request=request, tasks=[], cached={}, loaded=frozenset())
+        self._sent = replace(self._sent, machines=(), resumes=None)
         self._queue = deque(_for_one_card(plan.to_measure))
         self._losses: Counter[Case] = Counter()
         self._printed: dict[CardHandle, str] = {}
@@ -65,16 +69,12 @@ class _Dispatcher:
         self._report(progress)
 
     def _hand_out(self) -> None:
-        request = self._plan.request
-        request = replace(request, suite=replace(request.suite, sweeps=()))
-        light = replace(self._plan, request=request, tasks=[], cached={}, machines=(), resumes=None)
-        light = replace(light, loaded=frozenset())
         for card in self._cluster.cards:
             if card.call is None and not card.claimed and self._plan.needs_device_alone:
                 card.call = card.actor.claim.remote()
             elif card.call is None and (card.tasks or self._queue):
                 card.tasks = card.tasks or self._queue.popleft()
-                card.call = card.actor.measure.remote(light, card.tasks[0])
+                card.call = card.actor.measure.remote(self._sent, card.tasks[0])
 
     def _rows(self, card: CardHandle, answer: Measured | RayError, writer: RunWriter) -> list[Row]:
         """The rows of a card's answer. If the card was lost, its case is queued again instead."""
