@@ -2,6 +2,6 @@
 
 import streamlit as st
 
-from pages.shared.server import MIDDLEWARE, lifespan
+from pages.server.middleware import MIDDLEWARE, lifespan
 
 app = st.App("pages/_shell.py", lifespan=lifespan, middleware=MIDDLEWARE)

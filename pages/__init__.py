@@ -1,1 +1,1 @@
-"""The dashboard: one file for each page, and what they share in shared/."""
+"""The dashboard. A page is a file, or a folder if it has parts of its own."""

@@ -6,28 +6,28 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.paths import PACKAGE
-from pages.shared import text
+from pages.widgets import text
 
 HERE = Path(__file__).parent
 PAGES = [
-    st.Page("overview.py", title="Overview", default=True),
-    st.Page("run.py", title="Run"),
-    st.Page("explore.py", title="Explore"),
+    st.Page("overview/overview.py", title="Overview", default=True),
+    st.Page("run/run.py", title="Run"),
+    st.Page("explore/explore.py", title="Explore"),
     st.Page("correctness.py", title="Correctness"),
     st.Page("video.py", title="Video"),
-    st.Page("advisor.py", title="Advisor"),
+    st.Page("advisor/advisor.py", title="Advisor"),
     st.Page("compare.py", title="Compare"),
-    st.Page("results.py", title="Results"),
+    st.Page("results/results.py", title="Results"),
     st.Page("backends.py", title="Backends"),
 ]
 
 page = st.navigation(PAGES, position="top")
-st.set_page_config(f"{page.title} · attncore", str(HERE / "shared/icon.svg"), layout="wide")
-st.logo(str(HERE / "shared/logo.svg"))
-st.html(HERE / "shared/style.css")
+st.set_page_config(f"{page.title} · attncore", str(HERE / "assets/icon.svg"), layout="wide")
+st.logo(str(HERE / "assets/logo.svg"))
+st.html(HERE / "assets/style.css")
 st.html(PACKAGE / "report/markup.css")
 st.html(
-    f"<script>{(HERE / 'shared/history.js').read_text()}</script>", unsafe_allow_javascript=True
+    f"<script>{(HERE / 'assets/history.js').read_text()}</script>", unsafe_allow_javascript=True
 )
 try:
     page.run()

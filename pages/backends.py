@@ -7,7 +7,8 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 from attncore.jobs.probe import Machine, probe_machine
-from pages.shared import access, text
+from pages.server import access
+from pages.widgets import text
 
 
 def look_at_machine() -> Machine | None:

@@ -5,6 +5,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.report import compare_text, markup
+from attncore.report.charts.changes import changes_figure, history_figure
 from attncore.report.compare import (
     DRIFT_PERCENT,
     THRESHOLD_PERCENT,
@@ -13,11 +14,10 @@ from attncore.report.compare import (
     compare,
 )
 from attncore.report.compare_history import history
-from attncore.report.figures.changes import changes_figure, history_figure
 from attncore.report.gate import comparison_fails, comparison_gaps
 from attncore.store.runs import Run
-from pages.shared import data, text, url
-from pages.shared.charts import chart
+from pages.widgets import data, text, url
+from pages.widgets.charts import chart
 
 _ROWS, _CASES = 200, 2000  # the most in a table, and in the list of cases
 _RUN_TWICE = (

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import streamlit as st
 
 from attncore.report import defaults, findings, known_bugs
+from attncore.report.charts import correctness, style, tradeoffs
 from attncore.report.conclusions import Finding
 from attncore.report.fields import case_name
-from attncore.report.figures import correctness, style, tradeoffs
 from attncore.report.frames import View, workloads_of
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
 from attncore.store.schema import CASE_COLUMNS
-from pages.shared import data, text, url
-from pages.shared.charts import chart, sampling_note
-from pages.shared.detail import show_clicked, where_wrong, whole_row
+from pages.widgets import data, text, url
+from pages.widgets.charts import chart, sampling_note
+from pages.widgets.detail import show_clicked, where_wrong, whole_row
 
 CASES_ON_A_PAGE = 30
 MAX_FAILURES_LISTED = 500

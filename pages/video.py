@@ -9,17 +9,17 @@ from attncore.cases.build import make_case
 from attncore.cases.describe import cross
 from attncore.cases.work import pairs, theoretical_speedup
 from attncore.report import findings, units
+from attncore.report.charts import tradeoffs, video
 from attncore.report.conclusions import Finding, fastest
 from attncore.report.defaults import best_first
-from attncore.report.figures import tradeoffs, video
 from attncore.report.frames import View
 from attncore.report.slices import Slice, cut
 from attncore.selection import TIE_RULE
 from attncore.store.runs import Run, Store
-from pages.shared import data, text, url
-from pages.shared.charts import chart, small_print
-from pages.shared.detail import show_clicked
-from pages.shared.filters import hold, pick_approximate, pick_baseline, pick_clock
+from pages.widgets import data, text, url
+from pages.widgets.charts import chart, small_print
+from pages.widgets.detail import show_clicked
+from pages.widgets.filters import hold, pick_approximate, pick_baseline, pick_clock
 
 MASK_FIELDS = {
     "canvas": ("Canvas (T×H×W tokens)", "12x48x80"),

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from html import escape
 
 from attncore.advice.advice import Advice
+from attncore.report.charts.breakdown import breakdown_figure
 from attncore.report.document import chart, page
-from attncore.report.figures.breakdown import breakdown_figure
 from attncore.report.markup import paragraph, table
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats

@@ -10,11 +10,11 @@ import pandas as pd
 
 from attncore import __version__
 from attncore.report import findings, known_bugs, units
+from attncore.report.charts import correctness, roofline, winners
+from attncore.report.charts.style import Figure
+from attncore.report.charts.trend import trend_figure
+from attncore.report.charts.video import EFFICIENCY_CAPTION, windows_figure
 from attncore.report.fields import listed
-from attncore.report.figures import correctness, roofline, winners
-from attncore.report.figures.style import Figure
-from attncore.report.figures.trend import trend_figure
-from attncore.report.figures.video import EFFICIENCY_CAPTION, windows_figure
 from attncore.report.frames import View, load_frame, split_views, workloads_of
 from attncore.report.headline import headline
 from attncore.report.markup import paragraph, table

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from attncore.report.charts import video
+from attncore.report.charts.correctness import BOUNDS_CAPTION, bounds_figure
+from attncore.report.charts.ranking import ranking_figure
+from attncore.report.charts.style import Figure
+from attncore.report.charts.trend import trend_figure
 from attncore.report.conclusions import fastest
-from attncore.report.figures import video
-from attncore.report.figures.correctness import BOUNDS_CAPTION, bounds_figure
-from attncore.report.figures.ranking import ranking_figure
-from attncore.report.figures.style import Figure
-from attncore.report.figures.trend import trend_figure
 from attncore.report.frames import View
 from attncore.report.ranking import mean_ranking, ranking_caption
 from attncore.report.slices import default_slice

@@ -6,7 +6,7 @@ from html import escape
 
 from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
-from attncore.report.figures.style import colour
+from attncore.report.charts.style import colour
 
 # A whole name with its options, and not a part of a file's name or of a longer word.
 _BACKEND_NAME = re.compile(

@@ -152,7 +152,7 @@ def test_the_run_page_offers_no_backends_that_would_be_ignored(store, monkeypatc
     monkeypatch.setenv("ATTNCORE_RESULTS", str(store.root))
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "0")
     app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=90)
-    app.switch_page("run.py").query_params["suite"] = "known-bugs"
+    app.switch_page("run/run.py").query_params["suite"] = "known-bugs"
     app.run()
     assert not app.exception
     assert not app.multiselect

@@ -96,7 +96,9 @@ def open_page(store, monkeypatch):
 
     def run(name, **query):
         app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=PATIENCE_S)
-        app.switch_page(f"{name}.py")
+        app.switch_page(
+            f"{name}/{name}.py" if (APP_ROOT / "pages" / name).is_dir() else f"{name}.py"
+        )
         app.query_params.update(query)
         app.run()
         assert not app.exception

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from attncore.advice.survey import for_presets
 from attncore.jobs.background import list_jobs
 from attncore.models.presets import PRESETS
-from attncore.report.figures.breakdown import time_by_step
+from attncore.report.charts.breakdown import time_by_step
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
 from tests.pages.test_pages import markup, said

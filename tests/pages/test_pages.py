@@ -14,7 +14,7 @@ from attncore.errors import InputError
 from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, EXAMPLES, child_environment
 from attncore.store.trash import move_to_trash
-from pages.shared import access
+from pages.server import access
 from tests.synthetic import HOSTILE, import_results, result, save, sweep
 
 VIEWS = [
@@ -193,12 +193,13 @@ def test_read_only_refuses_a_press_of_a_button_that_is_gone(
 def test_no_page_imports_torch(store):
     save(store, sweep())
     script = f"""
-import pathlib, sys
+import pathlib, re, sys
 from streamlit.testing.v1 import AppTest
 import app
-for page in pathlib.Path("pages").glob("[a-z]*.py"):
+pages = re.findall('st.Page."(.*?)"', pathlib.Path("pages/_shell.py").read_text())
+for page in pages:
     test = AppTest.from_file({str(APP_ROOT / "pages/_shell.py")!r}, default_timeout=300)
-    test.switch_page(page.name).run()
+    test.switch_page(page).run()
     paragraphs = [e for e in test.get("html") if not e.proto.body.startswith("<style")]
     assert paragraphs and not test.exception, page
 assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules

@@ -17,7 +17,7 @@ def offered(monkeypatch):
     """The runs and the view that a page last handed to its Export menu."""
     calls = []
     monkeypatch.setattr(
-        "pages.shared.downloads.export_menu", lambda runs, view=None: calls.append((runs, view))
+        "pages.widgets.downloads.export_menu", lambda runs, view=None: calls.append((runs, view))
     )
     return lambda: calls[-1]
 
@@ -67,7 +67,7 @@ def test_a_scripts_table_is_explained_previewed_and_imported(store, serve, page)
 
 
 def test_a_large_export_is_prepared_before_it_is_offered(store, open_page, monkeypatch):
-    monkeypatch.setattr("pages.shared.downloads._AT_ONCE_UP_TO", 3)
+    monkeypatch.setattr("pages.widgets.downloads._AT_ONCE_UP_TO", 3)
     app = open_page("explore", run=save(store, sweep(), "large").id)
     assert "CSV" not in [button.label for button in app.get("download_button")]
     press(app, "Prepare the CSV")

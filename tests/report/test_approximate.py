@@ -6,9 +6,9 @@ import pytest
 
 import attncore
 from attncore.report import findings
+from attncore.report.charts.ranking import ranking_figure
+from attncore.report.charts.trend import trend_figure
 from attncore.report.compare import compare
-from attncore.report.figures.ranking import ranking_figure
-from attncore.report.figures.trend import trend_figure
 from attncore.report.ranking import mean_ranking, wins
 from attncore.report.slices import default_slice
 from tests.synthetic import result, save, view_of

@@ -3,10 +3,10 @@ import random
 import pytest
 
 from attncore.errors import InputError
+from attncore.report.charts.changes import changes_figure
 from attncore.report.compare import compare
 from attncore.report.compare_history import history
 from attncore.report.compare_text import cautions, headline, to_markdown
-from attncore.report.figures.changes import changes_figure
 from tests.made_up_runs import dense, save, together
 
 ABSENT = object()

@@ -3,11 +3,11 @@
 import pytest
 
 from attncore.report import findings, skew
+from attncore.report.charts import tradeoffs
+from attncore.report.charts.ranking import ranking_figure
+from attncore.report.charts.roofline import roofline_finding
+from attncore.report.charts.winners import winner_figure
 from attncore.report.conclusions import Finding, fastest, least_memory, most_wins
-from attncore.report.figures import tradeoffs
-from attncore.report.figures.ranking import ranking_figure
-from attncore.report.figures.roofline import roofline_finding
-from attncore.report.figures.winners import winner_figure
 from attncore.report.headline import headline
 from attncore.report.ranking import contests, mean_ranking
 from attncore.report.slices import cut

@@ -8,11 +8,11 @@ from attncore.backends.table import BACKENDS
 from attncore.cases.build import make_case
 from attncore.cases.work import pairs
 from attncore.errors import InputError
-from attncore.report.figures import correctness, video
-from attncore.report.figures.result import error_map_figure, samples_figure
-from attncore.report.figures.roofline import roofline_figure
-from attncore.report.figures.trend import trend_figure
-from attncore.report.figures.winners import winner_figure
+from attncore.report.charts import correctness, video
+from attncore.report.charts.result import error_map_figure, samples_figure
+from attncore.report.charts.roofline import roofline_figure
+from attncore.report.charts.trend import trend_figure
+from attncore.report.charts.winners import winner_figure
 from attncore.report.frames import load_frame, split_views
 from attncore.report.headline import headline
 from attncore.report.metrics import METRICS

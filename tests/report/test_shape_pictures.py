@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from attncore.cases.build import make_case
-from attncore.report.figures.shape import lengths_figure, mask_picture
+from attncore.report.charts.shape import lengths_figure, mask_picture
 
 SIZES = {"heads": 1, "head_dim": 8}
 

@@ -1,0 +1,153 @@
+"""A metric against one field, with a panel for each value of another."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from attncore.report import fields
+from attncore.report.charts import style
+from attncore.report.charts.style import Figure, Look, Part
+from attncore.report.metrics import measure
+from attncore.report.slices import Slice
+from attncore.result import CHARTED
+
+_DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "customdata")
+
+
+def trend_figure(
+    part: Slice, metric: str, height: int = 370, order: list[str] | None = None
+) -> Figure | None:
+    """Lines along a size, and bars for anything else. None if there is nothing to draw."""
+    view, (x, *facet) = part.view, part.axes
+    measured = measure(view, metric)
+    rows = view.rows.assign(y=measured.value, low=measured.low, high=measured.high)
+    rows = rows[rows["status"].isin(CHARTED) & rows["y"].notna()]
+    if rows.empty:
+        return None
+    rows = rows.assign(host_bound=rows["host_bound"] & (metric != "peak_bytes"))
+    labels = order or fields.values_of(view.cases, x)
+    titles = fields.values_of(view.cases, facet[0]) if facet else [""]
+    as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
+    sizes = view.rows.groupby(fields.column(x), observed=True)[x].first() if as_lines else None
+    places = {label: n for n, label in enumerate(labels)} if sizes is None else sizes.to_dict()
+    slim = style.points(rows)[list(_DRAWN)].assign(
+        x=rows[fields.column(x)].astype(str).map(places),
+        panel=rows[fields.column(facet[0])].astype(str).map(titles.index) if facet else 0,
+    )
+    looks, data, named = style.looks(rows), [], set()
+    for (series, panel), some in slim.sort_values("x").groupby(["series", "panel"], observed=True):
+        look = looks[str(series)]
+        trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
+        legend = {"name": style.escape(series), "legendgroup": style.escape(series)}
+        data.append(trace | legend | style.in_panel(int(str(panel))))
+        data[-1]["showlegend"] = series not in named
+        named.add(series)
+    if (slim["status"] == "approximate").any():
+        key = {"symbol": "diamond-open"} if as_lines else {"symbol": "square", "opacity": 0.35}
+        data.append(
+            style.key_entry("hollow: approximate" if as_lines else "pale: approximate", **key)
+        )
+    if as_lines:
+        data += _rings(slim[slim["host_bound"]])
+    elif slim["host_bound"].any():
+        data.append(style.key_entry("host-bound", symbol="circle-open"))
+
+    across = style.labelled_axis(fields.TITLES[x], labels)
+    if as_lines:
+        across = _size_axis(fields.TITLES[x], places, 14 if len(titles) == 1 else 7)
+    across = style.with_companions(across, part, x)
+    up = style.axis(measured.title, rangemode="tozero", tickformat=",~g")
+    spread = rows["y"].min() > 0 and rows["y"].max() > 12 * rows["y"].min()
+    if as_lines and spread and metric in ("time_us", "peak_bytes", "speedup"):
+        up = style.log_axis(measured.title, [*rows["y"], *rows["high"]])
+    rules = [style.rule("y", 1, style.panel_ref(n)) for n in range(len(titles))]
+    titles = [_panel_title(part, title) for title in titles] if facet else titles
+    return style.panels(
+        data,
+        titles,
+        across,
+        up,
+        height,
+        shapes=rules if metric == "speedup" else [],
+        barmode="group",
+        showlegend=True,
+    )
+
+
+def _panel_title(part: Slice, label: str) -> str:
+    facet = part.axes[1]
+    settings = {facet: label} | {f: values[label] for f, values in part.companions(facet).items()}
+    return ", ".join(fields.setting(*pair) for pair in list(settings.items())[:2])
+
+
+def _common(rows: pd.DataFrame, shade: str) -> Part:
+    """An interval within 1% would be hidden by its own marker, so it is not drawn."""
+    y, low, high = (rows[name].to_numpy(float) for name in ("y", "low", "high"))
+    trace = {"x": rows["x"].tolist(), "y": style.numbers(y), **style.hovers(rows)}
+    if (wide := np.maximum(high - y, y - low) > 0.01 * y).any():
+        above, below = (style.numbers(np.where(wide, d, np.nan)) for d in (high - y, y - low))
+        whiskers = {"type": "data", "color": shade, "thickness": 1.2, "width": 3}
+        trace["error_y"] = whiskers | {"array": above, "arrayminus": below}
+    return trace
+
+
+def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
+    """The line breaks where a result is missing, so that it implies none."""
+    if len(rows) < len(places):
+        rows = rows.drop_duplicates("x").set_index("x").reindex(places).reset_index()
+        rows = rows.fillna({"hovertext": "", "customdata": ""})
+    symbols = [
+        look.symbol if status == "ok" else f"{look.symbol}-open" for status in rows["status"]
+    ]
+    return _common(rows, look.colour) | {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "line": {"color": look.colour, "dash": look.dash, "width": 2.5},
+        "marker": {"color": look.colour, "symbol": symbols, "size": 8},
+    }
+
+
+def _bars(rows: pd.DataFrame, look: Look) -> Part:
+    fill_of = {"unchecked": style.CLEAR, "approximate": style.faded(look.colour, 0.35)}
+    fills = [fill_of.get(status, look.colour) for status in rows["status"]]
+    marker = {"color": fills, "line": {"color": look.colour, "width": 1.5}}
+    return _common(rows, style.GREY) | {
+        "type": "bar",
+        "text": ["○" if bound else "" for bound in rows["host_bound"]],
+        "textposition": "outside",
+        "cliponaxis": False,
+        "offsetgroup": f"{look.colour}{look.dash}",
+        "marker": marker | {"pattern": {"shape": look.pattern}},
+    }
+
+
+def _rings(rows: pd.DataFrame) -> list[Part]:
+    marker = {"symbol": "circle-open", "size": 15, "color": style.faded(style.GREY, 0.75)}
+    return [
+        {
+            "type": "scatter",
+            "mode": "markers",
+            "x": some["x"].tolist(),
+            "y": some["y"].tolist(),
+            "marker": marker,
+            "name": "host-bound",
+            "legendgroup": "host-bound",
+            "hoverinfo": "skip",
+            "showlegend": n == 0,
+            **style.in_panel(int(str(panel))),
+        }
+        for n, (panel, some) in enumerate(rows.groupby("panel"))
+    ]
+
+
+def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:
+    """A tick at each size that has room for its label."""
+    room = math.log(max(places.values()) / min(places.values())) / most
+    ticks: dict[object, float] = {}
+    for label, size in places.items():
+        if not ticks or math.log(size / max(ticks.values())) >= room:
+            ticks[label] = size
+    spelt = {"tickvals": list(ticks.values()), "ticktext": list(map(style.escape, ticks))}
+    return style.axis(title, type="log", tickangle=0, **spelt)

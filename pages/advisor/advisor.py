@@ -1,0 +1,135 @@
+"""The Advisor page: from a model to the setting that was measured to be fastest for it."""
+
+from functools import partial
+
+import streamlit as st
+
+from attncore.advice.advice import Advice
+from attncore.advice.recommend import Recommendation
+from attncore.errors import InputError
+from attncore.jobs.advice_run import advice_request, local_arch
+from attncore.jobs.background import list_jobs, start_job
+from attncore.report.advice_html import advice_html
+from attncore.report.advice_json import advice_json
+from attncore.report.charts.breakdown import breakdown_figure
+from attncore.report.snippets import NO_SNIPPET, snippet_for
+from attncore.report.text import advice as words
+from attncore.report.text import advice_tables, caveats
+from attncore.report.text import recommendation as verdict
+from attncore.store.runs import Store, file_stem
+from pages.advisor.form import pick_advice
+from pages.server import access
+from pages.widgets import text, url
+from pages.widgets.charts import chart
+from pages.widgets.jobs import jobs_panel
+
+
+def card(advice: Advice, recommendation: Recommendation, warnings: list[str]) -> None:
+    """The setting to paste, what it gains, and where each setting's time goes."""
+    question = advice.question
+    with st.container(border=True, gap="xsmall"):
+        about = (verdict.purpose(question, recommendation), question.model.name, advice.card or "")
+        text.say(" · ".join(about), "eyebrow")
+        text.say(verdict.headline(question, recommendation), "finding")
+        if recommendation.setting:
+            st.code(recommendation.setting, None, wrap_lines=True)
+        text.say(verdict.summary(advice, recommendation))
+        text.notice("\n".join(warnings), "warn")
+        if figure := breakdown_figure(question, recommendation):
+            chart(figure, f"breakdown_{recommendation.scenario.purpose}", clickable=False)
+        text.small(*verdict.exclusions(question, recommendation))
+
+
+def actions(advice: Advice) -> None:
+    question, gap = advice.question, words.gap(advice)
+    text.notice(gap, "warn")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.small(words.source(advice))
+        if not access.read_only() and question.can_advise_on(local_arch()):
+            hint = "Measures these cases on this machine. Those it has measured are not repeated."
+            if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
+                start_job(advice_request(question), access.writable_store())
+                st.query_params.pop("card", None)
+                st.rerun()
+        for label, write in (("JSON", advice_json), ("HTML", advice_html)):
+            name = f"{file_stem(question.model.name)}-advice.{label.lower()}"
+            content = partial(write, advice)
+            st.download_button(label, content, name, on_click="ignore", icon=":material/download:")
+    ours = [job for job in list_jobs(Store()) if job.suite == question.model.name]
+    if ours and ours[0].state != "finished":
+        jobs_panel()
+
+
+def alternatives(advice: Advice) -> None:
+    """Choosing one of the settings that have measurements puts it in the form."""
+    options = {words.label(each): words.options_of(each) for each in words.same_model(advice)}
+
+    def apply() -> None:
+        chosen = dict(options[st.session_state.pop("advisor_measured")])
+        chosen["tp"] = chosen.pop("tensor_parallel")
+        chosen |= {name: st.query_params.get(name) for name in ("model", "hub")}
+        st.query_params.from_dict({name: str(value) for name, value in chosen.items() if value})
+        # An uploaded table would override the chosen traffic, and only a new key clears it.
+        st.session_state["advisor_resets"] = st.session_state.get("advisor_resets", 0) + 1
+
+    if options:
+        label = "These settings have measurements for this model"
+        st.selectbox(label, list(options), index=None, key="advisor_measured", on_change=apply)
+    text.small(words.other_models(advice))
+
+
+def show(tables: list[advice_tables.Table]) -> None:
+    for table in tables:
+        text.table(table.cells, table.headings)
+        text.small(table.key)
+
+
+def figures(advice: Advice) -> None:
+    if advised := [each for each in advice.recommendations if each.best]:
+        with st.expander("The figures for each setting and step"):
+            for each in advised:
+                text.say(verdict.purpose(advice.question, each), "eyebrow")
+                show(advice_tables.figures(advice.question, each))
+
+
+def snippet(advice: Advice) -> None:
+    won = {str(n): choice for n, choice in enumerate(advice.choices) if choice.backend}
+    if not won:
+        return
+    names = {
+        n: f"{advice_tables.choice_name(choice, advice.question.diffusion)}: {choice.backend}"
+        for n, choice in won.items()
+    }
+    choice = won[url.select("Call the winner", "snippet", names, list(names)[-1])]
+    text.small(choice.row["note"] or "")
+    if script := snippet_for(choice):
+        st.code(script, "python")
+    else:
+        text.small(NO_SNIPPET)
+
+
+text.page_title("Advisor", "Which attention setting is fastest for your model and traffic?")
+form, results = st.columns([2, 7], gap="medium")
+try:
+    with form, st.container(gap="xsmall"):
+        advice = pick_advice(Store())
+except InputError as error:
+    with results:
+        text.notice(str(error), "bad")
+    st.stop()
+with results, st.container(gap="xsmall"):
+    unsaid = caveats.warnings(advice.caveats)
+    for recommendation in advice.recommendations if advice.origins else ():
+        card(advice, recommendation, unsaid)
+        unsaid = []
+    text.say(words.about(advice))
+    text.notice("\n".join(unsaid), "warn")
+    actions(advice)
+    alternatives(advice)
+    text.small(*caveats.small_print(advice.caveats))
+    figures(advice)
+    show(advice_tables.fastest_by_case(advice))
+    if schedule := advice.question.plan.schedule:
+        text.folded(f"What {schedule.traffic.name} traffic is taken to be", *words.traffic(advice))
+    if advice.question.engine.takes_any_backend:
+        snippet(advice)

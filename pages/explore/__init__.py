@@ -1,0 +1,1 @@
+"""The Explore page and its parts."""

@@ -1,0 +1,99 @@
+"""Choosing a file to import, saying what it leaves unsaid, and seeing how it is read."""
+
+import re
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from attncore.errors import InputError
+from attncore.exchange.foreign.hints import Hints, UnknownColumns, parse_columns, parse_fixed
+from attncore.exchange.foreign.meanings import NAMED_COLUMNS
+from attncore.exchange.importing import Reading, read_results
+from attncore.exchange.preview import preview_rows, remarks
+from attncore.report import units
+from attncore.tables.reading import TABLE_SUFFIXES
+from pages.widgets import text
+
+_LEAVE_OUT = "leave it out"
+_TIMES = ("time_s", "time_ms", "time_us", "fwd_ms", "bwd_ms", "total_ms")
+_SKIPPED_SHOWN = 50
+
+
+def import_form() -> Reading | None:
+    """None until there is a file that can be read."""
+    label = "A teammate's export, or the table of a benchmark or a timing script"
+    file = st.file_uploader(label, [".parquet", ".json", *TABLE_SUFFIXES])
+    if not file:
+        return None
+    with st.container(horizontal=True):
+        unsaid = "if the table does not say"
+        backend = st.text_input("Backend", placeholder=unsaid)
+        device = st.text_input("Device", placeholder=unsaid)
+        fixed = st.text_input("Held fixed (--set)", placeholder="heads=32/8 head_dim=128")
+        renamed = st.text_input("Read columns as (--column)", placeholder="t=time_ms; n=batch")
+    try:
+        settings = parse_fixed(
+            re.findall(r"[^\s;=]+\s*=\s*[^\s;]*|\S+", fixed.replace("--set", ""))
+        )
+        columns = parse_columns(filter(str.strip, renamed.split(";")), ())
+        reading = _read(file, Hints(backend, device, columns, settings), "first_reading")
+        if isinstance(reading, UnknownColumns):
+            if (answers := _ask_about(reading.headings)) is None:
+                return None
+            hints = Hints(backend, device, columns | answers, settings)
+            reading = _read(file, hints, "reading_with_answers")
+        if isinstance(reading, UnknownColumns):
+            raise reading
+    except InputError as error:
+        text.notice(str(error), "bad")
+        return None
+    _preview(reading)
+    return reading
+
+
+def _read(file: UploadedFile, hints: Hints, kept_as: str) -> Reading | UnknownColumns:
+    """The outcome is kept, since every click in the dialog runs this again."""
+    key, outcome = st.session_state.get(kept_as, (None, None))
+    if key != (file.file_id, hints):
+        try:
+            outcome = read_results(file.getvalue(), file.name, hints)
+        except UnknownColumns as error:
+            outcome = error.with_traceback(None)  # which would hold on to the whole table
+        st.session_state[kept_as] = ((file.file_id, hints), outcome)
+    assert isinstance(outcome, Reading | UnknownColumns)
+    return outcome
+
+
+def _ask_about(headings: list[str]) -> dict[str, str | None] | None:
+    """None until each has an answer. There is no default, since a column may change the case."""
+    text.notice("Say what these columns hold. Leave one out only if it does not change the case.")
+    answers: dict[str, str | None] = {}
+    with st.container(horizontal=True):
+        for heading in headings:
+            meanings = [*dict.fromkeys(NAMED_COLUMNS.values()), *_TIMES, f"{heading} (ms)"]
+            with st.container(width=220, gap="xxsmall"):
+                text.say(heading, "name")
+                answer = st.selectbox(
+                    "Meaning",
+                    [*meanings, _LEAVE_OUT],
+                    index=None,
+                    key=f"meaning_{heading}",
+                    label_visibility="collapsed",
+                )
+            answers |= {heading: None if answer == _LEAVE_OUT else answer} if answer else {}
+    return answers if len(answers) == len(headings) else None
+
+
+def _preview(reading: Reading) -> None:
+    rows = preview_rows(reading.table)
+    first = f" These are the first {len(rows)}." if len(rows) < len(reading.table) else ""
+    text.say(f"This would add {units.count(len(reading.table), 'result')}.{first}")
+    st.dataframe(rows, height=min(38 + 35 * len(rows), 220))
+    text.small(*remarks(reading))
+    if skipped := reading.skipped:
+        text.notice(
+            f"{units.count(len(skipped), 'row')} will be skipped, wholly or in part.", "warn"
+        )
+        with st.container(height=110 if skipped[3:] else "content", border=False, gap=None):
+            for sentence in skipped[:_SKIPPED_SHOWN]:
+                text.small(sentence)

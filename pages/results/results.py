@@ -1,0 +1,223 @@
+"""The Results page: saved runs, to open, export, label, delete and import.
+
+Label and Delete are buttons on a run's own line, so they never depend on what is selected.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import streamlit as st
+
+from attncore.errors import InputError
+from attncore.exchange.importing import add_results
+from attncore.report import defaults, findings, units
+from attncore.result import FAILURES
+from attncore.store import trash
+from attncore.store.runs import Run, Store
+from pages.results.import_form import import_form
+from pages.server import access
+from pages.widgets import data, text, url
+from pages.widgets.downloads import export_menu
+
+RUNS_ON_A_PAGE = 20
+
+
+def name_of(run: Run) -> str:
+    return " · ".join(filter(None, (run.suite or run.id, run.label)))
+
+
+def described(run: Run) -> str:
+    label = f"labelled “{run.label}”" if run.label else "with no label"
+    return f"the {run.suite} run {label}, of {run.started_at:%Y-%m-%d %H:%M} UTC"
+
+
+def toolbar(runs: list[Run]) -> list[str]:
+    """Returns the ids of the runs that are ticked."""
+    by_id = {run.id: run for run in runs}
+    for missing in (name for name in st.query_params.get_all("run") if name and name not in by_id):
+        text.notice(f"The run {missing} is not here.", "warn")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        hint = "Tick runs below to export them in one file, or search here"
+        names = data.run_names(runs)
+        ticked = url.several(
+            "Runs", "run", names, placeholder=hint, label_visibility="collapsed", wrap=True
+        )
+        export_menu([by_id[name] for name in ticked])
+        if not access.read_only() and st.button("Import", icon=":material/upload:"):
+            import_file()
+    return ticked
+
+
+def listing(runs: list[Run], ticked: list[str]) -> None:
+    first = 0
+    if len(runs) > RUNS_ON_A_PAGE:
+        pages = {}
+        for start in range(0, len(runs), RUNS_ON_A_PAGE):
+            end = min(start + RUNS_ON_A_PAGE, len(runs))
+            pages[str(start + 1)] = f"{start + 1:,} to {end:,} of {len(runs):,}"
+        last_ticked = [run.id for run in runs].index(ticked[-1]) if ticked else 0
+        usual = list(pages)[last_ticked // RUNS_ON_A_PAGE]
+        first = int(url.select("Runs shown", "from", pages, usual, width=200)) - 1
+    shown = runs[first : first + RUNS_ON_A_PAGE]
+    groups = {
+        "Your runs": [run for run in shown if run.origin != "example"],
+        "Examples that come with attncore": [run for run in shown if run.origin == "example"],
+    }
+    for heading, members in groups.items():
+        if members:
+            text.say(heading, "eyebrow")
+        for run in members:
+            line(run, ticked)
+
+
+def line(run: Run, ticked: list[str]) -> None:
+    def tick() -> None:
+        others = [name for name in ticked if name != run.id]
+        st.query_params["run"] = [*others, run.id] if st.session_state[key] else others or ""
+
+    key = f"tick_{run.id}"
+    st.session_state[key] = run.id in ticked
+    with st.container(border=True, gap="xxsmall", key=f"run_line_{run.id}"):
+        about, counts, buttons = st.columns([5, 4, 3], gap="xsmall", vertical_alignment="center")
+        with (
+            about,
+            st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False),
+        ):
+            st.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
+            with st.container(gap=None):
+                text.say(name_of(run), "name")
+                text.small(f"{', '.join(run.devices)} · {findings.provenance(run)}")
+        with counts:
+            failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
+            tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
+            text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
+        with (
+            buttons,
+            st.container(
+                horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+            ),
+        ):
+            if run.origin != "example" and not access.read_only():
+                if st.button(
+                    "Label", key=f"label_{run.id}", type="tertiary", icon=":material/edit:"
+                ):
+                    relabel(run)
+                if st.button(
+                    "Delete", key=f"delete_{run.id}", type="tertiary", icon=":material/delete:"
+                ):
+                    confirm_delete(run)
+            st.page_link(
+                "overview/overview.py",
+                label="Open",
+                icon=":material/arrow_forward:",
+                query_params={"run": run.id},
+            )
+        if run.id in ticked:
+            text.small(versions(run))
+
+
+def versions(run: Run) -> str:
+    rows = run.table(["backend", "backend_version"]).to_pandas().dropna().drop_duplicates()
+    said = [*(f"torch {v}" for v in run.torch), *(f"driver {v}" for v in run.drivers)]
+    said += [
+        f"{backend} {version}" for backend, version in rows.to_numpy() if version not in run.torch
+    ]
+    return " · ".join([run.id, *said])
+
+
+@st.dialog("Label this run")
+def relabel(run: Run) -> None:
+    text.say(f"This is {described(run)}.")
+    with st.form("relabel", border=False):
+        label = st.text_input("Label", run.label, max_chars=80, placeholder="such as v2")
+        if st.form_submit_button("Save label", type="primary"):
+            change(lambda store: store.set_label(run, label))
+
+
+@st.dialog("Delete this run?")
+def confirm_delete(run: Run) -> None:
+    text.say(f"This deletes {described(run)}, with its {units.count(run.rows, 'result')}.")
+    text.small(run.id, f"You can undo it for {trash.KEPT_DAYS} days.")
+
+    def delete(store: Store) -> None:
+        trash.move_to_trash(store, run)
+        st.session_state["just_deleted"] = run.id
+        st.query_params["run"] = [
+            name for name in st.query_params.get_all("run") if name != run.id
+        ] or ""
+
+    with st.container(horizontal=True):
+        confirmed = st.button("Delete run", type="primary")
+        if st.button("Keep it"):
+            st.rerun()
+    if confirmed:
+        change(delete)
+
+
+@st.dialog("Import results", width="large")
+def import_file() -> None:
+    reading = import_form()
+
+    def add(store: Store) -> None:
+        assert reading
+        added = add_results(store, reading.table)
+        st.query_params["run"] = [run.id for run in added]
+        st.query_params.pop("from", None)
+        left_out = f", without {units.count(len(reading.skipped), 'skipped row')}"
+        names = ", ".join(map(name_of, added))
+        st.session_state["just_imported"] = names + (left_out if reading.skipped else "")
+
+    if st.button("Add to my runs", type="primary", disabled=not reading):
+        change(add)
+
+
+def change(action: Callable[[Store], None]) -> None:
+    """Shows the page afresh after the action, or else says why it was refused."""
+    try:
+        action(access.writable_store())
+    except InputError as error:
+        text.notice(str(error), "bad")
+    else:
+        st.rerun()
+
+
+def recently_deleted() -> None:
+    deleted = trash.list_trash(Store())
+    if deleted and deleted[0].run.id == st.session_state.get("just_deleted"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.notice(f"Deleted {described(deleted[0].run)}.")
+            if st.button("Undo", key=f"undo_{deleted[0].folder.name}", icon=":material/undo:"):
+                change(partial(trash.restore, deleted=deleted[0]))
+    if not deleted:
+        return
+    with st.expander(f"Recently deleted: {units.count(len(deleted), 'run')}"):
+        for each in deleted:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                text.say(f"{name_of(each.run)} · {findings.provenance(each.run)}")
+                if st.button("Restore", key=f"restore_{each.folder.name}"):
+                    change(partial(trash.restore, deleted=each))
+                if st.button("Delete for good", key=f"erase_{each.folder.name}"):
+                    change(partial(trash.erase, deleted=each))
+
+
+text.page_title(
+    "Saved runs", "Everything that has been measured or imported here, to open or share."
+)
+st.html(Path(__file__).with_suffix(".css"))
+found = Store().list()
+with st.container(gap="xsmall"):
+    ticked_ids = toolbar(found.runs)
+    with st.container(gap="xsmall"):  # the lines below keep their place as notices come and go
+        for sentence in found.skipped:
+            text.notice(f"Skipped: {sentence}", "warn")
+        if imported := st.session_state.pop("just_imported", ""):
+            text.notice(f"Imported {imported}.", "good")
+        if access.read_only():
+            text.notice(access.REFUSAL)
+        else:
+            recently_deleted()
+    if not found.runs:
+        text.empty("There are no results yet.\nMeasure some on the Run page, or import a file.")
+    listing(found.runs, ticked_ids)
+    text.small("" if access.read_only() else f"Your runs are kept in {Store().root}")

@@ -1,0 +1,202 @@
+"""The Run page: choose shapes and backends, see what will be measured, and start a job."""
+
+import shlex
+from dataclasses import replace
+
+import streamlit as st
+
+from attncore.backends.choice import kernels_in_folder
+from attncore.errors import InputError
+from attncore.jobs.background import active_job_for, list_jobs, start_job
+from attncore.jobs.estimate import plan_seconds
+from attncore.jobs.launch import make_plan
+from attncore.jobs.plan import Plan
+from attncore.jobs.preview import plan_for_any_gpu
+from attncore.jobs.probe import Machine, probe_machine
+from attncore.jobs.request import Request
+from attncore.jobs.reuse import saved_already
+from attncore.jobs.supervisor import Supervisor
+from attncore.report.units import count, roughly
+from attncore.store.runs import Store, file_stem
+from pages.run import backend_choice, shapes
+from pages.run.preview import preview
+from pages.server import access
+from pages.widgets import text, url
+from pages.widgets.jobs import jobs_in_brief, jobs_panel
+
+
+def restore_form() -> None:
+    """The form is in the URL, which is cleared along with the widgets when the page is left."""
+    arriving = "url_shapes" not in st.session_state
+    if arriving and st.query_params:  # by a link, whose backends are meant for its own shapes
+        st.session_state.pop("run_source", None)
+    elif arriving and (form := st.session_state.get("run_form")):
+        st.query_params.from_dict(form)
+
+
+def look_at_machine() -> tuple[str, Machine | None, str]:
+    """The device to use, its machine, and why nothing can be measured if there is none."""
+    try:
+        with st.spinner("Finding out what this machine can run…"):
+            machine = probe_machine()
+            if len(machine.devices) == 1:
+                return "auto", machine, ""
+            device = st.query_params.get("device", "")
+            device = device if device in machine.devices else "cuda:0"
+            return device, probe_machine(device), ""
+    except InputError as error:
+        return "auto", None, str(error)
+
+
+def form(device: str, machine: Machine | None, ray: str | None) -> Request | None:
+    sources = {name: name.capitalize() for name in shapes.SOURCES}
+    source = url.switch("Shapes", "shapes", sources, width="stretch", help=shapes.SOURCES_HELP)
+    suite = shapes.SOURCES[source](machine is not None and machine.device_type == "cpu")
+    backend_choice.keep_apart(
+        repr((source, suite and (suite.name, suite.backends, suite.baseline)))
+    )
+    if not suite:
+        return None
+    suite = backend_choice.with_backends(suite, machine, uploaded=source == "file")
+    with st.container(horizontal=True, gap="xsmall"):
+        suite = backend_choice.with_baseline(suite)
+        label = url.entry("Label", "label", placeholder="such as v2").strip()
+    kernels = tuple(str(kernel.kernel) for kernel in kernels_in_folder(suite.backends))
+    force = st.query_params.get("force") == "True"
+    request = Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray)
+    # "Ignore cache" starts afresh. A stopped job has a Resume button of its own.
+    return replace(request, resume=False) if force else request
+
+
+def advanced_options(device: str, machine: Machine | None) -> None:
+    in_use = st.query_params.get("ray") or st.query_params.get("force") == "True"
+    with st.expander("Advanced options", expanded=bool(in_use)):
+        url.toggle("Ignore cache", "force", help="Measures again what has been measured before.")
+        if machine and len(machine.devices) > 1:
+            devices = {key: f"{key}: {name}" for key, name in machine.devices.items()}
+            url.select("Device", "device", devices, device)
+        hint = "Spreads the cases over a cluster's GPUs. `local` uses all of this machine's."
+        url.entry("Ray address", "ray", placeholder="none, local or ray://HOST:10001", help=hint)
+
+
+def plan_of(request: Request, machine: Machine | None) -> Plan:
+    if not machine:
+        return plan_for_any_gpu(request)
+    with Supervisor(request.device) as supervisor:
+        return make_plan(request, access.writable_store(), supervisor)
+
+
+def forecast(plan: Plan, machine: Machine | None) -> str:
+    cases = count(len(plan.tasks), "case")
+    if not machine:  # what a cluster can run is found out by the job
+        return f"{cases}, on Ray at {plan.request.ray}" if plan.request.ray else cases
+    wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
+    results = count(plan.results, "result")
+    if refused := plan.results - sum(map(len, plan.runnable.values())):
+        results += f" ({refused:,} cannot run here)"
+    return f"{cases}, {results}, {plan.cached_results:,} cached: {wait}"
+
+
+def suite_file(request: Request) -> tuple[str, str]:
+    """Its name and its text. It names the user's kernels, and a comment says where they are."""
+    name = f"{file_stem(request.suite.name)}.toml"
+    command = shlex.join(["attncore", "run", name, *(f"--kernel={k}" for k in request.kernels)])
+    return name, f"# {' '.join(command.splitlines())}\n{request.suite.to_toml()}"
+
+
+def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
+    request, store = plan.request, access.writable_store()
+    saved, under_way = saved_already(plan, store), active_job_for(request, store)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        pointless = bool(obstacle or saved or under_way)
+        started = st.button(
+            "Start", type="primary", icon=":material/play_arrow:", disabled=pointless
+        )
+        text.say(forecast(plan, machine))
+        name, content = suite_file(request)
+        st.download_button(
+            "Suite file",
+            content,
+            name,
+            on_click="ignore",
+            icon=":material/download:",
+            help="This form as a file, for `attncore run FILE.toml` on any machine.",
+        )
+    if under_way:
+        text.small("A job is measuring this now.")
+    elif saved:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.small("A saved run has all of this. Ignore the cache to measure it again.")
+            st.page_link(
+                "overview/overview.py", label="Open that run", query_params={"run": saved.id}
+            )
+    text.notice(plan.resume_note)
+    text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
+    if started:
+        start_job(request, store)
+        st.query_params["panel"] = "jobs"
+        st.rerun()
+
+
+def about_machine(machine: Machine | None, obstacle: str) -> None:
+    if obstacle:
+        text.notice(f"Nothing can be measured here. {obstacle}", "warn")
+    elif machine and machine.device_type == "cpu":
+        text.notice(f"{machine.why_no_gpu} Runs use the CPU, and say nothing about a GPU.", "warn")
+    elif machine:
+        text.small(f"On {machine.environment['device']}.")
+
+
+def side_panel(plan: Plan | None, machine: Machine | None) -> None:
+    """The jobs once one is started, and the preview again as soon as the form is changed."""
+    asked = repr(plan and plan.request)
+    if st.session_state.get("run_asked", asked) != asked and "url_panel" in st.session_state:
+        st.query_params["panel"] = "preview"
+    st.session_state["run_asked"] = asked
+    active = any(job.active for job in list_jobs(Store()))
+    # Whoever is watching a job must still see it once it has ended.
+    watching = active or st.session_state.get("url_panel") == "jobs"
+    panels = {"preview": "What will be measured", "jobs": "Jobs"}
+    shown = url.switch(
+        "Panel", "panel", panels, "jobs" if watching else "preview", label_visibility="collapsed"
+    )
+    if shown == "jobs":
+        jobs_panel()
+        return
+    jobs_in_brief()
+    if plan:
+        preview(plan, machine_is_known=machine is not None)
+    else:
+        text.empty("The cases appear here once the form is complete.")
+
+
+def page() -> None:
+    restore_form()
+    ray = st.query_params.get("ray", "").strip() or None
+    wide_form = st.query_params.get("shapes") == "table"
+    left, right = st.columns([3, 2] if wide_form else [9, 10], gap="medium")
+    plan = None
+    with left, st.container(gap="xsmall"):
+        device, machine, obstacle = ("auto", None, "") if ray else look_at_machine()
+        with st.container(gap="xsmall"):  # what follows keeps its place, and so stays open
+            try:
+                if request := form(device, machine, ray):
+                    plan = plan_of(request, machine)
+                    start(plan, machine, obstacle)
+            except InputError as error:
+                text.notice(str(error), "bad")
+            about_machine(machine, obstacle)
+        advanced_options(device, machine)
+    with right, st.container(gap="xsmall"):
+        side_panel(plan, machine)
+    st.session_state["run_form"] = {key: st.query_params.get_all(key) for key in st.query_params}
+
+
+text.page_title(
+    "Start a run", "Choose shapes and kernels, and measure their speed and correctness."
+)
+if access.read_only():
+    text.notice(access.REFUSAL)
+    jobs_panel()
+else:
+    page()

@@ -1,0 +1,1 @@
+"""What the server does beside drawing pages: who may write, and serving plotly.js."""

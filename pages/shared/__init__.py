@@ -1,1 +1,0 @@
-"""Widgets and state that the pages share."""

@@ -1,0 +1,129 @@
+"""Choosing runs, and keeping their rows in memory between one click and the next."""
+
+from collections import Counter
+from collections.abc import Container, Sequence
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from attncore.report.frames import View, load_frame
+from attncore.report.headline import Headline, headline
+from attncore.report.topics import Topic
+from attncore.store.runs import Run, Store
+from pages.server import access
+from pages.widgets import text, url
+
+Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
+
+
+@lru_cache(maxsize=12)
+def frame_of(runs: Runs) -> pd.DataFrame:
+    return load_frame(runs)
+
+
+@lru_cache(maxsize=16)
+def rows_of(runs: Runs, device: str, workload: str | None) -> pd.DataFrame:
+    frame = frame_of(runs)
+    keep = (frame["device"] == device) & (frame["workload"] == workload if workload else True)
+    return frame if keep.all() else frame[keep]
+
+
+@lru_cache(maxsize=16)
+def view_of(
+    runs: Runs,
+    device: str,
+    workload: str | None,
+    baseline: str = "",
+    clock: str = "",
+    allow_approximate: bool = False,
+) -> View:
+    return View.of(rows_of(runs, device, workload), baseline, clock, allow_approximate)
+
+
+@lru_cache(maxsize=32)
+def topic_view(topic: Topic) -> View:
+    view = view_of((topic.run,), topic.device, topic.workload)
+    return view.filtered(topic.holds(view.rows))
+
+
+@lru_cache(maxsize=32)
+def headline_of(topic: Topic, height: int) -> Headline:
+    return headline(topic_view(topic), height)
+
+
+def saved_runs() -> list[Run]:
+    """Stops the page, with a word on what to do, if there are none."""
+    listing = Store().list()
+    runs = listing.runs
+    for path in listing.unreadable_since(runs[0]) if runs else listing.unreadable:
+        text.notice(f"Skipped: {listing.unreadable[path]}", "warn")
+    if not runs:
+        text.empty("There are no results yet.\nMeasure some here, or with: attncore run quick")
+        if not access.read_only():
+            st.page_link("run/run.py", label="Start a run", icon=":material/play_arrow:")
+        st.stop()
+    return runs
+
+
+def run_names(runs: Sequence[Run]) -> dict[str, str]:
+    """A name for each run id. All differ, since a widget tells its options apart by name."""
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    cards = Counter(suite for suite, _ in {(run.suite, run.devices) for run in runs})
+    for run in runs:
+        card = ", ".join(run.devices).replace("NVIDIA ", "") if cards[run.suite] > 1 else ""
+        when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
+        state = "" if run.finished else "unfinished"
+        name = " · ".join(filter(None, (run.suite, run.label, card, when, state)))
+        spellings = (name, f"{name} · {run.id[-4:]}", f"{name} · {run.id}")
+        names[run.id] = next((text for text in spellings if text not in taken), run.id)
+        taken.add(names[run.id])
+    return names
+
+
+def named_runs() -> list[str]:
+    """The ids in the URL."""
+    return [name for name in st.query_params.get_all("run") if name]
+
+
+def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
+    """The runs in the URL, else those that the user last chose on any page, else the first."""
+    by_id = {run.id: run for run in runs}
+    note_missing(by_id)
+    wanted = (named_runs(), chosen_runs(), [runs[0].id])
+    choices = ([name for name in names if name in by_id] for names in wanted)
+    ids = next(filter(None, choices))[: None if many else 1]
+    url.pin("run", ids)
+    more["on_change"] = remember_choice
+    if many:
+        hint = "Add runs to overlay them, such as two labelled versions of one kernel."
+        ids = url.several("Runs", "run", run_names(runs), help=hint, wrap=True, **more)
+    else:
+        url.select("Run", "run", run_names(runs), **more)
+    return tuple(by_id[name] for name in ids)
+
+
+def remember_choice() -> None:
+    """Only a run that the user picked follows them to other pages: a default never does."""
+    st.session_state["runs_chosen"] = named_runs()
+
+
+def chosen_runs() -> list[str]:
+    return list(st.session_state.get("runs_chosen", []))
+
+
+def note_missing(known: Container[str]) -> None:
+    if missing := [name for name in named_runs() if name not in known]:
+        saved = any(run.id == missing[0] for run in Store().list().runs)
+        why = "has nothing for this view" if saved else "is not here"
+        text.notice(f"The run {missing[0]} {why}, so another is shown.", "warn")
+
+
+def pick_device(runs: Runs, workload: str | None = None) -> str:
+    """Charts never mix devices."""
+    frame = frame_of(runs)
+    column = frame.loc[frame["workload"] == workload, "device"] if workload else frame["device"]
+    devices = list(column.unique())
+    return url.select("Card", "device", devices) if len(devices) > 1 else str(devices[0])

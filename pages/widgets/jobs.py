@@ -1,0 +1,131 @@
+"""The jobs in the results folder: progress, a chart that fills in, and what can be done to each."""
+
+import time
+from typing import NamedTuple
+
+import streamlit as st
+
+from attncore.errors import InputError
+from attncore.jobs.background import Job, list_jobs
+from attncore.report import findings, units
+from attncore.report.charts.style import Figure
+from attncore.report.charts.trend import trend_figure
+from attncore.report.frames import View, load_frame
+from attncore.report.slices import default_slice
+from attncore.store.runs import Store
+from pages.server import access
+from pages.widgets import text
+from pages.widgets.charts import chart
+
+_ENDED_SHOWN = 3
+_SHARE_OF_TIME = 0.1
+
+
+class Picture(NamedTuple):
+    verdict: str
+    failed: bool
+    figure: Figure | None
+    caption: str
+
+
+def jobs_panel() -> None:
+    """Polls only while a job is active."""
+    active = any(job.active for job in list_jobs(Store()))
+    st.fragment(_jobs, run_every=1.5 if active else None)(active)
+
+
+def jobs_in_brief() -> None:
+    """A line for each active job, for where the panel is not shown."""
+    if any(job.active for job in list_jobs(Store())):
+        st.fragment(_lines, run_every=1.5)()
+
+
+def _lines() -> None:
+    if not (active := [job for job in reversed(list_jobs(Store())) if job.active]):
+        st.rerun()
+    for job in active:
+        done = f"{job.done:,} of {job.total:,} results" if job.total else ""
+        text.notice(" · ".join(filter(None, (job.suite, job.label, job.state, done))))
+
+
+def _jobs(polling: bool) -> None:
+    jobs = list_jobs(Store())
+    active = [job for job in reversed(jobs) if job.active]
+    if polling != bool(active):
+        st.rerun()
+    ended = [job for job in jobs if not job.active]
+    shown = [job for n, job in enumerate(ended) if n < _ENDED_SHOWN or job.state != "finished"]
+    for n, job in enumerate(active + shown):
+        with st.container(border=True, key=f"job_{job.id}", gap="xsmall"):
+            _job(job, with_chart=n == 0)
+    if not jobs:
+        text.empty(
+            "A run's progress and its chart appear here.\n"
+            "It goes on if you close this tab or stop the dashboard."
+        )
+
+
+def _job(job: Job, with_chart: bool) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.say(" · ".join(filter(None, (job.suite, job.label, job.state))), "finding")
+        if job.run_id and job.done:
+            st.page_link("explore/explore.py", label="Explore", query_params={"run": job.run_id})
+        if not access.read_only():
+            _buttons(job)
+    counts = f"{job.done:,} of {job.total:,} results, {job.cached:,} cached" if job.total else ""
+    left = f"about {units.roughly(job.seconds_left)} left" if job.seconds_left else ""
+    if job.active:
+        st.progress(job.done / job.total if job.total else 0.0)
+    text.small(" · ".join(filter(None, (counts, *((left, job.activity) if job.active else ())))))
+    text.small(job.resume_note)
+    if job.error and not access.read_only():  # it may hold this machine's paths
+        text.notice(job.error, "bad")
+    if job.run_id and with_chart:
+        _latest(job)
+
+
+def _buttons(job: Job) -> None:
+    if job.active:
+        if st.button("Cancel", key=f"cancel_{job.id}"):
+            access.writable_store()
+            job.cancel()
+        return
+    if job.state != "finished" and st.button("Resume", key=f"resume_{job.id}"):
+        job.resume(access.writable_store())
+        st.rerun()
+    if st.button("Dismiss", key=f"dismiss_{job.id}", help="Its results stay."):
+        access.writable_store()
+        job.dismiss()
+        st.rerun()
+
+
+def _latest(job: Job) -> None:
+    """Reading a growing run takes the job's CPU too, so it gets a tenth of the time at most."""
+    key, now = f"progress_{job.id}", time.monotonic()
+    due, state, picture = st.session_state.get(key, (0, None, None))
+    if state != (job.active, job.done) and (now > due or not job.active):
+        picture = _picture(job)
+        due = now + (time.monotonic() - now) / _SHARE_OF_TIME
+        st.session_state[key] = (due, picture and (job.active, job.done), picture)
+    if picture:
+        text.notice(picture.verdict, "bad" if picture.failed else "info")
+        if picture.figure:
+            chart(picture.figure, "live", clickable=False)
+            text.small(picture.caption)
+
+
+def _picture(job: Job) -> Picture | None:
+    """The workload that was measured last, and in it the slice with the most results."""
+    try:
+        frame = load_frame([Store().find(job.run_id)])
+    except InputError:  # it has no rows yet, or was deleted
+        return None
+    last = frame.iloc[-1]
+    same = (frame["workload"] == last["workload"]) & (frame["device"] == last["device"])
+    part = default_slice(View.of(frame[same]))
+    return Picture(
+        findings.verdict(frame),
+        findings.has_failures(frame),
+        trend_figure(part, "time_us", 340),
+        f"{last['workload']} · {part.caption}",
+    )
