@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from attncore.recording.call import Batch
-from attncore.recording.masks import BIAS, read_block_mask, read_mask, unmasked
+from attncore.recording.masks import read_block_mask, read_mask, unmasked
 from attncore.recording.patching import replaced
-from attncore.recording.patterns import Pattern, padded
+from attncore.recording.patterns import BIAS, Pattern, padded
 from attncore.recording.reading import Reading, describe, lengths_between
 from attncore.recording.recorder import Function, Recorder
 from attncore.recording.sources.flash import windowed
