@@ -79,6 +79,8 @@ COMMANDS = {
         "--snippets": False,
         "--out": None,
         "--measure": False,
+        "--verify": False,
+        "--engine-python": None,
         "--device": "auto",
         "--ray": None,
     },
@@ -99,13 +101,14 @@ SIGNATURES = {
     "attncore.capture": "*, save_tensors=None, layer=0",
     "attncore.advise": "model, *, engine=None, traffic=None, tp=None, dtype=None, kv_dtype=None, "
     "page_size=None, contexts=(), batches=(), decode_batches=(), stages=(), backends=(), "
-    "card=None, eager=False, measure=False, device='auto', ray=None, results=None",
+    "card=None, eager=False, measure=False, verify=False, engine_python=None, device='auto', "
+    "ray=None, results=None",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
-    "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0",
+    "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0, out=None",
     "attncore.kernels.paged_attention": "q, k_cache, v_cache, page_table, kv_lens, cu_seqlens_q, "
     "*, max_seqlen_q=None, scale=None, window=None, softcap=None, sinks=None, k_scale=1.0, "
-    "v_scale=1.0",
+    "v_scale=1.0, out=None",
     "attncore.kernels.sliding_tile_attention": "q, k, v, *, canvas, tile, window, text_len=None, "
     "scale=None",
     "attncore.kernels.tile_order": "canvas, tile, *, device=None",

@@ -212,3 +212,15 @@ def test_the_kernels_compile_and_fit_on_each_arch(device):
     kernels += compile_for((90,), launch_a_mixed_step)
     assert "attend_gluon" in {kernel.name for kernel in kernels}
     assert [kernel for kernel in kernels if not kernel.fits] == []
+
+
+def test_the_result_is_written_to_out(device):
+    tensors = problem(device, [700, 3, 40], spare=150)
+    for _ in range(2):  # a repeated call takes a shorter path
+        out = torch.full_like(tensors[0], torch.nan)
+        assert paged_decode(*tensors[:5], out=out) is out
+        assert_right(out, tensors)
+    assert_right(paged_attention(*tensors, out=out.fill_(torch.nan)), tensors)
+    for wrong in (out.float(), out[:2], out.transpose(0, 1).contiguous().transpose(0, 1)):
+        with pytest.raises(ValueError, match="out must be a contiguous"):
+            paged_decode(*tensors[:5], out=wrong)

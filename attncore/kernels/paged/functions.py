@@ -26,6 +26,7 @@ def paged_decode(
     sinks: Tensor | None = None,
     k_scale: float = 1.0,
     v_scale: float = 1.0,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Attention of one query for each request over a paged KV cache.
 
@@ -38,10 +39,13 @@ def paged_decode(
     only the last so many keys. With `softcap`, scores become softcap · tanh(score / softcap).
     `sinks` is a logit for each query head, which joins the softmax's denominator.
 
+    The result is written to `out`, if that is given: a contiguous tensor like q, apart from it.
+
     Nothing is read on the host, so a CUDA graph can be replayed with new lengths and pages.
     """
     tensors = (q, k_cache, v_cache, page_table, kv_lens)
-    return _run(tensors, None, sinks, None, window, _scales(q, scale, softcap, k_scale, v_scale))
+    scales = _scales(q, scale, softcap, k_scale, v_scale)
+    return _run(tensors, None, sinks, None, window, scales, _output(q, out))
 
 
 def paged_attention(
@@ -59,6 +63,7 @@ def paged_attention(
     sinks: Tensor | None = None,
     k_scale: float = 1.0,
     v_scale: float = 1.0,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Causal attention of any number of queries for each request over a paged KV cache.
 
@@ -73,7 +78,16 @@ def paged_attention(
     scales = _scales(q, scale, softcap, k_scale, v_scale)
     tensors = (q, k_cache, v_cache, page_table, kv_lens)
     most_queries = q.shape[0] if max_seqlen_q is None else max_seqlen_q
-    return _run(tensors, cu_seqlens_q, sinks, most_queries, window, scales)
+    return _run(tensors, cu_seqlens_q, sinks, most_queries, window, scales, _output(q, out))
+
+
+def _output(q: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return torch.empty_like(q, memory_format=torch.contiguous_format)
+    is_like_q = (out.shape, out.dtype, out.device) == (q.shape, q.dtype, q.device)
+    if not (is_like_q and out.is_contiguous()):
+        raise ValueError(f"out must be a contiguous {q.dtype} {list(q.shape)} on {q.device}")
+    return out
 
 
 def _scales(
@@ -98,11 +112,12 @@ def _run(
     most_queries: int | None,
     window: int | None,
     scales: Scales,
+    out: Tensor,
 ) -> Tensor:
     q, lens = given[0], given[4]
     refuse_gradients(q, given[1], given[2])
     optional = [x for x in (starts, sinks) if x is not None]
-    tensors = (*given, lens if starts is None else starts, lens if sinks is None else sinks)
+    tensors = (*given, lens if starts is None else starts, lens if sinks is None else sinks, out)
     addresses = [x.data_ptr() for x in tensors]
     # Everything that the checks, and Triton's choice of a binary, depend on.
     key = (
@@ -113,25 +128,27 @@ def _run(
     if (launches := _launches.get(key)) is None:
         _check(given, starts, sinks, most_queries, window)
         if not q.numel() or not lens.numel():
-            return torch.empty_like(q)
+            return out
         if len(_launches) >= _MAX_SHAPES:
             _launches.clear()
         most = None if starts is None else max(most_queries or 1, 1)
         options = Options(most, window, capped=scales[1] > 0, sinks=sinks is not None)
-        out, _launches[key] = _first_launch(tensors, options, scales)
-        return out
-    if launches.compiled and torch._C._cuda_getDevice() == launches.device_index:
-        return launches.repeat(q, addresses, scales)
-    with torch.cuda.device(launches.device_index):
-        return launches.launch(tensors, scales)
+        _launches[key] = _first_launch(tensors, options, scales)
+    elif launches.compiled and torch._C._cuda_getDevice() == launches.device_index:
+        launches.repeat(out, addresses, scales)
+    else:
+        with torch.cuda.device(launches.device_index):
+            launches.launch(tensors, scales)
+    return out
 
 
-def _first_launch(tensors: Tensors, options: Options, scales: Scales) -> tuple[Tensor, Launches]:
+def _first_launch(tensors: Tensors, options: Options, scales: Scales) -> Launches:
     gpu = gpu_of(tensors[0].device)
 
-    def launch(allow_gluon: bool) -> tuple[Tensor, Launches]:
+    def launch(allow_gluon: bool) -> Launches:
         launches = Launches(tensors, gpu, options, allow_gluon)
-        return launches.launch(tensors, scales), launches
+        launches.launch(tensors, scales)
+        return launches
 
     with torch.cuda.device(tensors[0].get_device()):
         if options.most_queries and gpu.major == 9:

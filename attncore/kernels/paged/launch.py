@@ -19,8 +19,8 @@ _FIXED_JOIN_FLOATS = 256  # that a program of `join_fixed` reads, if the parts a
 _JOIN_REGISTERS = 128
 _JOINS_AT_ONCE = 16  # programs with so many registers on a multiprocessor
 
-# Q, K, V, the page table, the lengths, the queries' offsets and the sinks. Where a call has none of
-# the last two, the lengths stand in for them.
+# Q, K, V, the page table, the lengths, the queries' offsets, the sinks and the output. Where a call
+# has no offsets or no sinks, the lengths stand in for them.
 Tensors = tuple[Tensor, ...]
 Scales = tuple[float, float, float]  # of the scores, to base 2; the softcap; and of V
 
@@ -73,7 +73,7 @@ class Launches:
             most_queries=options.most_queries,
             most_keys=min(self._capacity, options.window or self._capacity),
             key_bytes=k.shape[3] * k.element_size(),
-            suits_gluon=allow_gluon and _suits_gluon(q, k, v, gpu),
+            suits_gluon=allow_gluon and _suits_gluon(q, k, v, tensors[-1], gpu),
         )
         # Each kernel comes with where its workspace begins, in floats.
         self.attends: list[tuple[Kernel, int]] = []
@@ -146,32 +146,24 @@ class Launches:
             join_shared, grid, fixed, num_warps=1, maxnreg=_JOIN_REGISTERS, launch_pdl=chained
         )
 
-    def launch(self, tensors: Tensors, scales: Scales) -> Tensor:
-        out, parts = self._allocate(tensors[0])
-        parts = parts if self._part_floats else out.new_empty(4, dtype=torch.float32)
+    def launch(self, tensors: Tensors, scales: Scales) -> None:
+        out = tensors[-1]
+        parts = out.new_empty(max(self._part_floats, 4), dtype=torch.float32)
         for kernel, first in self.attends:
-            kernel.launch(*self._as_read(tensors), out, parts[first:], *scales)
+            kernel.launch(*self._as_read(tensors), parts[first:], *scales)
         for kernel, first in self.joins:
             kernel.launch(out, parts[first:])
         self.compiled = self.attends[0][0].binary is not None
-        return out
 
-    def repeat(self, q: Tensor, addresses: list[int], scales: Scales) -> Tensor:
-        out, parts = self._allocate(q)
-        out_at, parts_at = out.data_ptr(), parts.data_ptr()
+    def repeat(self, out: Tensor, addresses: list[int], scales: Scales) -> None:
+        # Where there are no partial results, nothing reads their address.
+        parts = out.new_empty(self._part_floats, dtype=torch.float32) if self._part_floats else out
+        out_at, parts_at = addresses[-1], parts.data_ptr()
         stream = torch._C._cuda_getCurrentRawStream(self.device_index)
         for kernel, first in self.attends:
-            kernel.repeat(stream, *addresses, out_at, parts_at + 4 * first, *scales)
+            kernel.repeat(stream, *addresses, parts_at + 4 * first, *scales)
         for kernel, first in self.joins:
             kernel.repeat(stream, out_at, parts_at + 4 * first)
-        return out
-
-    def _allocate(self, q: Tensor) -> tuple[Tensor, Tensor]:
-        """The output and the partial results, for which the output stands in if there are none."""
-        out = torch.empty_like(q, memory_format=torch.contiguous_format)
-        if not self._part_floats:
-            return out, out
-        return out, q.new_empty(self._part_floats, dtype=torch.float32)
 
     @staticmethod
     def _as_read(tensors: Tensors) -> Tensors:
@@ -183,9 +175,9 @@ class Launches:
         )
 
 
-def _suits_gluon(q: Tensor, k: Tensor, v: Tensor, gpu: Gpu) -> bool:
+def _suits_gluon(q: Tensor, k: Tensor, v: Tensor, out: Tensor, gpu: Gpu) -> bool:
     steps = [step for x in (q, k, v) for step in x.stride()[:-1]]
-    aligned = all(n % 16 == 0 for n in (*steps, *(x.data_ptr() for x in (q, k, v))))
+    aligned = all(n % 16 == 0 for n in (*steps, *(x.data_ptr() for x in (q, k, v, out))))
     return (
         gpu.major == 9
         and aligned

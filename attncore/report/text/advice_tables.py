@@ -64,7 +64,7 @@ def _verified(question: Question, recommendation: Recommendation) -> list[Table]
         {
             "verified in the engine": marked_name(question, result),
             "tokens/s": f"{trial.tokens_per_s:,.0f}",
-            "range": f"{min(trial.tokens_per_s_samples):,.0f} to {max(trial.tokens_per_s_samples):,.0f}",
+            "range": " to ".join(f"{end(trial.tokens_per_s_samples):,.0f}" for end in (min, max)),
             "first token": units.duration(1000 * (trial.ttft_ms or 0)),
             "each token": units.duration(1000 * (trial.tpot_ms or 0)),
             "decode step": units.duration(1000 * trial.decode_step_ms[-1]),
