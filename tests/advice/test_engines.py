@@ -237,7 +237,7 @@ def test_where_measuring_can_give_advice(model, engine, archs):
         ({"traffic": MIXES["chat"], "contexts": (9,)}, "one of the two"),
         ({"engine": "transformers", "traffic": MIXES["chat"]}, "describes a server"),
         ({"model": Captured("train", {}), "engine": None, "tensor_parallel": 2}, "its own cases"),
-        ({"allowed": ["attncore"]}, "vLLM does not offer attncore"),
+        ({"allowed": ["sglang"]}, "vLLM does not offer sglang"),
     ],
 )
 def test_refusals(options, message):
