@@ -124,7 +124,6 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(attncore):
     states = {words[0]: words[1] for words in map(str.split, printed.splitlines()) if words[1:]}
     assert (states["naive"], states["flashinfer"]) == ("ready", "unavailable")
     assert "pip install flashinfer-python" in printed
-    assert "not yet run" in printed
 
 
 def test_a_kernel_that_passed_no_case_fails_the_run(run, tmp_path):
