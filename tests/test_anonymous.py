@@ -75,5 +75,5 @@ def test_a_ray_node_removes_its_own_name(monkeypatch):
     monkeypatch.setattr("platform.node", lambda: "node7")
     monkeypatch.setattr(ray_card, "measure_task", lambda *_: [{"reason": "node7 is full"}])
     monkeypatch.setattr(ray_card, "replace", lambda record, **_: record)
-    rows, _ = ray_card.CardActor.measure(MagicMock(), MagicMock(), MagicMock())
+    rows = ray_card.CardActor.measure(MagicMock(), MagicMock(), MagicMock()).rows
     assert rows == [{"reason": "HOST is full"}]
