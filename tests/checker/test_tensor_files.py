@@ -2,8 +2,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from attncore.cases.build import make_case
-from attncore.cases.real import with_tensors
+from attncore.cases.real import cases_for_tensors
+from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.checker.tensor_files import real_inputs, shapes_in
 from attncore.errors import InputError
 
@@ -14,7 +15,9 @@ VIDEO = {
     "heads": 9,
     "head_dim": 8,
 }
-CASES = [make_case(VIDEO | {"canvas": canvas}) for canvas in ([1, 4, 4], [2, 8, 8])]
+SUITE = Suite(
+    "video", tuple(Sweep(VIDEO | {"canvas": canvas}) for canvas in ([1, 4, 4], [2, 8, 8]))
+)
 
 
 def tensors():
@@ -32,7 +35,7 @@ def saved(folder, **changes):
 
 
 def test_video_tensors_set_the_shapes_and_are_tiled(tmp_path):
-    (case,) = with_tensors(CASES, shapes_in(saved(tmp_path)), keep_dtype=False)
+    case, _full_window = cases_for_tensors(SUITE, shapes_in(saved(tmp_path)), "cpu")
     assert (case.heads, case.head_dim, case.dtype) == ((2, 1), 4, "bf16")
     assert (case.canvas, case.text_len, case.text_slots) == ((1, 4, 4), 2, 3)
     order = real_inputs(case, tmp_path, None, torch.device("cpu")).q[:, 0, 0].tolist()
@@ -86,7 +89,7 @@ class Payload:
 )
 def test_bad_tensors_are_named(tmp_path, capsys, changes, words):
     with pytest.raises(InputError, match=words):
-        with_tensors(CASES, shapes_in(saved(tmp_path, **changes)), keep_dtype=False)
+        cases_for_tensors(SUITE, shapes_in(saved(tmp_path, **changes)), "cpu")
     assert "code ran" not in capsys.readouterr().out
 
 

@@ -3,7 +3,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import attncore
-from attncore.cases.real import with_tensors
+from attncore.cases.real import cases_for_tensors
 from attncore.cases.suite import load_suite
 from attncore.checker.tensor_files import real_inputs, shapes_in
 
@@ -26,8 +26,8 @@ def test_the_chosen_layers_valid_tokens_reach_a_run(mask, valid, tmp_path):
     with attncore.capture(save_tensors=tmp_path, layer=1) as calls:
         for tensors in layers:
             sdpa(*tensors, attn_mask=mask)
-    cases = load_suite(tmp_path / "suite.toml").cases()
-    (case,) = with_tensors(cases, shapes_in(tmp_path, "bshd"), keep_dtype=True)
+    suite = load_suite(tmp_path / "suite.toml")
+    (case,) = cases_for_tensors(suite, shapes_in(tmp_path, "bshd"), "cpu")
     inputs = real_inputs(case, tmp_path, "bshd", torch.device("cpu"))
     for found, given in zip((inputs.q, inputs.k, inputs.v), layers[1], strict=True):
         assert torch.equal(found, given.transpose(1, 2)[valid].flatten(end_dim=-3))
