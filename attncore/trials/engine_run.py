@@ -1,5 +1,6 @@
 """One start of vLLM, seen from outside: what it measured on each load, or why it did not."""
 
+import hashlib
 import re
 import statistics
 import tempfile
@@ -7,8 +8,10 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from attncore.files import write_atomically
 from attncore.jobs.process import WorkerProcess
 from attncore.measure.messages import without_colour
+from attncore.paths import cache_dir
 from attncore.result import Status
 from attncore.trials.profile import attention_of
 
@@ -38,11 +41,12 @@ def run_engine(
 ) -> Generator[Facts, None, None]:
     """Gives the facts of each load in turn. The engine has ended when this has."""
     log_path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, log_path.open("ab") as log:
-        Path(folder, "config.json").write_text(config, "utf-8")
-        traces = str(Path(folder, "traces"))
+    # vLLM keeps what it compiles under the model's path, so a config always has the same one.
+    folder = cache_dir() / "models" / hashlib.sha256(config.encode()).hexdigest()[:16]
+    write_atomically(folder / "config.json", config.encode())
+    with tempfile.TemporaryDirectory() as traces, log_path.open("ab") as log:
         arguments = [
-            *("--model", folder, "--load-format", "dummy", "--skip-tokenizer-init"),
+            *("--model", str(folder), "--load-format", "dummy", "--skip-tokenizer-init"),
             *("--profiler-config.profiler=torch", f"--profiler-config.torch_profiler_dir={traces}"),
             "--profiler-config.torch_profiler_with_stack=false",
             "--profiler-config.torch_profiler_dump_cuda_time_total=false",

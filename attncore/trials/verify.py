@@ -122,7 +122,7 @@ def run_trials(
     starts: dict[tuple[str, tuple[str, ...]], list[Wanted]] = defaultdict(list)
     for question, setting in wanted:
         if (question.subject_id, setting.flags, _code_id(setting)) not in passed:
-            starts[str(question.model.config), _arguments(question, setting)].append(
+            starts[str(question.model.config), engine_arguments(question, setting)].append(
                 (question, setting)
             )
     trials: list[Trial] = []
@@ -179,7 +179,7 @@ def _passed(store: Store, version: str, card: Card) -> set[tuple[str, str, str]]
     return {key for key, status in newest.items() if status == Status.OK}
 
 
-def _arguments(question: Question, setting: Setting) -> tuple[str, ...]:
+def engine_arguments(question: Question, setting: Setting) -> tuple[str, ...]:
     """The flags as advice prints them, and those that say how the model is deployed."""
     deployment = question.deployment
     dtype = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}[deployment.dtype]

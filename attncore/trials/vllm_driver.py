@@ -15,6 +15,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -159,12 +160,10 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     try:
         start = time.monotonic()
-        import torch
-
         server = Server(job["arguments"])
         capacity = server.engine.vllm_config.cache_config.kv_cache_size_tokens
         seconds = time.monotonic() - start
-        emit(started={"start_s": seconds, "cache_tokens": capacity, "torch": torch.__version__})
+        emit(started={"start_s": seconds, "cache_tokens": capacity, "torch": version("torch")})
         for load in job["loads"]:
             measure(server, load, job, emit)
     except SystemExit:  # its parser has printed why

@@ -1,0 +1,159 @@
+"""The shipped trials: models served by a real vLLM, and the tables of docs/verify.md.
+
+    python benchmarks/trials.py start [SUBJECT ...]    starts every setting, several at once
+    python benchmarks/trials.py serve [SUBJECT ...] --results DIR
+    python benchmarks/trials.py tables                 rewrites the tables from the shipped runs
+
+`start` takes no times, and fills the compile caches that make `serve` quick.
+"""
+
+import argparse
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from attncore.advice.advice import answer
+from attncore.advice.question import Question, ask
+from attncore.advice.scenario import Setting
+from attncore.jobs.cards import visible_cards
+from attncore.models.presets import PRESETS
+from attncore.store.runs import Store
+from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import Usage
+from attncore.trials import host
+from attncore.trials.engine_run import run_engine
+from attncore.trials.verify import candidates, engine_arguments, run_trials
+
+DOCUMENT = Path(__file__).parent.parent / "docs" / "verify.md"
+SUBJECTS = {
+    "llama": ("llama-3.1-8b", None),
+    "llama-fp8": ("llama-3.1-8b", "fp8"),
+    "qwen": ("qwen3-8b", None),
+    "gpt-oss": ("gpt-oss-20b", None),
+}
+TRAFFICS = ("chat", "long-context")
+_SMALL_LOAD = {"name": "brief", "batches": [[90, 300]], "prompts": [200, 40], "output_tokens": 4}
+_TABLE = re.compile(r"(<!-- benchmarks/trials.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def questions(subject: str) -> list[Question]:
+    model, kv_dtype = SUBJECTS[subject]
+    usages = (Usage(kv_dtype=kv_dtype, traffic=MIXES[name]) for name in TRAFFICS)
+    return [ask(PRESETS[model], "vllm", usage) for usage in usages]
+
+
+def offered(question: Question) -> list[Setting]:
+    settings = question.settings(question.plan.scenarios[0], visible_cards()[0].arch)
+    return [setting for setting in settings if not (setting.refusal or setting.harm)]
+
+
+def chosen(question: Question, store: Store) -> list[Setting]:
+    """The default, ATTNCORE, and the other setting that is predicted to be fastest."""
+    default, *others = candidates(question, store, visible_cards()[0])
+    [ours] = (setting for setting in offered(question) if setting.name == "ATTNCORE")
+    return [default, ours, next(setting for setting in others if setting.name != ours.name)]
+
+
+def start(subjects: list[str], store: Store, at_once: int) -> None:
+    def one(subject: str, question: Question, setting: Setting) -> None:
+        deployment, began = question.deployment, time.monotonic()
+        layers = deployment.model.layers
+        token_bytes = sum(2 * each.count * each.heads[1] * each.head_dim for each in layers)
+        token_bytes *= 1 if deployment.kv_dtype else 2
+        # The smallest cache that vLLM accepts holds one request of the model's longest context.
+        cache_bytes = int(1.02 * token_bytes * (deployment.model.max_context or 0))
+        flags = [*engine_arguments(question, setting), f"--kv-cache-memory-bytes={cache_bytes}"]
+        flags.append("--gpu-memory-utilization=0.05")
+        log, config = store.log_path(f"{subject}-{setting.name}"), str(question.model.config)
+        [facts] = run_engine(sys.executable, config, flags, [_SMALL_LOAD], log, lambda _: None)
+        outcome = facts.get("reason") or [name[:40] for name in facts["kernels"]]
+        seconds = time.monotonic() - began
+        print(
+            f"{subject}, {setting.name}: {facts['status']} in {seconds:.0f} s {outcome}", flush=True
+        )
+
+    starts = [(name, questions(name)[0]) for name in subjects]
+    with ThreadPoolExecutor(at_once) as pool:
+        jobs = [pool.submit(one, name, q, setting) for name, q in starts for setting in offered(q)]
+    for job in jobs:
+        job.result()
+
+
+def serve(subject: str, store: Store) -> None:
+    asked, began = questions(subject), time.monotonic()
+    host.require_fit(asked[0].deployment, visible_cards())
+    wanted = [(each, setting) for setting in chosen(asked[0], store) for each in asked]
+    for trial in run_trials(wanted, store):
+        figures = trial.reason or (trial.tokens_per_s_samples, trial.decode_step_ms)
+        print(f"{subject}, {trial.traffic}, {trial.setting}: {trial.status} {figures}", flush=True)
+    print(f"{subject} took {time.monotonic() - began:.0f} s", flush=True)
+
+
+def tables(store: Store) -> dict[str, str]:
+    served, profiled = [], []
+    for question in (each for subject in SUBJECTS for each in questions(subject)):
+        [serving] = answer(question, store).recommendations
+        if not (serving.default and (default := serving.default.verified)):
+            continue
+        cache = "FP8" if question.deployment.kv_dtype else "bf16"
+        place = [question.model.name, cache, default.traffic]
+        for result in sorted(serving.results, key=lambda each: each is not serving.default):
+            if not (trial := result.verified):
+                continue
+            steps = zip(default.decode_step_ms, trial.decode_step_ms, strict=True)
+            changes = [f"{(trial.tokens_per_s or 0) / (default.tokens_per_s or 1) - 1:+.1%}"]
+            changes.append(", ".join(f"{own / theirs - 1:+.1%}" for theirs, own in steps))
+            figures = [
+                f"{trial.tokens_per_s:,.0f}",
+                ", ".join(f"{ms:.2f}" for ms in trial.decode_step_ms),
+            ]
+            changes = ["", ""] if trial is default else changes
+            served.append([*place, result.name, figures[0], changes[0], figures[1], changes[1]])
+            predicted = {
+                s.batch: t.us / 1000 for s, t in result.times.items() if s.stage == "decode"
+            }
+            pairs = zip(trial.decode_batches, trial.decode_attention_ms, strict=True)
+            cells = [
+                f"{predicted[batch]:.2f} / {ms:.2f} ({predicted[batch] / ms - 1:+.1%})"
+                if batch in predicted
+                else f"none / {ms:.2f}"
+                for batch, ms in pairs
+            ]
+            profiled.append([*place, result.name, *cells])
+    places = ["model", "cache", "traffic", "setting"]
+    return {
+        "served": _markdown([*places, "tokens/s", "change", "decode steps, ms", "change"], served),
+        "profiled": _markdown([*places, "small batch, ms", "large batch, ms"], profiled),
+    }
+
+
+def _markdown(headings: list[str], lines: list[list[str]]) -> str:
+    rows = ["| " + " | ".join(cells) + " |" for cells in (headings, *lines)]
+    return "\n".join([rows[0], "|---" * len(headings) + "|", *rows[1:], ""])
+
+
+def with_tables(text: str, by_name: dict[str, str]) -> str:
+    return _TABLE.sub(lambda match: match[1] + by_name[match[2]] + match[3], text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("task", choices=("start", "serve", "tables"))
+    parser.add_argument("subjects", nargs="*", help=f"default: {', '.join(SUBJECTS)}")
+    parser.add_argument("--results", help="the results folder")
+    parser.add_argument("--at-once", type=int, default=2, help="engines, each of up to 37 GB")
+    options = parser.parse_args()
+    store, subjects = Store(options.results), options.subjects or list(SUBJECTS)
+    if options.task == "start":
+        start(subjects, store, options.at_once)
+    elif options.task == "serve":
+        for subject in subjects:
+            serve(subject, store)
+    else:
+        DOCUMENT.write_text(with_tables(DOCUMENT.read_text("utf-8"), tables(store)), "utf-8")
+
+
+if __name__ == "__main__":
+    main()

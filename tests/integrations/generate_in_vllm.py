@@ -1,0 +1,55 @@
+"""python generate_in_vllm.py MODEL BACKEND OUT.json: greedy tokens and their log-probabilities."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+os.environ |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_USE_FLASHINFER_SAMPLER": "0"}
+os.environ |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+
+STORY = "The keeper of the lighthouse counted the ships that passed, and wrote down each name. "
+ENDINGS = ["One night", "In the morning she", "The reason was that", "Nobody knew", "Years later,"]
+
+
+def main(model, backend, out):
+    from vllm import LLM, SamplingParams
+
+    from attncore.kernels.paged.functions import _launches
+
+    engine = LLM(
+        model,
+        dtype="float16",
+        attention_backend=backend,
+        max_num_batched_tokens=256,  # the longer prompts take several chunks
+        max_num_seqs=16,
+        kv_cache_memory_bytes=2**29,
+        gpu_memory_utilization=0.02,
+    )
+    shapes_at_start = len(_launches)
+    prompts = [STORY * repeats + ending for repeats in (1, 9, 60) for ending in ENDINGS]
+    answers = []
+    for _ in range(2):  # the second time, the prefixes are cached
+        lengths = [30 + 3 * n for n in range(len(prompts))]  # so that the batch shrinks
+        sampling = [
+            SamplingParams(temperature=0, max_tokens=n, logprobs=5, ignore_eos=True)
+            for n in lengths
+        ]
+        for request in engine.generate(prompts, sampling, use_tqdm=False):
+            [made] = request.outputs
+            steps = [
+                {token: each.logprob for token, each in step.items()} for step in made.logprobs
+            ]
+            answers.append(
+                {
+                    "tokens": list(made.token_ids),
+                    "logprobs": steps,
+                    "cached": request.num_cached_tokens,
+                }
+            )
+    shapes = [shapes_at_start, len(_launches)]
+    Path(out).write_text(json.dumps({"answers": answers, "shapes": shapes}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

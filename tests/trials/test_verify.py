@@ -1,0 +1,197 @@
+"""`advise --verify`, on a pretended vLLM and a pretended card."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+import attncore
+from attncore.advice.timing import Reason
+from attncore.jobs.cards import Card
+from attncore.models.config import parse_config
+from attncore.models.presets import PRESETS
+from attncore.paths import child_environment
+from attncore.report.advice_html import advice_html
+from attncore.report.advice_json import advice_json
+from attncore.store.trials import list_verifications
+from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import Deployment, Usage
+from attncore.trials.host import weight_bytes
+from attncore.trials.load import load_of
+from attncore.trials.profile import attention_of
+from tests.advice.made_up import excluded, measure, question
+
+CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
+
+
+@pytest.fixture
+def pretend(monkeypatch, store, tmp_path):
+    """pretend(FLASH_ATTN={...}) says how backends behave. ATTNCORE and TRITON_ATTN are tried."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "pretend"), os.pathsep)
+    monkeypatch.setattr("attncore.trials.verify.visible_cards", lambda: [CARD])
+    monkeypatch.setattr("attncore.store.runs.EXAMPLES", tmp_path / "examples")
+    store.examples = tmp_path / "examples"
+    measure(store, question(), lambda case, name: {"attncore": 50, "vllm-triton": 90}.get(name))
+    return lambda **backends: monkeypatch.setenv("PRETEND", json.dumps(backends))
+
+
+def verify(store, model="llama-3.1-8b", **options):
+    return attncore.advise(model, **{"engine": "vllm"} | options, verify=True, results=store.root)
+
+
+def own_trials(store):
+    return [trial for each in list_verifications(store)[0] for trial in each.trials]
+
+
+def test_a_verified_result_outranks_a_prediction(store, pretend):
+    assert (
+        attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+        .recommendations[0]
+        .best.name
+        == "ATTNCORE"
+    )
+    pretend(ATTNCORE={"step_ms": 9.9}, TRITON_ATTN={"step_ms": 8})
+    advice = verify(store)
+    [serving] = advice.recommendations
+    assert (serving.verified, serving.best.name) == (True, "TRITON_ATTN")
+    trial = serving.default.verified
+    assert (trial.batch, trial.decode_batches) == (128, [16, 128])
+    assert trial.tokens_per_s == pytest.approx(128 / 0.01, rel=0.01)
+    assert (trial.ttft_ms, trial.tpot_ms, trial.attention_share) == pytest.approx((10, 10, 0.4))
+    assert trial.kernels == ["flash::FlashAttnFwdSm90"]
+    assert [each.best.verified.cache_tokens for each in advice.caches] == [10**6, 2 * 10**6]
+    exported = json.loads(advice_json(advice))["recommendations"][0]["settings"][0]["verified"]
+    assert exported["tokens_per_s"] == serving.best.verified.tokens_per_s
+    assert f"{exported['tokens_per_s']:,.0f}" in advice_html(advice)
+
+    pretend(FLASH_ATTN={"raise": "it must not start again"})
+    assert verify(store).recommendations[0].best.name == "TRITON_ATTN"
+    assert len(own_trials(store)) == 4
+
+
+def test_a_verified_tie_keeps_the_default_and_needs_no_prediction(store, pretend):
+    pretend(ATTNCORE={"step_ms": 9.9})
+    advice = verify(store, "qwen3-0.6b", backends=["attncore", "vllm-flash"])
+    [serving] = advice.recommendations
+    assert serving.verified and serving.keeps_default and "ATTNCORE" in serving.tied_with
+    assert json.loads(advice_json(advice))["recommendations"][0]["gain"] is None
+    assert "ATTNCORE" in advice_html(advice)
+
+
+def test_a_setting_that_fails_is_a_result_with_the_engines_reason(store, pretend):
+    pretend(
+        ATTNCORE={"raise": f"CUDA out of memory in {Path.home()}/x/a.py"},
+        TRITON_ATTN={"die": "bad PTX"},
+    )
+    [serving] = verify(store).recommendations
+    assert serving.keeps_default and not serving.verified
+    assert excluded(serving)["ATTNCORE"].reason == Reason.FAILED_IN_ENGINE
+    failed = {
+        trial.setting: (trial.status, trial.reason) for trial in own_trials(store) if trial.reason
+    }
+    assert failed == {
+        "ATTNCORE": ("oom", "ValueError: CUDA out of memory in .../a.py"),
+        "TRITON_ATTN": ("crashed", "SIGABRT: bad PTX"),
+    }
+    pretend(ATTNCORE={"step_ms": 5})  # a failure is tried again
+    assert verify(store).recommendations[0].best.name == "ATTNCORE"
+
+
+def test_a_batch_is_halved_until_it_fits_the_cache(store, pretend):
+    pretend(FLASH_ATTN={"cache_tokens": 100_000})
+    assert verify(store).recommendations[0].default.verified.decode_batches == [16, 32]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def are_gone(pids):
+    alive = [p for p in psutil.process_iter(["status"]) if str(p.pid) in pids.read_text().split()]
+    return all(process.info["status"] == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_an_engine_that_hangs_is_a_result_and_is_ended(store, pretend, monkeypatch, tmp_path):
+    monkeypatch.setattr("attncore.trials.engine_run.PATIENCE_S", 4)
+    pretend(ATTNCORE={"hang": str(tmp_path / "pids")})
+    verify(store, backends=["attncore", "vllm-flash"])
+    assert {t.setting: t.status for t in own_trials(store)}["ATTNCORE"] == "timeout"
+    wait_until(lambda: are_gone(tmp_path / "pids"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_engine_outlives_the_command(store, pretend, tmp_path, number):
+    pids = tmp_path / "pids"
+    pretend(FLASH_ATTN={"hang": str(pids)})
+    program = f"""
+import signal, attncore.trials.verify as trials
+from attncore.cli import commands
+from attncore.jobs.cards import Card
+signal.signal(signal.SIGINT, signal.default_int_handler)
+trials.visible_cards = lambda: [{CARD!r}]
+commands(["advise", "qwen3-4b", "--engine=vllm", "--verify", "--results", {str(store.root)!r}])
+"""
+    with subprocess.Popen([sys.executable, "-c", program], env=child_environment()) as command:
+        wait_until(lambda: pids.exists() and pids.read_text())
+        command.send_signal(number)
+    assert command.returncode == (130 if number == signal.SIGINT else -number)
+    wait_until(lambda: are_gone(pids))
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ("llama-3.3-70b", {}, "on 4 GPUs, and this machine has 1"),
+        ("llama-3.3-70b", {"tp": 1}, "take about 139 GB on each GPU"),
+        ("gemma-3-27b", {}, "describes only its attention"),
+        ("llama-3-8b", {"traffic": "long-context"}, "leaves no room in the context"),
+        ("llama-3.1-8b", {"traffic": "speculative"}, "needs a draft model"),
+        ("llama-3.1-8b", {"engine": "sglang"}, "add --engine vllm"),
+        ("llama-3.1-8b", {"engine_python": "nowhere"}, "neither a Python nor an environment"),
+    ],
+)
+def test_what_cannot_be_verified_is_refused_before_anything_starts(
+    store, pretend, model, options, message
+):
+    with pytest.raises(ValueError, match=message):
+        verify(store, model, **options)
+    assert not (store.root / "trials").exists()
+
+
+@pytest.mark.parametrize("model", [m for m in PRESETS.values() if m.config], ids=lambda m: m.name)
+def test_a_presets_config_has_its_layers(model):
+    assert parse_config(model.config.encode(), "config.json").layers == model.layers
+
+
+@pytest.mark.parametrize(
+    ("name", "gigabytes"), [("llama-3.1-8b", 16.1), ("qwen3-30b-a3b", 61), ("gpt-oss-120b", 65)]
+)
+def test_the_weights_are_a_little_under_the_checkpoints(name, gigabytes):
+    assert 0.85 < weight_bytes(Deployment(PRESETS[name], Usage())) / 1e9 / gigabytes <= 1
+
+
+@pytest.mark.parametrize("name", ["chat", "long-context"])
+def test_the_arrivals_have_the_traffics_mean_prompt(name):
+    load = load_of(question(traffic=MIXES[name]).plan.schedule)
+    prompts = [prompt for prompt, _, _ in MIXES[name].requests]
+    mean = sum(load["prompts"]) / len(load["prompts"])
+    assert mean == pytest.approx(sum(prompts) / len(prompts), abs=1)
+
+
+def test_kernels_that_overlap_are_counted_once():
+    launches = [
+        ("attend", 0, 10),
+        ("join_shared", 2, 11),
+        ("nvjet_gemm", 13, 50),
+        ("attend", 70, 10),
+    ]
+    assert attention_of(launches) == (23, ["attend", "join_shared"])
