@@ -52,6 +52,7 @@ class Call:
     trim: bool = False  # as in `Layout`
     fused: bool = False  # it has an entry point for packed QKV
     new_tokens: bool = False  # as in `Layout`
+    fp8_query: bool = False  # as in `Layout`, on an FP8 cache
     scratch_bytes: Callable[[Case], int] = lambda case: 0
     note: str = ""  # what a reader of its times should know
 
@@ -72,6 +73,7 @@ class Call:
             trim=self.trim,
             fused=fused,
             new_tokens=self.new_tokens,
+            fp8_query=self.fp8_query and bool(case.kv_dtype),
             scratch_bytes=self.scratch_bytes(case),
         )
 

@@ -67,6 +67,9 @@ WHOLE_PAGES_IN_A_CHUNK = Limit(
     "needs a chunk that is a whole number of pages",
 )
 ONE_QUERY = Limit(lambda case: case.seq_len == 1, "takes one query for each request")
+EQUAL_QUERIES = Limit(
+    lambda case: not case.q_lengths, "needs the same number of queries in every request"
+)
 
 # What a library's call for DeepSeek's MLA has in common with the others'.
 mla_call = partial(

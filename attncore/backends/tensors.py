@@ -35,6 +35,7 @@ class Tensors:
     sinks_in_dtype: Tensor | None
     k_new: Tensor | None  # packed as Q is, with `Layout.new_tokens`
     v_new: Tensor | None
+    q_fp8: Tensor | None  # with `Layout.fp8_query`; its scale is 1
 
     def option(self, name: str) -> Any:
         """The value of a tensor here, or of one of the `plain_options`."""

@@ -21,6 +21,7 @@ from attncore.checker.tokens import first_tokens, places
 _CHECKSUM_WORDS = 512
 _CHECKSUM_BYTES = 8 * _CHECKSUM_WORDS
 _NEW = {"k_new": "k", "v_new": "v"}  # the K and V of a step's own tokens
+_SOURCES = _NEW | {"q_fp8": "q"}  # the field of `Inputs` that each is made from
 
 
 class Slots:
@@ -111,7 +112,7 @@ class Workspace:
         """Writes the tensors that are not already there."""
         before, self.inputs = self.inputs, inputs
         for (names, _, _), buffer in self._buffers.items():
-            fields = [_NEW.get(name, name) for name in names]
+            fields = [_SOURCES.get(name, name) for name in names]
             if any(getattr(before, name) is not getattr(inputs, name) for name in fields):
                 self._write(names, buffer)
         self._write_sinks()
@@ -136,6 +137,8 @@ class Workspace:
             slots = Slots(shape, self._index(shape, of_keys), heads_first)
             if names == ("do",):
                 buffer = Buffer([case.tensors["out"]], slots, self.device, random_padding=False)
+            elif names == ("q_fp8",):
+                buffer = Buffer([replace(case.tensors["q"], dtype="fp8")], slots, self.device)
             elif names[0] in _NEW:  # one for each query, and never in FP8
                 spec = replace(case.tensors[_NEW[names[0]]], dtype=case.dtype, tokens=shape[0])
                 buffer = Buffer([spec], slots, self.device)
@@ -151,7 +154,7 @@ class Workspace:
             copy.copy_(self.inputs.sinks)
 
     def _write(self, names: tuple[str, ...], buffer: Buffer) -> None:
-        values = [getattr(self.inputs, _NEW.get(name, name)) for name in names]
+        values = [getattr(self.inputs, _SOURCES.get(name, name)) for name in names]
         if names[0] in _NEW:
             values = [values[0][self._new_keys()]]
         if values[0] is not None:
@@ -194,6 +197,7 @@ class Placement:
             together.remove(("v",))
         together += [("do",)] if self.case.backward else []
         together += [("k_new",), ("v_new",)] if layout.new_tokens else []
+        together += [("q_fp8",)] if layout.fp8_query else []
         self._buffers = [workspace.buffer(names, layout) for names in together]
         self._views = {
             name: view
@@ -243,6 +247,7 @@ class Placement:
             sinks_in_dtype=sinks_in_dtype,
             k_new=views.get("k_new"),
             v_new=views.get("v_new"),
+            q_fp8=views.get("q_fp8"),
         )
 
     def output_gradient(self) -> Tensor:

@@ -56,7 +56,8 @@ class Runner:
         """
         self.disarm()
         self.last_call_s = 0.0
-        out = self._checked_call(self.prepared.call, self._tensors.q, gated)
+        q = self._tensors.q if self._tensors.q_fp8 is None else self._tensors.q_fp8
+        out = self._checked_call(self.prepared.call, q, gated)
         outputs = self._take({"out": out})
         if self._do is not None and not forward_only:
             if not out.requires_grad:
@@ -105,10 +106,10 @@ class Runner:
     def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
         self._poison_free_memory()
         if gated and gated_input.is_cuda:
-            gated_input.data.neg_()
+            _negate(gated_input)
             torch.cuda.synchronize()
             torch.cuda._sleep(self._gate_cycles)
-            gated_input.data.neg_()
+            _negate(gated_input)
             opened = torch.cuda.current_stream().record_event()
             returned = call()
             if opened.query():  # the host was too slow for a race to show
@@ -125,6 +126,13 @@ class Runner:
         shapes = (self._tensors.output_shape, *self._shapes().values())
         blocks = [self._tensors.q.new_full(shape, torch.nan) for shape in shapes]
         del blocks
+
+
+def _negate(x: Tensor) -> None:
+    if x.element_size() == 1:  # FP8 has no arithmetic, so its sign bit is flipped
+        x.data.view(torch.uint8).bitwise_xor_(0x80)
+    else:
+        x.data.neg_()
 
 
 def synchronise(device: torch.device) -> None:

@@ -78,6 +78,7 @@ def _inputs(case: Case, layout: Layout) -> dict[str, str | None]:
     return {
         **{name: _random_tensor(case, layout, name) for name in "qkv"},
         "qkv": None,
+        "q_fp8": "q.to(torch.float8_e4m3fn)" if layout.fp8_query else None,
         "q_lens": _lengths(case.query_lengths),
         "kv_lens": _lengths(case.key_lengths),
         "cu_seqlens_q": offsets.format("q_lens"),

@@ -6,6 +6,8 @@ DECODE = {"workload": "decode", "lengths": [300, 17], "heads": [8, 2]}
 MIXED = {"workload": "paged", "requests": "q40s300_2q1s200_q1s17", "heads": [8, 2]}
 MLA = {"mla": True, "head_dim": 576, "heads": [16, 1], "page_size": 64, "scale": 0.1352}
 GPT_OSS = {"heads": [16, 2], "head_dim": 64, "sinks": True}
+LARGE_HEADS = {"heads": [8, 1], "head_dim": 512, "page_size": 64}
+FP8 = {"kv_dtype": "fp8"}
 CAUSAL, BOTH = {"seq_len": 150, "causal": True}, {"phase": "fwd_bwd"}
 
 SDPA = "sdpa sdpa-math sdpa-flash sdpa-efficient sdpa-cudnn"
@@ -66,6 +68,7 @@ _MATRIX = {
         MIXED | {"requests": "2q4s300_q4s5", "page_size": 256},
         f"{PAGED} {LARGE_PAGES}",
     ),
+    "drafts": (MIXED | {"requests": "2q4s300_q4s5"}, PAGED),
     "cross": (VARLEN | BOTH | {"q_lengths": [7, 130]}, TRAINING),
     "cross causal": (VARLEN | {"q_lengths": [130, 7], "causal": True}, PREFILL),
     "fp8 decode": (DECODE | {"kv_dtype": "fp8"}, f"{MASKED} {SERVERS} attncore"),
@@ -83,6 +86,12 @@ _MATRIX = {
         MIXED | MLA | {"requests": "q2s300_q2s17"},
         f"{MASKED} flashmla flashinfer vllm-flash",
     ),
+    "fp8 mla": (DECODE | MLA | FP8, f"{MASKED} flashmla vllm-triton"),
+    "fp8 mla speculative": (MIXED | MLA | FP8 | {"requests": "q2s300_q2s17"}, f"{MASKED} flashmla"),
+    "fp8 speculative": (MIXED | FP8 | {"requests": "2q4s300_q4s5"}, f"{MASKED} {SERVERS} attncore"),
+    "fp8 sinks mixed": (MIXED | GPT_OSS | FP8 | {"window": 128}, f"naive {SERVERS} attncore"),
+    "large heads": (MIXED | LARGE_HEADS, f"{MASKED} vllm-triton"),
+    "fp8 large heads": (DECODE | LARGE_HEADS | FP8, f"{MASKED} sglang vllm-triton"),
     "sinks": (CAUSAL | GPT_OSS, "naive flex flash4 sglang vllm-flash cudnn-graph"),
     "sinks backward": (CAUSAL | BOTH | GPT_OSS, "naive flex flash4"),
     "sinks decode": (
@@ -113,10 +122,19 @@ RUNS = {name: set(backends.split()) for name, (_, backends) in _MATRIX.items()}
 
 # Backends with options, and the cases on which each is tried.
 VARIANTS = {
-    "flashinfer:backend=xqa": ("decode window", "fp8 decode", "sinks decode"),
+    "flashinfer:backend=xqa": (
+        *("decode window", "fp8 decode", "sinks decode"),
+        *("drafts", "fp8 speculative"),
+    ),
+    "flashinfer:backend=fa3": ("fp8 mixed",),
+    "flashinfer:fixed_split_size=4": ("decode window", "fp8 decode", "fp8 speculative"),
     "flashinfer:backend=fa2": ("mixed",),
     "flashinfer:tensor_cores=false": ("small pages",),
     "flex:autotune=true": ("whole blocks",),
     "flex:backend=flash": ("few queries", "tiles"),
     "sglang:splits=4": ("decode",),
+    "vllm-flash:version=4": (
+        *("decode", "mixed window", "sinks decode", "v head size", "large heads"),
+        *("fp8 decode", "fp8 mixed", "fp8 speculative", "fp8 sinks mixed", "fp8 large heads"),
+    ),
 }

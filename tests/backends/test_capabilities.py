@@ -3,6 +3,7 @@
 import pytest
 
 from attncore.backends.capabilities import CPU
+from attncore.backends.choice import choose_backend
 from attncore.backends.options import plain_options
 from attncore.backends.table import BACKENDS
 from attncore.backends.tensors import Tensors
@@ -12,7 +13,7 @@ from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
 from attncore.paths import PACKAGE
 from attncore.report.snippet_source import source_of
-from tests.backends.matrix import CASES, RUNS
+from tests.backends.matrix import CASES, RUNS, VARIANTS
 
 CALLS = [
     (backend, call)
@@ -43,6 +44,12 @@ CARRIED_BY = {
 def test_the_backends_that_run_a_case_on_hopper_are_pinned(name):
     case = make_case(CASES[name])
     assert {n for n, backend in BACKENDS.items() if not backend.refusal(case, 9)} == RUNS[name]
+
+
+@pytest.mark.parametrize("series", VARIANTS)
+def test_a_backend_with_options_declares_the_cases_that_it_is_tried_on(series):
+    choice = choose_backend(series)
+    assert not any(choice.refusal(make_case(CASES[name]), 9) for name in VARIANTS[series])
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+FP8_QUERY = "takes Q already rounded to FP8, since vLLM fuses that into an earlier kernel"
+
 
 def chunks_as_requests(
     cu_seqlens_q: Tensor, kv_lens: Tensor, page_table: Tensor, page_size: int, chunk: int
@@ -27,4 +29,4 @@ def chunks_as_requests(
 
 def descales(scale: float, requests: int, cache: Tensor) -> Tensor:
     """One scale as flash-attn takes it: for each request and KV head."""
-    return torch.full([1], scale, device=cache.device).expand(requests, cache.shape[-2])
+    return torch.full([requests, cache.shape[-2]], scale, device=cache.device)

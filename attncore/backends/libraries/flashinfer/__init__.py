@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 
 from attncore.backends import features, limits
-from attncore.backends.capabilities import ANY_GPU, HOPPER, PAGED, UNPAGED, Backend, Call
-from attncore.cases.parsers import boolean, choice
+from attncore.backends.capabilities import ANY_GPU, HOPPER, PAGED, UNPAGED, Backend, Call, Limit
+from attncore.cases.parsers import boolean, choice, integer
 
 _HEAD_SIZES = limits.head_sizes(64, 128, 256)
 _SIZES = (_HEAD_SIZES, *limits.ALIGNED)
@@ -27,13 +27,15 @@ _CALLS = (
     ),
     limits.mla_call("prepare_mla", archs=ANY_GPU),
 )
-_FA3 = tuple(replace(c, features={*c.features} - {"kv_dtype"}, archs=HOPPER) for c in _CALLS)
+_FA3_ON_FP8 = tuple(limits.never_together("kv_dtype", other) for other in ("softcap", "sinks"))
+_FA3 = tuple(replace(call, archs=HOPPER, limits=(*call.limits, *_FA3_ON_FP8)) for call in _CALLS)
+_DRAFTS = Limit(lambda case: case.seq_len <= 16, "takes up to 16 queries for each request")
 _XQA = _call(
     "prepare_xqa",
     PAGED,
     features=features.BASIC | {"sinks", "kv_dtype"},
     archs=(9, 10, 12),
-    limits=(limits.ONE_QUERY, _HEAD_SIZES, limits.page_sizes(16, 32, 64, 128)),
+    limits=(_DRAFTS, limits.EQUAL_QUERIES, _HEAD_SIZES, limits.page_sizes(16, 32, 64, 128)),
 )
 BACKENDS = [
     Backend(
@@ -44,6 +46,7 @@ BACKENDS = [
         "pip install flashinfer-python",
         options={
             "tensor_cores": boolean,
+            "fixed_split_size": integer,
             "backend": partial(choice, names=("auto", "fa2", "fa3", "xqa")),
         },
         variants={"backend=fa3": _FA3, "backend=xqa": (_XQA,)},

@@ -4,7 +4,8 @@ import importlib.util
 import itertools
 import os
 import shutil
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import flashinfer
@@ -41,9 +42,12 @@ def prepare_ragged(
     softcap: float | None,
     tensor_cores: bool | None = None,
     backend: str = "auto",
+    fixed_split_size: int | None = None,
 ) -> Prepared:
     if tensor_cores is False:
         raise NotImplementedError("FlashInfer's prefill always uses tensor cores")
+    if fixed_split_size:
+        raise NotImplementedError("fixed_split_size counts pages, so it needs a paged cache")
     wrapper = flashinfer.BatchPrefillWithRaggedKVCacheWrapper(_workspace(q), backend=backend)
     plan = partial(
         wrapper.plan,
@@ -80,17 +84,24 @@ def prepare_paged(
     v_scale: float,
     tensor_cores: bool | None = None,
     backend: str = "auto",
+    fixed_split_size: int | None = None,
 ) -> Prepared:
-    """As in a server, the requests with few queries and the prefills go to different wrappers."""
+    """As in a server, the requests with few queries and the prefills go to different wrappers.
+
+    `fixed_split_size` is the pages in each split of the former's keys.
+    """
+    if fixed_split_size and (tensor_cores is False or backend == "fa3"):
+        raise NotImplementedError("fixed_split_size is for the fa2 kernel, on tensor cores")
     if chunk:
         cu_seqlens_q, kv_lens, page_table = chunks_as_requests(
             cu_seqlens_q, kv_lens, page_table, k.shape[1], chunk
         )
+    rounds_q = backend == "fa3" and k.dtype != q.dtype  # it reads an FP8 cache only so
     options = {
         "window_left": window_size[0],
         "sm_scale": scale * k_scale,
         "logits_soft_cap": softcap,
-        "q_data_type": q.dtype,
+        "q_data_type": k.dtype if rounds_q else q.dtype,
         "kv_data_type": k.dtype,
     }
     starts, parts = cu_seqlens_q.cpu(), []
@@ -100,14 +111,16 @@ def prepare_paged(
             starts[first : stop + 1] - starts[first],
         )
         pages = _page_lists(page_table[first:stop], kv_lens[first:stop], k.shape[1])
+        has_few = own_starts.diff().max() <= _FEW_QUERIES
+        own = options | {"fixed_split_size": fixed_split_size if has_few else None}
         if own_starts[-1] == stop - first and sinks is None and backend != "fa3":
-            part = _decode(q[rows], k, v, pages, options, tensor_cores)
+            part = _decode(q[rows], k, v, pages, own, tensor_cores)
         elif tensor_cores is False:
             raise NotImplementedError("FlashInfer's prefill always uses tensor cores")
         else:
-            part = _prefill(q[rows], k, v, own_starts, pages, options, sinks, backend)
+            part = _prefill(q[rows], k, v, own_starts, pages, own, sinks, backend, v_scale)
         parts.append((rows, part))
-    scaled: dict[str, Any] = {} if v_scale == 1 else {"v_scale": v_scale}
+    scaled: dict[str, Any] = {} if v_scale == 1 or rounds_q else {"v_scale": v_scale}
     runs = [(rows, partial(part.call, **scaled)) for rows, part in parts]
 
     def run_all() -> Tensor:
@@ -121,6 +134,7 @@ def prepare_paged(
         " and ".join(part.note for _, part in parts),
         {name: value for _, part in parts for name, value in part.settings.items()},
         replan=lambda: [part.replan() for _, part in parts if part.replan],
+        precision="fp8" if rounds_q else None,
     )
 
 
@@ -141,18 +155,54 @@ def _decode(
 ) -> Prepared:
     (_, heads, dim), (_, page_size, kv_heads, _) = q.shape, k.shape
     group, release = heads // kv_heads, tuple(map(int, flashinfer.__version__.split(".")[:2]))
+    split_pages = options["fixed_split_size"]
     if tensor_cores is None:
-        tensor_cores = group >= 4 or k.dtype != q.dtype  # SGLang's rule
+        tensor_cores = bool(split_pages) or group >= 4 or k.dtype != q.dtype  # SGLang's rule
     if not (tensor_cores or group in (1, 2, 3, 4, 6, 8) or (group == 16 and release >= (0, 7))):
         raise NotImplementedError(f"FlashInfer needs tensor cores for {group} heads in a group")
     wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
-        _workspace(q), use_tensor_cores=tensor_cores
+        _paged_workspace(q, pages, split_pages), use_tensor_cores=tensor_cores
     )
-    plan = partial(wrapper.plan, *pages, heads, kv_heads, dim, page_size, **options)
+    step = (*pages, heads, kv_heads, dim, page_size)
+    plan: Callable[[], object] = partial(wrapper.plan, *step, **options)
     plan()
+    if not split_pages:  # which no graph can hold
+        plan = _fast_plan(q, step, options, tensor_cores)
     note = "on tensor cores" if tensor_cores else "on CUDA cores"
     call = partial(wrapper.run, q, (k, v))
     return Prepared(call, note, {"tensor_cores": tensor_cores}, replan=plan)
+
+
+def _fast_plan(
+    q: Tensor, step: tuple[Any, ...], options: dict[str, Any], tensor_cores: bool
+) -> Callable[[], None]:
+    """How a server plans a decode under a CUDA graph: it fills the graph's buffers itself.
+
+    That takes a wrapper of its own, which is made late, so as not to count as the call's memory.
+    """
+    starts, pages, last_page_lens = step[:3]
+
+    @cache
+    def for_a_graph() -> tuple[Any, Tensor, Tensor]:
+        starts_there, lens_there = starts.to(q.device), last_page_lens.to(q.device)
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
+            _workspace(q, mib=400 + 32 * q.nbytes // 2**20),
+            use_cuda_graph=True,
+            use_tensor_cores=tensor_cores,
+            paged_kv_indptr_buffer=starts_there,
+            paged_kv_indices_buffer=pages.clone(),
+            paged_kv_last_page_len_buffer=lens_there,
+        )
+        wrapper.plan(*step, **options)
+        return wrapper, starts_there, lens_there
+
+    def plan() -> None:
+        wrapper, starts_there, lens_there = for_a_graph()
+        starts_there.copy_(starts, non_blocking=True)
+        lens_there.copy_(last_page_lens, non_blocking=True)
+        flashinfer.fast_decode_plan(wrapper, *step, **options)
+
+    return plan
 
 
 def _prefill(
@@ -164,11 +214,11 @@ def _prefill(
     options: dict[str, Any],
     sinks: Tensor | None,
     backend: str,
+    v_scale: float,
 ) -> Prepared:
     (_, heads, dim), (_, page_size, kv_heads, _) = q.shape, k.shape
-    if (
-        backend == "auto"
-    ):  # its own rule takes fa3 on Hopper even for few queries, where that is slow
+    if backend == "auto":
+        # Its own rule takes fa3 on Hopper even for few queries, where that is slow.
         on_hopper = torch.cuda.get_device_capability(q.device)[0] == 9
         suits_fa3 = on_hopper and k.dtype == q.dtype and starts.diff().max() > _FEW_QUERIES
         backend = "fa3" if suits_fa3 else "fa2"
@@ -188,15 +238,24 @@ def _prefill(
             attention_sink_decl[backend],
         ]
         variant["jit_kwargs"] = {"use_sliding_window": windowed}
-    wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(
-        _workspace(q), backend=backend, **variant
-    )
+    workspace = _paged_workspace(q, pages, options["fixed_split_size"], int(starts.diff().max()))
+    wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace, backend=backend, **variant)
     sizes = (heads, kv_heads, dim, page_size)
-    plan = partial(wrapper.plan, starts, *pages, *sizes, causal=True, **options)
+    plan = partial(
+        wrapper.plan, starts, *pages, *sizes, causal=True, o_data_type=q.dtype, **options
+    )
     plan()
+    note = f"on its {backend} prefill kernel"
+    if options["q_data_type"] != q.dtype:  # vLLM, too, rounds Q in a kernel of its own here
+        return Prepared(
+            lambda **more: wrapper.run(q.to(k.dtype), (k, v), 1.0, 1.0, v_scale, **more),
+            f"{note}, after rounding Q to FP8",
+            {"backend": backend},
+            replan=plan,
+        )
     extras = () if sinks is None else (sinks, options["sm_scale"])
     call = partial(wrapper.run, q, (k, v), *extras)
-    return Prepared(call, f"on its {backend} prefill kernel", {"backend": backend}, replan=plan)
+    return Prepared(call, note, {"backend": backend}, replan=plan)
 
 
 def prepare_xqa(
@@ -213,7 +272,11 @@ def prepare_xqa(
     k_scale: float,
     v_scale: float,
 ) -> Prepared:
-    call = partial(
+    queries, mask = len(q) // len(kv_lens), None
+    if queries > 1:  # a bit for each of the step's keys that a query sees, in two 16-bit words
+        seen = torch.tensor([2 ** (row + 1) - 1 for row in range(queries)], dtype=torch.int32)
+        mask = seen.repeat(len(kv_lens), 1)[..., None].to(q.device).view(torch.uint16)
+    attend = partial(
         flashinfer.decode.xqa_batch_decode_with_kv_cache,
         q,
         (k, v),
@@ -225,9 +288,13 @@ def prepare_xqa(
         bmm2_scale=v_scale,
         window_left=window_size[0],
         sinks=sinks,
+        q_len_per_req=queries,
+        mask=mask,
     )
     in_fp8 = k.dtype != q.dtype and torch.cuda.get_device_capability(q.device)[0] == 9
-    return Prepared(call, precision="fp8" if in_fp8 else None)
+    if queries > 1:  # most speculative steps go to its kernel with 16-bit arithmetic
+        in_fp8 &= sinks is None and window_size[0] < 0 and queries * q.shape[1] > 32 * k.shape[2]
+    return Prepared(lambda: attend().view(q.shape), precision="fp8" if in_fp8 else None)
 
 
 def prepare_mla(
@@ -241,7 +308,10 @@ def prepare_mla(
     causal: bool,
     scale: float,
     backend: str = "auto",
+    fixed_split_size: int | None = None,
 ) -> Prepared:
+    if fixed_split_size:
+        raise NotImplementedError("FlashInfer's MLA kernel has no fixed_split_size")
     (_, heads, dim), (_, page_size, _, latent) = q.shape, v.shape
     wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(_workspace(q), backend=backend)
     page_starts, pages, _ = _page_lists(page_table, kv_lens, page_size)
@@ -267,6 +337,15 @@ def prepare_mla(
 
 def _workspace(q: Tensor, mib: int = 128) -> Tensor:
     return torch.zeros(mib * 2**20, dtype=torch.uint8, device=q.device)
+
+
+def _paged_workspace(
+    q: Tensor, pages: tuple[Tensor, ...], split_pages: int | None, queries: int = 1
+) -> Tensor:
+    """With splits of a fixed size, it needs room for a tile of fp32 outputs from each."""
+    starts, in_use, _ = pages
+    splits = len(in_use) // split_pages + len(starts) if split_pages else 0
+    return _workspace(q, mib=128 + splits * max(16, 4 * queries) * q[0].numel() * 4 // 2**20)
 
 
 def _page_lists(page_table: Tensor, kv_lens: Tensor, page_size: int) -> tuple[Tensor, ...]:

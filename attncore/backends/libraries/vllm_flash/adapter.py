@@ -13,14 +13,17 @@ from vllm.vllm_flash_attn import (
 )
 
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.libraries.serving import chunks_as_requests, descales
+from attncore.backends.libraries.serving import FP8_QUERY, chunks_as_requests, descales
 
-# Steps of up to so many tokens run in CUDA graphs, for which the server caps the KV splits.
+# Steps of up to so many tokens run in CUDA graphs, for which the server caps version 3's KV splits.
+# Version 4 gets no cap, since it would take the number as an order to split that often.
 _GRAPH_TOKENS, _GRAPH_SPLITS = 512, 32
+# A graph is captured for the model's whole context, and version 4 chooses its splits from that.
+_GRAPH_KEYS = 2**17
 
 
 def version() -> str:
-    return f"{metadata.version('vllm')} (FlashAttention {_fa_version()})"
+    return metadata.version("vllm")
 
 
 def prepare_varlen(
@@ -37,6 +40,7 @@ def prepare_varlen(
     scale: float,
     softcap: float | None,
     sinks_in_dtype: Tensor | None,
+    version: str | None = None,
 ) -> Prepared:
     call = partial(
         flash_attn_varlen_func,
@@ -52,7 +56,7 @@ def prepare_varlen(
         softmax_scale=scale,
         softcap=softcap or 0.0,
         s_aux=sinks_in_dtype,
-        fa_version=_fa_version(q.shape[-1]),
+        fa_version=_fa_version(version, q, v),
     )
     return Prepared(call, settings={"fa_version": call.keywords["fa_version"]})
 
@@ -62,6 +66,7 @@ def prepare_paged(
     k: Tensor,
     v: Tensor,
     *,
+    q_fp8: Tensor | None,
     cu_seqlens_q: Tensor,
     page_table: Tensor,
     kv_lens: Tensor,
@@ -73,8 +78,9 @@ def prepare_paged(
     k_scale: float,
     v_scale: float,
     mla: bool,
+    version: str | None = None,
 ) -> Prepared:
-    fa_version, (_, page_size, kv_heads, dim_v) = _fa_version(q.shape[-1]), v.shape
+    fa_version, (_, page_size, kv_heads, dim_v) = _fa_version(version, q, v), v.shape
     if chunk:
         cu_seqlens_q, kv_lens, page_table = chunks_as_requests(
             cu_seqlens_q, kv_lens, page_table, page_size, chunk
@@ -87,6 +93,10 @@ def prepare_paged(
         "window_size": window_size,
         "num_splits": _GRAPH_SPLITS if fa_version == 3 and len(q) <= _GRAPH_TOKENS else 0,
     }
+    if fa_version == 4 and _is_decode_graph(step["max_seqlen_q"], len(kv_lens), len(q)):
+        step["max_seqlen_k"] = max(step["max_seqlen_k"], _GRAPH_KEYS)
+        more_pages = -(-step["max_seqlen_k"] // page_size) - page_table.shape[1]
+        page_table = torch.nn.functional.pad(page_table, (0, more_pages))
     attend = partial(
         flash_attn_varlen_func,
         **step,
@@ -121,17 +131,21 @@ def prepare_paged(
         return Prepared(partial(attend, q, k, v), settings=settings, replan=plan)
     scales = {"q_descale": 1.0, "k_descale": k_scale, "v_descale": v_scale}
     attend = partial(attend, **{name: descales(x, len(kv_lens), k) for name, x in scales.items()})
-    note = "rounds Q to FP8 on every call"
-    return Prepared(
-        lambda: attend(q.to(k.dtype), k, v), note, settings, replan=plan, precision="fp8"
-    )
+    if q_fp8 is None:  # heads of 512, for which the kernel splits Q into two FP8 terms
+        return Prepared(partial(attend, q, k, v), settings=settings, precision="fp8")
+    return Prepared(partial(attend, q_fp8, k, v), FP8_QUERY, settings, replan=plan, precision="fp8")
 
 
-def _fa_version(head_dim: int = 128) -> int:
-    """The server's choice for this GPU."""
-    major = torch.cuda.get_device_capability()[0]
-    preferred = 3 if major == 9 else 4 if major == 10 and head_dim <= 128 else 2
-    chosen = preferred if is_fa_version_supported(preferred) else 2
-    if not is_fa_version_supported(chosen) or (major == 9 and chosen != 3):
-        raise NotImplementedError(f"this build of vLLM lacks FlashAttention {preferred}")
+def _is_decode_graph(most_queries: int, requests: int, tokens: int) -> bool:
+    """Whether the server's graph holds attention too: all requests have the same few queries."""
+    return most_queries <= 16 and tokens == requests * most_queries and tokens <= _GRAPH_TOKENS
+
+
+def _fa_version(asked: str | None, q: Tensor, v: Tensor) -> int:
+    """Unless one is asked for, the server's choice for a 16-bit cache on this GPU."""
+    major, sizes = torch.cuda.get_device_capability()[0], (q.shape[-1], v.shape[-1])
+    suits_4 = major == 10 and (max(sizes) <= 128 or sizes == (256, 256))
+    chosen = int(asked) if asked else 3 if major == 9 else 4 if suits_4 else 2
+    if not is_fa_version_supported(chosen):
+        raise NotImplementedError(f"this build of vLLM lacks FlashAttention {chosen}")
     return chosen

@@ -9,9 +9,11 @@ _ABOUT = "vLLM's Triton kernels"
 _FEATURES = features.BASIC | {"softcap", "sinks", "chunk"}
 _SIZES = (limits.head_sizes_up_to(512), limits.pages_multiple_of(16))
 _paged = partial(Call, "prepare_paged", PAGED, "packed", limits=_SIZES)
+_mla = partial(limits.mla_call, "prepare_mla", limits=(limits.ONE_QUERY, limits.DEEPSEEK_DECODE))
 _CALLS = (
     _paged(_FEATURES),
-    _paged(_FEATURES | {"kv_dtype"}, archs=WITH_FP8),
-    limits.mla_call("prepare_mla", limits=(limits.ONE_QUERY, limits.DEEPSEEK_DECODE)),
+    _paged(_FEATURES | {"kv_dtype"}, archs=WITH_FP8, fp8_query=True),
+    _mla(),
+    _mla(features=features.MLA | {"kv_dtype"}, archs=WITH_FP8),
 )
 BACKENDS = [Backend("vllm-triton", _ABOUT, "#88CCEE", _CALLS, INSTALL_VLLM, compiles=True)]

@@ -11,7 +11,7 @@ from vllm.v1.attention.ops.triton_unified_attention import unified_attention
 from vllm.v1.kv_cache_interface import KVQuantMode
 
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.libraries.serving import descales
+from attncore.backends.libraries.serving import FP8_QUERY, descales
 
 # The server splits the keys into segments when there would be fewer programs than this.
 _FEWEST_PROGRAMS, _SEGMENTS, _MOST_SPLIT_QUERIES = 128, 16, 8
@@ -26,6 +26,7 @@ def prepare_paged(
     k: Tensor,
     v: Tensor,
     *,
+    q_fp8: Tensor | None,
     cu_seqlens_q: Tensor,
     max_seqlen_q: int,
     page_table: Tensor,
@@ -70,11 +71,11 @@ def prepare_paged(
 
     def call() -> Tensor:
         out = torch.empty_like(q)
-        attend(q=q.to(k.dtype), out=out)
+        attend(q=q_fp8 if in_fp8 else q, out=out)
         return out
 
     if in_fp8:
-        return Prepared(call, "rounds Q to FP8 on every call", precision="fp8")
+        return Prepared(call, FP8_QUERY, precision="fp8")
     return Prepared(call)
 
 
@@ -87,12 +88,13 @@ def prepare_mla(
     kv_lens: Tensor,
     max_seqlen_k: int,
     scale: float,
+    k_scale: float,
 ) -> Prepared:
     (batch, heads, _), (_, page_size, _, latent) = q.shape, v.shape
     processors = torch.cuda.get_device_properties(q.device).multi_processor_count
     splits = min(triton.next_power_of_2(max(max_seqlen_k // 512, 1)), 2 * processors)
     partial_out = torch.empty(batch, heads, splits, latent + 1, device=q.device)
-    lse, one = q.new_empty(batch, heads), torch.ones((), device=q.device)
+    lse, cache_scale = q.new_empty(batch, heads), torch.full((), k_scale, device=q.device)
 
     def call() -> Tensor:
         out = q.new_empty(batch, heads, latent)
@@ -108,8 +110,8 @@ def prepare_mla(
             num_kv_splits=splits,
             sm_scale=scale,
             page_size=page_size,
-            k_scale=one,
-            v_scale=one,
+            k_scale=cache_scale,
+            v_scale=cache_scale,
             is_mla=True,
         )
         return out
