@@ -133,6 +133,10 @@ VARIANTS = {
     "flex:autotune=true": ("whole blocks",),
     "flex:backend=flash": ("few queries", "tiles"),
     "sglang:splits=4": ("decode",),
+    "flashinfer:token_pages=true": ("decode window", "mla"),
+    "vllm-flash:schedule=false": ("sinks decode",),
+    "vllm-flash:server=sglang,token_pages=true": ("decode", "fp8 mixed", "mla speculative"),
+    "vllm-flash:token_pages=true,version=4": ("decode", "mixed window"),
     "vllm-flash:version=4": (
         *("decode", "mixed window", "sinks decode", "v head size", "large heads"),
         *("fp8 decode", "fp8 mixed", "fp8 speculative", "fp8 sinks mixed", "fp8 large heads"),

@@ -27,6 +27,14 @@ def chunks_as_requests(
     return kv_lens.new_tensor(starts), kv_lens.new_tensor(lengths), torch.stack(tables)
 
 
+def as_token_pages(k: Tensor, v: Tensor, page_table: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Views of the same cache with a page for each token, as SGLang mostly has it."""
+    page_size = k.shape[1]
+    places = torch.arange(page_size, dtype=page_table.dtype, device=page_table.device)
+    slots = (page_table[:, :, None] * page_size + places).flatten(1)
+    return k.flatten(0, 1)[:, None], v.flatten(0, 1)[:, None], slots
+
+
 def descales(scale: float, requests: int, cache: Tensor) -> Tensor:
     """One scale as flash-attn takes it: for each request and KV head."""
     return torch.full([requests, cache.shape[-2]], scale, device=cache.device)

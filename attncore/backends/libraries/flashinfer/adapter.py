@@ -14,7 +14,7 @@ from flashinfer.jit.attention.variants import attention_sink_decl
 from torch import Tensor
 
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.libraries.serving import chunks_as_requests
+from attncore.backends.libraries.serving import as_token_pages, chunks_as_requests
 
 _FEW_QUERIES = 16  # up to here a request is a decode or a speculative step, and not a prefill
 
@@ -85,6 +85,7 @@ def prepare_paged(
     tensor_cores: bool | None = None,
     backend: str = "auto",
     fixed_split_size: int | None = None,
+    token_pages: bool = False,
 ) -> Prepared:
     """As in a server, the requests with few queries and the prefills go to different wrappers.
 
@@ -92,6 +93,8 @@ def prepare_paged(
     """
     if fixed_split_size and (tensor_cores is False or backend == "fa3"):
         raise NotImplementedError("fixed_split_size is for the fa2 kernel, on tensor cores")
+    if token_pages:
+        k, v, page_table = as_token_pages(k, v, page_table)
     if chunk:
         cu_seqlens_q, kv_lens, page_table = chunks_as_requests(
             cu_seqlens_q, kv_lens, page_table, k.shape[1], chunk
@@ -271,7 +274,11 @@ def prepare_xqa(
     sinks: Tensor | None,
     k_scale: float,
     v_scale: float,
+    fixed_split_size: int | None = None,
+    token_pages: bool = False,
 ) -> Prepared:
+    if fixed_split_size or token_pages:
+        raise NotImplementedError("XQA has neither fixed_split_size nor token_pages")
     queries, mask = len(q) // len(kv_lens), None
     if queries > 1:  # a bit for each of the step's keys that a query sees, in two 16-bit words
         seen = torch.tensor([2 ** (row + 1) - 1 for row in range(queries)], dtype=torch.int32)
@@ -309,9 +316,12 @@ def prepare_mla(
     scale: float,
     backend: str = "auto",
     fixed_split_size: int | None = None,
+    token_pages: bool = False,
 ) -> Prepared:
     if fixed_split_size:
         raise NotImplementedError("FlashInfer's MLA kernel has no fixed_split_size")
+    if token_pages:
+        k, v, page_table = as_token_pages(k, v, page_table)
     (_, heads, dim), (_, page_size, _, latent) = q.shape, v.shape
     wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(_workspace(q), backend=backend)
     page_starts, pages, _ = _page_lists(page_table, kv_lens, page_size)

@@ -12,7 +12,7 @@ from attncore.backends.capabilities import (
     Call,
     Limit,
 )
-from attncore.cases.parsers import choice
+from attncore.cases.parsers import boolean, choice
 
 _ABOUT = "vLLM's FlashAttention: version 3 on Hopper, and 2 or 4 elsewhere"
 _ON_HOPPER = (
@@ -99,7 +99,12 @@ BACKENDS = [
         "#117733",
         _CALLS,
         INSTALL_VLLM,
-        options={"version": partial(choice, names=("4",))},
+        options={
+            "version": partial(choice, names=("4",)),
+            "schedule": boolean,
+            "server": partial(choice, names=("vllm", "sglang")),
+            "token_pages": boolean,
+        },
         variants={"version=4": _VERSION_4},
     )
 ]

@@ -13,7 +13,12 @@ from vllm.vllm_flash_attn import (
 )
 
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.libraries.serving import FP8_QUERY, chunks_as_requests, descales
+from attncore.backends.libraries.serving import (
+    FP8_QUERY,
+    as_token_pages,
+    chunks_as_requests,
+    descales,
+)
 
 # Steps of up to so many tokens run in CUDA graphs, for which the server caps version 3's KV splits.
 # Version 4 gets no cap, since it would take the number as an order to split that often.
@@ -79,19 +84,28 @@ def prepare_paged(
     v_scale: float,
     mla: bool,
     version: str | None = None,
+    schedule: bool = True,
+    server: str = "vllm",
+    token_pages: bool = False,
 ) -> Prepared:
+    """`schedule=False` is for a model with several windows, whose layers share no schedule."""
+    if token_pages:
+        k, v, page_table = as_token_pages(k, v, page_table)
     fa_version, (_, page_size, kv_heads, dim_v) = _fa_version(version, q, v), v.shape
     if chunk:
         cu_seqlens_q, kv_lens, page_table = chunks_as_requests(
             cu_seqlens_q, kv_lens, page_table, page_size, chunk
         )
+    caps_splits = fa_version == 3 and server == "vllm" and len(q) <= _GRAPH_TOKENS
+    if server == "sglang":  # it schedules ahead only for plain decodes
+        schedule &= len(q) == len(kv_lens) and window_size[0] < 0 and not (mla or chunk)
     step: dict[str, Any] = {
         "cu_seqlens_q": cu_seqlens_q,
         "max_seqlen_q": int(cu_seqlens_q.diff().max()),
         "max_seqlen_k": int(kv_lens.max()),
         "causal": True,
         "window_size": window_size,
-        "num_splits": _GRAPH_SPLITS if fa_version == 3 and len(q) <= _GRAPH_TOKENS else 0,
+        "num_splits": _GRAPH_SPLITS if caps_splits else 0,
     }
     if fa_version == 4 and _is_decode_graph(step["max_seqlen_q"], len(kv_lens), len(q)):
         step["max_seqlen_k"] = max(step["max_seqlen_k"], _GRAPH_KEYS)
@@ -111,7 +125,7 @@ def prepare_paged(
         attend = partial(attend, q_v=q[..., :dim_v])
         q, k = q[..., dim_v:], k[..., dim_v:]
     plan = None
-    if fa_version == 3:
+    if fa_version == 3 and schedule:
         plan = partial(
             get_scheduler_metadata,
             **step,
@@ -133,6 +147,11 @@ def prepare_paged(
     attend = partial(attend, **{name: descales(x, len(kv_lens), k) for name, x in scales.items()})
     if q_fp8 is None:  # heads of 512, for which the kernel splits Q into two FP8 terms
         return Prepared(partial(attend, q, k, v), settings=settings, precision="fp8")
+    if server == "sglang":
+        note = "rounds Q to FP8 on every call"
+        return Prepared(
+            lambda: attend(q.to(k.dtype), k, v), note, settings, replan=plan, precision="fp8"
+        )
     return Prepared(partial(attend, q_fp8, k, v), FP8_QUERY, settings, replan=plan, precision="fp8")
 
 
