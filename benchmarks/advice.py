@@ -4,6 +4,7 @@
     python benchmarks/advice.py --compile          # fills the libraries' caches, on every core
     python benchmarks/advice.py --results DIR      # one run for each part; a rerun resumes
     python benchmarks/advice.py --part serving --model qwen3-32b
+    python benchmarks/advice.py --part serving --engine sglang     # only what its settings run
 
 Models with the same shapes on each GPU share their cases. flash-attn 4 keeps what it compiles only
 if FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED=1 is set.
@@ -11,6 +12,7 @@ if FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED=1 is set.
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,6 +27,7 @@ from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cli.run import carry_out
+from attncore.jobs.cards import visible_cards
 from attncore.jobs.request import Request
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
@@ -42,6 +45,7 @@ MODELS = {
     "diffusers": ("flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"),
     "transformers": ("llama-3.1-8b",),
 }
+SERVERS = ("vllm", "sglang")
 # Advice for plain PyTorch compares these on whole steps, where SGLang and FlashInfer split them.
 ON_WHOLE_STEPS = ("vllm-flash", "flashinfer", "flash4", "sglang", "vllm-triton")
 # flex compiles for seconds at each shape, and sage is approximate, so it would not be advised.
@@ -49,23 +53,27 @@ ON_WHOLE_STEPS = ("vllm-flash", "flashinfer", "flash4", "sglang", "vllm-triton")
 LEFT_OUT = ("flex", "sage", "sdpa-efficient", "sdpa-flash")
 
 
-def questions(part: str, name: str) -> Iterator[Question]:
+def questions(part: str, name: str, engines: list[str]) -> Iterator[Question]:
     model = PRESETS[name]
     if part in ("diffusers", "transformers"):
         yield ask(model, part)
     else:
         kv_dtype = "fp8" if part == "fp8" else None
         for traffic in [MIXES["chat"], MIXES["long-context"]] if kv_dtype else MIXES.values():
-            for engine in ("vllm", "sglang"):
-                yield ask(model, engine, Usage(kv_dtype=kv_dtype, traffic=traffic))
+            for engine in engines or SERVERS:
+                question = ask(model, engine, Usage(kv_dtype=kv_dtype, traffic=traffic))
+                cards = visible_cards()
+                yield question.on_card(cards[0].name, cards[0].memory_bytes) if cards else question
 
 
-def suite(part: str, models: list[str], extra: list[str], arch: int) -> Suite:
+def suite(part: str, models: list[str], engines: list[str], extra: list[str], arch: int) -> Suite:
     """Only the results that a GPU of this arch can give."""
     pairs = []
-    for question in (each for name in models for each in questions(part, name)):
+    for question in (each for name in models for each in questions(part, name, engines)):
         pairs += [(c, name) for c, names in question.needs_on(arch).items() for name in names]
-        for name in (*ON_WHOLE_STEPS, *extra) if question.engine.serves else ():
+        # PyTorch's steps are vLLM's.
+        whole = (*(() if engines else ON_WHOLE_STEPS), *extra)
+        for name in whole if question.engine.name == "vllm" else ():
             pairs += backend_setting(name).needs(question.plan.scenarios[0].steps)
     needs = needs_of(
         (case, name)
@@ -83,22 +91,24 @@ def backends_by_case(planned: Suite) -> dict[Case, list[str]]:
     }
 
 
-def compile_in_parallel(parts: dict[str, list[str]], extra: list[str], arch: int) -> None:
+def compile_in_parallel(
+    parts: dict[str, list[str]], engines: list[str], extra: list[str], arch: int
+) -> None:
     """Checks each shape on each library that compiles. It would disturb a timed run beside it."""
     libraries = ["flashinfer", "vllm-triton", "sglang", *extra]
     if os.environ.get("FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED") == "1":
-        libraries.append("flash4")
+        libraries += ["flash4", "version=4"]
     jobs = {}
-    models = [(part, name) for part, names in parts.items() for name in names]
-    for library in libraries:
-        for part, name in models:
-            planned = backends_by_case(suite(part, [name], extra, arch))
-            if part != "diffusers" and any(library in names for names in planned.values()):
-                jobs[library, *planned] = ["--part", part, "--model", name, "--backend", library]
+    for part, name in ((part, name) for part, names in parts.items() for name in names):
+        planned = backends_by_case(suite(part, [name], engines, extra, arch))
+        for series in dict.fromkeys(each for names in planned.values() for each in names):
+            if part != "diffusers" and set(libraries) & set(re.split("[:,]", series)):
+                jobs[series, *planned] = ["--part", part, "--model", name, "--backend", series]
 
     def check(arguments: list[str]) -> None:
         command = [sys.executable, __file__, *arguments, f"--arch={arch}"]
         command += [f"--also={name}" for name in extra]
+        command += [f"--engine={name}" for name in engines]
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
             # Runs on one card take turns through a lock. These take no times, so each has its own.
@@ -121,6 +131,9 @@ def main() -> None:
     parser.add_argument("--part", action="append", choices=MODELS, help="default: all")
     parser.add_argument("--model", action="append", choices=PRESETS, help="in place of the part's")
     parser.add_argument(
+        "--engine", action="append", default=[], choices=SERVERS, help="only this server's needs"
+    )
+    parser.add_argument(
         "--also", action="append", default=[], help="a backend for a server's steps"
     )
     parser.add_argument("--arch", type=int, default=9, help="the GPU's; 9 is Hopper")
@@ -133,10 +146,10 @@ def main() -> None:
     options = parser.parse_args()
     parts = {part: list(options.model or MODELS[part]) for part in options.part or MODELS}
     if options.compile:
-        compile_in_parallel(parts, options.also, options.arch)
+        compile_in_parallel(parts, options.engine, options.also, options.arch)
         return
     for part, models in parts.items():
-        planned = suite(part, models, options.also, options.arch)
+        planned = suite(part, models, options.engine, options.also, options.arch)
         backends = backends_by_case(planned)
         results = sum(map(len, backends.values()))
         print(f"{planned.name}: {len(backends)} cases, {results} results", flush=True)

@@ -66,7 +66,8 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     """Advises from stored results only: a case that was never measured gets no figure."""
     listing = store.list()
     other = question.with_other_cache()
-    stored = StoredResults(store, listing.runs, {*question.needs, *(other.needs if other else ())})
+    cases = {case for each in (question, other) if each for case in each.needs_of_every_card}
+    stored = StoredResults(store, listing.runs, cases)
     measured = survey.results_by_card(question, stored)
     tried = stored.trials_by_card(question.subject_id)
     own = [
@@ -80,6 +81,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     else:
         card = next(iter(cards), None)
     results, trials = measured.get(card or "", {}), tried.get(card or "", {})
+    question = survey.on_card_of(question, results)
     advised, choices = recommendations(question, results, trials), case_rankings(question, results)
     used = [each.verified for some in advised for each in some.results if each.verified]
     caches = [_cache_option(each, stored, card) for each in (question, other) if each and other]
@@ -117,7 +119,7 @@ def _cache_option(
 ) -> CacheOption | None:
     results = survey.results_by_card(question, stored).get(card or "", {})
     trials = stored.trials_by_card(question.subject_id).get(card or "", {})
-    [serving] = recommendations(question, results, trials)
+    [serving] = recommendations(survey.on_card_of(question, results), results, trials)
     tried = (each for each in serving.results if each.verified)
     if not (best := serving.best or next(tried, None)):
         return None

@@ -1,5 +1,6 @@
 """What is asked: the model, the engine and its scenarios, and what they need measured."""
 
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
 from attncore.store.trials import subject_id
+from attncore.traffic.schedule import CHUNK_TOKENS
 from attncore.traffic.steps import captured_steps
 from attncore.traffic.usage import Deployment, Usage
 
@@ -61,7 +63,7 @@ class Question:
         """What its trials in a real engine are stored under."""
         deployment, schedule = self.deployment, self.plan.schedule
         traffic = schedule and (schedule.traffic.requests, schedule.traffic.queries)
-        batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches})
+        batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches} - {0})
         sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
         return subject_id(self.engine.name, self.model.config, *sizes, traffic, batches)
 
@@ -73,6 +75,22 @@ class Question:
             self.deployment.usage, kv_dtype="auto" if self.deployment.kv_dtype else "fp8"
         )
         return ask(self.model, self.engine.name, usage)
+
+    @cached_property
+    def by_chunk_size(self) -> dict[int, "Question"]:
+        """The same question on each kind of card, for which a server cuts prompts differently."""
+        questions = {self.deployment.usage.chunk_tokens: self}
+        for tokens in sorted({*self.engine.chunk_sizes} - {*questions}):
+            usage = replace(self.deployment.usage, chunk_tokens=tokens)
+            deployment = replace(self.deployment, usage=usage)
+            plan = self.engine.plan(deployment)
+            questions[tokens] = replace(self, deployment=deployment, plan=plan)
+        return questions
+
+    def on_card(self, name: str, memory_bytes: int | None) -> "Question":
+        """An imported result may not say how large its card is."""
+        tokens = self.engine.chunk_tokens(name, memory_bytes) if memory_bytes else CHUNK_TOKENS
+        return self.by_chunk_size[tokens]
 
     def settings(
         self, scenario: Scenario, arch: int, stored: Collection[str] = ()
@@ -105,9 +123,13 @@ class Question:
         """On whatever device."""
         return self.needs_on(*GPU_ARCHS, CPU)
 
-    def suite(self) -> Suite:
+    @cached_property
+    def needs_of_every_card(self) -> Needs:
+        return joint_needs(self.by_chunk_size.values())
+
+    def suite(self, needs: Needs | None = None) -> Suite:
         baseline = "vllm-flash" if self.engine.serves else BASELINE
-        return suite_of(self.model.name, self.needs, baseline)
+        return suite_of(self.model.name, needs or self.needs, baseline)
 
     def can_advise_on(self, arch: int) -> bool:
         """Whether measuring on such a device could lead to a recommendation."""
@@ -172,6 +194,14 @@ def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
         if name:
             needs.setdefault(case, []).extend([] if Series.parse(name).is_kernel else [name])
     return needs
+
+
+def joint_needs(questions: Iterable[Question]) -> Needs:
+    every = (each.needs.items() for each in questions)
+    joint: Needs = {}
+    for case, names in itertools.chain(*every):
+        joint[case] = list(dict.fromkeys([*joint.get(case, ()), *names]))
+    return joint
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:

@@ -27,10 +27,21 @@ class Answered:
 
 
 def results_by_card(question: Question, stored: StoredResults) -> dict[str, CardResults]:
-    cards = stored.by_card({c: {*n, *question.allowed} for c, n in question.needs.items()})
-    if question.engine.serves:
-        return {card: results for card, results in cards.items() if arch_of(results) != CPU}
-    return cards
+    needs = question.needs_of_every_card
+    cards = stored.by_card({c: {*n, *question.allowed} for c, n in needs.items()})
+    if not question.engine.serves:
+        return cards
+    own = {
+        card: {c: r for c, r in results.items() if c in on_card_of(question, results).needs}
+        for card, results in cards.items()
+    }
+    return {card: results for card, results in own.items() if results and arch_of(results) != CPU}
+
+
+def on_card_of(question: Question, results: CardResults) -> Question:
+    """The question with the steps that its engine runs on the card of these results."""
+    found = next(iter(results.values()), None)
+    return question.on_card(found["device"], found["device_memory_bytes"]) if found else question
 
 
 def for_presets(engine: str, traffic: str, store: Store, runs: Sequence[Run]) -> list[Answered]:
@@ -71,16 +82,17 @@ def _answered(questions: list[Question], store: Store, runs: Sequence[Run]) -> l
             for case in cases_of(scenario.steps)
         )
     ]
-    stored = StoredResults(store, runs, {case for each in promising for case in each.needs})
+    stored = StoredResults(
+        store, runs, {case for each in promising for case in each.needs_of_every_card}
+    )
     found = []
     for question in promising:
         trials = stored.trials_by_card(question.subject_id)
         for card, results in results_by_card(question, stored).items():
-            advised = [
-                r for r in recommendations(question, results, trials.get(card, {})) if r.best
-            ]
+            asked = on_card_of(question, results)
+            advised = [r for r in recommendations(asked, results, trials.get(card, {})) if r.best]
             if advised and arch_of(results) != CPU:
-                found.append(Answered(question, card, advised))
+                found.append(Answered(asked, card, advised))
     return found
 
 

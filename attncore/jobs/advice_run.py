@@ -1,9 +1,9 @@
 """Measuring what a question of the advisor needs, on this machine or a cluster."""
 
-from attncore.advice.question import Question
+from attncore.advice.question import Question, joint_needs
 from attncore.backends.capabilities import CPU
 from attncore.errors import InputError
-from attncore.jobs.cards import local_arch
+from attncore.jobs.cards import local_arch, visible_cards
 from attncore.jobs.request import Request
 
 
@@ -24,4 +24,6 @@ def advice_request(question: Question, device: str = "auto", ray: str | None = N
     on_cpu = device == "cpu" or (not ray and local_arch() == CPU)
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
-    return Request(question.suite(), device=device, ray=ray)
+    here = [question.on_card(card.name, card.memory_bytes) for card in visible_cards()]
+    needs = question.needs_of_every_card if ray else joint_needs(here)
+    return Request(question.suite(needs), device=device, ray=ray)

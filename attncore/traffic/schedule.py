@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from attncore.caveat import Caveat, detail
 from attncore.traffic.mixes import Traffic
 
-CHUNK_TOKENS = 8192  # of a prompt in one step: what vLLM's server allows on an H100 or H200
+CHUNK_TOKENS = 8192  # of a prompt in one step: what the servers allow on an H100 or H200
 # For traffic that does not say how many requests decode at once.
 _CACHE_TOKENS, _LARGEST_BATCH, _QUIET_SHARE = 2**19, 128, 8
 
@@ -39,10 +39,15 @@ class Schedule:
     assumptions: tuple[Caveat, ...]
 
 
-def schedule(traffic: Traffic, sizes: tuple[int, ...], stages: Collection[str]) -> Schedule:
+def schedule(
+    traffic: Traffic,
+    sizes: tuple[int, ...],
+    stages: Collection[str],
+    chunk_tokens: int = CHUNK_TOKENS,
+) -> Schedule:
     """`sizes` replaces the traffic's own batch sizes. A server may run only one of the `stages`."""
     prompts, outputs, counts = np.array(traffic.requests, dtype=np.float64).T
-    chunks = _typical_chunks(prompts, counts) if "prefill" in stages else {}
+    chunks = _typical_chunks(prompts, counts, chunk_tokens) if "prefill" in stages else {}
     output_tokens = float(outputs @ counts) if "decode" in stages else 0
     assumptions, joining = [traffic.source], 0.0
     occurrences: dict[tuple[Chunk | None, tuple[int, ...]], float] = {}
@@ -62,7 +67,7 @@ def schedule(traffic: Traffic, sizes: tuple[int, ...], stages: Collection[str]) 
             )
     if chunks:
         occurrences |= {(chunk, ()): count * (1 - joining) for chunk, count in chunks.items()}
-        assumptions.append(detail("prompt_chunks", tokens=CHUNK_TOKENS))
+        assumptions.append(detail("prompt_chunks", tokens=chunk_tokens))
     total = sum(occurrences.values())
     batches = tuple(
         Batch(count / total, chunk, keys)
@@ -98,20 +103,20 @@ def _contexts(
     return tuple(sorted((int(keys) + queries for keys in cached), key=lambda _: uniform()))
 
 
-def _typical_chunks(prompts: Floats, counts: Floats) -> dict[Chunk, float]:
+def _typical_chunks(prompts: Floats, counts: Floats, size: int) -> dict[Chunk, float]:
     """One chunk for the prompts' first chunks and one for the later ones, with how often each runs.
 
     Each has the means over its kind's tokens, which keeps both their number and their work.
     """
-    first = np.minimum(prompts, CHUNK_TOKENS)
-    whole, rest = np.divmod(prompts - first, CHUNK_TOKENS)  # of the later chunks
+    first = np.minimum(prompts, size)
+    whole, rest = np.divmod(prompts - first, size)  # of the later chunks
     # For each request: its tokens, and the sums over them of chunk length and of earlier keys.
     kinds = (
         (first, first**2, np.zeros_like(first)),
         (
             prompts - first,
-            whole * CHUNK_TOKENS**2 + rest**2,
-            (whole * CHUNK_TOKENS / 2 + rest) * (whole + 1) * CHUNK_TOKENS,
+            whole * size**2 + rest**2,
+            (whole * size / 2 + rest) * (whole + 1) * size,
         ),
     )
     chunks = {}

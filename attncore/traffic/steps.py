@@ -66,8 +66,10 @@ def by_tokens(steps: Sequence[Step], stage: str) -> list[Step]:
     return [replace(step, weight=1 / step.tokens / total) for step in own]
 
 
-def traffic_steps(deployment: Deployment, schedule: Schedule) -> list[Step]:
-    return [_server_step(deployment, each, schedule.traffic.queries) for each in schedule.batches]
+def traffic_steps(deployment: Deployment, schedule: Schedule, absorbed: bool = False) -> list[Step]:
+    """An `absorbed` prefill reads MLA's latent cache directly, as a decode does."""
+    queries = schedule.traffic.queries
+    return [_server_step(deployment, each, queries, absorbed) for each in schedule.batches]
 
 
 def cases_of(steps: Iterable[Step]) -> list[Case]:
@@ -121,7 +123,7 @@ def _equal_step(deployment: Deployment, stage: str, batch: int, context: int) ->
     return Step(stage, batch, context, dict(counts))
 
 
-def _server_step(deployment: Deployment, batch: Batch, queries: int) -> Step:
+def _server_step(deployment: Deployment, batch: Batch, queries: int, absorbed: bool) -> Step:
     chunk, decodes = batch.chunk, batch.decodes
     query_lengths = [queries] * len(decodes) + ([chunk.queries] if chunk else [])
     key_lengths = [*decodes, *([chunk.keys] if chunk else [])]
@@ -129,7 +131,7 @@ def _server_step(deployment: Deployment, batch: Batch, queries: int) -> Step:
     parts: tuple[Step, ...] = ()
     if stage == "mixed":
         halves = (replace(batch, decodes=()), replace(batch, chunk=None))
-        parts = tuple(_server_step(deployment, half, queries) for half in halves)
+        parts = tuple(_server_step(deployment, half, queries, absorbed) for half in halves)
     if parts and deployment.model.uses_mla:
         # MLA's prefill and decode are different computations, so no kernel runs them together.
         both = parts[0].layers | parts[1].layers
@@ -137,7 +139,7 @@ def _server_step(deployment: Deployment, batch: Batch, queries: int) -> Step:
     counts: Counter[Case] = Counter()
     for layer in deployment.model.layers:
         fields = _layer_fields(deployment, layer, max(key_lengths))
-        if layer.latent and chunk:  # the cache is expanded into K and V for every head
+        if layer.latent and chunk and not absorbed:  # expanded into K and V for every head
             fields |= {"seq_len": chunk.queries, "kv_len": chunk.keys, "causal": True}
         elif stage == "decode" and queries == 1:
             fields |= _cache_fields(deployment, layer)

@@ -9,6 +9,7 @@ from attncore.cases.ranges import split_list
 from attncore.errors import InputError, unknown
 from attncore.models.model import Model
 from attncore.traffic.mixes import Traffic
+from attncore.traffic.schedule import CHUNK_TOKENS
 
 STAGES = ("training", "prefill", "decode")
 CONTEXTS = (512, 2048, 8192)
@@ -30,6 +31,7 @@ class Usage:
     kv_dtype: str | None = None  # "fp8", or "auto" for the model's own dtype
     traffic: Traffic | None = None
     eager: bool = False  # rank by the call clock
+    chunk_tokens: int = CHUNK_TOKENS  # nobody asks for it: a server sets it to suit the card
 
     @property
     def clock(self) -> str:

@@ -7,17 +7,24 @@ from types import SimpleNamespace
 import pytest
 
 from attncore.advice.advice import answer
+from attncore.advice.engines import ENGINES
 from attncore.advice.question import GPU_ARCHS
 from attncore.advice.timing import Reason
 from attncore.backends.capabilities import CPU
+from attncore.backends.choice import choose_backend
 from attncore.errors import InputError
+from attncore.jobs import advice_run
+from attncore.jobs.cards import Card
 from attncore.models.captured import Captured
 from attncore.models.config import parse_config
 from attncore.report.advice_json import advice_json
 from attncore.traffic.mixes import MIXES
 from tests.advice.made_up import LLAMA, XQA, advise, caveats, excluded, question, recommend
+from tests.made_up_runs import save, together
 
 SIZES = {"num_hidden_layers": 6, "num_attention_heads": 8, "head_dim": 64}
+CACHES = ("auto", "fp8")
+FLASH_4 = "vllm-flash:version=4"
 
 
 def config(**keys):
@@ -54,6 +61,89 @@ def test_defaults_on_ampere_hopper_and_both_blackwells(model, engine, kv_dtype, 
     assert found == defaults.split()
 
 
+def routes(asked, name, arch=9):
+    """The backends that time a setting's decode steps, and those that time only its others."""
+    setting, steps = settings(asked, arch)[name], asked.plan.scenarios[0].steps
+    decodes = {n for _, n in setting.needs([step for step in steps if step.stage == "decode"])}
+    return decodes, {n for _, n in setting.needs(steps)} - decodes
+
+
+@pytest.mark.parametrize(
+    ("model", "kv_dtype", "name", "decode", "other"),
+    [
+        ("llama-3.1-8b", None, "FLASH_ATTN", "vllm-flash", None),
+        ("llama-3.1-8b", None, "FLASH_ATTN, version 4", FLASH_4, None),
+        ("llama-3.1-8b", None, "ATTNCORE", "attncore", "vllm-flash"),
+        ("llama-3.1-8b", "fp8", "FLASH_ATTN", FLASH_4, None),
+        ("llama-3.1-8b", "fp8", "FLASH_ATTN, version 3", "vllm-flash", None),
+        ("llama-3.1-8b", "fp8", "ATTNCORE", FLASH_4, None),
+        ("llama-3.1-8b", "fp8", "FLASHINFER", XQA, "flashinfer:backend=fa3"),
+        ("gemma-2-9b", "fp8", "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
+        ("gpt-oss-20b", None, "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
+        ("gemma-4-26b", None, "FLASH_ATTN", FLASH_4, None),
+        ("deepseek-v3", "fp8", "FLASHMLA", "flashmla", "vllm-flash"),
+    ],
+)
+def test_vllms_settings_are_timed_as_it_launches_them(model, kv_dtype, name, decode, other):
+    asked = question(model, kv_dtype=kv_dtype)
+    assert routes(asked, name) == ({decode}, {other} - {None})
+
+
+def test_sglang_keeps_its_pages_of_one_token_unless_a_setting_names_others():
+    asked, on_pages = question(engine="sglang"), "vllm-flash:server=sglang"
+    assert settings(asked)["fa3"].flags == "--attention-backend fa3"
+    assert routes(asked, "fa3") == ({f"{on_pages},token_pages=true"}, set())
+    assert routes(asked, "fa3, with pages of 16") == ({on_pages}, set())
+    assert routes(asked, "fa3 for prefill, trtllm_mha for decode") == ({XQA}, {on_pages})
+    named = question(engine="sglang", page_size=16)
+    assert routes(named, "fa3") == ({on_pages}, set())
+    assert routes(named, "flashinfer")[0] == {"flashinfer:token_pages=true"}
+
+
+def test_sglangs_mla_prefill_reads_the_latent_cache_and_vllms_expands_it():
+    for engine, sizes in (("sglang", {576}), ("vllm", {192, 576})):
+        assert {case.head_dim for case in question("deepseek-v3", engine).needs} == sizes
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("model", ["llama-3.1-8b", "deepseek-v3", "gemma-4-26b", "gpt-oss-20b"])
+def test_every_route_is_a_series_as_rows_spell_it(engine, model):
+    asked = [question(model, engine, kv_dtype=c, traffic=MIXES["long-context"]) for c in CACHES]
+    names = {name for each in asked for some in each.needs.values() for name in some}
+    names |= set(ENGINES[engine].stand_ins)
+    assert {choose_backend(name).name for name in names} == names
+
+
+def test_only_sglangs_advice_says_that_the_engine_was_never_started(store):
+    for engine, is_said in (("sglang", True), ("vllm", False)):
+        assert ("never_started" in caveats(advise(store, question(engine=engine)))) == is_said
+
+
+@pytest.mark.parametrize(
+    ("engine", "card", "gib", "tokens"),
+    [
+        ("vllm", "NVIDIA A100-SXM4-80GB", 80, 2048),
+        ("vllm", "NVIDIA H200", 140, 8192),
+        ("sglang", "NVIDIA GeForce RTX 4090", 24, 4096),
+    ],
+)
+def test_prompts_are_cut_as_on_the_card(store, monkeypatch, engine, card, gib, tokens):
+    asked = question(engine=engine, traffic=MIXES["long-context"])
+    here = [Card(card, "GPU-0", "8.0", gib * 2**30, "580")]
+    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: here)
+    monkeypatch.setattr(advice_run, "visible_cards", lambda: here)
+    cases = advice_run.advice_request(asked).suite.cases()
+    assert 0.85 * tokens < max(case.seq_len for case in cases) <= tokens
+
+    facts = {"device": card, "capability": "8.0", "device_memory_bytes": gib * 2**30}
+    needs = asked.needs_of_every_card
+    save(store, *(together(case, dict.fromkeys(needs[case], 100), **facts) for case in cases))
+    advice = answer(asked, store)
+    assert advice.recommendations[0].keeps_default and not advice.unmeasured
+    assert advice.question.plan.schedule.assumptions[-1].facts == {"tokens": tokens}
+    assert advice.question.subject_id == asked.subject_id
+
+
 @pytest.mark.parametrize("arch", GPU_ARCHS)
 def test_every_setting_has_the_flags_of_its_model_and_cache(arch):
     on_vllm = settings(question("gemma-3-27b", kv_dtype="fp8", page_size=32), arch)
@@ -85,8 +175,10 @@ def test_a_setting_that_loses_cuda_graphs_is_not_advised_however_fast(store):
 
 
 def test_gemma_3_leaves_sglangs_default_for_the_best_setting_that_keeps_its_cache(store):
-    times = {"vllm-flash": 50, "flash4": 60}
-    found = recommend(store, question("gemma-3-27b", "sglang"), lambda c, name: times.get(name))
+    def time_of(case, name):
+        return 50 if "server=sglang" in name else "version=4" in name and 60
+
+    found = recommend(store, question("gemma-3-27b", "sglang"), time_of)
     assert (found.best.name, found.gain) == ("fa4", pytest.approx(50 / 60))
     assert not any("fa3" in each.name for each in found.ranked)
     assert not settings(question("gemma-2-9b", "sglang"))["fa3"].harm
@@ -151,7 +243,7 @@ def test_vllms_flashinfer_is_xqa_for_decodes_and_another_call_for_the_chunk(stor
 
 
 def test_sglang_changes_only_the_stage_that_gains(store):
-    times = {XQA: 50, "flash4": 99.9}
+    times = {XQA: 50, FLASH_4: 99.9}
     advice = advise(store, question(engine="sglang"), lambda case, name: times.get(name))
     assert advice.recommendations[0].setting == (
         "--prefill-attention-backend fa3 --decode-attention-backend trtllm_mha --page-size 16"
@@ -163,7 +255,7 @@ def test_speculative_steps_go_to_the_backend_that_was_timed(store):
     asked = question(engine="sglang", traffic=MIXES["speculative"])
     found = recommend(store, asked, lambda c, n: n == "sglang" and (10 if c.batch > 1 else 900))
     assert "--decode-attention-backend triton --speculative-attention-mode decode" in found.setting
-    assert excluded(found)["fa3 for prefill, trtllm_mha for decode"].reason == "unsupported"
+    assert "fa3 for prefill, trtllm_mha for decode" not in excluded(found)
 
 
 def test_a_kernel_that_the_engine_refuses_is_not_advised_however_fast(store):
@@ -215,7 +307,7 @@ def test_a_model_that_masks_images_is_advised_on_for_text_alone(store, keys, for
     ("model", "engine", "archs"),
     [
         ("llama-3.1-8b", "vllm", {8, 9, 12}),
-        ("gemma-4-26b", "vllm", set()),
+        ("gemma-4-26b", "vllm", {9}),
         ("llama-3.1-8b", "transformers", {8, 9, 10, 12}),
         ("llama-3.1-8b", "pytorch", {CPU, 8, 9, 10, 12}),
     ],

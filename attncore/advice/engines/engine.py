@@ -11,7 +11,7 @@ from attncore.caveat import Caveat
 from attncore.errors import InputError
 from attncore.models.model import Model
 from attncore.traffic.mixes import MIXES, of_prompts
-from attncore.traffic.schedule import Schedule, schedule
+from attncore.traffic.schedule import CHUNK_TOKENS, Schedule, schedule
 from attncore.traffic.steps import Step, traffic_steps
 from attncore.traffic.usage import Deployment
 
@@ -24,6 +24,7 @@ class Engine:
     takes_any_backend = False  # its settings are backends, a user's kernels included
     # By backend: what the engine really runs, where that is another build or another call.
     stand_ins: ClassVar[Mapping[str, str]] = {}
+    chunk_sizes: tuple[int, ...] = (CHUNK_TOKENS,)  # all that `chunk_tokens` gives
 
     def runs(self, model: Model) -> bool:
         raise NotImplementedError
@@ -34,6 +35,10 @@ class Engine:
     def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
         """Every setting on a GPU of this architecture, those that it refuses included."""
         raise NotImplementedError
+
+    def chunk_tokens(self, card: str, memory_bytes: int) -> int:
+        """How much of a prompt it reads in one step, on such a card."""
+        return CHUNK_TOKENS
 
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         yield from ()
@@ -60,6 +65,7 @@ class Engine:
 
 class Server(Engine):
     serves = True
+    absorbs_mla_prefill = False  # it does not expand the latent cache for a prefill
 
     def runs(self, model: Model) -> bool:
         return model.causal
@@ -71,7 +77,7 @@ class Server(Engine):
         if usage.traffic and usage.contexts:
             raise InputError("context: the traffic gives the lengths, so leave out one of the two")
         planned = serving_schedule(deployment)
-        steps = traffic_steps(deployment, planned)
+        steps = traffic_steps(deployment, planned, self.absorbs_mla_prefill)
         first_steps: dict[Case, Step] = {}
         for step, case in listing(each for whole in steps for each in (*whole.parts, whole)):
             first_steps.setdefault(case, step)
@@ -84,7 +90,7 @@ def serving_schedule(deployment: Deployment) -> Schedule:
     usage = deployment.usage
     traffic = usage.traffic or (of_prompts(usage.contexts) if usage.contexts else MIXES["chat"])
     stages = usage.stages or ("prefill", "decode")
-    planned = schedule(traffic, usage.decode_batches or usage.batches, stages)
+    planned = schedule(traffic, usage.decode_batches or usage.batches, stages, usage.chunk_tokens)
     if not planned.batches:
         raise InputError(f"stage: this traffic has no {' or '.join(stages)} steps")
     return planned

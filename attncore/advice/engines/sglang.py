@@ -1,8 +1,9 @@
 """SGLang: `get_default_attn_backend`, its overrides for models, and `attention_registry.py`."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from attncore.advice.engines.engine import Server, first_refusal, with_default
@@ -12,6 +13,13 @@ from attncore.caveat import Caveat, detail, warning
 from attncore.models.model import Model
 from attncore.traffic.usage import Deployment
 
+_FLASH_3 = "vllm-flash:server=sglang"
+_FLASH_3_ON_TOKENS = "vllm-flash:server=sglang,token_pages=true"
+_FLASH_4 = "vllm-flash:version=4"
+_FLASH_4_ON_TOKENS = "vllm-flash:token_pages=true,version=4"
+_FLASHINFER = "flashinfer:token_pages=true"  # whatever the page size
+_FLASHINFER_ON_A_PREFIX = "flashinfer:backend=fa2,token_pages=true"
+
 
 @dataclass(frozen=True)
 class _Backend:
@@ -19,6 +27,7 @@ class _Backend:
     decode: Route | None
     refusal: str | None = None
     harm: str | None = None
+    needs_pages: bool = False  # larger ones than SGLang's own, which hold one token
 
 
 class SGLang(Server):
@@ -26,48 +35,66 @@ class SGLang(Server):
     title = "SGLang"
     version = "1.0.1"
     stand_ins: ClassVar[Mapping[str, str]] = {
-        "vllm-flash": "SGLang's build of FlashAttention 3",
-        "flash4": "SGLang's copy of flash-attn 4",
+        **dict.fromkeys([_FLASH_3, _FLASH_3_ON_TOKENS], "SGLang's build of FlashAttention 3"),
+        **dict.fromkeys([_FLASH_4, _FLASH_4_ON_TOKENS], "SGLang's copy of flash-attn 4"),
         "flashmla": "SGLang's build of FlashMLA",
-        "flashinfer:backend=fa2": "SGLang's two calls, on a chunk and on the keys before it",
+        _FLASHINFER_ON_A_PREFIX: "SGLang's two calls, on a chunk and on the keys before it",
     }
+    chunk_sizes = (2048, 4096, 8192, 16384)
+    absorbs_mla_prefill = True  # its prefill graphs can hold no other form
+
+    def chunk_tokens(self, card: str, memory_bytes: int) -> int:
+        return self.chunk_sizes[bisect.bisect_right((20, 60, 160), memory_bytes / 2**30)]
 
     def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
         """Every pair of a backend for prefill and one for decode, which it runs in two steps."""
-        backends, default = _backends(deployment, arch), _default(deployment, arch)
-        # Its own page size depends on the backend and the card, so ours is always spelt out.
-        shared = [f"--page-size {deployment.page_size}"]
-        shared += ["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else []
-        settings = []
+        backends, default = _backends(deployment, arch, paged=False), _default(deployment, arch)
+        has_page_size, settings = deployment.usage.page_size is not None, []
         for (first, prefill), (second, decode) in itertools.product(backends.items(), repeat=2):
-            refusal = prefill.refusal or decode.refusal
-            if first == second:
-                name, flags = first, [f"--attention-backend {first}"]
-            else:
-                name = f"{first} for prefill, {second} for decode"
-                flags = [f"--prefill-attention-backend {first} --decode-attention-backend {second}"]
-                flags += ["--speculative-attention-mode decode"] if deployment.speculative else []
             # A refused backend is listed once, and not in every pair.
-            if (first == second) if refusal else (prefill.prefill and decode.decode):
-                setting = Setting(
-                    name,
-                    " ".join([*flags, *shared]),
-                    prefill.prefill or always(None),
-                    decode.decode or always(None),
-                    splits_mixed_steps=True,
-                    refusal=refusal,
-                    harm=prefill.harm or decode.harm,
-                    changes=1
-                    if first == second and refusal
-                    else 2 - [first, second].count(default),
-                )
-                settings.append(setting)
+            is_refused = prefill.refusal or decode.refusal
+            if (first == second) if is_refused else (prefill.prefill and decode.decode):
+                paged = has_page_size or prefill.needs_pages or decode.needs_pages
+                settings.append(_setting(deployment, arch, first, second, paged))
+        for name in ("fa3", "fa4"):  # only these read larger pages with another call
+            backend = backends[name]
+            if backend.decode and not (has_page_size or backend.needs_pages or backend.refusal):
+                setting = _setting(deployment, arch, name, name, paged=True)
+                name += f", with pages of {deployment.page_size}"
+                settings.append(replace(setting, name=name, changes=setting.changes + 1))
         return with_default(settings, default)
 
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
+        yield warning("never_started", engine=self.title)
         if deployment.model.image_masks:
             yield warning("text_alone", engine=self.title)
-        yield detail("sglang_steps", page_size=deployment.page_size)
+        yield detail("sglang_steps")
+        if deployment.model.uses_mla:
+            yield detail("absorbed_prefill")
+
+
+def _setting(deployment: Deployment, arch: int, first: str, second: str, paged: bool) -> Setting:
+    """`paged`: it names the deployment's page size, and otherwise SGLang chooses its own."""
+    backends = _backends(deployment, arch, paged)
+    prefill, decode = backends[first], backends[second]
+    if first == second:
+        name, flags = first, [f"--attention-backend {first}"]
+    else:
+        name = f"{first} for prefill, {second} for decode"
+        flags = [f"--prefill-attention-backend {first} --decode-attention-backend {second}"]
+        flags += ["--speculative-attention-mode decode"] if deployment.speculative else []
+    flags += [f"--page-size {deployment.page_size}"] if paged else []
+    flags += ["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else []
+    return Setting(
+        name,
+        " ".join(flags),
+        prefill.prefill or always(None),
+        decode.decode or always(None),
+        splits_mixed_steps=True,
+        refusal=prefill.refusal or decode.refusal,
+        harm=prefill.harm or decode.harm,
+        changes=2 - [first, second].count(_default(deployment, arch)),
+    )
 
 
 def _default(deployment: Deployment, arch: int) -> str:
@@ -85,9 +112,58 @@ def _default(deployment: Deployment, arch: int) -> str:
     return "triton" if _flashinfer_refusal(model) else "flashinfer"
 
 
-def _backends(deployment: Deployment, arch: int) -> dict[str, _Backend]:
+def _backends(deployment: Deployment, arch: int, paged: bool) -> dict[str, _Backend]:
     model, page_size, mla = deployment.model, deployment.page_size, deployment.model.uses_mla
-    flash3 = always("vllm-flash" if arch == 9 else None)  # only there is it FlashAttention 3
+    asked_page_size = deployment.usage.page_size
+    flashinfer = _Backend(_flashinfer_prefill, always(_FLASHINFER))
+    if not mla:
+        flashinfer = replace(flashinfer, refusal=_flashinfer_refusal(model))
+    if deployment.kv_dtype and arch == 9:  # it reads a chunk's own keys in 16 bits, with fa3
+        flashinfer = replace(flashinfer, prefill=always(None))
+    backends = {
+        **_flash_backends(deployment, arch, on_tokens=not paged),
+        "flashinfer": flashinfer,
+        "triton": _Backend(always("sglang"), always("sglang")),
+    }
+    if mla:
+        refusal = first_refusal(
+            (arch != 9, "it runs on Hopper only"), (page_size != 64, "it needs pages of 64")
+        )
+        backends["flashmla"] = _Backend(None, always("flashmla"), refusal, needs_pages=True)
+    sizes = (32, 64) if mla else (16, 32, 64, 128)
+    refusal = first_refusal(
+        (arch not in (9, 10, 12), "it needs Hopper or Blackwell"),
+        (
+            asked_page_size not in (None, *sizes),
+            f"it needs pages of {' or '.join(map(str, sizes))}",
+        ),
+    )
+    if arch == 10:
+        name = "trtllm_mla" if mla else "trtllm_mha"
+        backends[name] = _Backend(always(None), always(None), refusal)
+    elif not mla:
+        xqa = always("flashinfer:backend=xqa")
+        backends["trtllm_mha"] = _Backend(None, xqa, refusal, needs_pages=True)
+    if mla and arch == 10:  # its chunks are too long for its prefill graphs, so it expands them
+        return {n: replace(b, prefill=b.prefill and always(None)) for n, b in backends.items()}
+    return backends
+
+
+def _flash_backends(deployment: Deployment, arch: int, on_tokens: bool) -> dict[str, _Backend]:
+    model, mla = deployment.model, deployment.model.uses_mla
+
+    def flash4(case: Case) -> str | None:
+        if case.kv_dtype or case.mla:  # vLLM's copy is another kernel there
+            return None
+        return _FLASH_4_ON_TOKENS if on_tokens else _FLASH_4
+
+    def flash3(case: Case) -> str | None:
+        if arch != 9:  # only there is vLLM's build FlashAttention 3
+            return None
+        if case.head_dim > 256 and not mla:
+            return flash4(case)
+        return _FLASH_3_ON_TOKENS if on_tokens else _FLASH_3
+
     flash3_refusal = first_refusal(
         (arch not in (8, 9), "it runs on compute capability 8 and 9 only"),
         (mla and arch != 9, "it runs MLA on Hopper only"),
@@ -95,33 +171,17 @@ def _backends(deployment: Deployment, arch: int) -> dict[str, _Backend]:
     flash3_harm = None
     if model.family == "gemma3":
         flash3_harm = "it switches off the sliding-window pool, so far fewer tokens fit the cache"
-    flash4 = always("flash4")
+    needs_pages = arch == 10 and not mla
     flash4_refusal = first_refusal(
         (arch < 9, "it needs compute capability 9.0"),
         (model.has_chunks, "SGLang refuses it for Llama 4's chunked attention"),
-        (arch == 10 and not mla and page_size != 128, "it needs pages of 128 on this card"),
+        (needs_pages and deployment.page_size != 128, "it needs pages of 128 on this card"),
     )
-    flashinfer_refusal = None if mla else _flashinfer_refusal(model)
-    backends = {
+    flash4_decode = None if mla and arch != 10 else flash4
+    return {
         "fa3": _Backend(flash3, flash3, flash3_refusal, flash3_harm),
-        "fa4": _Backend(flash4, None if mla and arch != 10 else flash4, flash4_refusal),
-        "flashinfer": _Backend(_flashinfer_prefill, always("flashinfer"), flashinfer_refusal),
-        "triton": _Backend(always("sglang"), always("sglang")),
+        "fa4": _Backend(flash4, flash4_decode, flash4_refusal, needs_pages=needs_pages),
     }
-    if mla:
-        refusal = first_refusal(
-            (arch != 9, "it runs on Hopper only"), (page_size != 64, "it needs pages of 64")
-        )
-        backends["flashmla"] = _Backend(None, always("flashmla"), refusal)
-    if arch == 10:
-        backends["trtllm_mla" if mla else "trtllm_mha"] = _Backend(always(None), always(None))
-    elif not mla:
-        refusal = first_refusal(
-            (arch not in (9, 12), "it needs Hopper or Blackwell"),
-            (page_size not in (16, 32, 64, 128), "it needs pages of 16, 32, 64 or 128"),
-        )
-        backends["trtllm_mha"] = _Backend(None, always("flashinfer:backend=xqa"), refusal)
-    return backends
 
 
 def _flashinfer_refusal(model: Model) -> str | None:
@@ -135,5 +195,6 @@ def _flashinfer_refusal(model: Model) -> str | None:
 
 def _flashinfer_prefill(case: Case) -> str:
     """SGLang reads what is already cached with FlashInfer's fa2 kernel, on any card."""
-    has_prefix = case.kind.paged and case.kv_len > case.seq_len
-    return "flashinfer:backend=fa2" if has_prefix else "flashinfer"
+    if case.mla:
+        return _FLASHINFER
+    return _FLASHINFER_ON_A_PREFIX if case.kv_len > case.seq_len else "flashinfer"

@@ -1,23 +1,29 @@
 """vLLM: the order in `platforms/cuda.py`, and the limits that each backend's class declares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
 
 from attncore.advice.engines.engine import Server, first_refusal, with_default
-from attncore.advice.scenario import Setting, always
+from attncore.advice.scenario import Route, Setting, always
 from attncore.cases.case import Case
 from attncore.caveat import Caveat, warning
+from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
 
 _DEFAULT_BLOCK_SIZE = 16
+_FLASH_4 = "vllm-flash:version=4"
+_FLASH_4_FP8_SIZES = {64, 96, 128, 192, 256}  # on Hopper
 
 
 class VLLM(Server):
     name = "vllm"
     title = "vLLM"
     version = "0.36.0"
-    stand_ins: ClassVar[Mapping[str, str]] = {"flash4": "vLLM's own copy of flash-attn 4"}
+    chunk_sizes = (2048, 8192, 16384)
+
+    def chunk_tokens(self, card: str, memory_bytes: int) -> int:
+        gib, is_slow = memory_bytes / 2**30, "a100" in card.lower() or "gb10" in card.lower()
+        return 16384 if gib >= 160 else 8192 if gib >= 70 and not is_slow else 2048
 
     def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
         if deployment.model.uses_mla:
@@ -37,8 +43,6 @@ class VLLM(Server):
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         if deployment.model.image_masks:
             yield warning("text_alone", engine=self.title)
-        if deployment.kv_dtype:
-            yield warning("fp8_in_vllm")
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:
@@ -67,22 +71,58 @@ def _rules_of_cuda_kernels(deployment: Deployment, arch: int) -> list[tuple[obje
 
 
 def _flash(deployment: Deployment, arch: int) -> list[Setting]:
-    sizes, fp8 = deployment.model.head_sizes, deployment.kv_dtype
+    model, sizes, fp8 = deployment.model, deployment.model.head_sizes, deployment.kv_dtype
     is_older = arch not in (9, 10)
+    # Unless a size is spelt out, it takes the one that it needs.
+    asked_page_size = 0 if deployment.page_size == _DEFAULT_BLOCK_SIZE else deployment.page_size
     refusal = first_refusal(
         *_rules_of_cuda_kernels(deployment, arch),
         (any(size % 8 for size in sizes), "it needs a head size that is a multiple of 8"),
         (max(sizes) > (512 if _has_flash4(arch) else 256), f"it has no head size {max(sizes)}"),
-        (deployment.model.has_sinks and is_older, "it has sinks on Hopper and Blackwell only"),
+        (model.has_sinks and is_older, "it has sinks on Hopper and Blackwell only"),
         (fp8 and is_older, "it reads FP8 caches on Hopper and Blackwell only"),
+        (
+            fp8 and 512 in sizes and arch == 9 and asked_page_size % 64,
+            "it needs pages of 64 for heads of 512 on an FP8 cache",
+        ),
     )
-    # Heads above 256 move a model to FlashAttention 4.
-    route = always("flash4" if max(sizes) > 256 else "vllm-flash")
-    flash = Setting("FLASH_ATTN", "--attention-backend FLASH_ATTN", route, route, refusal=refusal)
-    if arch != 9 or max(sizes) > 256 or fp8:
-        return [flash]
-    flags, route = f"{flash.flags} --attention-config.flash_attn_version=4", always("flash4")
-    return [flash, Setting("FLASH_ATTN, version 4", flags, route, route, refusal=refusal)]
+    flags = "--attention-backend FLASH_ATTN"
+    usual = Setting("FLASH_ATTN", flags, *_flash_routes(deployment, arch), refusal=refusal)
+    if arch != 9 or max(sizes) > 256:
+        return [usual]
+    other = 3 if all(_runs_flash_4(deployment, each, arch) for each in model.layers) else 4
+    flags += f" --attention-config.flash_attn_version={other}"
+    routes = _flash_routes(deployment, arch, version=other)
+    is_unfit = other == 4 and fp8 and sizes - _FLASH_4_FP8_SIZES
+    refusal = refusal or first_refusal((is_unfit, "it has no FP8 kernel for this head size"))
+    return [usual, Setting(f"FLASH_ATTN, version {other}", flags, *routes, refusal=refusal)]
+
+
+def _runs_flash_4(deployment: Deployment, layer: Layer | Case, arch: int) -> bool:
+    """`get_flash_attn_version`, and Gemma 4's own wish for one version in all layers."""
+    if arch == 10:
+        return layer.head_dim <= 128 or layer.head_dim == 256
+    suits_fp8 = layer.head_dim in _FLASH_4_FP8_SIZES and not (layer.softcap or layer.head_dim_v)
+    return arch == 9 and bool(
+        layer.head_dim > 256
+        or deployment.model.family.startswith("gemma4")
+        or (layer.sinks and layer.head_dim_v)
+        or (deployment.kv_dtype and suits_fp8)
+    )
+
+
+def _flash_routes(
+    deployment: Deployment, arch: int, version: int | None = None
+) -> tuple[Route, Route]:
+    def route(case: Case, older: str = "vllm-flash") -> str:
+        is_4 = version == 4 if version else _runs_flash_4(deployment, case, arch)
+        return _FLASH_4 if is_4 else older
+
+    # Layers with different windows share no schedule, so every call of version 3 makes its own.
+    # Those few microseconds count in a decode.
+    if arch == 9 and len({layer.window for layer in deployment.model.layers}) > 1:
+        return route, lambda case: route(case, "vllm-flash:schedule=false")
+    return route, route
 
 
 def _flashinfer(deployment: Deployment, arch: int) -> list[Setting]:
@@ -100,6 +140,9 @@ def _flashinfer(deployment: Deployment, arch: int) -> list[Setting]:
         splits_mixed_steps=True,
         refusal=refusal,
     )
+    if deployment.kv_dtype and arch in (9, 10):  # it rounds Q to FP8, which takes another kernel
+        route = always("flashinfer:backend=fa3" if arch == 9 else None)
+        native = replace(native, prefill=route, decode=route)
     if not has_trtllm:
         return [native]
     # It prefers TensorRT-LLM's kernels: XQA for decode, or on 10.x trtllm-gen for everything.
@@ -149,7 +192,7 @@ def _mla_settings(deployment: Deployment, arch: int) -> list[Setting]:
         return Setting(
             name,
             f"--attention-backend {name}",
-            always("flash4" if arch == 10 else "vllm-flash"),
+            always(_FLASH_4 if arch == 10 else "vllm-flash"),
             always(decode),
             splits_mixed_steps=True,
             refusal=first_refusal(*rules),
