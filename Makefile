@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ENGINES := .venv/engines
 
 # The tests start many processes, each of which would otherwise compile torch's Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browse run test test-gpu lint
+.PHONY: browse run test test-gpu test-engines lint
 
 run: .venv/installed
 	$(BIN)/streamlit run app.py
@@ -19,6 +20,10 @@ test: .venv/installed-dev
 # One at a time, since they time kernels and count the card's processes.
 test-gpu: .venv/installed-dev
 	$(BIN)/pytest -m gpu
+
+# Our settings, through the real vLLM and SGLang. It needs no GPU, but 8 GB of disk.
+test-engines: .venv/installed-dev $(ENGINES)/installed
+	ATTNCORE_ENGINES_PYTHON=$(abspath $(ENGINES))/bin/python $(BIN)/pytest tests/engines
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -42,3 +47,10 @@ $(BIN)/pip:
 .venv/installed-dev: requirements.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --no-compile -e '.[dev]'
 	touch $@ .venv/installed
+
+# SGLang's parser and selector run on vLLM's packages, with gguf. Its own kernels are left out.
+$(ENGINES)/installed: Makefile pyproject.toml
+	$(PYTHON) -m venv $(ENGINES)
+	$(ENGINES)/bin/pip install vllm==0.36.0 gguf
+	$(ENGINES)/bin/pip install --no-deps sglang==1.0.1 -e .
+	touch $@

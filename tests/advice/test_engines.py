@@ -100,6 +100,12 @@ def test_sglang_keeps_its_pages_of_one_token_unless_a_setting_names_others():
     assert routes(named, "flashinfer")[0] == {"flashinfer:token_pages=true"}
 
 
+def test_a_page_size_that_was_asked_for_is_spelt_out_and_held_to_each_backend():
+    on_blackwell = settings(question("deepseek-v3", page_size=16), 10)
+    assert [name for name, each in on_blackwell.items() if not each.refusal] == ["TRITON_MLA"]
+    assert on_blackwell["TRITON_MLA"].flags.endswith(" --block-size 16")
+
+
 def test_sglangs_mla_prefill_reads_the_latent_cache_and_vllms_expands_it():
     for engine, sizes in (("sglang", {576}), ("vllm", {192, 576})):
         assert {case.head_dim for case in question("deepseek-v3", engine).needs} == sizes

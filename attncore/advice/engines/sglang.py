@@ -20,6 +20,9 @@ _FLASH_4_ON_TOKENS = "vllm-flash:token_pages=true,version=4"
 _FLASHINFER = "flashinfer:token_pages=true"  # whatever the page size
 _FLASHINFER_ON_A_PREFIX = "flashinfer:backend=fa2,token_pages=true"
 
+_QWEN_HYBRIDS = ("qwen3_5", "qwen3_next")
+_HYBRIDS = (*_QWEN_HYBRIDS, "nemotron_h")
+
 
 @dataclass(frozen=True)
 class _Backend:
@@ -81,7 +84,9 @@ def _setting(deployment: Deployment, arch: int, first: str, second: str, paged: 
         name, flags = first, [f"--attention-backend {first}"]
     else:
         name = f"{first} for prefill, {second} for decode"
-        flags = [f"--prefill-attention-backend {first} --decode-attention-backend {second}"]
+        # On 10.x, a default that is left standing would impose its own page size.
+        for_prefill = "--attention-backend" if arch == 10 else "--prefill-attention-backend"
+        flags = [f"{for_prefill} {first} --decode-attention-backend {second}"]
         flags += ["--speculative-attention-mode decode"] if deployment.speculative else []
     flags += [f"--page-size {deployment.page_size}"] if paged else []
     flags += ["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else []
@@ -102,10 +107,12 @@ def _default(deployment: Deployment, arch: int) -> str:
     if model.uses_mla:
         return {9: "fa3", 10: "trtllm_mla"}.get(arch, "triton")
     if arch == 10:
-        if model.family.startswith(("qwen3_5", "qwen3_next")) and not deployment.speculative:
+        if model.family.startswith(_QWEN_HYBRIDS) and not deployment.speculative:
             return "triton"
         return "fa4" if any(layer.head_dim_v for layer in model.layers) else "trtllm_mha"
     if model.family.startswith("gemma4"):
+        return "triton"
+    if model.family == "nemotron_h" and arch == 12 and deployment.speculative:
         return "triton"
     if arch == 9:
         return "fa3"
@@ -144,6 +151,9 @@ def _backends(deployment: Deployment, arch: int, paged: bool) -> dict[str, _Back
     elif not mla:
         xqa = always("flashinfer:backend=xqa")
         backends["trtllm_mha"] = _Backend(None, xqa, refusal, needs_pages=True)
+    if model.family.startswith(_HYBRIDS) and 256 % (asked_page_size or 1):
+        refusal = "this model's recurrent state needs a page size that divides 256"
+        return {name: replace(each, refusal=refusal) for name, each in backends.items()}
     if mla and arch == 10:  # its chunks are too long for its prefill graphs, so it expands them
         return {n: replace(b, prefill=b.prefill and always(None)) for n, b in backends.items()}
     return backends
@@ -175,6 +185,7 @@ def _flash_backends(deployment: Deployment, arch: int, on_tokens: bool) -> dict[
     flash4_refusal = first_refusal(
         (arch < 9, "it needs compute capability 9.0"),
         (model.has_chunks, "SGLang refuses it for Llama 4's chunked attention"),
+        (arch == 12 and model.family.startswith(_QWEN_HYBRIDS), "SGLang refuses it for this model"),
         (needs_pages and deployment.page_size != 128, "it needs pages of 128 on this card"),
     )
     flash4_decode = None if mla and arch != 10 else flash4

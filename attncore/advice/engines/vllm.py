@@ -46,7 +46,7 @@ class VLLM(Server):
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:
-    if deployment.page_size != _DEFAULT_BLOCK_SIZE:
+    if deployment.usage.page_size or deployment.page_size != _DEFAULT_BLOCK_SIZE:
         yield f"--block-size {deployment.page_size}"
     if deployment.kv_dtype:
         yield "--kv-cache-dtype fp8"
@@ -73,14 +73,14 @@ def _rules_of_cuda_kernels(deployment: Deployment, arch: int) -> list[tuple[obje
 def _flash(deployment: Deployment, arch: int) -> list[Setting]:
     model, sizes, fp8 = deployment.model, deployment.model.head_sizes, deployment.kv_dtype
     is_older = arch not in (9, 10)
-    # Unless a size is spelt out, it takes the one that it needs.
-    asked_page_size = 0 if deployment.page_size == _DEFAULT_BLOCK_SIZE else deployment.page_size
+    asked_page_size = deployment.usage.page_size or 0  # or else it takes the one that it needs
     refusal = first_refusal(
         *_rules_of_cuda_kernels(deployment, arch),
         (any(size % 8 for size in sizes), "it needs a head size that is a multiple of 8"),
         (max(sizes) > (512 if _has_flash4(arch) else 256), f"it has no head size {max(sizes)}"),
         (model.has_sinks and is_older, "it has sinks on Hopper and Blackwell only"),
         (fp8 and is_older, "it reads FP8 caches on Hopper and Blackwell only"),
+        (fp8 and arch == 10 and max(sizes) > 256, "it has no FP8 for such heads on this card"),
         (
             fp8 and 512 in sizes and arch == 9 and asked_page_size % 64,
             "it needs pages of 64 for heads of 512 on an FP8 cache",
@@ -207,5 +207,10 @@ def _mla_settings(deployment: Deployment, arch: int) -> list[Setting]:
         setting("TRITON_MLA", "vllm-triton", pages),
     ]
     if arch == 10:
-        return [setting("FLASHINFER_MLA", None), setting("CUTLASS_MLA", None), *settings]
+        size = deployment.page_size
+        return [
+            setting("FLASHINFER_MLA", None, (size % 32, "it needs pages of 32")),
+            setting("CUTLASS_MLA", None, (size % 128, "it needs pages of 128")),
+            *settings,
+        ]
     return settings
