@@ -17,7 +17,7 @@ def test_importing_loads_nothing_heavy():
     names = set(loaded.decode().split())
     assert {name for name in names if name.startswith("attncore")} == {"attncore", "attncore.api"}
     assert not names & {"torch", "pandas", "numpy", "pyarrow", "typer", "streamlit", "ray"}
-    assert package.__all__ == ["capture", "check", "load", "run"]
+    assert package.__all__ == ["advise", "capture", "check", "load", "run"]
 
 
 def test_run_saves_what_it_returns_and_failures_are_rows(store, tmp_path):

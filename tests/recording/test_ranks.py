@@ -6,8 +6,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
 import attncore
-from attncore.advice import captured
 from attncore.cases.suite import load_suite
+from attncore.models import captured
 from attncore.recording.findings import Findings
 from attncore.recording.ranks import Rank, merged_with_other_ranks
 
