@@ -215,7 +215,7 @@ def _texts(name: str, given: str | Iterable[str], example: str) -> tuple[str, ..
 
 
 def _with_rates(frame: "pd.DataFrame") -> "pd.DataFrame":
-    from attncore.report.speedups import with_speedups
+    from attncore.analysis.speedups import with_speedups
     from attncore.result import PASSED
 
     rated, passed = with_speedups(frame), frame["status"].isin(PASSED)

@@ -28,6 +28,7 @@ class Status(StrEnum):
 
 PASSED = (Status.OK, Status.APPROXIMATE)
 CHARTED = (*PASSED, Status.UNCHECKED)
+NOT_RUN = (Status.UNSUPPORTED, Status.UNAVAILABLE)
 FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT)
 
 

@@ -83,7 +83,7 @@ def opened(browser: Browser, results: Path, link: str) -> Iterator[tuple[Page, f
             time.sleep(0.02)
         page.goto(f"http://127.0.0.1:{port}/{link}", wait_until="commit")
         seconds = []
-        for selector in (".said", ".js-plotly-plot .point"):
+        for selector in (".prose", ".js-plotly-plot .point"):
             page.wait_for_function("it => !!document.querySelector(it)", arg=selector, polling=30)
             seconds.append(time.perf_counter() - began)
         yield page, seconds[0], seconds[1]

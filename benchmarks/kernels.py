@@ -7,40 +7,23 @@ A table's line covers every timed row of its kind, from whichever run it comes.
 """
 
 import re
-import statistics
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
-from attncore.cases.case import Case
+from attncore.analysis.kinds import UNCLAIMED_FROM_EXAMPLES, CaseKind, kind_of
+from attncore.analysis.statistics import competes, geometric_mean
 from attncore.cases.describe import describe
-from attncore.selection import competes
+from attncore.report.text.fields import KIND_TITLES
 from attncore.store.runs import Run, Store
 from attncore.store.schema import case_of
 
 ROOT = Path(__file__).parent.parent
 DOCUMENTS = (ROOT / "README.md", ROOT / "docs" / "kernels.md")
 OURS = "attncore"
-MOST_SPECULATIVE_QUERIES = 8
 _TABLE = re.compile(r"(<!-- benchmarks/kernels.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def kind_of(case: Case) -> str:
-    if case.canvas and case.tile:
-        has_short_tiles = any(n % size for n, size in zip(case.canvas, case.tile, strict=True))
-        return "sliding tiles, " + ("some of them short" if has_short_tiles else "all whole")
-    is_prefill = max(case.query_lengths) > MOST_SPECULATIVE_QUERIES
-    if case.kv_dtype:
-        return "FP8 cache, " + ("prefill and mixed steps" if is_prefill else "decode")
-    if is_prefill:
-        return "prefill alone" if case.batch == 1 else "prefill among decodes"
-    if max(case.query_lengths) > 1:
-        return "decode, speculative"
-    if case.window or case.chunk:
-        return "decode, under a window"
-    return "decode, " + ("uneven lengths" if case.ragged else "equal lengths")
 
 
 def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
@@ -61,7 +44,7 @@ def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def _figures(ratios: "pd.Series[float]") -> list[str]:
-    mean, behind = statistics.geometric_mean(ratios), (ratios < 1).sum()
+    mean, behind = geometric_mean(ratios), (ratios < 1).sum()
     extremes = [f"{ratio:.2f}×" for ratio in (ratios.min(), ratios.max())]
     return [str(len(ratios)), f"{mean:.2f}×", *extremes, str(behind)]
 
@@ -74,13 +57,13 @@ def _markdown(labels: list[str], lines: list[list[str]]) -> str:
 
 def against_the_best(pairs: pd.DataFrame) -> str:
     kinds = pairs[pairs["is_best"]].groupby("kind")["ratio"]
-    lines = [[str(kind), *_figures(ratios)] for kind, ratios in kinds]
+    lines = [[KIND_TITLES[kind], *_figures(ratios)] for kind, ratios in kinds]
     return _markdown(["kind of case"], sorted(lines, key=lambda cells: cells[0].lower()))
 
 
 def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
     lines = [
-        [title, str(kind), *_figures(ratios)]
+        [title, KIND_TITLES[kind], *_figures(ratios)]
         for name, title in peers.items()
         for kind, ratios in pairs[pairs["backend"] == name].groupby("kind")["ratio"]
     ]
@@ -89,7 +72,7 @@ def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
 
 
 def tables(pairs: pd.DataFrame) -> dict[str, str]:
-    is_video = pairs["kind"].str.startswith("sliding tiles")
+    is_video = pairs["kind"].isin([CaseKind.WHOLE_TILES, CaseKind.SHORT_TILES])
     video_peers = {
         "flash4": "flash-attn 4, block-sparse",
         "flex:autotune=true": "FlexAttention, tuned",
@@ -103,9 +86,8 @@ def tables(pairs: pd.DataFrame) -> dict[str, str]:
 
 
 def shipped_tables() -> dict[str, str]:
-    """FP8 decode is left out: its shipped rows lack the kernel that vLLM now runs there."""
     pairs = comparisons([run for run in Store().list().runs if run.origin == "example"])
-    return tables(pairs[pairs["kind"] != "FP8 cache, decode"])
+    return tables(pairs[pairs["kind"] != UNCLAIMED_FROM_EXAMPLES])
 
 
 def with_tables(text: str, by_name: dict[str, str]) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from attncore.report.speedups import with_speedups
+from attncore.analysis.speedups import with_speedups
 from attncore.store.cache import Cache
 from attncore.store.parquet import encode
 from attncore.store.runs import Store

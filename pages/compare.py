@@ -3,18 +3,25 @@
 import pandas as pd
 import streamlit as st
 
+from attncore.analysis.compare.caveats import comparison_caveats
+from attncore.analysis.compare.comparison import THRESHOLD_PERCENT, Comparison, compare
+from attncore.analysis.compare.gate import comparison_fails, comparison_gaps
+from attncore.analysis.compare.history import history
+from attncore.analysis.statistics import DRIFT_PERCENT
 from attncore.errors import InputError
-from attncore.report import compare_text, markup
+from attncore.report import markup
 from attncore.report.charts.changes import changes_figure, history_figure
-from attncore.report.compare import (
-    DRIFT_PERCENT,
-    THRESHOLD_PERCENT,
-    VERDICTS,
-    Comparison,
-    compare,
+from attncore.report.text.caveats import sentences
+from attncore.report.text.comparison import (
+    SAME_ENVIRONMENT,
+    backends_section,
+    environment_section,
+    outcome,
+    threshold_rule,
+    to_markdown,
+    verdict_counts,
+    verdict_section,
 )
-from attncore.report.compare_history import history
-from attncore.report.gate import comparison_fails, comparison_gaps
 from attncore.store.runs import Run
 from pages.widgets import data, text, url
 from pages.widgets.charts import chart
@@ -57,13 +64,11 @@ def results_table(comparison: Comparison) -> None:
     counts = comparison.counts
     options = {verdict: f"{verdict.capitalize()} {count:,}" for verdict, count in counts.items()}
     verdict = url.switch("Verdict", "verdict", options, label_visibility="collapsed")
-    rows = comparison.having(verdict)
-    if VERDICTS[verdict] != verdict:
-        text.small(f"{VERDICTS[verdict].capitalize()}.")
-    with st.container(height=330 if len(rows) > 9 else "content", border=False):
-        text.table(compare_text.cells(rows.head(_ROWS)), compare_text.HEADINGS)
-    if len(rows) > _ROWS:
-        text.small(f"The first {_ROWS} are shown; attncore compare --all lists every one.")
+    title, headings, cells, more = verdict_section(comparison, verdict, _ROWS)
+    text.small(title)
+    with st.container(height=330 if len(cells) > 9 else "content", border=False):
+        text.table(cells, headings)
+    text.small(f"attncore compare --all lists {more:,} more." if more else "")
 
 
 def case_history(comparison: Comparison, runs: list[Run]) -> None:
@@ -82,14 +87,6 @@ def case_history(comparison: Comparison, runs: list[Run]) -> None:
         text.small("No run has a correct, timed result for this case.")
 
 
-def environment(comparison: Comparison) -> None:
-    text.say("What differs between the environments", "eyebrow")
-    if changed := [(d.what, d.old, d.new) for d in comparison.differences]:
-        text.table(changed, ("", "old", "new"))
-    else:
-        text.small("Nothing: the same card, driver, library versions and clocks.")
-
-
 @st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
 def comparison_of(old: Run, new: Run, threshold: float, drift: float, pair: str) -> Comparison:
     return compare(old, new, threshold, drift, [pair] if pair else [])
@@ -105,19 +102,11 @@ def conclusion(comparison: Comparison) -> None:
     tone: text.Tone = "bad" if comparison_fails(comparison) else "good"
     if comparison.across_cards and comparison.timed and not gaps:
         tone = "bad" if "newly failing" in comparison.counts else "info"
-    headline = markup.paragraph(f"{compare_text.headline(comparison)}.", "finding")
+    headline = markup.paragraph(f"{outcome(comparison)}.", "finding")
     st.html(f'<div class="notice {tone}">{headline}</div>')
-    text.small(f"{compare_text.tally(comparison)}.")
-    text.notice("\n".join(gaps), "bad")
-    warnings = [*compare_text.cautions(comparison), *compare_text.pairing(comparison)]
-    text.notice("\n".join(warnings), "warn")
-
-
-def by_backend(comparison: Comparison) -> None:
-    means = sorted(comparison.by_backend(), key=lambda mean: -abs(mean[1]))
-    cells = [(name, compare_text.percent(change), count) for name, change, count in means]
-    text.small("Each mean is over that backend's own cases, so they do not rank the backends.")
-    text.table(cells, ("backend", "mean change in time", "cases"), swatch=True)
+    text.small(f"{verdict_counts(comparison)}.")
+    text.notice("\n".join(sentences(gaps)), "bad")
+    text.notice("\n".join(sentences(comparison_caveats(comparison))), "warn")
 
 
 text.page_title(
@@ -146,7 +135,7 @@ except InputError as error:
     st.stop()
 download.download_button(
     "Markdown",
-    compare_text.to_markdown(comparison),
+    to_markdown(comparison),
     "comparison.md",
     "text/markdown",
     on_click="ignore",
@@ -160,16 +149,21 @@ with body:
         with left:
             chart(figure, "changes", clickable=False)
         with right:
-            by_backend(comparison)
+            text.small("Each mean is over that backend's own cases, so they are no ranking.")
+            means = backends_section(comparison)
+            text.table(means.cells, means.headings, swatch=True)
         text.folded(
             "How this is judged",
             "A dot is one backend on one case; the large ones count as a change.",
-            compare_text.rule(comparison),
-            "A backend's mean is geometric.",
+            threshold_rule(comparison),
         )
 results_table(comparison)
 left, right = st.columns(2, gap="medium")
 with left:
-    environment(comparison)
+    text.say("What differs between the environments", "eyebrow")
+    if (changed := environment_section(comparison)).cells:
+        text.table(changed.cells, changed.headings)
+    else:
+        text.small(SAME_ENVIRONMENT)
 with right:
     case_history(comparison, runs)

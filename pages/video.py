@@ -1,25 +1,22 @@
 """The Video page: the mask of sliding tile attention, and what kernels make of it."""
 
 import math
-from collections.abc import Callable
 
 import streamlit as st
 
+from attncore.analysis.defaults import best_first
 from attncore.cases.build import make_case
 from attncore.cases.describe import cross
 from attncore.cases.work import pairs, theoretical_speedup
-from attncore.report import findings, units
-from attncore.report.charts import tradeoffs, video
-from attncore.report.conclusions import Finding, fastest
-from attncore.report.defaults import best_first
-from attncore.report.frames import View
-from attncore.report.slices import Slice, cut
-from attncore.selection import TIE_RULE
-from attncore.store.runs import Run, Store
+from attncore.report import units
+from attncore.report.charts.catalogue import charts_on
+from attncore.report.charts.chart import Chart
+from attncore.report.charts.tile_mask import check_drawable, mask_figure, window_figure
+from attncore.store.runs import Store
 from pages.widgets import data, text, url
-from pages.widgets.charts import chart, small_print
+from pages.widgets.charts import chart, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
-from pages.widgets.filters import hold, pick_approximate, pick_baseline, pick_clock
+from pages.widgets.filters import pick_approximate, pick_baseline, pick_clock
 
 MASK_FIELDS = {
     "canvas": ("Canvas (T×H×W tokens)", "12x48x80"),
@@ -40,7 +37,7 @@ def mask() -> None:
             int(url.select(f"Query {axis}", axis, list(map(str, range(n))), str(n // 2), width=90))
             for axis, n in zip("thw", case.tiling.grid, strict=True)
         )
-    video.check_drawable(case)
+    check_drawable(case)
     tiling = case.tiling
     acts_as = f"It acts as {cross(tiling.extent)}." if tiling.extent != tiling.window else ""
     text.conclusion(
@@ -52,9 +49,9 @@ def mask() -> None:
     )
     left, right = st.columns([4, 5], vertical_alignment="center")
     with left:
-        chart(video.mask_figure(case, 400), "mask", clickable=False)
+        chart(mask_figure(case, 400), "mask", clickable=False)
     with right:
-        if figure := video.window_figure(case, (t, h, w)):
+        if figure := window_figure(case, (t, h, w)):
             chart(figure, "window", clickable=False)
     text.small("Left: which keys each query attends to. Right: what one query sees of the video.")
     text.folded(
@@ -66,73 +63,26 @@ def mask() -> None:
     )
 
 
-def choose_view(holders: list[Run]) -> tuple[data.Runs, View]:
-    runs = data.pick_runs(holders, width=280)
-    device = data.pick_device(runs, "video")
-    rows = data.rows_of(runs, device, "video")
-    choices = pick_baseline(rows, 160), pick_clock(rows), pick_approximate(rows)
-    return runs, data.view_of(runs, device, "video", *choices)
-
-
-def conclude(found: Finding, view: View) -> None:
-    text.conclusion(found.sentence, found.details)
-    text.notice(findings.verdict(view.rows) if findings.has_failures(view.rows) else "", "bad")
-    text.notice(" ".join(findings.warnings(view.rows)), "warn")
-
-
-def speedups(part: Slice, whole: View) -> None:
-    found = fastest(part.view, whole)
-    conclude(found.with_details("Speed says nothing of a video's quality."), part.view)
-    if not (figure := video.windows_figure(part, "speedup", 370)):
-        text.empty(f"No speedup: {whole.against} has no correct time on the full window.")
-        small_print(part.view, metric="speedup")
-        return
-    left, right = st.columns([5, 2], gap="medium", vertical_alignment="center")
-    with left:
-        chart(figure, "speedup")
-    with right:
-        head, lines = video.window_table(part.view)
-        text.table(lines, head)
-    text.small(f"{part.caption} · {whole.clock_name}")
-    small_print(part.view, TIE_RULE, metric="speedup")
-    if figure := video.windows_figure(part, "efficiency", 340):
-        text.say("How much of the theoretical speedup each kernel reaches", "finding")
-        chart(figure, "efficiency")
-        text.small(video.EFFICIENCY_CAPTION)
-
-
-def quality(part: Slice, whole: View) -> None:
-    rows = tradeoffs.with_quality(part.view)
-    if rows.empty:
-        text.empty(
-            "What a window loses depends on the model, so it is measured only on your own Q, K and "
-            "V.\nThese cases were not run on such tensors. With yours in the folder DIR, measure "
-            "with: attncore run video --tensors DIR"
-        )
-        return
-    conclude(tradeoffs.quality_finding(rows, whole.against), part.view)
-    chart(tradeoffs.quality_figure(rows, whole.against, 370), "quality")
-    text.small(tradeoffs.QUALITY_CAPTION, f"{part.caption} · {whole.clock_name}")
-    small_print(part.view, metric="speedup")
-
-
-def measured(draw: Callable[[Slice, View], None]) -> None:
+def measured(shown: Chart) -> None:
     if not (holders := best_first(Store().list().runs, "video")):
         text.empty("No run has video cases yet. Measure some with: attncore run video")
         return
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        runs, view = choose_view(holders)
-        part = cut(view, ["tile_window"], hold)
-    draw(part, view)
+        runs = data.pick_runs(holders, width=280)
+        device = data.pick_device(runs, "video")
+        rows = data.rows_of(runs, device, "video")
+        choices = pick_baseline(rows, 160), pick_clock(rows), pick_approximate(rows)
+    view = data.view_of(runs, device, "video", *choices)
+    show_warnings(view)
+    show_chart(shown, view)
     show_clicked(runs)
 
 
 with st.container(gap="xsmall"):
     answers = "How much faster a video model's attention gets when each tile sees only a window."
     with text.page_header("Sliding tile attention", answers):
-        views = {"measured": "Speedup", "quality": "Quality", "mask": "The mask"}
-        shown = url.switch("View", "view", views, label_visibility="collapsed")
+        shown = pick_chart("video", "video", {"mask": "The mask"})
     if shown == "mask":
         mask()
     else:
-        measured(quality if shown == "quality" else speedups)
+        measured(charts_on("video", "video")[shown])

@@ -3,11 +3,12 @@
 import uuid
 from datetime import UTC, datetime
 
+from attncore.analysis.views import View, load_frame
 from attncore.cases.build import make_case
 from attncore.exchange.foreign.hints import Hints
 from attncore.exchange.importing import add_results, read_results
 from attncore.files import write_atomically
-from attncore.report.frames import View, load_frame
+from attncore.report.charts.chart import Controls
 from attncore.store.parquet import encode
 from attncore.store.schema import case_columns, to_table
 
@@ -71,3 +72,12 @@ def import_results(store, content, filename, *hints):
 
 def view_of(store, rows, **options):
     return View.of(load_frame([save(store, rows, uuid.uuid4().hex)]), **options)
+
+
+def draw(chart, view, **choices):
+    return chart.draw(view, Controls.answering(choices))
+
+
+def facts(found):
+    """Caveats' facts, by their kind."""
+    return {caveat.kind: caveat.facts for caveat in found}

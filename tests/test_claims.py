@@ -6,6 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from attncore.analysis.kinds import CaseKind
+from attncore.analysis.ranking import standings
+from attncore.analysis.statistics import geometric_mean
+from attncore.analysis.topics import topics_of
 from attncore.store.runs import Store
 
 script = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "kernels.py"))
@@ -25,9 +29,37 @@ def test_the_documents_hold_the_scripts_tables(tables):
 def test_a_kind_covers_the_advice_runs_and_their_losses():
     runs = Store().list().runs
     pairs = script.comparisons(runs)
-    mixed = pairs[pairs["is_best"] & (pairs["kind"] == "prefill among decodes")]
+    mixed = pairs[pairs["is_best"] & (pairs["kind"] == CaseKind.MIXED)]
     suites = {run.id: run.suite for run in runs}
     assert set(mixed["run_id"].map(suites)) == {"serving", "advice-serving"}
     assert (mixed["ratio"] < 1).mean() > 0.5
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
+
+
+@pytest.fixture(scope="module")
+def examples():
+    return [run for run in Store().list().runs if run.origin == "example"]
+
+
+@pytest.fixture(scope="module")
+def cards(examples):
+    return {topic.kind or topic.workload: standings(topic.view) for topic in topics_of(examples)}
+
+
+def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, cards):
+    pairs = script.comparisons(examples)
+    pairs = pairs[pairs["is_best"] & (pairs["device"] == "NVIDIA H200")]
+    pairs = pairs[pairs["kind"] != CaseKind.FP8_DECODE]
+    card_of = pairs["kind"].map(lambda kind: kind if kind in cards else "video")
+    for name, own in pairs.groupby(card_of):
+        ours = cards[name].rows.query("series == 'attncore'").set_index("case_id")["lead"]
+        assert ours.to_dict() == pytest.approx(own.groupby("case_id")["ratio"].min().to_dict())
+        if "attncore" in cards[name].wins.leaders:
+            assert geometric_mean(own["ratio"]) > 1 and (own["ratio"] < 1).mean() < 0.5, name
+
+
+def test_the_cards_own_up_to_mixed_steps_and_claim_nothing_for_fp8_decode(cards):
+    mixed = cards[CaseKind.MIXED]
+    assert (mixed.wins.leaders, mixed.wins.contested) == (["vllm-flash"], 30)
+    assert CaseKind.FP8_DECODE not in cards

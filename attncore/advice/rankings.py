@@ -10,10 +10,10 @@ from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.question import Question
 from attncore.advice.recommend import arch_of
 from attncore.advice.stored import CardResults
+from attncore.analysis.statistics import rank
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, Status
-from attncore.selection import rank
 from attncore.store.schema import Row
 from attncore.traffic.steps import Step
 

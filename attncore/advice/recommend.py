@@ -6,9 +6,9 @@ from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
 from attncore.advice.stored import CardResults
 from attncore.advice.timing import Cost, Reason, SettingResult, time_setting
+from attncore.analysis.statistics import closeness
 from attncore.backends.capabilities import CPU, arch_from
 from attncore.result import Status
-from attncore.selection import closeness
 from attncore.traffic.steps import cases_of
 
 # A default that is left out for another reason might still be the fastest, so nothing replaces it.

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from attncore.analysis.statistics import competes
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
-from attncore.selection import competes
 from attncore.store.loaded import has_changed
 from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run, Store

@@ -11,6 +11,7 @@ from attncore.cli.common import (
     ResultsOption,
     output,
     repeatable,
+    say,
     write_out,
 )
 from attncore.cli.run import carry_out
@@ -133,7 +134,6 @@ def advise(
 
 
 def _print(advice: "Advice") -> None:
-    from attncore.cli.tables import say
     from attncore.report.text import advice as words
     from attncore.report.text import advice_tables, caveats
     from attncore.report.text import recommendation as verdict
@@ -163,7 +163,7 @@ def _print(advice: "Advice") -> None:
 
 
 def _print_tables(tables: list["Table"]) -> None:
-    from attncore.cli.tables import print_table, say
+    from attncore.cli.tables import print_table
 
     for table in tables:
         output.print()
@@ -175,7 +175,6 @@ def _print_tables(tables: list["Table"]) -> None:
 
 def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool) -> None:
     from attncore.advice.question import engines_for
-    from attncore.cli.tables import say
     from attncore.jobs.advice_run import local_arch
     from attncore.report.text import advice as words
 
@@ -196,7 +195,6 @@ def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool
 
 def _print_snippets(advice: "Advice", every_one: bool) -> None:
     """Where there is a setting to paste, scripts are printed only when asked for."""
-    from attncore.cli.tables import say
     from attncore.report.snippets import NO_SNIPPET, snippet_for
     from attncore.report.text.advice_tables import choice_name
 

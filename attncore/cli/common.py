@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 from rich.console import Console
+from rich.theme import Theme
 
 from attncore.errors import InputError
 from attncore.files import write_atomically
@@ -37,7 +38,8 @@ RayOption = Annotated[
 
 # Labels and error messages come from anywhere, so nothing that is printed is read as markup.
 _PLAIN = {"markup": False, "highlight": False, "emoji": False}
-output = Console(width=None if sys.stdout.isatty() else 200, **_PLAIN)  # type: ignore[arg-type]
+_TONES = Theme({"title": "bold", "small": "dim", "good": "green", "warn": "yellow", "bad": "red"})
+output = Console(theme=_TONES, width=None if sys.stdout.isatty() else 200, **_PLAIN)  # type: ignore[arg-type]
 errors = Console(stderr=True, **_PLAIN)  # type: ignore[arg-type]
 
 
@@ -55,3 +57,8 @@ def write_out(path: Path, content: bytes) -> None:
         write_atomically(path, content)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def say(text: str, style: str = "") -> None:
+    """`style` is one of Rich's, or the tone of a `Line`."""
+    output.print(printable(text), style=style, soft_wrap=True)

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, output
+from attncore.cli.common import ResultsOption, output, say
 from attncore.errors import InputError
 
 if TYPE_CHECKING:
-    from attncore.report.compare import Comparison
+    from attncore.analysis.compare.comparison import Comparison
 
 _ROWS_FOR_A_VERDICT = 40
 _STYLES = {"newly failing": "red", "slower": "red", "faster": "green", "fixed": "green"}
@@ -45,9 +45,9 @@ def compare(
     results: ResultsOption = None,
 ) -> None:
     """Compare two runs; exit 1 on a regression, an incomplete new run, or no times to compare."""
-    from attncore.report import compare as engine
-    from attncore.report.compare_text import to_markdown
-    from attncore.report.gate import comparison_fails
+    from attncore.analysis.compare import comparison as engine
+    from attncore.analysis.compare.gate import comparison_fails
+    from attncore.report.text.comparison import to_markdown
     from attncore.store.runs import Store
 
     if not (old and new):  # as from a shell variable that was never set
@@ -65,36 +65,38 @@ def compare(
 
 
 def _print(comparison: "Comparison", every_row: bool, strict: bool) -> None:
-    from attncore.cli.tables import print_table, say
-    from attncore.report import compare_text as text
-    from attncore.report.compare import VERDICTS
-    from attncore.report.gate import comparison_fails, comparison_gaps, strict_gaps
+    from attncore.analysis.compare.caveats import comparison_caveats
+    from attncore.analysis.compare.gate import comparison_fails, comparison_gaps, strict_gaps
+    from attncore.cli.tables import print_table
+    from attncore.report.text import comparison as words
+    from attncore.report.text.caveats import sentences
+    from attncore.report.text.runs import run_heading
 
-    say(f"Old: {text.run_name(comparison.old)}\nNew: {text.run_name(comparison.new)}")
+    say(f"Old: {run_heading(comparison.old)}\nNew: {run_heading(comparison.new)}")
     for verdict, count in comparison.counts.items():
-        if every_row or verdict in text.NOTABLE:
-            shown = comparison.having(verdict).head(count if every_row else _ROWS_FOR_A_VERDICT)
-            title = f"\n{VERDICTS[verdict].capitalize()} ({count:,})"
-            say(title, f"bold {_STYLES.get(verdict, '')}")
-            print_table(text.HEADINGS, text.cells(shown), left=2)
-            if count > len(shown):
-                say(f"--all lists {count - len(shown):,} more.", "dim")
-    if means := comparison.by_backend():
-        rows = [(backend, text.percent(change), str(n)) for backend, change, n in means]
-        output.print()
-        print_table(("backend", "geometric mean change", "cases"), rows)
-    output.print()
-    if changed := [(d.what, d.old, d.new) for d in comparison.differences]:
-        print_table(("what differs", "old", "new"), changed, left=3)
-    else:
-        say("The environments are the same.")
-    say(f"\n{text.rule(comparison)}", "dim")
-    for sentence in (*text.cautions(comparison), *text.pairing(comparison)):
-        say(sentence, "yellow")
-    say(f"{text.tally(comparison)}.")
-    for gap in comparison_gaps(comparison):
-        say(gap, "red")
-    for gap in strict_gaps(comparison) if strict else []:
-        say(f"--strict: {gap}", "red")
+        if every_row or verdict in words.NOTABLE:
+            most = count if every_row else _ROWS_FOR_A_VERDICT
+            title, headings, cells, more = words.verdict_section(comparison, verdict, most)
+            say(f"\n{title}", f"bold {_STYLES.get(verdict, '')}")
+            print_table(headings, cells, left=2)
+            if more:
+                say(f"--all lists {more:,} more.", "small")
+    for section, left in (
+        (words.backends_section(comparison), 1),
+        (words.environment_section(comparison), 3),
+    ):
+        if section.cells:
+            output.print()
+            print_table(section.headings, section.cells, left)
+    if not comparison.differences:
+        say(f"\n{words.SAME_ENVIRONMENT}")
+    say(f"\n{words.threshold_rule(comparison)}", "small")
+    for text in sentences(comparison_caveats(comparison)):
+        say(text, "warn")
+    say(f"{words.verdict_counts(comparison)}.")
+    for text in sentences(comparison_gaps(comparison)):
+        say(text, "bad")
+    for text in sentences(strict_gaps(comparison) if strict else []):
+        say(f"--strict: {text}", "bad")
     failed = comparison_fails(comparison, strict)
-    say(f"{text.headline(comparison, strict)}.", "bold red" if failed else "bold")
+    say(f"{words.outcome(comparison, strict)}.", "bold red" if failed else "bold")

@@ -9,7 +9,7 @@ import typer
 from rich.text import Text
 
 from attncore import __version__
-from attncore.cli.common import DeviceOption, ResultsOption, output, printable
+from attncore.cli.common import DeviceOption, ResultsOption, output, printable, say
 from attncore.errors import InputError
 from attncore.paths import APP_ROOT, child_environment, results_dir
 
@@ -44,7 +44,7 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
     output.print(table)
     if commands:
         output.print("\nTo install, in an environment with a CUDA build of torch:")
-        output.print("\n".join(commands), soft_wrap=True)
+        say("\n".join(commands))
 
 
 def app(

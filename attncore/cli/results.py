@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, errors, output, printable, repeatable, write_out
+from attncore.cli.common import ResultsOption, errors, output, printable, repeatable, say, write_out
 from attncore.errors import InputError
 from attncore.report.units import count
 
@@ -63,7 +63,7 @@ def export(
             warn=lambda warning: errors.print(warning, soft_wrap=True),
         )
     write_out(out, content)
-    output.print(printable(f"Wrote {', '.join(by_id)} to {out}"), soft_wrap=True)
+    say(f"Wrote {', '.join(by_id)} to {out}")
 
 
 def _is_another_run(file: Path, exported: Container[str]) -> bool:
@@ -127,4 +127,4 @@ def import_(
             counts = ", ".join(f"{number:,} {status}" for status, number in run.statuses)
             lines.append(f"Imported {run.id}: {counts}")
     for line in lines:
-        output.print(printable(line), soft_wrap=True)
+        say(line)

@@ -19,6 +19,7 @@ from attncore.cli.common import (
     output,
     printable,
     repeatable,
+    say,
 )
 from attncore.errors import InputError
 from attncore.report.units import count, roughly
@@ -84,11 +85,12 @@ def run(
     results: ResultsOption = None,
 ) -> None:
     """Check and time a suite, and save the results."""
+    from attncore.analysis.gate import run_gaps
     from attncore.cases.suite import built_in_suites, load_suite
-    from attncore.cli.tables import print_run, say
+    from attncore.cli.tables import print_run
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
-    from attncore.report.gate import run_gaps
+    from attncore.report.text.caveats import sentences
     from attncore.result import FAILURES, PASSED
     from attncore.store.runs import Store
 
@@ -119,16 +121,16 @@ def run(
     named = request.named_backends
     saved = carry_out(request, store)
     print_run(saved, every_row=saved.rows <= _EVERY_ROW_UP_TO)
-    output.print(f"\nSaved {saved.path}", soft_wrap=True)
+    say(f"\nSaved {saved.path}")
     if (log := store.log_path(saved.id)).exists():
-        output.print(f"What the backends printed is in {log}", soft_wrap=True)
-    rows = saved.frame()
+        say(f"What the backends printed is in {log}")
+    rows = saved.table(["backend", "status"]).to_pandas()
     unchecked = _report_unchecked(rows, request)
     # Beside what the user names, a built-in suite's backends and the default ones are bystanders.
     listed = [*request.suite.backends, *request.suite.own_backend_names]
     lists_backends = listed and suite not in built_in_suites()
     asked = named if named and not lists_backends else saved.backends
-    gaps = run_gaps(rows, asked) if strict else []
+    gaps = sentences(run_gaps(rows, asked) if strict else [])
     for gap in gaps:
         say(f"--strict: {gap}", "bold red")
     statuses = dict(saved.statuses)
@@ -138,17 +140,17 @@ def run(
 
 def _report_unchecked(rows: "pd.DataFrame", request: "Request") -> bool:
     """Returns whether one of the user's kernels has no verdict, or no named backend has one."""
+    from attncore.analysis.gate import without_verdict
     from attncore.backends.choice import choose_kernels
-    from attncore.cli.tables import say
-    from attncore.report.gate import without_verdict
+    from attncore.report.text.caveats import sentence
 
     request = request.with_folder_kernels()
     kernels = {kernel.name for text in request.kernels for kernel in choose_kernels(text)}
     named = set(request.named_backends)
     unchecked = without_verdict(rows, named)
     fatal = named if named == set(unchecked) else kernels & set(unchecked)
-    for name, sentence in unchecked.items():
-        say(sentence, "bold red" if name in fatal else "bold yellow")
+    for name, caveat in unchecked.items():
+        say(sentence(caveat), "bold red" if name in fatal else "bold yellow")
     return bool(fatal)
 
 
@@ -168,20 +170,21 @@ def carry_out(request: "Request", store: "Store") -> "Run":
 
 
 def _introduce(plan: "Plan") -> None:
+    from attncore.analysis.caveats.device import CPU_TIMES
     from attncore.jobs.estimate import plan_seconds
+    from attncore.report.text.caveats import sentence
 
     cards = Counter(machine.environment["device"] for machine in plan.machines)
     where = ", ".join(f"{n} × {card}" if plan.request.ray else card for card, n in cards.items())
     wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
     counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
     counts += f", {plan.cached_results:,} cached"
-    output.print(printable(f"{plan.request.suite.name} on {where}: {counts}{wait}"), soft_wrap=True)
+    say(f"{plan.request.suite.name} on {where}: {counts}{wait}")
     if plan.resume_note:
         hint = " To start afresh, add --no-resume." if plan.resumes else ""
-        output.print(printable(plan.resume_note + hint), soft_wrap=True)
-    if plan.machine.device_type == "cpu" and plan.request.device == "auto":
-        warning = f"{plan.machine.why_no_gpu} These are CPU times, and say nothing about a GPU."
-        output.print(warning, soft_wrap=True)
+        say(plan.resume_note + hint)
+    if plan.machine.device_type == "cpu" and plan.request.device != "cpu":
+        say(f"{plan.machine.why_no_gpu} {sentence(CPU_TIMES)}", "warn")
     if len(cards) > 1:
         output.print("The cards differ: times of different cases may come from different models.")
 
@@ -191,9 +194,9 @@ def _list_cases(plan: "Plan") -> None:
 
     for task in plan.tasks:
         cached = "  (cached)" if task.case.id in plan.cached else ""
-        output.print(f"{task.case.id[:12]}  {describe(task.case)}{cached}", soft_wrap=True)
+        say(f"{task.case.id[:12]}  {describe(task.case)}{cached}")
     names = dict.fromkeys(choice.name for task in plan.tasks for choice in task.choices)
-    output.print(f"Backends: {', '.join(names)}; baseline: {plan.baseline}", soft_wrap=True)
+    say(f"Backends: {', '.join(names)}; baseline: {plan.baseline}")
     _introduce(plan)
 
 
@@ -216,7 +219,7 @@ def _call_once(plan: "Plan") -> None:
         tensors = (request.tensors, request.tensors_layout)
         for choice, why_not in call_once(task.case, choices, request.device, *tensors):
             outcome = f"unsupported: {why_not}" if why_not else "called once"
-            output.print(f"{describe(task.case)}: {choice.name}: {outcome}", soft_wrap=True)
+            say(f"{describe(task.case)}: {choice.name}: {outcome}")
             if why_not is None:
                 called.add(choice)
     if not called or kernels - called:

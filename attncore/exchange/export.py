@@ -3,11 +3,12 @@
 import importlib.util
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import pandas as pd
 import pyarrow as pa
 
+from attncore.analysis.views import View, load_frame, split_views
 from attncore.errors import InputError, unknown
 from attncore.exchange.cells import to_json
 from attncore.exchange.importing import exceeded_limit
@@ -19,7 +20,6 @@ from attncore.exchange.spreadsheets import (
     write_workbook,
 )
 from attncore.report.document import html_report
-from attncore.report.frames import View, load_frame, split_views
 from attncore.report.wide import wide_tables
 from attncore.store.parquet import encode
 from attncore.store.runs import Run
@@ -39,8 +39,10 @@ def export_runs(
     view: View | None = None,
     progress: Progress = _no_progress,
     warn: Callable[[str], object] = warnings.warn,
+    choices: Mapping[str, str] = {},
 ) -> bytes:
     """With a `view` of these runs, the report and the workbook's wide table are of that view.
+    The report's charts also follow the `choices` made on a page.
 
     `warn` is told what to do instead if the file is too large to import again.
     """
@@ -49,7 +51,7 @@ def export_runs(
     if kind in _NEEDS and not importlib.util.find_spec(_NEEDS[kind]):
         raise InputError(f"writing {kind} needs {_NEEDS[kind]}: pip install {_NEEDS[kind]}")
     if kind == "html":
-        return html_report(runs, view).encode()
+        return html_report(runs, view, choices).encode()
     table = pa.concat_tables([run.table() for run in runs], promote_options="permissive")
     columns = result_columns(table) if kind in ("csv", "xlsx") else {}
     if kind == "parquet":

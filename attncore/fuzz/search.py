@@ -15,7 +15,7 @@ from attncore.errors import InputError
 from attncore.fuzz.draw import Drawer
 from attncore.fuzz.recipe import complexity, traits
 from attncore.fuzz.shrink import shrink
-from attncore.result import FAILURES, Result, Status
+from attncore.result import FAILURES, PASSED, Result, Status
 
 _MOST_DRAWS = 4000  # in a row without a case that runs; then there is taken to be none left
 _MOST_SKIPS = 50  # of cases in a row that are likely to teach nothing new
@@ -63,6 +63,11 @@ class Search:
         for reason, _ in self._invalid.most_common(1):
             return f"No case could be drawn: {reason}"
         return None
+
+    @property
+    def passed(self) -> bool:
+        """Whether the backend passed some case, and failed none."""
+        return not self.findings and any(each.status in PASSED for each in self.drawn.values())
 
     def step(self) -> bool:
         """Checks one more case, and shrinks it if it fails. False if no case is left to draw."""

@@ -27,7 +27,7 @@ def _body(advice: Advice) -> Iterator[str]:
         yield paragraph(verdict.headline(question, each), "finding")
         yield f"<pre><code>{escape(each.setting)}</code></pre>" if each.setting else ""
         yield paragraph(verdict.summary(advice, each))
-        yield chart("", breakdown_figure(question, each), "")
+        yield chart(breakdown_figure(question, each))
         yield from _tables(advice_tables.figures(question, each))
         yield paragraph("\n".join(verdict.exclusions(question, each)), "small")
     yield from _tables(advice_tables.fastest_by_case(advice))

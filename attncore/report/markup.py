@@ -33,11 +33,11 @@ def explained(text: str) -> str:
 
 
 def heading(title: str, answers: str) -> str:
-    return f'<h1 class="said title">{escape(title)}</h1>{paragraph(answers, "answers")}'
+    return f'<h1 class="prose title">{escape(title)}</h1>{paragraph(answers, "answers")}'
 
 
 def finding(text: str, look: str = "finding") -> str:
-    return f'<p class="said {look}">{explained(text)}</p>'
+    return f'<p class="prose {look}">{explained(text)}</p>'
 
 
 def folded(summary: str, lines: Iterable[str]) -> str:
@@ -46,7 +46,7 @@ def folded(summary: str, lines: Iterable[str]) -> str:
 
 
 def paragraph(text: str, look: str = "") -> str:
-    return f'<p class="said {look}">{escape(text)}</p>'
+    return f'<p class="prose {look}">{escape(text)}</p>' if text else ""
 
 
 def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bool = False) -> str:

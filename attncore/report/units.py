@@ -1,6 +1,7 @@
 """Numbers as people read them. A missing one is a dash."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 _MISSING = "–"
@@ -70,3 +71,15 @@ def _scaled(value: Any, units: tuple[str, ...], step: int) -> str:
             return f"{three_digits(value)} {unit}"
         value /= step
     return f"{three_digits(value)} {units[-1]}"
+
+
+def listed(words: Sequence[str], most: int = 6) -> str:
+    if len(words) > most:
+        return f"{', '.join(words[: most - 1])} and {len(words) - most + 1} more"
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def page_titles(total: int, on_a_page: int) -> dict[str, str]:
+    """By the number of each page's first item."""
+    firsts = range(1, total + 1, on_a_page)
+    return {str(n): f"{n:,} to {min(n + on_a_page - 1, total):,} of {total:,}" for n in firsts}

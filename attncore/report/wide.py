@@ -4,53 +4,63 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from attncore.analysis.dimensions import DIMENSIONS, column
+from attncore.analysis.views import View
 from attncore.cases.case import FIELDS
-from attncore.report import fields
-from attncore.report.frames import View
+from attncore.report.text.fields import against, clock_name
 from attncore.result import CHARTED
 
 
-def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
+def _wide(view: View, every_field: bool) -> pd.DataFrame:
     """The numbers of the charted rows. A `status` appears wherever one is not `ok`.
 
+    Each column has two headings: a series and its measure, or nothing and a field.
     With `every_field`, which is for spreadsheets, sizes are numbers and not labels such as `4k`.
     """
     rows = view.rows
-    shape = [f for f in (fields.TITLES if every_field else view.swept) if f != "phase"]
+    shape = [f for f in (DIMENSIONS if every_field else view.swept) if f != "phase"]
     shape = [f for f in shape if f != "case_id" and _says_something(rows, f)]
     shape = shape or ["seq_len"]
-    if rows.duplicated([*map(fields.column, shape), "by_phase", "series"]).any():
+    if rows.duplicated([*map(column, shape), "by_phase", "series"]).any():
         shape.append("case_id")
-    groups = rows.groupby([fields.column(f) for f in shape], observed=True)
+    groups = rows.groupby([column(f) for f in shape], observed=True)
     table = groups.size().index.to_frame(index=False).set_axis(shape, axis=1)
     if every_field:
         firsts = rows.set_axis(groups.ngroup().to_numpy())
         table = _with_numbers(table, firsts[~firsts.index.duplicated()].sort_index())
     shown = rows["status"].isin(CHARTED)
     numbers = {
-        f"{view.clock_name} (µs)": rows["time_us"],
+        f"{clock_name(view)} (µs)": rows["time_us"],
         "TFLOP/s": rows["tflops"],
         "memory (MiB)": rows["peak_bytes"] / 2**20,
-        f"speedup over {view.against}": rows["speedup"],
+        f"speedup over {against(view)}": rows["speedup"],
         "error (%)": 100 * rows["rel_error"].where(rows["status"] == "approximate"),
     }
     long = pd.DataFrame({name: values.where(shown) for name, values in numbers.items()})
     long = long.assign(status=rows["status"], phase=rows["by_phase"], series=rows["series"])
-    blocks = [table]
+    blocks = {"": table}
     by_shape = long.set_axis(groups.ngroup().to_numpy())
     for (phase, series), part in by_shape.groupby(["phase", "series"], observed=True):
         part = part.drop(columns=["phase", "series"])
         part = part[~part.index.duplicated()].dropna(axis=1, how="all")
         part = part.drop(columns="status") if (part["status"] == "ok").all() else part
-        blocks.append(part.add_prefix(f"{series} {phase}: ").reindex(table.index))
+        blocks[f"{series} {phase}"] = part.reindex(table.index)
     return pd.concat(blocks, axis=1)
 
 
-def by_measure(table: pd.DataFrame) -> pd.DataFrame:
-    """A wide table with every backend's time side by side, and then each other measure."""
-    measure_of = {name: name.rpartition(": ")[2] for name in table.columns}
-    order = list(dict.fromkeys(measure_of.values()))
-    return table[sorted(table.columns, key=lambda name: order.index(measure_of[name]))]
+def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
+    table = _wide(view, every_field)
+    return table.set_axis(
+        [": ".join(filter(None, pair)) for pair in table.columns.tolist()], axis=1
+    )
+
+
+def by_measure(view: View) -> pd.DataFrame:
+    """With every backend's time side by side under one heading, and then each other measure."""
+    table = _wide(view, every_field=False)
+    series, measures = (table.columns.get_level_values(level) for level in (0, 1))
+    above, below = measures.where(series != "", ""), series.where(series != "", measures)
+    return table.set_axis(pd.MultiIndex.from_arrays([above, below]), axis=1)[list(above.unique())]
 
 
 def _with_numbers(labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +79,7 @@ def _with_numbers(labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
 
 def _says_something(rows: pd.DataFrame, field: str) -> bool:
     unset = ["none"] if field in ("causal", "packed_qkv") else ["none", "no"]
-    return not rows[fields.column(field)].isin(unset).all()
+    return not rows[column(field)].isin(unset).all()
 
 
 def wide_tables(views: Iterable[View]) -> dict[str, pd.DataFrame]:

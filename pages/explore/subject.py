@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from attncore.cases.workloads import WORKLOADS
-from attncore.report import findings
-from attncore.report.defaults import Subject, best_first, subjects_of
+from attncore.analysis.defaults import Subject, best_first, subjects_of
+from attncore.analysis.kinds import is_serving
+from attncore.analysis.views import in_workload_order
+from attncore.report.text.fields import workload_title
 from attncore.store.runs import Run
 from pages.widgets import data, url
 
@@ -24,8 +25,8 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
         st.query_params["run"] = [run.id for run in named if (workload, device) in subjects_of(run)]
 
     workloads = _workloads(saved)
-    usual = _workloads(first_choice) or [w for w in workloads if findings.is_serving(w)]
-    titles = {name: findings.workload_title(name) for name in workloads}
+    usual = _workloads(first_choice) or [w for w in workloads if is_serving(w)]
+    titles = {name: workload_title(name) for name in workloads}
     workload = url.select(
         "Workload", "workload", titles, next(iter(usual), None), on_change=forget_runs_that_lack_it
     )
@@ -39,5 +40,4 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
 
 
 def _workloads(runs: Sequence[Run]) -> list[str]:
-    held = {workload for run in runs for workload, _ in subjects_of(run)}
-    return [name for name in WORKLOADS if name in held] + sorted(held - set(WORKLOADS))
+    return in_workload_order({workload for run in runs for workload, _ in subjects_of(run)})

@@ -1,102 +1,115 @@
 """The Overview page: for each workload, who wins, by how much, and whether it is right."""
 
+from functools import lru_cache
+
+import pandas as pd
 import streamlit as st
 
-from attncore.report import defaults, findings, markup
-from attncore.report.charts import winners
-from attncore.report.fields import listed
-from attncore.report.ranking import mean_ranking
-from attncore.report.slices import default_slice, default_y
-from attncore.report.topics import Topic
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.topics import Topic, topics_of
+from attncore.analysis.view_caveats import view_caveats
+from attncore.analysis.views import View, has_failures
+from attncore.caveat import Severity
+from attncore.report.charts.catalogue import summary_chart
+from attncore.report.charts.chart import Chart, Controls, Drawing
+from attncore.report.charts.ranking import RIVALS
+from attncore.report.charts.winners import WINNER_MAP
+from attncore.report.text import caveats
+from attncore.report.text.accuracy import verdict
+from attncore.report.text.fields import KIND_TITLES, workload_title
+from attncore.report.text.runs import provenance, run_name
+from attncore.report.text.speed import fastest
+from attncore.report.units import listed
 from attncore.result import FAILURES
-from attncore.selection import TIE_RULE
 from pages.overview.models_board import models_board
-from pages.overview.summary import CHART_HEIGHT, example_runs, topics_in, workloads_of
 from pages.widgets import data, text, url
 from pages.widgets.charts import chart
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import export_menu
 
 EXAMPLES = "examples"
+PAGE_FILES = {"explore": "explore/explore.py", "correctness": "correctness.py", "video": "video.py"}
+
+
+@lru_cache(maxsize=8)
+def cached_topics(runs: data.Runs) -> list[Topic]:
+    return topics_of(runs)
+
+
+@lru_cache(maxsize=64)
+def drawing_of(shown: Chart, view: View) -> Drawing | None:
+    return shown.draw(view, Controls.answering({}))
 
 
 def card(topic: Topic) -> None:
-    run, view, brief = topic.run, data.topic_view(topic), data.headline_of(topic, CHART_HEIGHT)
-    place = {"run": run.id, "workload": topic.workload}
-    place |= {"device": topic.device} if run.devices[1:] else {}
-    page, query = "explore/explore.py", place | {"view": "ranking"} | topic.filters
-    if view.rows["time_us"].isna().all():
-        page, query = "correctness.py", place
-    elif view.is_video:
-        page, query = "video.py", place
+    view, rows = topic.view, topic.view.rows
+    sources = [run for run in runs if run.id in set(rows["run_id"].unique())]
+    shown = RIVALS if is_pooled and drawing_of(RIVALS, view) else summary_chart(view)
+    drawing = drawing_of(shown, view)
+    place = {"workload": topic.workload, "device": view.device}
+    query = place | {"run": [run.id for run in sources], "view": shown.key}
+    query |= {"kind": topic.kind} if topic.kind else {}
+    title = KIND_TITLES[topic.kind] if topic.kind else workload_title(topic.workload)
     with st.container(horizontal=True, vertical_alignment="center"):
-        text.say(topic.title + (f" · {topic.device}" if len(devices) > 1 else ""), "eyebrow")
+        text.say(title + (f" · {view.device}" if len(devices) > 1 else ""), "eyebrow")
         st.page_link(
-            page,
+            PAGE_FILES[shown.page],
             label="Explore",
             query_params=query,
             icon=":material/arrow_forward:",
             icon_position="right",
         )
-    text.conclusion(brief.sentence, brief.details)
-    if brief.figure:
-        chart(
-            brief.figure, "_".join(["card", topic.device, topic.workload, *topic.filters.values()])
-        )
-    text.small(*findings.approximations(view.rows))
-    if findings.has_failures(view.rows):
-        failures(findings.verdict(view.rows), place)
+    finding = drawing.finding if drawing and shown is RIVALS else fastest(view)
+    text.conclusion(finding.sentence, finding.details)
+    if drawing:
+        chart(drawing.figure, f"card_{view.device}_{topic.workload}_{topic.kind}")
+    if has_failures(rows):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.notice(verdict(rows), "bad")
+            failed = rows.loc[rows["status"].isin(FAILURES), "run_id"].mode()[0]
+            st.page_link("correctness.py", label="See where", query_params=place | {"run": failed})
     text.folded(
         "How this was measured",
-        f"From the run {run.suite}, {findings.provenance(run)}. {findings.verdict(view.rows)}",
-        brief.caption,
-        TIE_RULE,
-        findings.host_bound(view),
+        *(f"From the run {run.suite}, {provenance(run)}." for run in sources),
+        verdict(rows),
+        *([*drawing.caption, *drawing.method] if drawing else ()),
+        *caveats.small_print(view_caveats(drawing.view if drawing else view)),
     )
 
 
-def failures(verdict: str, place: dict[str, str]) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        text.notice(verdict, "bad")
-        st.page_link("correctness.py", label="See where", query_params=place)
-
-
 def where_each_wins(topic: Topic) -> None:
-    part = default_slice(data.topic_view(topic), default_y)
-    text.say("Which wins where", "eyebrow")
-    chart(winners.winner_figure(part), f"winners_{topic.workload}")
-    text.small(winners.CAPTION, part.caption)
-
-
-def legend(topics: list[Topic]) -> str:
-    said = []
-    first = data.topic_view(topics[0])
-    if not first.is_video and len(mean_ranking(first).means) > 1:
-        said.append("In a ranking, a bar is an average and a dot is one case.")
-    if any("attncore" in topic.run.backends for topic in topics):
-        said.append("The backend named attncore is this project's own kernel.")
-    for topic in topics:
-        said += findings.namesakes(data.topic_view(topic).rows)
-    return " ".join(dict.fromkeys(said))
+    if drawing := drawing_of(WINNER_MAP, topic.view):
+        text.say("Which wins where", "eyebrow")
+        chart(drawing.figure, f"winners_{topic.workload}")
+        text.small(*drawing.caption)
 
 
 def section(title: str, topics: list[Topic]) -> None:
     if not topics:
         return
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.html(markup.paragraph(title, "section"), width="content")
-        text.small(legend(topics))
-    doubts = (findings.doubts(data.topic_view(topic).rows) for topic in topics)
-    text.notice(" ".join(dict.fromkeys(doubt for some in doubts for doubt in some)), "warn")
+    rows = pd.concat(topic.view.rows for topic in topics)
+    found = caveats_of(rows)
+    found += [c for t in topics for c in view_caveats(t.view) if c.severity > Severity.DETAIL]
+    text.say(title, "section")
+    text.small(" ".join(filter(None, [legend(rows), *caveats.small_print(found)])))
+    text.notice(" ".join(caveats.warnings(found)), "warn")
     for first in range(0, len(topics), 2):
         pair = topics[first : first + 2]
-        columns = st.columns(2, border=True)
+        has_room_for_a_map = len(pair) == 1 and not is_pooled  # a map is of one run
+        columns = st.columns(len(pair) + has_room_for_a_map, border=True)
         for column, topic in zip(columns, pair, strict=False):
             with column, st.container(gap="xxsmall"):
                 card(topic)
-        if len(pair) == 1:
+        if has_room_for_a_map:
             with columns[1], st.container(gap="xxsmall"):
                 where_each_wins(pair[0])
+
+
+def legend(rows: pd.DataFrame) -> str:
+    key = "In a ranking, a bar is an average and a dot is one case."
+    key += " In brackets is the number of cases that a backend ran." if is_pooled else ""
+    has_ours = (rows["backend"] == "attncore").any()
+    return key + (" The backend named attncore is this project's own kernel." if has_ours else "")
 
 
 saved = data.saved_runs()
@@ -114,18 +127,15 @@ with controls, st.container(horizontal=True, vertical_alignment="center"):
         "Run", "run", names, label_visibility="collapsed", on_change=data.remember_choice
     )
     url.pin("run", [shown])
-    if shown == EXAMPLES:
-        run_of = example_runs(shipped)
-        about = "From the real runs that come with attncore, not from this machine."
-    else:
-        only = by_id[shown]
-        run_of = workloads_of(only)
-        about = " · ".join(filter(None, (only.suite, only.label, findings.provenance(only))))
-    runs = tuple(dict.fromkeys(run_of.values()))
-    warned_of = [r for r in shipped if shown == EXAMPLES and defaults.has_status(r, *FAILURES)]
-    export_menu(tuple(dict.fromkeys([*runs, *warned_of])))
-devices = sorted({device for run in runs for _, device in defaults.subjects_of(run)})
+    is_pooled = shown == EXAMPLES
+    runs = tuple(shipped) if is_pooled else (by_id[shown],)
+    export_menu(runs)
+topics = cached_topics(runs)
+devices = sorted({topic.view.device for topic in topics}) or runs[0].devices
 with heading:
+    about = f"{run_name(runs[0])} · {provenance(runs[0])}"
+    if is_pooled:
+        about = "From all of the real runs that come with attncore, not from this machine."
     text.page_title(f"Which attention kernel is fastest on {listed(devices)}?", about)
 if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at:
     st.page_link(
@@ -135,12 +145,9 @@ if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at
         query_params={"run": newest},
     )
 
-section("Serving", topics_in(run_of, serving=True))
+section("Serving", [topic for topic in topics if topic.kind])
 after_serving = st.container()  # it is filled last, since advice takes longer than a chart
-section("Training, prefill and video", topics_in(run_of, serving=False))
-for failed in warned_of:
-    verdict = findings.verdict(data.frame_of((failed,)))
-    failures(f"In the {failed.suite} example, {verdict}", {"run": failed.id})
-with after_serving if shown == EXAMPLES else st.container():
+section("Training, prefill and video", [topic for topic in topics if not topic.kind])
+with after_serving if is_pooled else st.container():
     models_board(saved)
 show_clicked(runs)

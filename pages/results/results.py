@@ -9,9 +9,11 @@ from pathlib import Path
 
 import streamlit as st
 
+from attncore.analysis import defaults
 from attncore.errors import InputError
 from attncore.exchange.importing import add_results
-from attncore.report import defaults, findings, units
+from attncore.report import units
+from attncore.report.text.runs import provenance, run_name
 from attncore.result import FAILURES
 from attncore.store import trash
 from attncore.store.runs import Run, Store
@@ -21,10 +23,6 @@ from pages.widgets import data, text, url
 from pages.widgets.downloads import export_menu
 
 RUNS_ON_A_PAGE = 20
-
-
-def name_of(run: Run) -> str:
-    return " · ".join(filter(None, (run.suite or run.id, run.label)))
 
 
 def described(run: Run) -> str:
@@ -52,10 +50,7 @@ def toolbar(runs: list[Run]) -> list[str]:
 def listing(runs: list[Run], ticked: list[str]) -> None:
     first = 0
     if len(runs) > RUNS_ON_A_PAGE:
-        pages = {}
-        for start in range(0, len(runs), RUNS_ON_A_PAGE):
-            end = min(start + RUNS_ON_A_PAGE, len(runs))
-            pages[str(start + 1)] = f"{start + 1:,} to {end:,} of {len(runs):,}"
+        pages = units.page_titles(len(runs), RUNS_ON_A_PAGE)
         last_ticked = [run.id for run in runs].index(ticked[-1]) if ticked else 0
         usual = list(pages)[last_ticked // RUNS_ON_A_PAGE]
         first = int(url.select("Runs shown", "from", pages, usual, width=200)) - 1
@@ -86,8 +81,8 @@ def line(run: Run, ticked: list[str]) -> None:
         ):
             st.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
             with st.container(gap=None):
-                text.say(name_of(run), "name")
-                text.small(f"{', '.join(run.devices)} · {findings.provenance(run)}")
+                text.say(run_name(run), "name")
+                text.small(f"{', '.join(run.devices)} · {provenance(run)}")
         with counts:
             failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
             tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
@@ -119,11 +114,11 @@ def line(run: Run, ticked: list[str]) -> None:
 
 def versions(run: Run) -> str:
     rows = run.table(["backend", "backend_version"]).to_pandas().dropna().drop_duplicates()
-    said = [*(f"torch {v}" for v in run.torch), *(f"driver {v}" for v in run.drivers)]
-    said += [
+    parts = [*(f"torch {v}" for v in run.torch), *(f"driver {v}" for v in run.drivers)]
+    parts += [
         f"{backend} {version}" for backend, version in rows.to_numpy() if version not in run.torch
     ]
-    return " · ".join([run.id, *said])
+    return " · ".join([run.id, *parts])
 
 
 @st.dialog("Label this run")
@@ -165,7 +160,7 @@ def import_file() -> None:
         st.query_params["run"] = [run.id for run in added]
         st.query_params.pop("from", None)
         left_out = f", without {units.count(len(reading.skipped), 'skipped row')}"
-        names = ", ".join(map(name_of, added))
+        names = ", ".join(map(run_name, added))
         st.session_state["just_imported"] = names + (left_out if reading.skipped else "")
 
     if st.button("Add to my runs", type="primary", disabled=not reading):
@@ -194,7 +189,7 @@ def recently_deleted() -> None:
     with st.expander(f"Recently deleted: {units.count(len(deleted), 'run')}"):
         for each in deleted:
             with st.container(horizontal=True, vertical_alignment="center"):
-                text.say(f"{name_of(each.run)} · {findings.provenance(each.run)}")
+                text.say(f"{run_name(each.run)} · {provenance(each.run)}")
                 if st.button("Restore", key=f"restore_{each.folder.name}"):
                     change(partial(trash.restore, deleted=each))
                 if st.button("Delete for good", key=f"erase_{each.folder.name}"):

@@ -61,12 +61,12 @@ def _memory(supports: Supports, device_bytes: int | None) -> None:
     if not largest.needed_bytes:
         text.notice("None of these backends can run any of these cases.", "bad")
         return
-    said = f"The largest case needs about {units.memory(largest.needed_bytes)}, on {name}"
-    said += f"; the device has {units.memory(device_bytes)}." if device_bytes else "."
+    needs = f"The largest case needs about {units.memory(largest.needed_bytes)}, on {name}"
+    needs += f"; the device has {units.memory(device_bytes)}." if device_bytes else "."
     if too_large := sum(each.outlook == Outlook.TOO_LARGE for each, _ in everything):
-        text.notice(f"{said} {units.count(too_large, 'result')} will not fit.", "warn")
+        text.notice(f"{needs} {units.count(too_large, 'result')} will not fit.", "warn")
     else:
-        text.finding(said, "")
+        text.finding(needs, "")
 
 
 def _pictures(case: Case) -> None:

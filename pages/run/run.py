@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.backends.choice import kernels_in_folder
 from attncore.errors import InputError
 from attncore.jobs.background import active_job_for, list_jobs, start_job
@@ -16,6 +17,7 @@ from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
 from attncore.jobs.supervisor import Supervisor
+from attncore.report.text.caveats import sentence
 from attncore.report.units import count, roughly
 from attncore.store.runs import Store, file_stem
 from pages.run import backend_choice, shapes
@@ -142,7 +144,7 @@ def about_machine(machine: Machine | None, obstacle: str) -> None:
     if obstacle:
         text.notice(f"Nothing can be measured here. {obstacle}", "warn")
     elif machine and machine.device_type == "cpu":
-        text.notice(f"{machine.why_no_gpu} Runs use the CPU, and say nothing about a GPU.", "warn")
+        text.notice(f"{machine.why_no_gpu} Runs use the CPU. {sentence(CPU_TIMES)}", "warn")
     elif machine:
         text.small(f"On {machine.environment['device']}.")
 

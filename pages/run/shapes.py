@@ -14,8 +14,8 @@ from attncore.cases.suite import Suite, built_in_suites, load_suite, parse_suite
 from attncore.cases.sweep import Sweep
 from attncore.cases.workloads import WORKLOADS
 from attncore.models.presets import PRESETS
-from attncore.report.fields import PHASE_NAMES
 from attncore.report.text.caveats import sentences
+from attncore.report.text.fields import PHASE_NAMES
 from attncore.tables.reading import TABLE_SUFFIXES
 from attncore.traffic.steps import cases_of, equal_steps
 from attncore.traffic.usage import Deployment, Usage, default_contexts, stages_of

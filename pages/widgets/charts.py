@@ -1,18 +1,25 @@
 """Showing a figure, and the small print that goes with it."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.view_caveats import view_caveats
+from attncore.analysis.views import View, has_failures
 from attncore.backends.table import BACKENDS
-from attncore.report import findings
-from attncore.report.charts.style import MAX_POINTS, Figure
-from attncore.report.frames import View
-from attncore.result import PASSED
+from attncore.report.charts.catalogue import charts_on
+from attncore.report.charts.chart import Chart, Controls
+from attncore.report.charts.style import Figure
+from attncore.report.text import Finding, caveats
+from attncore.report.text.accuracy import verdict
+from attncore.report.text.speed import fastest
 from attncore.store.runs import file_stem
 from pages.server.plotly_script import PLOTLY_SCRIPT
-from pages.widgets import text
+from pages.widgets import text, url
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
 _HTML = '<div class="chart"><div></div></div>'
@@ -39,17 +46,57 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
     draw(key=key, data=given, on_point_change=clicked)
 
 
-def small_print(view: View, *method: str, metric: str = "time_us") -> None:
-    """What does not change the conclusion, folded away under its chart."""
-    text.folded(
-        "Method, and what is not on the chart",
-        *method,
-        findings.host_bound(view),
-        *findings.remarks(view),
-        *findings.absences(view, metric),
-    )
+def pick_chart(page: str, workload: str = "", more: Mapping[str, str] = {}, **options: Any) -> str:
+    """The page's tabs: its charts, and then `more` of its own."""
+    titles = {key: each.title for key, each in charts_on(page, workload).items()}
+    return url.switch("View", "view", titles | dict(more), label_visibility="collapsed", **options)
 
 
-def sampling_note(view: View) -> str:
-    many = view.rows["status"].isin(PASSED).sum() > MAX_POINTS
-    return f"The dots are a random sample of about {MAX_POINTS:,} results." if many else ""
+def show_warnings(view: View, with_failures: bool = True) -> None:
+    text.notice(verdict(view.rows) if with_failures and has_failures(view.rows) else "", "bad")
+    text.notice(" ".join(caveats.warnings(caveats_of(view.rows) + view_caveats(view))), "warn")
+
+
+def conclude(finding: Finding, view: View) -> None:
+    """Above a chart: what it shows, and whatever could change that."""
+    finding = finding.with_details(*caveats.small_print(caveats_of(view.rows)))
+    text.conclusion(finding.sentence, finding.details)
+
+
+def show_chart(shown: Chart, view: View) -> dict[str, str]:
+    """Its controls rerun only the chart. They keep the choices that this returns up to date."""
+    choices: dict[str, str] = {}
+    open_result = st.query_params.get("point")
+
+    @st.fragment
+    def section() -> None:
+        if st.query_params.get("point") != open_result:
+            st.rerun()  # a result was clicked, and the page opens its drawer
+        choices.update(st.query_params.to_dict())
+        with st.container(gap="xsmall"):
+            with st.container(horizontal=True, gap="xsmall"):
+                drawing = shown.draw(view, CONTROLS)
+            if drawing:
+                conclude(drawing.finding, drawing.view)
+                chart(drawing.figure, shown.key)
+                text.small(*drawing.caption)
+                if drawing.table:
+                    text.table(*drawing.table)
+            else:
+                untimed = shown.page != "correctness" and view.rows["call_us"].isna().all()
+                text.empty(fastest(view).sentence if untimed else shown.if_empty)
+            small_print = caveats.small_print(view_caveats(drawing.view if drawing else view))
+            text.folded(
+                "Method and small print", *(drawing.method if drawing else ()), *small_print
+            )
+
+    section()
+    return choices
+
+
+def _choose(label: str, key: str, options: Mapping[str, str], default: str) -> str:
+    width = max(92, 6 * len(label) + 14, 7 * max(map(len, options.values())) + 60)
+    return url.select(label, key, options, default, width=min(width, 190))
+
+
+CONTROLS = Controls(_choose)

@@ -8,9 +8,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from attncore.report.frames import View, load_frame
-from attncore.report.headline import Headline, headline
-from attncore.report.topics import Topic
+from attncore.analysis.views import View, load_frame
 from attncore.store.runs import Run, Store
 from pages.server import access
 from pages.widgets import text, url
@@ -40,17 +38,6 @@ def view_of(
     allow_approximate: bool = False,
 ) -> View:
     return View.of(rows_of(runs, device, workload), baseline, clock, allow_approximate)
-
-
-@lru_cache(maxsize=32)
-def topic_view(topic: Topic) -> View:
-    view = view_of((topic.run,), topic.device, topic.workload)
-    return view.filtered(topic.holds(view.rows))
-
-
-@lru_cache(maxsize=32)
-def headline_of(topic: Topic, height: int) -> Headline:
-    return headline(topic_view(topic), height)
 
 
 def saved_runs() -> list[Run]:

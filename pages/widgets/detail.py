@@ -1,41 +1,20 @@
 """Everything about one result, in a drawer that opens when its point is clicked."""
 
-from typing import Any
-
 import streamlit as st
 
+from attncore.analysis.view_caveats import result_caveats
+from attncore.caveat import Severity
 from attncore.report import units
-from attncore.report.charts.result import TENSOR_NAMES, error_map_figure, samples_figure
-from attncore.report.fields import case_name
-from attncore.report.findings import imprecise
-from attncore.report.frames import HOST_BOUND_RATIO
+from attncore.report.charts.result import error_map_figure, samples_figure
 from attncore.report.markup import about_backend
+from attncore.report.text.caveats import sentence
+from attncore.report.text.fields import case_name
+from attncore.report.text.result import clocks_of_result, environment_facts, result_facts
 from attncore.result import FAILURES
 from attncore.store.schema import Row
 from pages.widgets import data, text
 from pages.widgets.charts import chart
 from pages.widgets.reproduce import command_for
-
-_ENVIRONMENT = (
-    "device",
-    "capability",
-    "driver",
-    "cuda",
-    "torch",
-    "cudnn",
-    "triton",
-    "python",
-    "backend_version",
-    "cpu_threads",
-    "timing_method",
-    "sm_clock_mhz",
-    "memory_clock_mhz",
-    "throttle_reasons",
-    "other_processes",
-    "run_id",
-    "label",
-    "measured_at",
-)
 
 
 def show_clicked(runs: data.Runs) -> None:
@@ -81,17 +60,12 @@ def _drawer(row: Row) -> None:
     elif row["status"] != "ok":
         where_wrong(row, "drawer_error_map")
     text.notice(row["note"] or "")
-    if row["device_us"] and (row["call_us"] or 0) > HOST_BOUND_RATIO * row["device_us"]:
-        text.notice("Host-bound: in a Python loop, launching it takes longer than running it.")
-    clocks = ["device"] if row["timing_method"] == "wall" else ["device", "call"]
-    for clock in clocks:
-        if row[f"{clock}_low_us"] is not None and imprecise(row, clock):
-            name = "wall" if row["timing_method"] == "wall" else clock
-            text.notice(f"Sampling ended before the {name} time was known within 1%.", "warn")
-    if row["other_processes"] and row["device_us"]:
-        text.notice("Another process was using the card, so the time may be too long.", "warn")
-    text.table(_facts(row))
-    if figures := [figure for clock in clocks if (figure := samples_figure(row, clock))]:
+    for caveat in result_caveats(row, clocks_of_result(row)):
+        text.notice(sentence(caveat), "warn" if caveat.severity > Severity.DETAIL else "info")
+    text.table(result_facts(row))
+    if figures := [
+        figure for clock in clocks_of_result(row) if (figure := samples_figure(row, clock))
+    ]:
         text.say("Samples", "eyebrow")
         for n, (place, figure) in enumerate(zip(st.columns(len(figures)), figures, strict=True)):
             with place:
@@ -105,34 +79,4 @@ def _drawer(row: Row) -> None:
         text.say("Reproduce", "eyebrow")
         st.code(command, language="bash", wrap_lines=True)
     text.say("Environment", "eyebrow")
-    text.table((name, _shown(row[name])) for name in _ENVIRONMENT if row[name] not in (None, ""))
-
-
-def _facts(row: Row) -> list[tuple[str, str]]:
-    facts = []
-    on_cpu = row["timing_method"] == "wall"
-    for clock in ["device"] if on_cpu else ["device", "call"]:
-        median, low, high = (row[f"{clock}{part}_us"] for part in ("", "_low", "_high"))
-        if median is not None:
-            interval = f" (from {units.duration(low)} to {units.duration(high)})" if low else ""
-            facts.append((f"{'wall' if on_cpu else clock} time", units.duration(median) + interval))
-    if row["setup_ms"] is not None:
-        facts.append(("setup and first call", units.duration(1e3 * row["setup_ms"])))
-    if row["peak_bytes"] is not None:
-        facts.append(("memory above inputs", units.memory(row["peak_bytes"])))
-    for tensor, name in TENSOR_NAMES.items():
-        error, bound = row[f"{tensor}_rel_error"], row[f"{tensor}_rel_bound"]
-        if error is not None:
-            facts.append((f"{name} error", f"{units.error(error)}, allowed {units.error(bound)}"))
-    if row["full_attention_error"] is not None:
-        facts.append(("distance from full attention", units.share(row["full_attention_error"])))
-    if row["coverage"] is not None:
-        compared = "rows compared" if row["phase"] == "fwd" else "rows of gradients compared"
-        facts.append((compared, units.number(100 * row["coverage"], "%")))
-    if row["checks"]:
-        facts.append(("checks", row["checks"]))
-    return facts
-
-
-def _shown(value: Any) -> str:
-    return f"{value:%Y-%m-%d %H:%M} UTC" if hasattr(value, "strftime") else str(value)
+    text.table(environment_facts(row))

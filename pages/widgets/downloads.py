@@ -1,12 +1,13 @@
 """Download buttons. A file is made only when its button is pressed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import streamlit as st
 
+from attncore.analysis.views import View
 from attncore.errors import InputError
-from attncore.report.frames import View
+from attncore.exchange.export import export_runs
 from attncore.store.runs import Run, file_stem
 from pages.widgets import text
 
@@ -20,46 +21,42 @@ _FORMATS = {
 }
 
 
-def export_menu(runs: Sequence[Run], view: View | None = None) -> None:
+def export_menu(
+    runs: Sequence[Run], view: View | None = None, choices: Mapping[str, str] = {}
+) -> None:
     """A page that lets the reader choose a baseline, a clock or backends passes its `view`."""
+    export = partial(export_runs, runs, view=view, choices=choices)
     stem = file_stem(runs[0].id) if len(runs) == 1 else f"attncore-{len(runs)}-runs"
     with st.popover("Export", icon=":material/download:", disabled=not runs):
         if view:
             text.small(
-                "The report and the workbook follow the choices on this page.",
+                "The report follows the choices on this page, and the workbook those at its side.",
                 "The other files hold every row of its runs.",
             )
         is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
         for suffix, (label, mime) in _FORMATS.items():
             name = f"{stem}.{suffix}"
             if is_large and suffix != "html":
-                _prepare_first(runs, view, suffix, name)
+                _prepare_first(export, suffix, name)
             else:
-                content = partial(_export, runs, suffix, view)
+                content = partial(export, suffix)
                 st.download_button(label, content, name, mime, on_click="ignore", width="stretch")
 
 
-def _export(runs: Sequence[Run], suffix: str, view: View | None) -> bytes:
-    from attncore.exchange.export import export_runs  # a page opens sooner without it
-
-    return export_runs(runs, suffix, view)
-
-
 @st.fragment
-def _prepare_first(runs: Sequence[Run], view: View | None, suffix: str, name: str) -> None:
+def _prepare_first(export: Callable[..., bytes], suffix: str, name: str) -> None:
     """A download button cannot show progress or a warning, so a large file is made first."""
     label, mime = _FORMATS[suffix]
     place = st.empty()
     if not place.button(f"Prepare the {label}", width="stretch"):
         return
-    from attncore.exchange.export import export_runs
 
     def show(share: float) -> None:
         place.progress(share, f"Writing the {label}")
 
     show(0)
     try:
-        content = export_runs(runs, suffix, view, show, warn=text.small)
+        content = export(suffix, progress=show, warn=text.small)
     except InputError as error:
         text.notice(str(error), "bad")
         return

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import streamlit as st
 
+from attncore.analysis.slices import default_slice
+from attncore.analysis.views import View, has_failures, load_frame
 from attncore.errors import InputError
 from attncore.jobs.background import Job, list_jobs
-from attncore.report import findings, units
+from attncore.report import units
 from attncore.report.charts.style import Figure
 from attncore.report.charts.trend import trend_figure
-from attncore.report.frames import View, load_frame
-from attncore.report.slices import default_slice
+from attncore.report.text.accuracy import verdict
+from attncore.report.text.fields import scope
 from attncore.store.runs import Store
 from pages.server import access
 from pages.widgets import text
@@ -124,8 +126,8 @@ def _picture(job: Job) -> Picture | None:
     same = (frame["workload"] == last["workload"]) & (frame["device"] == last["device"])
     part = default_slice(View.of(frame[same]))
     return Picture(
-        findings.verdict(frame),
-        findings.has_failures(frame),
+        verdict(frame),
+        has_failures(frame),
         trend_figure(part, "time_us", 340),
-        f"{last['workload']} · {part.caption}",
+        f"{last['workload']} · {scope(part.view, part.axes)}",
     )

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
+from attncore.analysis.views import baselines_of
 from attncore.backends.choice import folder_kernels
 from attncore.errors import InputError
 from attncore.files import read_json
-from attncore.report.frames import baselines_of
 from attncore.report.reproduce import reproduce_command
 from attncore.store.runs import Store
 from attncore.store.schema import Row

@@ -15,7 +15,8 @@ Tone = Literal["info", "good", "warn", "bad"]
 
 def say(text: str, look: str = "") -> None:
     """`look` names classes of markup.css."""
-    st.html(markup.paragraph(text, look))
+    if text:
+        st.html(markup.paragraph(text, look))
 
 
 def page_title(title: str, answers: str) -> None:
@@ -51,8 +52,7 @@ def title(text: str, about: str = "") -> None:
 
 
 def small(*lines: str) -> None:
-    if any(lines):
-        say("\n".join(filter(None, lines)), "small")
+    say("\n".join(filter(None, lines)), "small")
 
 
 def cut_list(rows: pd.DataFrame, most: int, plural: str) -> pd.DataFrame:

@@ -1,13 +1,14 @@
 import pandas as pd
 import pytest
 
+from attncore.analysis.known_bugs import Answer, BugResult, bug_results
 from attncore.cases.bugs import Bug
 from attncore.cases.suite import load_suite, parse_suite, suite_from_data
 from attncore.errors import InputError
 from attncore.jobs.plan import plan_for
 from attncore.jobs.probe import Availability, Machine
 from attncore.jobs.request import Request
-from attncore.report.known_bugs import Answer, Outcome, html_table, outcomes, summary
+from attncore.report.text.known_bugs import html_table
 from attncore.selection import known_bugs
 
 SWEEP = "[[sweep]]\nheads = 1\nhead_dim = 64\nseq_len = 8\n"
@@ -90,19 +91,25 @@ def test_a_bad_entry_is_named(lines, words):
 @pytest.mark.parametrize(
     ("statuses", "reason", "answer"),
     [
-        ("ok ok", None, "did not show"),
-        ("ok wrong", "it is off", "showed"),
-        ("oom crashed", "launch error", "showed"),
-        ("ok oom", None, "could not be tried"),
-        ("timeout unavailable", None, "could not be tried"),
-        ("crashed", "outside any backend's code: killed", "could not be tried"),
+        ("ok ok", None, Answer.DID_NOT_SHOW),
+        ("ok wrong", "it is off", Answer.SHOWED),
+        ("oom crashed", "launch error", Answer.SHOWED),
+        ("ok oom", None, Answer.NOT_TRIED),
+        ("timeout unavailable", None, Answer.NOT_TRIED),
+        ("crashed", "outside any backend's code: killed", Answer.NOT_TRIED),
     ],
 )
 def test_a_bug_did_not_show_only_if_all_its_cases_passed(statuses, reason, answer):
-    row = {"suite": "mine", "case_id": "1", "backend": "sdpa", "bug": "b", "reason": reason}
-    found = outcomes(pd.DataFrame([row | {"status": status} for status in statuses.split()]))
-    assert [outcome.answer for outcome in found] == [answer]
-    assert f"1 {answer}" in summary(found)
+    row = {
+        "suite": "mine",
+        "case_id": "1",
+        "backend": "sdpa",
+        "bug": "b",
+        "bug_link": None,
+        "reason": reason,
+    }
+    found = bug_results(pd.DataFrame([row | {"status": status} for status in statuses.split()]))
+    assert [result.answer for result in found] == [answer]
 
 
 @pytest.mark.parametrize(
@@ -116,7 +123,7 @@ def test_a_bug_did_not_show_only_if_all_its_cases_passed(statuses, reason, answe
     ],
 )
 def test_only_a_web_address_becomes_a_link(link, is_live):
-    html = html_table([Outcome(Bug("<b>", link), "<b>", Answer.NOT_TRIED, "<b>")])
+    html = html_table([BugResult(Bug("<b>", link), "<b>", Answer.NOT_TRIED, "<b>")])
     assert ("<a " in html) == is_live
     assert "<b>" not in html
 
@@ -157,3 +164,9 @@ def test_the_run_page_offers_no_backends_that_would_be_ignored(store, monkeypatc
     assert not app.exception
     assert not app.multiselect
     assert "the suite names for it" in "".join(element.proto.body for element in app.get("html"))
+
+
+def test_a_row_that_names_no_bug_has_none():
+    case_id, backend = next(iter(known_bugs(load_suite("known-bugs"))))
+    row = {"suite": "known-bugs", "case_id": case_id, "backend": backend, "status": "ok"}
+    assert not bug_results(pd.DataFrame([row | dict.fromkeys(("bug", "bug_link", "reason"))]))

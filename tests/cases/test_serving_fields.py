@@ -6,6 +6,8 @@ import tomllib
 import pytest
 from hypothesis import given
 
+from attncore.analysis.dimensions import values_of
+from attncore.analysis.views import load_frame
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
@@ -15,8 +17,6 @@ from attncore.cases.suite import Suite, parse_suite, select, suite_from_data
 from attncore.cases.sweep import Sweep
 from attncore.cases.work import bytes_moved, flops
 from attncore.errors import InputError
-from attncore.report.fields import values_of
-from attncore.report.frames import load_frame
 from attncore.store.schema import case_columns, case_of
 from tests.cases import brute
 from tests.synthetic import result, save

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
+from attncore.analysis.views import View, load_frame
 from attncore.cli import commands
 from attncore.errors import InputError
 from attncore.exchange import importing
 from attncore.exchange.export import export_runs
 from attncore.paths import child_environment
-from attncore.report.conclusions import fastest
-from attncore.report.frames import View, load_frame
+from attncore.report.text.speed import fastest
 from attncore.store.runs import Store
 from attncore.store.writer import RunWriter
 from attncore.tables.text import read_limited

@@ -6,11 +6,11 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
+from attncore.analysis.views import View, load_frame
 from attncore.errors import InputError
 from attncore.exchange.export import export_runs
 from attncore.exchange.importing import read_results
 from attncore.paths import EXAMPLES
-from attncore.report.frames import View, load_frame
 from attncore.store.runs import Listing
 from tests.store.test_compatibility import FORMAT_1
 from tests.synthetic import import_results, save, sweep

@@ -13,7 +13,7 @@ from attncore.models.presets import PRESETS
 from attncore.report.charts.breakdown import time_by_step
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
-from tests.pages.test_pages import markup, said
+from tests.pages.test_pages import markup, text_of
 
 LARGE = PRESETS["llama-3.3-70b"]
 CARD = "Made-up GPU"
@@ -47,7 +47,7 @@ def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_pa
     assert "TRITON_ATTN" in row and "50% less" in row and f"4 × {CARD}" in row
     link = unescape(re.search(r'href="advisor\?([^"]+)"', row)[1])
     app = open_page("advisor", **dict(parse_qsl(link)))
-    assert app.code[0].value == "--attention-backend TRITON_ATTN" and "50% less" in said(app)
+    assert app.code[0].value == "--attention-backend TRITON_ATTN" and "50% less" in text_of(app)
 
 
 def test_a_link_with_no_engine_opens_the_models_usual_engine_and_degree(large_model, open_page):

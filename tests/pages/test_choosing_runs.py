@@ -1,8 +1,10 @@
 """Which runs the pages open on, and which follow the reader from one page to the next."""
 
+from urllib.parse import parse_qs
+
 import pytest
 
-from tests.pages.test_pages import said, traces
+from tests.pages.test_pages import text_of, traces
 from tests.synthetic import result, save, sweep
 
 OTHER_CARD = {"device": "Other GPU"}
@@ -37,11 +39,18 @@ def test_pages_open_on_uneven_batches_and_never_on_the_runs_behind_advice(ship, 
     ship("serving", decodes([9, 700]) + decodes([64, 64], "attncore"))
     ship("advice-serving", [row for n in (1, 2, 3) for row in decodes([n, 9000], "sglang")])
     ship("training", dense("flash2"))
-    text = said(open_page("overview"))
-    firsts = [text.index(f"{name} is fastest") for name in ("flex", "attncore", "flash2")]
-    assert firsts == sorted(firsts) and "flashmla" not in text and "sglang" not in text
     assert shown_runs(open_page("explore")) == ["serving"]
     assert shown_runs(open_page("correctness")) == ["serving"]
+
+
+def test_a_card_of_the_examples_covers_the_advice_runs_and_so_does_its_link(ship, open_page):
+    ship("serving", decodes([9, 700], "attncore") + decodes([64, 64], "attncore"))
+    ship("advice-serving", [row for n in (1, 2, 3) for row in decodes([n, 9000], "sglang")])
+    overview = open_page("overview")
+    explore = open_page("explore", **parse_qs(overview.get("page_link")[0].proto.query_string))
+    for app in (overview, explore):
+        assert "sglang is fastest in 3 of 4 cases." in text_of(app)
+    assert traces(explore) == traces(overview)
 
 
 def test_a_card_of_the_overview_opens_on_the_same_finding(store, open_page):
@@ -49,10 +58,10 @@ def test_a_card_of_the_overview_opens_on_the_same_finding(store, open_page):
     save(store, rows + decodes([9, 700], "sglang", kv_dtype="fp8"))
     overview = open_page("overview")
     links = [link.proto.query_string for link in overview.get("page_link")]
-    for link, winner in zip(links, ("flex", "sglang", "attncore"), strict=True):
+    for link, winner in zip(links, ("flex", "attncore", "sglang"), strict=True):
         query = dict(pair.split("=") for pair in link.split("&"))
         sentence = f"{winner} is fastest, at 2.00× the speed of naive."
-        assert sentence in said(overview) and sentence in said(open_page("explore", **query))
+        assert sentence in text_of(overview) and sentence in text_of(open_page("explore", **query))
 
 
 def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, examples):
@@ -61,10 +70,10 @@ def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, exam
     save(store, dense("flash4"), "here")
     app = open_page("explore", run="decodes")
     app.selectbox("url_workload").set_value("dense").run()
-    assert shown_runs(app) == ["here"] and "flash4 is fastest" in said(app)
+    assert shown_runs(app) == ["here"] and "flash4 is fastest" in text_of(app)
     app.selectbox("url_device").set_value("Other GPU").run()
-    assert shown_runs(app) == ["elsewhere"] and "flash2 is fastest" in said(app)
-    assert "so another is shown" not in said(app)
+    assert shown_runs(app) == ["elsewhere"] and "flash2 is fastest" in text_of(app)
+    assert "so another is shown" not in text_of(app)
     assert shown_runs(open_page("explore", workload="decode")) == ["decodes"]
 
 
@@ -99,10 +108,10 @@ def test_a_view_of_correctness_finds_an_example_that_suits_it(ship, open_page):
     )
     app = open_page("correctness")
     app.get("button_group")[0].set_value("approximate").run()
-    assert "sage runs at 3.00×" in said(app)
+    assert "sage runs at 3.00×" in text_of(app)
 
 
 def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):
     save(store, sweep())
     (store.root / "later.parquet").write_bytes(b"PAR1")
-    assert "later.parquet is not a readable" in said(open_page("explore"))
+    assert "later.parquet is not a readable" in text_of(open_page("explore"))

@@ -11,7 +11,7 @@ from attncore.traffic.mixes import MIXES
 from tests.advice.made_up import measure, question
 from tests.made_up_runs import dense, save, together
 from tests.pages.test_browser import POINTS, button, settled
-from tests.pages.test_pages import said
+from tests.pages.test_pages import text_of
 from tests.synthetic import HOSTILE
 
 
@@ -91,18 +91,20 @@ def test_compare_pairs_a_renamed_kernel(open_page, store):
     old, new = (
         save(store, together(dense(), {"sdpa": 50} | own)) for own in ({"a.f": 10}, {"b.f": 20})
     )
-    unpaired = said(open_page("compare", old=old.id, new=new.id))
+    unpaired = text_of(open_page("compare", old=old.id, new=new.id))
     assert "--as a.f=b.f" in unpaired and "No regression" not in unpaired
     assert "a.f passed in the old run, and is missing from the new one." in unpaired
-    assert "1 regression" in said(open_page("compare", old=old.id, new=new.id, **{"as": "a.f=b.f"}))
+    assert "1 regression" in text_of(
+        open_page("compare", old=old.id, new=new.id, **{"as": "a.f=b.f"})
+    )
 
 
 def test_compare_opens_on_two_cards_and_says_which_is_faster(open_page, store):
     for card, time_us in (("Old card", 100), ("New card", 50)):
         save(store, together(dense(), {"sdpa": time_us}, device=card))
     app = open_page("compare")
-    assert "New card is faster than Old card in 1 of 1 result" in said(app)
-    assert "regression" not in said(app)
+    assert "New card is faster than Old card in 1 of 1 result" in text_of(app)
+    assert "regression" not in text_of(app)
     assert "New card" in app.selectbox[0].options[0] and "Old card" in app.selectbox[0].options[1]
 
 
@@ -131,7 +133,7 @@ def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):
     ]
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
     app = open_page("advisor", context="77", engine="pytorch")
-    assert not app.button and "Not measured" in said(app)
+    assert not app.button and "Not measured" in text_of(app)
 
 
 def test_the_advisor_takes_a_hugging_face_id_unless_it_is_read_only(
@@ -139,28 +141,28 @@ def test_the_advisor_takes_a_hugging_face_id_unless_it_is_read_only(
 ):
     (tmp_path / "blob").write_text('{"n_layer": 3, "n_head": 4, "n_embd": 256}')
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "blob")
-    assert "acme/tiny: 3 layers of 4 heads" in said(open_page("advisor", hub="acme/tiny"))
-    assert "not a Hugging Face id" in said(open_page("advisor", hub=str(tmp_path / "blob")))
+    assert "acme/tiny: 3 layers of 4 heads" in text_of(open_page("advisor", hub="acme/tiny"))
+    assert "not a Hugging Face id" in text_of(open_page("advisor", hub=str(tmp_path / "blob")))
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
-    assert "acme/tiny" not in said(open_page("advisor", hub="acme/tiny"))
+    assert "acme/tiny" not in text_of(open_page("advisor", hub="acme/tiny"))
 
 
 def test_bad_input_is_a_message(store, open_page):
-    assert "'lots' is not a whole number" in said(open_page("advisor", context="lots"))
+    assert "'lots' is not a whole number" in text_of(open_page("advisor", context="lots"))
     first, second = (save(store, together(dense(n), {"sdpa": 5})) for n in (1, 2))
-    assert "no case in common" in said(open_page("compare", old=first.id, new=second.id))
-    assert "is not a percentage" in said(open_page("compare", threshold="much"))
-    assert "The run gone is not here" in said(open_page("compare", old="gone"))
+    assert "no case in common" in text_of(open_page("compare", old=first.id, new=second.id))
+    assert "is not a percentage" in text_of(open_page("compare", threshold="much"))
+    assert "The run gone is not here" in text_of(open_page("compare", old="gone"))
 
 
 def test_the_advisor_points_to_a_measured_setting_and_leads_with_it(store, open_page):
     asked = question("qwen3-14b", tensor_parallel=2, traffic=MIXES["speculative"])
     measure(store, asked, lambda case, name: name == "vllm-triton" and 50)
     app = open_page("advisor", model="qwen3-14b", engine="sglang", context="77")
-    assert "Not measured" in said(app) and not app.code
+    assert "Not measured" in text_of(app) and not app.code
     app.selectbox("advisor_measured").select("vLLM, speculative traffic, on 2 × Made-up GPU").run()
     assert app.code[0].value == "--attention-backend TRITON_ATTN"
-    assert "Not measured" not in said(app)
+    assert "Not measured" not in text_of(app)
 
 
 def test_explore_sets_overlaid_runs_against_one_version_of_the_baseline(open_page, store):
@@ -169,7 +171,7 @@ def test_explore_sets_overlaid_runs_against_one_version_of_the_baseline(open_pag
         for label, time_us in (("v1", 20), ("v2", 400))
     ]
     query = {"run": runs, "baseline": "my.f", "view": "ranking"}
-    first = said(open_page("explore", **query))
+    first = text_of(open_page("explore", **query))
     assert "tie for fastest, at 2.00× the speed of my.f · v1" in first
-    second = said(open_page("explore", baseline_version="my.f · v2", **query))
+    second = text_of(open_page("explore", baseline_version="my.f · v2", **query))
     assert "tie for fastest, at 40.0× the speed of my.f · v2" in second

@@ -10,7 +10,7 @@ import attncore
 from attncore.cli import commands
 from attncore.report.text.recommendation import headline, summary
 from attncore.traffic.mixes import MIXES
-from tests.pages.test_pages import said
+from tests.pages.test_pages import text_of
 
 EIGHT_B = ["llama-3-8b", "llama-3.1-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"]
 SERVED = [*EIGHT_B, "llama-3.3-70b", "qwen2.5-72b", "qwen3-235b-a22b", "deepseek-v3"]
@@ -35,7 +35,7 @@ def test_every_view_gives_the_same_answer(open_page, tmp_path, model, engine, tr
         done = CliRunner().invoke(commands, [*command, f"--out={tmp_path / name}"])
     html = (tmp_path / "advice.html").read_text().partition("<script>")[0]
     page = open_page("advisor", model=model, **options)
-    on_page = " ".join([said(page), *(code.value for code in page.code)])
+    on_page = " ".join([text_of(page), *(code.value for code in page.code)])
     for view in (done.stdout, unescape(html), on_page):
         for each in advised:
             assert headline(advice.question, each) in view and summary(advice, each) in view

@@ -19,9 +19,9 @@ from tests.synthetic import HOSTILE, import_results, result, save, sweep
 
 VIEWS = [
     ("overview", ""),
-    *(("explore", view) for view in ("trend", "winners", "ranking", "roofline", "table")),
+    *(("explore", view) for view in ("trend", "winners", "ranking", "rivals", "roofline", "table")),
     *(("correctness", view) for view in ("verdicts", "bounds", "speed", "where")),
-    ("video", "measured"),
+    *(("video", view) for view in ("measured", "efficiency", "theory")),
     ("results", ""),
 ]
 
@@ -32,7 +32,7 @@ def markup(app):
     return " ".join(body for body in bodies if not body.startswith(("<style", "<script")))
 
 
-def said(app):
+def text_of(app):
     return html.unescape(re.sub("<[^>]*>", " ", re.sub("</?abbr[^>]*>", "", markup(app))))
 
 
@@ -48,7 +48,7 @@ def press(app, label):
 def test_an_empty_page_says_nothing(open_page, monkeypatch):
     monkeypatch.setattr(st.Page, "run", lambda page: None)
     app = open_page("overview")
-    assert app.get("html") and not said(app).strip()
+    assert app.get("html") and not text_of(app).strip()
 
 
 @pytest.mark.parametrize("kind", ["untimed", "failed", "imported"])
@@ -60,8 +60,8 @@ def test_every_view_opens_on_unusual_runs(store, open_page, examples, kind):
         blank = {"status": status, "device_us": None, "call_us": None}
         save(store, [row | blank for row in sweep()])
     for page, view in [*VIEWS, ("correctness", "approximate"), ("video", "quality")]:
-        assert len(said(open_page(page, view=view)).split()) > 5, (page, view)
-    assert "so there is no ranking" in said(open_page("overview"))
+        assert len(text_of(open_page(page, view=view)).split()) > 5, (page, view)
+    assert "so there is no ranking" in text_of(open_page("overview"))
 
 
 def test_every_chart_view_draws_overlaid_runs_and_keeps_their_text_inert(store, open_page):
@@ -78,19 +78,19 @@ def test_every_chart_view_draws_overlaid_runs_and_keeps_their_text_inert(store, 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.parquet")), ids=lambda path: path.stem)
 def test_every_shipped_example_has_a_finding_and_a_chart(store, open_page, path):
     app = open_page("overview", run=store.find(path).id)
-    assert "shipped example" in said(app)
+    assert "shipped example" in text_of(app)
     assert traces(app)
 
 
 def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_page, examples):
-    assert "no results yet" in said(open_page("overview"))
+    assert "no results yet" in text_of(open_page("overview"))
     examples.mkdir()
     save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
-    assert "runs that come with attncore" in said(open_page("overview"))
-    assert len(open_page("overview").get("bidi_component")) == 6
+    assert "runs that come with attncore" in text_of(open_page("overview"))
+    assert len(open_page("overview").get("bidi_component")) == 4
     save(store, [result("naive", 30), result("flex", 10)], "mine")
-    assert "flex is fastest, at 3.00× the speed of naive." in said(open_page("overview"))
-    assert "The run gone is not here" in said(open_page("overview", run="gone"))
+    assert "flex is fastest, at 3.00× the speed of naive." in text_of(open_page("overview"))
+    assert "The run gone is not here" in text_of(open_page("overview", run="gone"))
 
 
 def test_a_control_changes_the_url_and_the_url_restores_the_view(store, open_page):
@@ -105,7 +105,7 @@ def test_a_control_changes_the_url_and_the_url_restores_the_view(store, open_pag
 def test_warnings_reach_the_page(store, open_page):
     doubts = {"other_processes": 1, "device_high_us": 11.0, "note": "timed apart", "call_us": 99.0}
     save(store, [result("naive", 9, columns=doubts)], baseline_note="flash2 is not available")
-    text = said(open_page("explore"))
+    text = text_of(open_page("explore"))
     for words in (
         "Another process",
         "Sampling ended",
@@ -117,21 +117,21 @@ def test_warnings_reach_the_page(store, open_page):
 
 
 def test_the_mask_needs_no_results_and_names_bad_input(open_page, examples):
-    assert "9.10×" in said(open_page("video", view="mask", **{"mask.tile_window": "2x6x1"}))
-    assert "of 180 tiles" in said(open_page("video", view="mask", **{"mask.tile": "5x8x8"}))
-    assert "three sizes" in said(open_page("video", view="mask", **{"mask.tile": "8x8"}))
+    assert "9.10×" in text_of(open_page("video", view="mask", **{"mask.tile_window": "2x6x1"}))
+    assert "of 180 tiles" in text_of(open_page("video", view="mask", **{"mask.tile": "5x8x8"}))
+    assert "three sizes" in text_of(open_page("video", view="mask", **{"mask.tile": "8x8"}))
 
 
 def test_the_run_form_counts_before_it_starts(open_page):
     query = {"shapes": "sweep", "backend": ["naive", "sdpa-flash"], "dense.seq_len": "64..512"}
-    assert "4 cases, 8 results, 0 cached: about" in said(open_page("run", **query))
+    assert "4 cases, 8 results, 0 cached: about" in text_of(open_page("run", **query))
     half_refused = query | {"backend": ["naive", "attncore"]}
-    assert "8 results (4 cannot run here)" in said(open_page("run", **half_refused))
-    assert "do not divide" in said(open_page("run", **query, **{"dense.heads": "7/2"}))
-    assert "8/2 heads" in said(open_page("run", shapes="model", model="llama-3.1-8b", tp="4"))
-    assert "2 cases" in said(open_page("run", shapes="table"))
+    assert "8 results (4 cannot run here)" in text_of(open_page("run", **half_refused))
+    assert "do not divide" in text_of(open_page("run", **query, **{"dense.heads": "7/2"}))
+    assert "8/2 heads" in text_of(open_page("run", shapes="model", model="llama-3.1-8b", tp="4"))
+    assert "2 cases" in text_of(open_page("run", shapes="table"))
     step = {"shapes": "sweep", "workload": "paged", "paged.kv_dtype": "auto, fp8"}
-    assert "4 cases" in said(open_page("run", **step))
+    assert "4 cases" in text_of(open_page("run", **step))
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,7 @@ def test_read_only_refuses_a_press_of_a_button_that_is_gone(
     app = open_page(page)
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
     press(app, label)
-    assert access.REFUSAL in said(app)
+    assert access.REFUSAL in text_of(app)
     assert (list_jobs(store), store.list(examples=False).runs) == ([], [])
     with pytest.raises(InputError, match="read-only"):
         access.writable_store()
@@ -213,9 +213,9 @@ assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
 
 def test_a_list_of_failures_that_is_cut_says_so(store, open_page):
     save(store, [result("flash2", 10, "wrong", batch=batch) for batch in range(1, 502)])
-    assert "The first 500 of 501 failures" in said(open_page("correctness", view="where"))
+    assert "The first 500 of 501 failures" in text_of(open_page("correctness", view="where"))
 
 
 def test_explore_says_that_a_run_has_no_times(store, open_page):
     save(store, [result("naive", None)])
-    assert "checked but not timed" in said(open_page("explore"))
+    assert "Nothing was timed" in text_of(open_page("explore"))

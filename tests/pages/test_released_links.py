@@ -46,6 +46,9 @@ LINKS = [
     "/compare?old=new&new=old&threshold=7&drift=2&verdict=not run&case={case_id}",
     "/results?run=old",
     "/backends",
+    "/explore?run=uneven&view=rivals&kind=uneven-decode",
+    "/video?view=efficiency",
+    "/video?view=theory",
 ]
 LAST_CASE = sweep()[-2]["case_id"]
 

@@ -12,7 +12,7 @@ from attncore.files import read_json, write_json
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.request import Request
 from tests.pages.test_browser import settled
-from tests.pages.test_pages import press, said
+from tests.pages.test_pages import press, text_of
 
 SWEEP = "\n[[sweep]]\nseq_len = 16\nheads = 2\nhead_dim = 8\ndtype = 'fp32'\n"
 TINY = {"shapes": "sweep", "dtype": "fp32", "dense.seq_len": "16", "dense.heads": "2"}
@@ -52,7 +52,7 @@ def test_an_uploaded_suite_keeps_its_backends_and_a_typo_is_refused(open_page, d
     suite = parse_suite(downloads["Suite file"].encode(), "x.toml")
     assert (suite.backends, suite.baseline) == (("naive", "sdpa", "flash2"), "naive")
     for head in ('backends = ["niave", "sdpa"]', 'baseline = "niave"'):
-        assert "unknown backend 'niave'; did you mean 'naive'?" in said(upload(app, head))
+        assert "unknown backend 'niave'; did you mean 'naive'?" in text_of(upload(app, head))
         assert "Start" not in [each.label for each in app.button]
     app.button_group("url_shapes").set_value("sweep").run()
     assert app.multiselect("url_backend").value == ["sdpa-math"]
@@ -90,12 +90,12 @@ def test_starting_twice_gives_one_job_and_one_run(open_page, store):
     press(second, "Start")
     until_jobs_end(store)
     [job] = list_jobs(store)
-    assert "A saved run has all of this" in said(first.run())
+    assert "A saved run has all of this" in text_of(first.run())
     again = start_job(Request.from_json(read_json(job.folder / "request.json")), store)
     until_jobs_end(store)
     assert [run.id for run in store.list(examples=False).runs] == [job.run_id]
     assert (list_jobs(store)[0].id, list_jobs(store)[0].run_id) == (again.id, job.run_id)
-    assert "A saved run" not in said(open_page("run", **TINY, backend="naive", label="v2"))
+    assert "A saved run" not in text_of(open_page("run", **TINY, backend="naive", label="v2"))
 
 
 def test_the_jobs_stay_in_view_when_the_last_one_ends(store, open_page):
@@ -103,18 +103,18 @@ def test_the_jobs_stay_in_view_when_the_last_one_ends(store, open_page):
     write_json(state.with_name("request.json"), {})
     write_json(state, {"state": "starting", "suite": "dense"})
     app = open_page("run", **TINY, backend="naive")
-    assert "dense · starting" in said(app)
+    assert "dense · starting" in text_of(app)
     write_json(state, {"state": "failed", "suite": "dense", "error": "The disk is full."})
-    assert "The disk is full." in said(app.run())
-    assert "dense · failed" not in said(open_page("run", **TINY, backend="naive"))
+    assert "The disk is full." in text_of(app.run())
+    assert "dense · failed" not in text_of(open_page("run", **TINY, backend="naive"))
 
 
 def test_the_preview_says_what_cannot_run_and_what_will_not_fit(open_page):
     huge = TINY | {"dense.seq_len": "16, 8M", "dense.heads": "1", "dense.head_dim": "1"}
-    words = said(open_page("run", **huge, backend=["naive", "sdpa-flash"]))
+    words = text_of(open_page("run", **huge, backend=["naive", "sdpa-flash"]))
     assert "1 result will not fit" in words and "1 of 2: it needs more memory" in words
     on_a_cluster = TINY | {"dtype": "fp32", "ray": "local"}
-    words = said(open_page("run", **on_a_cluster, backend=["naive", "flash2"]))
+    words = text_of(open_page("run", **on_a_cluster, backend=["naive", "flash2"]))
     assert "0 of 1: it takes fp16 and bf16 only" in words and "This assumes" in words
 
 

@@ -17,7 +17,8 @@ def offered(monkeypatch):
     """The runs and the view that a page last handed to its Export menu."""
     calls = []
     monkeypatch.setattr(
-        "pages.widgets.downloads.export_menu", lambda runs, view=None: calls.append((runs, view))
+        "pages.widgets.downloads.export_menu",
+        lambda runs, view=None, choices=None: calls.append((runs, view)),
     )
     return lambda: calls[-1]
 

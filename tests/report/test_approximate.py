@@ -5,13 +5,16 @@ import json
 import pytest
 
 import attncore
-from attncore.report import findings
-from attncore.report.charts.ranking import ranking_figure
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.compare.caveats import comparison_caveats
+from attncore.analysis.compare.comparison import compare
+from attncore.analysis.ranking import mean_ranking, wins
+from attncore.analysis.slices import default_slice
+from attncore.analysis.view_caveats import view_caveats
+from attncore.analysis.views import has_failures
+from attncore.report.charts.ranking import RANKING
 from attncore.report.charts.trend import trend_figure
-from attncore.report.compare import compare
-from attncore.report.ranking import mean_ranking, wins
-from attncore.report.slices import default_slice
-from tests.synthetic import result, save, view_of
+from tests.synthetic import draw, facts, result, save, view_of
 
 ON_FP8 = {"workload": "decode", "kv_len": 64, "kv_dtype": "fp8"}
 
@@ -33,7 +36,7 @@ def test_it_is_ranked_if_allowed_or_on_an_fp8_cache(store, fields, allowed, winn
     assert list(wins(view).alone) == [winner]
     ranking = mean_ranking(view)
     assert next(iter(ranking.means)) == winner
-    assert ("up to 1.2% off" in json.dumps(ranking_figure(view, ranking))) == (winner == "sage")
+    assert ("up to 1.2% off" in json.dumps(draw(RANKING, view).figure)) == (winner == "sage")
 
 
 def test_it_is_shown_with_its_speed_and_error_even_when_it_is_not_ranked(store):
@@ -41,11 +44,11 @@ def test_it_is_shown_with_its_speed_and_error_even_when_it_is_not_ranked(store):
     drawn = trend_figure(default_slice(view), "speedup")["data"]
     [sage] = [trace for trace in drawn if trace["name"] == "sage"]
     assert sage["y"] == [3] and "error 1.2%" in sage["hovertext"][0]
-    assert findings.warnings(view.rows)[0] == (
-        "Errors of approximate results: sage up to 1.2%. "
-        "Exact results on those cases are up to 0.21% off."
-    )
-    assert not findings.has_failures(view.rows) and not findings.absences(view)
+    assert facts(caveats_of(view.rows)) == {
+        "approximate_results": {"errors": {"sage": 0.0123}},
+        "exact_beside_approximate": {"error": 0.0021},
+    }
+    assert not has_failures(view.rows) and not view_caveats(view)
     assert attncore.load(store.find().path)["speedup"].tolist() == [1, 1.5, 3]
 
 
@@ -54,9 +57,8 @@ def test_compare_times_it_and_says_when_a_kernel_became_approximate(store):
     new = save(store, [result(name, 20, "approximate") for name in ("sage", "xqa")], "new")
     results = compare(old, new).results
     assert results["verdict"].tolist() == ["slower", "slower"]
-    assert results["remark"].str.startswith("ok → approximate").tolist() == [True, False]
+    assert "approximate_in_one_run" in facts(comparison_caveats(compare(old, new)))
 
 
 def test_the_warning_says_if_only_an_fp8_cache_makes_a_kernel_approximate(store):
-    [warning] = findings.approximations(view_of(store, rows(**ON_FP8)).rows)
-    assert warning.startswith("Errors of approximate results on an FP8 cache: sage")
+    assert "approximate_on_fp8_only" in facts(caveats_of(view_of(store, rows(**ON_FP8)).rows))

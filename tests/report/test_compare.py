@@ -2,12 +2,14 @@ import random
 
 import pytest
 
+from attncore.analysis.compare.caveats import comparison_caveats
+from attncore.analysis.compare.comparison import compare
+from attncore.analysis.compare.history import history
 from attncore.errors import InputError
 from attncore.report.charts.changes import changes_figure
-from attncore.report.compare import compare
-from attncore.report.compare_history import history
-from attncore.report.compare_text import cautions, headline, to_markdown
+from attncore.report.text.comparison import outcome, to_markdown, verdict_section
 from tests.made_up_runs import dense, save, together
+from tests.synthetic import facts
 
 ABSENT = object()
 WIDE = {"device_us": 120, "device_low_us": 95, "device_high_us": 150}
@@ -86,9 +88,9 @@ def test_a_measurement_is_never_the_same_as_itself(store):
     rows = together(dense(), {"sdpa": 50, "flash4": "wrong"})
     comparison = compare(save(store, rows), save(store, rows))
     assert comparison.counts == {"still failing": 1, "reused": 1}
-    assert headline(comparison) == "No times were compared"
+    assert outcome(comparison) == "No times were compared"
     assert comparison.by_backend() == []
-    assert "--force" in " ".join(cautions(comparison))
+    assert "reused_results" in facts(comparison_caveats(comparison))
 
 
 def test_runs_with_nothing_in_common_do_not_pass(store):
@@ -105,12 +107,12 @@ def test_two_cards_and_what_differs_between_them(store):
     comparison = pair(store, old, new, {"device": "Other GPU", "driver": "590"})
     assert verdict(comparison) == "slower"
     assert {d.what: (d.old, d.new) for d in comparison.differences} == {
-        "card": ("Made-up GPU", "Other GPU"),
+        "device": ("Made-up GPU", "Other GPU"),
         "driver": ("580", "590"),
         "flash4": ("4.0", "4.1"),
-        "SM clock (median)": ("1,980 MHz", "1,410 MHz"),
+        "sm_clock_mhz": ("1,980 MHz", "1,410 MHz"),
     }
-    assert "different cards" in " ".join(cautions(comparison))
+    assert "different_cards" in facts(comparison_caveats(comparison))
     assert verdict(pair(store, 100, "unavailable", {"device": "Other GPU"})) == "missing"
 
 
@@ -124,8 +126,8 @@ def test_two_cards_and_what_differs_between_them(store):
     ],
 )
 def test_two_cards_are_headlined_by_their_speed_and_never_as_a_regression(store, new, words):
-    said = headline(pair(store, 100, new, {"device": "Other GPU"}))
-    assert said.startswith("Other GPU is ") and said.endswith(words)
+    text = outcome(pair(store, 100, new, {"device": "Other GPU"}))
+    assert text.startswith("Other GPU is ") and text.endswith(words)
 
 
 @pytest.mark.parametrize(
@@ -141,8 +143,10 @@ def test_the_axis_of_changes_reads_as_the_headline_does(store, new, words):
 
 def test_a_change_of_timing_method_is_pointed_out(store):
     comparison = pair(store, 10, 14, {"timing_method": "events"})
-    assert comparison.results["remark"][0] == "timed differently: graph → events"
-    assert "different methods" in " ".join(cautions(comparison))
+    assert (
+        verdict_section(comparison, "slower", 1).cells[0][-1] == "timed differently: graph → events"
+    )
+    assert "timed_differently" in facts(comparison_caveats(comparison))
 
 
 def test_markdown_keeps_text_inside_code_spans(store):

@@ -2,16 +2,24 @@
 
 import pytest
 
-from attncore.report import findings, skew
-from attncore.report.charts import tradeoffs
-from attncore.report.charts.ranking import ranking_figure
-from attncore.report.charts.roofline import roofline_finding
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.ranking import contests, places, top_on_the_call_clock
+from attncore.analysis.skew import skew_costs
+from attncore.analysis.slices import cut
+from attncore.analysis.view_caveats import view_caveats
+from attncore.report.charts.catalogue import summary_chart
+from attncore.report.charts.ranking import RANKING
+from attncore.report.charts.roofline import ROOFLINE
+from attncore.report.charts.tradeoffs import APPROXIMATE, QUALITY
 from attncore.report.charts.winners import winner_figure
-from attncore.report.conclusions import Finding, fastest, least_memory, most_wins
-from attncore.report.headline import headline
-from attncore.report.ranking import contests, mean_ranking
-from attncore.report.slices import cut
-from tests.synthetic import VIDEO, result, sweep, view_of
+from attncore.report.text import Finding
+from attncore.report.text.speed import (
+    fastest,
+    least_memory,
+    most_wins,
+    skew_finding,
+)
+from tests.synthetic import VIDEO, draw, facts, result, sweep, view_of
 
 
 def cell_of(view):
@@ -59,16 +67,16 @@ def test_a_noisy_case_is_a_win_for_nobody(store):
 def test_the_ranking_marks_ties_at_any_place(store):
     times = {"flash4": 10, "flash2": 50, "flex": 50.5, "naive": 100}
     view = view_of(store, [result(*pair) for pair in times.items()])
-    ticks = ranking_figure(view, mean_ranking(view))["layout"]["yaxis"]["ticktext"]
+    ticks = draw(RANKING, view).figure["layout"]["yaxis"]["ticktext"]
     assert ["ties with flash2" in tick for tick in ticks] == [False, False, True, False]
 
 
 def test_the_note_on_precision_counts_the_clock_shown(store):
     rows = [result("naive", 100, columns={"call_high_us": 130.0}), result("flex", 50)]
-    assert findings.remarks(view_of(store, rows)) == []
-    assert findings.remarks(view_of(store, rows, clock="call")) == [
-        "Sampling ended before the call time was known within 1% for 1 of 2 results."
-    ]
+    assert view_caveats(view_of(store, rows)) == []
+    assert facts(view_caveats(view_of(store, rows, clock="call"))) == {
+        "imprecise": {"clock": "call", "results": 1, "total": 2}
+    }
 
 
 def test_the_finding_names_its_rival_and_counts_wins(store):
@@ -125,13 +133,14 @@ def test_the_best_window_is_that_of_the_whole_run(store):
         result("flex", 500, tile_window=(3, 3, 3), **large),
     ]
     whole = view_of(store, rows)
-    brief = headline(whole, 200)
+    drawing = draw(summary_chart(whole), whole)
+    brief = drawing.finding
     assert brief.sentence == (
         "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
     )
     assert "fastest dense kernel, flash4, flex gains 6.00×" in brief.details
     assert "is lower, as it assumes a kernel as fast as naive" in brief.details
-    assert max(brief.figure["data"][0]["y"]) == 12
+    assert max(drawing.figure["data"][0]["y"]) == 12
     found = fastest(cut(whole, ["tile_window"]).view, whole)
     assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
     assert "The best in the whole run is flex's 12.0× over dense naive" in found.details
@@ -142,7 +151,7 @@ def test_the_best_window_is_that_of_the_whole_run(store):
 )
 def test_sglangs_triton_kernels_are_not_passed_off_as_that_engine(store, backend, warned):
     rows = view_of(store, [result("naive", 100), result(backend, 900)]).rows
-    assert ("SGLang's Triton kernels" in " ".join(findings.warnings(rows))) == warned
+    assert ("sglang_is_triton" in facts(caveats_of(rows))) == warned
 
 
 def test_a_window_that_loses_to_a_dense_kernel_says_so(store):
@@ -164,7 +173,22 @@ def test_it_says_when_launch_time_changes_the_leader(store):
     assert by_device.sentence.startswith("flash4 is fastest")
     assert by_device.details == "On the call clock, which adds Python's launch time, naive leads."
     assert fastest(view_of(store, rows, clock="call")).sentence.startswith("naive is fastest")
-    assert "1 of 2 results" in findings.host_bound(view_of(store, rows))
+    assert facts(view_caveats(view_of(store, rows)))["host_bound"]["results"] == 1
+
+
+@pytest.mark.parametrize(("naive_high_us", "leads"), [(30.0, True), (150.0, False)])
+def test_the_device_view_calls_a_lead_on_the_call_clock_as_the_call_view_does(
+    store, naive_high_us, leads
+):
+    slow_launch = {"call_us": 146.0, "call_low_us": 145.0, "call_high_us": 147.0}
+    rows = [
+        result("naive", 29, columns={"call_high_us": naive_high_us}),
+        result("flash4", 22, columns=slow_launch),
+    ]
+    by_device, by_call = view_of(store, rows), view_of(store, rows, clock="call")
+    assert bool(places(by_call)[0].in_doubt) != leads
+    assert top_on_the_call_clock(by_device) == (places(by_call)[0] if leads else None)
+    assert bool(fastest(by_device).details) == leads
 
 
 def test_memory_and_the_roofline_have_findings_of_their_own(store):
@@ -172,7 +196,7 @@ def test_memory_and_the_roofline_have_findings_of_their_own(store):
     view = view_of(store, rows)
     assert least_memory(view).sentence == "flex needs the least memory, 1.00 MiB on average."
     # 4 × 8 heads × 1024² × 64 FLOPs in 10 µs are 215 of 800 TFLOP/s.
-    assert roofline_finding(view).sentence.endswith("ceiling, at 27% of it.")
+    assert draw(ROOFLINE, view).finding.sentence.endswith("ceiling, at 27% of it.")
 
 
 def test_the_cost_of_skew_is_per_token_against_the_nearest_like_batch(store):
@@ -186,12 +210,12 @@ def test_the_cost_of_skew_is_per_token_against_the_nearest_like_batch(store):
         decode("naive", 9, [9000, 100]),  # no twin has about as many tokens
         decode("naive", 9, [700, 100], heads=4),  # no twin has these heads
     ]
-    costs = skew.skew_costs(view_of(store, rows))
+    costs = skew_costs(view_of(store, rows))
     assert (costs.means, costs.cases) == (pytest.approx({"naive": 2, "flex": 1}), 1)
-    assert skew.skew_finding(costs).sentence == (
+    assert skew_finding(costs).sentence == (
         "On uneven lengths, naive takes 2.00× as long per token; flex copes best, at 1.00×."
     )
-    assert not skew.skew_costs(view_of(store, rows[:1])).means
+    assert not skew_costs(view_of(store, rows[:1])).means
 
 
 def test_an_approximate_kernel_is_set_against_the_fastest_exact_one(store):
@@ -201,11 +225,11 @@ def test_an_approximate_kernel_is_set_against_the_fastest_exact_one(store):
         result("flex", 1, "wrong", {"rel_error": 0.5}),
         result("sage", 20, "approximate", {"rel_error": 0.04}),
     ]
-    found = tradeoffs.against_exact(view_of(store, rows))
-    assert tradeoffs.approximate_finding(found).sentence == (
+    drawing = draw(APPROXIMATE, view_of(store, rows))
+    assert drawing.finding.sentence == (
         "sage runs at 1.50× the speed of the best exact kernel, and is up to 4% off."
     )
-    [sage] = [t for t in tradeoffs.approximate_figure(found)["data"] if t["name"] == "sage"]
+    [sage] = [t for t in drawing.figure["data"] if t["name"] == "sage"]
     assert (sage["x"], sage["y"]) == ([1.5], [4])
 
 
@@ -214,10 +238,10 @@ def test_a_window_is_shown_with_what_it_loses(store):
     for window, time_us, lost in (((2, 6, 1), 125, 0.3), ((2, 3, 5), 500, 0.05)):
         columns = {"full_attention_error": lost}
         rows.append(result("flex", time_us, columns=columns, tile_window=window, **VIDEO))
-    found = tradeoffs.with_quality(view_of(store, rows))
-    assert tradeoffs.quality_finding(found, "dense naive") == Finding(
+    drawing = draw(QUALITY, view_of(store, rows))
+    assert drawing.finding == Finding(
         "The fastest window, 2×6×1, is 8.00× as fast as dense naive and 30% off full attention.",
         "The closest, 2×3×5, is 2.00× as fast as dense naive and 5% off full attention.",
     )
-    dots = tradeoffs.quality_figure(found, "dense naive")["data"][0]
+    dots = drawing.figure["data"][0]
     assert (dots["x"], dots["y"]) == ([8, 2], [30, 5])

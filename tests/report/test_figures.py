@@ -4,36 +4,35 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 
+from attncore.analysis.slices import cut, default_slice
+from attncore.analysis.views import load_frame, split_views
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import make_case
 from attncore.cases.work import pairs
 from attncore.errors import InputError
 from attncore.report.charts import correctness, video
+from attncore.report.charts.catalogue import CHARTS
+from attncore.report.charts.metrics import METRICS
 from attncore.report.charts.result import error_map_figure, samples_figure
-from attncore.report.charts.roofline import roofline_figure
-from attncore.report.charts.trend import trend_figure
+from attncore.report.charts.tile_mask import check_drawable, mask_figure, window_figure
+from attncore.report.charts.trend import TREND, trend_figure
 from attncore.report.charts.winners import winner_figure
-from attncore.report.frames import load_frame, split_views
-from attncore.report.headline import headline
-from attncore.report.metrics import METRICS
-from attncore.report.slices import cut, default_slice, default_y
-from tests.synthetic import HOSTILE, VIDEO, result, save, sweep, view_of
+from attncore.report.text.accuracy import bounds_finding, speed_finding, status_table
+from tests.synthetic import HOSTILE, VIDEO, draw, result, save, sweep, view_of
 
 
 def figures_of(run):
-    for view in split_views(load_frame([run])).values():
-        yield from (trend_figure(default_slice(view), metric) for metric in METRICS)
-        yield winner_figure(default_slice(view, default_y))
-        yield from (headline(view, 300).figure, roofline_figure(view))
-        yield correctness.verdict_figure(view, correctness.failures_first(view))
-        yield from (correctness.bounds_figure(view), correctness.speed_figure(view))
+    for (_, workload), view in split_views(load_frame([run])).items():
+        drawings = [draw(chart, view) for chart in CHARTS if chart.suits(workload)]
+        drawings += [draw(TREND, view, metric=metric) for metric in METRICS]
+        yield from (drawing.figure for drawing in drawings if drawing)
 
 
 def test_figures_are_valid_keep_their_colours_and_keep_text_inert(store):
     rows = [*sweep(), result(HOSTILE, 5, columns={"note": HOSTILE})]
     rows.append(result("flex", None, HOSTILE, {"reason": HOSTILE}))
     figures = list(figures_of(save(store, rows)))
-    assert all(figures)
+    assert len(figures) > 50
     for figure in figures:
         go.Figure(figure)
         assert "<img" not in json.dumps(figure, allow_nan=False)
@@ -52,13 +51,13 @@ def test_runs_without_times_draw_what_they_can(store, row):
 def test_a_result_of_nans_is_drawn_beyond_its_bound(store):
     view = view_of(store, [result("flex", 5, "wrong", {"out_rel_error": np.nan})])
     assert correctness.bounds_figure(view)["data"][0]["x"] == [1e4]
-    assert correctness.tally(view)[1] == [["flex", "1", "NaN or Inf"]]
+    assert status_table(view).lines == [["flex", "1", "NaN or Inf"]]
 
 
 def test_a_wrong_result_that_passed_the_bound_is_explained(store):
     rows = [result("flex", 5, "wrong", {"out_rel_error": 1e-4}), result("naive", 5, "wrong")]
-    said = correctness.wrong_within_bounds(view_of(store, rows))
-    assert said == "1 wrong result (flex) passed this bound and failed another check."
+    details = bounds_finding(view_of(store, rows)).details
+    assert details == "1 wrong result (flex) passed this bound and failed another check."
 
 
 def test_the_error_of_the_fastest_correct_result_leads_and_a_faster_wrong_one_is_named(store):
@@ -68,10 +67,10 @@ def test_the_error_of_the_fastest_correct_result_leads_and_a_faster_wrong_one_is
     rows = [with_error("naive", 100, 9e-4), with_error("flash2", 40, 2e-4)]
     rows += [with_error("naive", 100, 4e-4, batch=2), with_error("flash2", 200, 8e-4, batch=2)]
     rows += [result("flex", 10, "wrong"), result("flex", 150, "wrong", batch=2)]
-    found = correctness.speed_finding(view_of(store, rows))
+    found = speed_finding(view_of(store, rows))
     assert "at most 40% of the allowed error" in found.sentence
     assert found.details == "A wrong result is faster still in 1 case."
-    only_wrong = correctness.speed_finding(view_of(store, rows[-2:]))
+    only_wrong = speed_finding(view_of(store, rows[-2:]))
     assert only_wrong.sentence.startswith("No exact, correct result")
 
 
@@ -107,13 +106,13 @@ def test_efficiency_is_actual_over_theoretical(store):
 
 def test_the_mask_pictures_hold_exactly_the_attended_pairs():
     case = make_case(VIDEO | {"tile_window": (2, 6, 1), "heads": 1, "head_dim": 64})
-    [heat] = go.Figure(video.mask_figure(case)).data
+    [heat] = go.Figure(mask_figure(case)).data
     assert (np.array(heat.z) * np.outer(np.diff(heat.y), np.diff(heat.x))).sum() == pairs(case)
-    seen = np.array(go.Figure(video.window_figure(case, (0, 0, 9))).data[0].z, dtype=float)
+    seen = np.array(go.Figure(window_figure(case, (0, 0, 9))).data[0].z, dtype=float)
     assert ((seen > 0).sum(), (seen == 2).sum()) == (12, 1)
     fine = VIDEO | {"tile": (1, 1, 1), "tile_window": (11, 47, 1), "heads": 1, "head_dim": 64}
     with pytest.raises(InputError, match="too many to draw"):
-        video.check_drawable(make_case(fine))
+        check_drawable(make_case(fine))
 
 
 def test_figures_of_one_result():

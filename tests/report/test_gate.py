@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from attncore.analysis.compare.caveats import comparison_caveats
+from attncore.analysis.compare.comparison import compare
+from attncore.analysis.compare.gate import comparison_fails, strict_gaps
 from attncore.errors import InputError
-from attncore.report.compare import compare
-from attncore.report.compare_text import pairing, to_markdown
-from attncore.report.gate import comparison_fails, strict_gaps
+from attncore.report.text.comparison import to_markdown
 from tests.made_up_runs import dense, save, together
+from tests.synthetic import facts
 
 ABSENT = object()
 ROUGH = {"status": "approximate", "device_us": 100}
@@ -26,17 +28,17 @@ def runs(store, *results):
         ("wrong", 100, None),
         (ABSENT, 100, None),
         ("unsupported", 100, None),
-        (100, ABSENT, "missing from the new run"),
-        ("wrong", "unsupported", "missing from the new run"),
-        ("unsupported", "unsupported", "unsupported or unavailable in both"),
-        (ABSENT, "unavailable", "unsupported or unavailable in both"),
-        ("timeout", "timeout", "still failing"),
-        ("oom", "oom", "still failing"),
-        (ABSENT, "oom", "new, and oom"),
-        (ABSENT, "unchecked", "new, and unchecked"),
-        (100, {"status": "unchecked", "device_us": 1}, "not timed or not checked, so not compared"),
-        (100, {"status": "ok"}, "not timed or not checked, so not compared"),
-        (100, ROUGH, "now only approximate"),
+        (100, ABSENT, ("not_compared", "missing")),
+        ("wrong", "unsupported", ("not_compared", "missing")),
+        ("unsupported", "unsupported", ("not_compared", "not run")),
+        (ABSENT, "unavailable", ("not_compared", "not run")),
+        ("timeout", "timeout", ("not_compared", "still failing")),
+        ("oom", "oom", ("not_compared", "still failing")),
+        (ABSENT, "oom", ("new_and_not_passed", "oom")),
+        (ABSENT, "unchecked", ("new_and_not_passed", "unchecked")),
+        (100, {"status": "unchecked", "device_us": 1}, ("not_compared", "untimed")),
+        (100, {"status": "ok"}, ("not_compared", "untimed")),
+        (100, ROUGH, ("now_approximate", "approximate")),
     ],
 )
 def test_what_is_no_regression_and_still_fails_the_gate(store, old, new, gap):
@@ -46,16 +48,19 @@ def test_what_is_no_regression_and_still_fails_the_gate(store, old, new, gap):
 
     comparison = compare(run(old), run(new))
     assert not comparison.regressions
-    assert strict_gaps(comparison) == ([f"my.f: 1 {gap}."] if gap else [])
+    assert facts(strict_gaps(comparison)) == (
+        {gap[0]: {"backend": "my.f", "why": gap[1], "results": 1}} if gap else {}
+    )
+    assert ("Refused by --strict" in to_markdown(comparison, strict=True)) == bool(gap)
 
 
 def test_cached_rows_unfinished_runs_and_a_kernel_without_a_past_fail_it(store):
     old, new = runs(store, {}, {"my.f": 5})
-    assert "1 reused from the cache" in strict_gaps(compare(old, old))[0]
-    assert strict_gaps(compare(old, new)) == ["my.f is not in the old run."]
+    assert strict_gaps(compare(old, old))[0].facts["why"] == "reused"
+    assert facts(strict_gaps(compare(old, new))) == {"backend_added": {"backend": "my.f"}}
     comparison = compare(*runs(store, {}, {}))
     stopped = replace(comparison, old=replace(old, finished=False))
-    assert strict_gaps(stopped) == ["The old run is unfinished."]
+    assert facts(strict_gaps(stopped)) == {"unfinished_side": {"run": "old"}}
     assert comparison_fails(stopped, strict=True) and not comparison_fails(stopped)
     fixed = compare(*runs(store, {"sdpa": "wrong"}, {}))
     assert comparison_fails(fixed)
@@ -105,8 +110,11 @@ def test_a_pair_that_names_nothing_is_refused(store, pair, words):
 
 def test_a_backend_without_a_counterpart_is_named_and_stays_text(store):
     comparison = compare(*runs(store, {"a.f": 10}, {"@team <b>.f": 20}))
-    assert "counterpart in the new run: a.f." in pairing(comparison)[0]
-    assert pairing(comparison)[2].endswith("--as 'a.f=@team <b>.f'")
+    assert [caveat.facts for caveat in comparison_caveats(comparison)] == [
+        {"run": "new", "backends": ["a.f"]},
+        {"run": "old", "backends": ["@team <b>.f"]},
+        {"option": "--as 'a.f=@team <b>.f'"},
+    ]
     markdown = to_markdown(comparison, strict=True)
     assert markdown.startswith("## attncore: Failed under --strict")
     assert "@team" in markdown and "@team" not in "".join(markdown.split("`")[::2])

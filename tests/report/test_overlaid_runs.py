@@ -2,10 +2,10 @@
 
 import pytest
 
-from attncore.report.conclusions import fastest, most_wins
+from attncore.analysis.ranking import mean_ranking, places
+from attncore.analysis.views import View, load_frame
 from attncore.report.document import html_report
-from attncore.report.frames import View, load_frame
-from attncore.report.ranking import mean_ranking, places
+from attncore.report.text.speed import fastest, most_wins
 from attncore.report.wide import wide_table
 from tests.synthetic import VIDEO, result, save
 

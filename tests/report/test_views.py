@@ -4,12 +4,17 @@ import subprocess
 
 import pytest
 
+from attncore.analysis.dimensions import column, values_of
+from attncore.analysis.ranking import contests, mean_ranking
+from attncore.analysis.slices import cut, default_slice
+from attncore.analysis.view_caveats import view_caveats
+from attncore.analysis.views import View, load_frame
 from attncore.cases.suite import load_suite
-from attncore.report import fields, findings
-from attncore.report.frames import View, load_frame
-from attncore.report.ranking import contests, mean_ranking, ranking_caption
 from attncore.report.reproduce import reproduce_command
-from attncore.report.slices import cut, default_slice
+from attncore.report.text import fields
+from attncore.report.text.accuracy import verdict
+from attncore.report.text.fields import scope
+from attncore.report.text.speed import fastest
 from attncore.report.wide import by_measure, wide_table
 from attncore.store.schema import case_columns
 from tests.synthetic import HOSTILE, result, save, sweep, view_of
@@ -21,10 +26,7 @@ def test_a_wrong_or_unchecked_result_never_wins(store):
     [contest] = contests(view).to_dict("records")
     assert (contest["series"], contest["margin"], contest["tie"]) == ("flash2", 2, False)
     assert mean_ranking(view).means == pytest.approx({"flash2": 2, "naive": 1})
-    assert (
-        findings.verdict(view.rows)
-        == "1 of 3 checked results wrong: flash4. Also 1 unchecked (flex)."
-    )
+    assert verdict(view.rows) == "1 of 3 checked results wrong: flash4. Also 1 unchecked (flex)."
 
 
 def test_means_use_shared_cases_only(store):
@@ -35,15 +37,13 @@ def test_means_use_shared_cases_only(store):
     found = mean_ranking(view)
     assert found.means == pytest.approx({"flash4": 5, "flash2": 4, "naive": 1})
     assert (found.cases, found.left_out) == (3, {"flex": 1})
-    assert "3 of 4 cases" in ranking_caption(view, found)
+    assert "3 of 4 cases" in fastest(view).details
 
 
 def test_a_mean_that_loses_a_whole_phase_says_so(store):
     rows = [result("naive", 100, phase=phase) for phase in ("fwd", "bwd")]
     view = view_of(store, [*rows, result("flashinfer", 50)])
-    assert "1 of 2 cases that all of these ran correctly (only forward)" in ranking_caption(
-        view, mean_ranking(view)
-    )
+    assert "1 of 2 cases that every backend ran (only forward)" in fastest(view).details
 
 
 def test_a_note_says_how_many_results_it_holds_for(store):
@@ -55,17 +55,20 @@ def test_a_note_says_how_many_results_it_holds_for(store):
     }
     rows = [
         result(backend, 10, columns={"note": note}, batch=batch)
-        for backend, said in notes.items()
-        for batch, note in enumerate(said, 1)
+        for backend, texts in notes.items()
+        for batch, note in enumerate(texts, 1)
     ]
-    assert findings.remarks(view_of(store, rows)) == [
-        "flash2: packed.",
-        "flashinfer: on tensor cores (7 of 9 results).",
-        "flashinfer: on CUDA cores (2 of 9 results).",
-        "naive: chunked (1 of 9 results).",
-        "sglang: 8 splits (3 of 9 results).",
-        "sglang: 7 splits (2 of 9 results).",
-        "sglang: other notes on 4 of 9 results.",
+    found = view_caveats(view_of(store, rows))
+    assert [
+        (c.kind, c.facts["backend"], c.facts.get("note"), c.facts["results"]) for c in found
+    ] == [
+        ("note_on_all", "flash2", "packed", 9),
+        ("note_on_some", "flashinfer", "on tensor cores", 7),
+        ("note_on_some", "flashinfer", "on CUDA cores", 2),
+        ("note_on_some", "naive", "chunked", 1),
+        ("note_on_some", "sglang", "8 splits", 3),
+        ("note_on_some", "sglang", "7 splits", 2),
+        ("other_notes", "sglang", None, 4),
     ]
 
 
@@ -105,17 +108,17 @@ def test_a_slice_has_one_case_in_each_place_and_hides_no_field(store, suite, wor
     view = suite_view(store, suite, workload)
     for x, facet in zip(view.swept, view.swept[1:], strict=False):
         part = cut(view, [x, facet])
-        assert not part.view.cases.duplicated([fields.column(x), fields.column(facet)]).any()
+        assert not part.view.cases.duplicated([column(x), column(facet)]).any()
         for field in set(part.view.swept) - {x, facet}:
-            assert f"{fields.name(field)} changes" in part.caption
+            assert f"{fields.name(field)} changes" in scope(part.view, part.axes)
 
 
 def test_a_field_tied_to_the_axis_is_disclosed_and_any_other_is_held(store):
     paper = default_slice(suite_view(store, "flash3-paper", "dense"))
-    assert fields.values_of(paper.view.cases, "seq_len") == ["512", "1k", "2k", "4k", "8k", "16k"]
-    assert "batch changes across the chart" in paper.caption
+    assert values_of(paper.view.cases, "seq_len") == ["512", "1k", "2k", "4k", "8k", "16k"]
+    assert "batch changes across the chart" in scope(paper.view, paper.axes)
     video = cut(suite_view(store, "video", "video"), ["tile_window"])
-    assert fields.values_of(video.view.cases, "canvas") == ["12x48x80"]
+    assert values_of(video.view.cases, "canvas") == ["12x48x80"]
 
 
 def test_cases_that_differ_in_an_unknown_field_are_kept_apart(store):
@@ -125,11 +128,11 @@ def test_cases_that_differ_in_an_unknown_field_are_kept_apart(store):
 
 
 def test_a_table_by_measure_has_the_backends_times_side_by_side(store):
-    table = wide_table(view_of(store, [result("naive", 9), result("flash2", 3)]))
-    assert list(by_measure(table).columns[:3]) == [
-        "seq_len",
-        "flash2 fwd: device time (µs)",
-        "naive fwd: device time (µs)",
+    view = view_of(store, [result("naive", 9), result("flash2", 3)])
+    assert list(by_measure(view).columns[:3]) == [
+        ("", "seq_len"),
+        ("device time (µs)", "flash2 fwd"),
+        ("device time (µs)", "naive fwd"),
     ]
 
 

@@ -1,4 +1,7 @@
-"""What a reader must know about a set of rows. Each module here has a `find(rows)`."""
+"""What a reader must know about a set of rows. Each module here has a `find(rows)`.
+
+The rows have the stored columns alone. What needs a baseline or a clock is in `view_caveats`.
+"""
 
 import importlib
 import pkgutil

@@ -6,9 +6,11 @@ import pandas as pd
 
 from attncore.caveat import Caveat, warning
 
+CPU_TIMES = warning("cpu_times")
+
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
     if (rows["device_type"] == "cpu").any():
-        yield warning("cpu_times")
+        yield CPU_TIMES
     if shared := int(((rows["other_processes"] > 0) & rows["call_us"].notna()).sum()):
         yield warning("shared_card", results=shared)

@@ -1,1 +1,1 @@
-"""Plotly figures as plain dictionaries, which are quick to build and suit either theme."""
+"""A figure is a plain Plotly dictionary, quick to build and fit for either theme."""

@@ -71,17 +71,15 @@ def breakdown_figure(question: Question, recommendation: Recommendation) -> Figu
                 }
             )
     data.append(
-        {
-            "type": "scatter",
-            "mode": "text",
-            "x": style.numbers(totals / scale),
-            "y": list(places.values()),
-            "text": [f" {units.duration(us)}" for us in totals],
-            "textposition": "middle right",
-            "cliponaxis": False,
-            "hoverinfo": "skip",
-            "showlegend": False,
-        }
+        style.trace(
+            "text",
+            totals / scale,
+            list(places.values()),
+            text=[f" {units.duration(us)}" for us in totals],
+            textposition="middle right",
+            cliponaxis=False,
+            showlegend=False,
+        )
     )
     height, longest = 120 + 30 * len(totals) + 10 * len(data), totals.max() / scale
     wrapped = ["<br>".join(map(style.escape, textwrap.wrap(choice, 20))) for choice in places]

@@ -4,11 +4,11 @@ import math
 
 import pandas as pd
 
+from attncore.analysis.compare.comparison import TIMED, Comparison
 from attncore.report import units
 from attncore.report.charts import style
 from attncore.report.charts.style import Figure, Part
-from attncore.report.compare import TIMED, Comparison
-from attncore.report.compare_text import percent
+from attncore.report.text.comparison import change
 
 _FLAGGED = ("slower", "faster")
 # The ticks of the axis of changes, by how far apart its ends are at most.
@@ -36,26 +36,24 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
                 backend,
                 row["case"],
                 f"{units.duration(row['old_us'])} → {units.duration(row['new_us'])}",
-                f"{percent(row['change'])}: {row['verdict']}",
+                f"{change(row['change'])}: {row['verdict']}",
             )
             for row in rows.to_dict("records")
         ]
         data.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": style.escape(backend),
-                "x": style.numbers(rows["old_us"]),
-                "y": style.numbers(1 + rows["change"]),
-                "hovertext": hover,
-                "hoverinfo": "text",
-                "marker": {
+            style.trace(
+                "markers",
+                rows["old_us"],
+                1 + rows["change"],
+                name=style.escape(backend),
+                hovertext=hover,
+                marker={
                     "color": style.colour(str(backend)),
                     "line": {"width": 0},
                     "size": [10 if counts else 6 for counts in flagged],
                     "opacity": [1 if counts else 0.55 for counts in flagged],
                 },
-            }
+            )
         )
     limit = comparison.threshold_percent / 100
     limits = [ratio for ratio in (1 - limit, 1 + limit) if ratio > 0]
@@ -70,7 +68,7 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
 
 
 def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
-    """From `compare_history.history`, for one card. Runs are evenly spaced, oldest first."""
+    """From `history`, for one card. Runs are evenly spaced, oldest first."""
     if points.empty:
         return None
     runs = points.drop_duplicates("run_id").to_dict("records")
@@ -85,21 +83,19 @@ def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
             for row in rows.to_dict("records")
         ]
         data.append(
-            {
-                "type": "scatter",
-                "mode": "lines+markers",
-                "name": style.escape(backend),
-                "x": rows["run_id"].map(places).tolist(),
-                "y": style.numbers(time),
-                "hovertext": hover,
-                "hoverinfo": "text",
-                "line": {"color": shade},
-                "error_y": {
+            style.trace(
+                "lines+markers",
+                rows["run_id"].map(places),
+                time,
+                name=style.escape(backend),
+                hovertext=hover,
+                line={"color": shade},
+                error_y={
                     "array": style.numbers(rows["device_high_us"] - time),
                     "width": 0,
                     "arrayminus": style.numbers(time - rows["device_low_us"]),
                 },
-            }
+            )
         )
     labels = [
         run["label"] if units.known(run["label"]) else _when(run["measured_at"]) for run in runs
@@ -116,7 +112,7 @@ def _when(time: pd.Timestamp) -> str:
 
 
 def _ratio_axis(ratios: list[float]) -> Part:
-    """For new times over old ones, in the words of the headline: 0.5 reads "2× faster".
+    """For new times over old ones, in the words of the outcome: 0.5 reads "2× faster".
 
     It is logarithmic, so that halving and doubling are as far from no change.
     """

@@ -6,27 +6,31 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from attncore.report import fields, units
+from attncore.analysis.accuracy import error_share, failing_cases_first, worst_share
+from attncore.analysis.dimensions import records
+from attncore.analysis.views import View
+from attncore.report import units
 from attncore.report.charts import style
 from attncore.report.charts.cells import Cell, Kind, cell_traces
-from attncore.report.charts.result import TENSOR_NAMES
+from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
 from attncore.report.charts.style import Figure, Part
-from attncore.report.conclusions import Finding
-from attncore.report.frames import View
-from attncore.result import FAILURES
-from attncore.store.schema import CASE_COLUMNS
+from attncore.report.text import Finding
+from attncore.report.text.accuracy import bounds_finding, speed_finding, status_table, verdict
+from attncore.report.text.fields import case_names, clock_name
+from attncore.report.text.result import TENSOR_NAMES
 
-SCALE_NOTE = "An error of zero is drawn at 0.001 and NaN at 10,000, as is anything beyond those."
-BOUNDS_CAPTION = (
-    f"{SCALE_NOTE} The error is the relative L2 error against a high-precision reference, as a "
+_BOUNDS_KEY = (
+    "An error of zero is drawn at 0.001 and NaN at 10,000, as is anything beyond those. "
+    "The error is the relative L2 error against a high-precision reference, as a "
     "multiple of the bound for that case. A result left of the line can still be wrong in single "
     "rows, or on a probe of its mask."
 )
-VERDICT_KEY = (
+_VERDICT_KEY = (
     "✓ correct · ≈ approximate, with its error · – the backend does not support the case, or was "
     "not installed. In a case's name, B is the batch, S the queries, KV the keys, H the heads and "
     "D their size."
 )
+_CASES_ON_A_PAGE = 30
 _MARKS = {"ok": "✓", "unsupported": "–", "unavailable": "–"}
 _FILLS = {
     "ok": "#A9D3EE",
@@ -40,20 +44,13 @@ _FILLS = {
 _ENDS = (1e-3, 1e4)  # of the bound; a log axis has no place for 0 or infinity
 
 
-def failures_first(view: View) -> list[str]:
-    """Case ids."""
-    failed = (view.rows.loc[view.rows["status"] == status, "case_id"] for status in FAILURES)
-    return list(pd.concat([*failed, view.cases["case_id"]]).unique())
-
-
 def verdict_figure(view: View, case_ids: list[str]) -> Figure:
     rows = view.rows[view.rows["case_id"].isin(case_ids)]
     series = sorted(view.rows["series"].unique())
-    firsts = style.records(rows.drop_duplicates("case_id"), "case_id", *CASE_COLUMNS)
-    names = {row["case_id"]: fields.case_name(row) for row in firsts}
+    names = case_names(rows)
     cells = []
     columns = ("case_id", "series", "status", "reason", "rel_error", "measurement_id")
-    for row in style.records(rows, *columns):
+    for row in records(rows, *columns):
         status = row["status"]
         kind = Kind(status, _FILLS.get(status, style.faded(style.GREY, 0.1)), in_legend=False)
         hover = style.lines(f"{row['series']}: {status}", names[row["case_id"]], row["reason"])
@@ -87,14 +84,14 @@ def verdict_figure(view: View, case_ids: list[str]) -> Figure:
     )
 
 
-def bounds_figure(view: View, height: int = 420) -> Figure | None:
+def bounds_figure(view: View) -> Figure | None:
     """A panel for the output and for each gradient."""
     rows = view.rows
-    shares = {tensor: _share(rows, tensor).dropna().clip(*_ENDS) for tensor in TENSOR_NAMES}
+    shares = {tensor: error_share(rows, tensor).dropna().clip(*_ENDS) for tensor in TENSOR_NAMES}
     shares = {tensor: share for tensor, share in shares.items() if len(share)}
     if not shares:
         return None
-    series = sorted(rows.loc[_worst_share(rows).notna(), "series"].unique())
+    series = sorted(rows.loc[worst_share(rows).notna(), "series"].unique())
     looks, data = style.looks(rows), []
     for panel, share in enumerate(shares.values()):
         by_series = share.sort_values().groupby(rows["series"], observed=True)
@@ -118,15 +115,15 @@ def bounds_figure(view: View, height: int = 420) -> Figure | None:
         [TENSOR_NAMES[tensor] for tensor in shares],
         across,
         style.downwards(series),
-        max(110 + 24 * len(series), height),
+        max(110 + 24 * len(series), 340),
         showlegend=True,
         shapes=[style.rule("x", 1, style.panel_ref(n), style.BAD) for n in range(len(shares))],
     )
 
 
-def speed_figure(view: View, height: int = 420) -> Figure | None:
+def speed_figure(view: View) -> Figure | None:
     """Wrong results are on it too, so its axis is a rate and not a speedup."""
-    rows = view.rows.assign(share=_worst_share(view.rows).clip(*_ENDS))
+    rows = view.rows.assign(share=worst_share(view.rows).clip(*_ENDS))
     rows = rows[rows["share"].notna() & (rows["tflops"] > 0)]
     if rows.empty:
         return None
@@ -141,78 +138,12 @@ def speed_figure(view: View, height: int = 420) -> Figure | None:
     ]
     return style.figure(
         data + _wrong_key(rows),
-        height,
+        380,
         showlegend=True,
-        xaxis=style.axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", rangemode="tozero"),
+        xaxis=style.axis(f"useful arithmetic in {clock_name(view)} (TFLOP/s)", rangemode="tozero"),
         yaxis=style.log_axis("largest error ÷ allowed error (×)", [2, *rows["share"]]),
         shapes=[style.rule("y", 1, shade=style.BAD)],
     )
-
-
-def speed_finding(view: View) -> Finding:
-    """What the fastest correct results cost in accuracy, and whether a wrong one beats them."""
-    rows = view.rows.assign(share=_worst_share(view.rows))
-    rows = rows[rows["share"].notna() & (rows["time_us"] > 0)].sort_values("time_us")
-    fastest = rows[rows["status"] == "ok"].drop_duplicates("case_id")
-    if fastest.empty:
-        return Finding("No exact, correct result here has both a measured error and a time.")
-    to_beat_us = rows["case_id"].map(fastest.set_index("case_id")["time_us"])
-    tempting = rows[(rows["status"] == "wrong") & (rows["time_us"] < to_beat_us)]
-    beaten = units.count(tempting["case_id"].nunique(), "case")
-    return Finding(
-        f"The fastest exact, correct kernel of each case has at most "
-        f"{units.share(fastest['share'].max())} of the allowed error.",
-        f"A wrong result is faster still in {beaten}." if len(tempting) else "",
-    )
-
-
-def closest_call(view: View) -> str:
-    """How near the correct results come to what is allowed."""
-    shares = _worst_share(view.rows)[view.rows["status"] == "ok"].dropna()
-    if shares.empty:
-        return ""
-    series = view.rows.loc[[shares.idxmax()], "series"].iloc[0]
-    return (
-        f"Among correct results, the largest error is {units.share(shares.max())} of what is "
-        f"allowed, from {series}."
-    )
-
-
-def wrong_within_bounds(view: View) -> str:
-    """Such a result is drawn on the good side of the line, which needs explaining."""
-    within = (view.rows["status"] == "wrong") & (_worst_share(view.rows) <= 1)
-    if not within.any():
-        return ""
-    names = fields.listed(list(view.rows.loc[within, "series"].unique()), 4)
-    results = units.count(int(within.sum()), "wrong result")
-    return f"{results} ({names}) passed this bound and failed another check."
-
-
-def tally(view: View) -> tuple[list[str], list[list[str]]]:
-    """Headings, and a line for each series: its count of each status, and its largest error."""
-    rows = view.rows
-    counts = rows.groupby(["series", "status"], observed=True).size().unstack(fill_value=0)
-    counts = counts[sorted(counts, key=lambda status: [*_FILLS, status].index(status))]
-    worst = _worst_share(rows).groupby(rows["series"], observed=True).max()
-    lines = [
-        [str(series), *(f"{n:,}" if n else "–" for n in line), _largest(worst[series])]
-        for series, *line in counts.itertuples()
-    ]
-    return ["backend", *counts.columns, "largest error ÷ allowed"], lines
-
-
-def _largest(share: float) -> str:
-    return "NaN or Inf" if share == np.inf else units.times(share)
-
-
-def _share(rows: pd.DataFrame, tensor: str) -> "pd.Series[float]":
-    """The error over its bound; infinite for a wrong result whose error is NaN."""
-    error, bound = rows[f"{tensor}_rel_error"], rows[f"{tensor}_rel_bound"]
-    return (error / bound).mask(error.isna() & bound.notna() & (rows["status"] == "wrong"), np.inf)
-
-
-def _worst_share(rows: pd.DataFrame) -> "pd.Series[float]":
-    return pd.concat([_share(rows, tensor) for tensor in TENSOR_NAMES], axis=1).max(axis=1)
 
 
 def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
@@ -231,3 +162,42 @@ def _dots(rows: pd.DataFrame, look: style.Look) -> Part:
 def _wrong_key(rows: pd.DataFrame) -> list[Part]:
     key = style.key_entry("wrong", symbol="x", size=13, line={"color": style.BAD, "width": 2.5})
     return [key] if (rows["status"] == "wrong").any() else []
+
+
+def _verdicts(view: View, controls: Controls) -> Drawing:
+    case_ids = failing_cases_first(view)
+    pages = units.page_titles(len(case_ids), _CASES_ON_A_PAGE)
+    first = controls.choose("Cases", "from", pages, "1") if len(pages) > 1 else "1"
+    figure = verdict_figure(view, case_ids[int(first) - 1 :][:_CASES_ON_A_PAGE])
+    has_blanks = len(view.rows) < len(case_ids) * view.rows["series"].nunique()
+    key = _VERDICT_KEY + (" A blank cell was not asked for." if has_blanks else "")
+    finding = Finding(verdict(view.rows), f"Cases {pages[first]} on {view.device}, failures first.")
+    return Drawing(view, finding, figure, [key], table=status_table(view))
+
+
+def _bounds(view: View, controls: Controls) -> Drawing | None:
+    if not (figure := bounds_figure(view)):
+        return None
+    only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
+    return Drawing(view, bounds_finding(view), figure, [_BOUNDS_KEY, view.device, only_worst])
+
+
+def _speed(view: View, controls: Controls) -> Drawing | None:
+    if not (figure := speed_figure(view)):
+        return None
+    finding = speed_finding(view).with_details(bounds_finding(view).details)
+    key = "A dot is one result; lower and further right is better."
+    return Drawing(view, finding, figure, [key, view.device, sampling_note(view)], [_BOUNDS_KEY])
+
+
+VERDICTS_GRID = Chart("correctness", "verdicts", "Verdicts", _verdicts)
+BOUNDS = Chart(
+    "correctness", "bounds", "Error and bound", _bounds, "No result here has a measured error."
+)
+SPEED = Chart(
+    "correctness",
+    "speed",
+    "Error and speed",
+    _speed,
+    "No result here has both an error and a time.",
+)

@@ -1,47 +1,102 @@
 """Backends in the order of a mean, with every case as a dot."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from attncore.analysis.ranking import mean_ranking, places, standings
+from attncore.analysis.skew import MAX_WORK_RATIO, skew_costs
+from attncore.analysis.slices import narrow
+from attncore.analysis.views import View
+from attncore.cases.workloads import WORKLOADS
 from attncore.report import units
 from attncore.report.charts import style
+from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
 from attncore.report.charts.style import Figure
-from attncore.report.frames import View
-from attncore.report.ranking import Means, places
+from attncore.report.text.fields import against, clock_name, scope
+from attncore.report.text.speed import TIE_RULE, against_rivals, fastest, skew_finding
+from attncore.report.units import count
 
 
-def ranking_figure(view: View, result: Means, height: int = 0) -> Figure | None:
+def _ranking(view: View, controls: Controls) -> Drawing | None:
+    view = narrow(view, controls.hold)
+    result = mean_ranking(view)
     if not result.means:
         return None
-    flags: dict[str, list[str]] = {series: [] for series in result.means}
+    flags = _accuracy_flags(view, result.rows)
     for place in places(view):
         first, *others = place.series
         for series in others:
             how = "too noisy to tell from" if series in place.in_doubt else "ties with"
-            flags[series].append(f"{how} {first}")
-    wrong = view.rows.loc[view.rows["status"] == "wrong", "series"].value_counts()
-    approximate = result.rows[result.rows["status"] == "approximate"]
-    errors = approximate.groupby("series", observed=True)["rel_error"].max()
-    for series, said in flags.items():
-        said += [f"wrong in {wrong[series]:,}"] if wrong[series] else []
-        said += [f"up to {units.share(errors[series])} off"] if series in errors.index else []
+            flags[series].insert(0, f"{how} {first}")
     is_one = (result.rows["series"] == view.baseline) & (result.rows["speedup"] == 1)
-    return _bars_with_dots(
-        result.means,
-        result.rows[~is_one],
-        "speedup",
-        f"speedup over {view.against} in {view.clock_name} (×)",
-        {series: ", ".join(said) for series, said in flags.items()},
-        height,
+    title = f"speedup over {against(view)} in {clock_name(view)} (×)"
+    figure = _bars_with_dots(result.means, result.rows[~is_one], "speedup", title, flags)
+    key = f"A dot is one case, and a bar the geometric mean of {count(result.cases, 'case')}."
+    caption = [key, scope(view), sampling_note(view)]
+    return Drawing(view, fastest(view), figure, caption, [TIE_RULE])
+
+
+def _rivals(view: View, controls: Controls) -> Drawing | None:
+    found = standings(narrow(view, controls.hold))
+    if not found.means:
+        return None
+    view, cases = found.view, found.rows["series"].value_counts()
+    title = f"speed against the fastest other backend, in {clock_name(view)} (×)"
+    flags, counts = _accuracy_flags(view, found.rows), {s: f"({cases[s]:,})" for s in found.means}
+    figure = _bars_with_dots(found.means, found.rows, "lead", title, flags, counts)
+    key = (
+        "A dot is one case, and left of the line is a loss. A bar is the geometric mean of all of "
+        "a backend's own cases, whose number is in brackets."
     )
+    method = (
+        "A time is set only against those of its own run, so a result that has no rival there is "
+        "left out. Where several runs hold a case, each backend's worst result counts."
+    )
+    caption = [key, scope(view), sampling_note(view)]
+    return Drawing(view, against_rivals(found), figure, caption, [method, TIE_RULE])
 
 
-def skew_figure(costs: Means, height: int = 0) -> Figure:
-    least_first = dict(reversed(costs.means.items()))
+def _skew(view: View, controls: Controls) -> Drawing | None:
+    costs = skew_costs(view)
+    if not costs.means:
+        return None
     title = "time per token, uneven ÷ equal lengths (×)"
-    return _bars_with_dots(least_first, costs.rows, "skew_cost", title, {}, height)
+    figure = _bars_with_dots(dict(reversed(costs.means.items())), costs.rows, "skew_cost", title)
+    method = (
+        "Each dot is a batch of uneven lengths: its time per token read, over the same backend's "
+        "on a batch of equal lengths. The two batches differ in nothing else, and hold the same "
+        f"number of tokens within {MAX_WORK_RATIO}×. Bars are geometric means."
+    )
+    view = view.only(costs.rows["case_id"])
+    return Drawing(view, skew_finding(costs), figure, [scope(view)], [method])
+
+
+RANKING = Chart("explore", "ranking", "Ranking", _ranking)
+RIVALS = Chart(
+    "explore", "rivals", "Best rival", _rivals, "No case has two correct times in one run."
+)
+SKEW = Chart(
+    "explore",
+    "skew",
+    "Cost of skew",
+    _skew,
+    "This needs a batch of uneven lengths, and a like one of equal lengths in the same run.\n"
+    "Measure some with: attncore run serving",
+    workloads=[name for name, workload in WORKLOADS.items() if workload.one_query],
+)
+
+
+def _accuracy_flags(view: View, ranked: pd.DataFrame) -> dict[str, list[str]]:
+    flags = defaultdict(list)
+    for series, cases in Counter(view.rows.loc[view.rows["status"] == "wrong", "series"]).items():
+        flags[series].append(f"wrong in {cases:,}")
+    approximate = ranked[ranked["status"] == "approximate"]
+    for series, errors in approximate.groupby("series", observed=True)["rel_error"]:
+        flags[series].append(f"up to {units.share(errors.max())} off")
+    return flags
 
 
 def _bars_with_dots(
@@ -49,8 +104,8 @@ def _bars_with_dots(
     rows: pd.DataFrame,
     column: str,
     title: str,
-    flags: Mapping[str, str],
-    height: int,
+    flags: Mapping[str, list[str]] = {},
+    counts: Mapping[str, str] = {},
 ) -> Figure:
     """A bar for each mean, and a dot for each row's value of `column`."""
     looks, dotted = style.looks(rows), style.points(style.thinned(rows))
@@ -69,26 +124,26 @@ def _bars_with_dots(
         "hoverinfo": "skip",
     }
     place = np.array([list(means).index(series) for series in dotted["series"]], dtype=int)
-    dots = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": style.numbers(dotted[column]),
-        "y": (place + np.random.default_rng(0).uniform(-0.24, 0.24, len(place))).tolist(),
-        "marker": {
+    dots = style.trace(
+        "markers",
+        dotted[column],
+        (place + np.random.default_rng(0).uniform(-0.24, 0.24, len(place))),
+        marker={
             "color": [shades[n] for n in place],
             "size": 7 if len(place) < 30 * len(means) else 5,
             "opacity": 0.85,
         },
         **style.hovers(dotted),
-    }
+    )
     ticks = []
     for series, mean in means.items():
-        flag = f"<br><i>{style.escape(flags[series])}</i> " if flags.get(series) else ""
-        ticks.append(f"{style.escape(series, 40)}  <b>{units.times(mean)}</b> {flag}")
-    least = 56 + (40 if any(flags.values()) else 21) * len(means)
+        name = f"{style.escape(series, 40)} {counts.get(series, '')}"
+        flag = f"<br><i>{style.escape(', '.join(flags[series]))}</i> " if flags.get(series) else ""
+        ticks.append(f"{name} <b>{units.times(mean)}</b> {flag}")
+    row_height = 36 if any(flags.get(series) for series in means) else 26
     return style.figure(
         [bars, dots],
-        max(height or min(70 + 48 * len(means), 410), least),
+        80 + row_height * len(means),
         showlegend=False,
         xaxis=style.axis(title, rangemode="tozero", showgrid=True),
         yaxis=style.downwards(list(means)) | {"ticktext": ticks},

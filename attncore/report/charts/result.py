@@ -2,41 +2,39 @@
 
 import json
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attncore.report.charts import style
+from attncore.report.charts.metrics import time_unit
 from attncore.report.charts.style import Figure, Part
-from attncore.report.metrics import time_unit
+from attncore.report.text.result import TENSOR_NAMES, clocks_of_result
+from attncore.store.schema import Row
 
-TENSOR_NAMES = {"out": "output", "dq": "dQ", "dk": "dK", "dv": "dV"}
 _SHADES = [[0, "#BBD7EA"], [1 / 3, style.GOOD], [1 / 3, "#F7C09B"], [1, "#B3261E"]]
 
 
-def samples_figure(row: Mapping[str, Any], clock: str) -> Figure | None:
+def samples_figure(row: Row, clock: str) -> Figure | None:
     samples, median = row[f"{clock}_samples_us"], row[f"{clock}_us"]
     if not samples or not median:
         return None
     unit, step = time_unit(median)
-    dots = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": list(range(1, len(samples) + 1)),
-        "y": style.numbers(np.array(samples, dtype=float) / step),
-        "marker": {"color": style.colour(row["backend"]), "size": 7},
-        "hoverinfo": "y",
-    }
-    name = "wall" if row["timing_method"] == "wall" else clock
+    dots = style.trace(
+        "markers",
+        list(range(1, len(samples) + 1)),
+        np.array(samples, dtype=float) / step,
+        marker={"color": style.colour(row["backend"]), "size": 7},
+        hoverinfo="y",
+    )
     return style.figure(
         [dots],
         170,
         showlegend=False,
         shapes=[style.rule("y", median / step)],
         xaxis=style.axis("sample, in the order taken", dtick=math.ceil(len(samples) / 6)),
-        yaxis=style.axis(f"{name} time ({unit})"),
+        yaxis=style.axis(f"{clocks_of_result(row)[clock]} time ({unit})"),
     )
 
 

@@ -1,70 +1,38 @@
 """Results against the ceilings that were measured on their device."""
 
-import pandas as pd
-
+from attncore.analysis.roofline import Roofline, roofline_of
+from attncore.analysis.slices import narrow
+from attncore.analysis.views import View
 from attncore.report import units
 from attncore.report.charts import style
+from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
 from attncore.report.charts.style import Figure
-from attncore.report.conclusions import Finding, not_averaged
-from attncore.report.frames import View
-from attncore.report.ranking import shared_means
-from attncore.result import CHARTED
+from attncore.report.text.fields import clock_name, scope
+from attncore.report.text.speed import roofline_finding
 
-CAPTION = (
+_METHOD = (
     "The ceilings are a large matrix product and a plain read or copy, measured on this device. "
     "They are approximate, and a good kernel may pass them a little."
 )
 
 
-def _ceilings(view: View) -> tuple[pd.DataFrame, str, float, "pd.Series[float]"]:
-    """The rows to draw, the kind and rate of memory traffic, and each dtype's peak TFLOP/s."""
-    rows = view.rows
-    rows = rows[rows["status"].isin(CHARTED) & (rows["tflops"] > 0)]
-    rows = rows.assign(intensity=rows["flops"] / rows["bytes"])
-    decode = rows["page_size"].notna().all()  # a paged cache is read, and little is written
-    kind = "read" if decode else "copy"
-    peaks = rows.groupby("dtype")["ceiling_tflops"].median().dropna()
-    return rows, kind, rows[f"ceiling_{kind}_gbps"].median(), peaks
-
-
-def roofline_finding(view: View) -> Finding:
-    rows, _, gbps, peaks = _ceilings(view)
-    by_memory, by_arithmetic = rows["intensity"] * gbps / 1e3, rows["dtype"].map(peaks)
-    rows = rows.assign(reached=rows["tflops"] / by_memory.clip(upper=by_arithmetic))
-    result = shared_means(rows[rows["competes"]], "reached")
-    if not result.means:
-        return Finding("No correct result can be set against the card's ceilings.")
-    series, share = next(iter(result.means.items()))
-    limited = rows.loc[by_memory < by_arithmetic, "case_id"].nunique()
-    return Finding(
-        f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
-        f"That is its average over the {units.count(result.cases, 'case')} in common. Memory "
-        f"bandwidth sets the ceiling in {limited:,} of the "
-        f"{units.count(rows['case_id'].nunique(), 'case')} drawn.",
-    ).with_details(not_averaged(result.left_out))
-
-
-def roofline_figure(view: View, height: int = 400) -> Figure | None:
-    """None without ceilings. Each dtype has its own arithmetic ceiling."""
-    rows, kind, gbps, peaks = _ceilings(view)
-    if peaks.empty or not gbps > 0:
-        return None
+def _figure(view: View, roofline: Roofline) -> Figure:
+    """Each dtype has its own arithmetic ceiling."""
+    rows, gbps, peaks = roofline.rows, roofline.gbps, roofline.peak_tflops
     ridges = peaks * 1e3 / gbps
     left = min(rows["intensity"].min(), ridges.min()) / 2
     right = max(rows["intensity"].max(), ridges.max()) * 2
     data = []
     for n, (dtype, peak) in enumerate(peaks.items()):
-        limits = f"{units.number(peak)} TFLOP/s, {units.number(gbps)} GB/s {kind}"
+        limits = f"{units.number(peak)} TFLOP/s, {units.number(gbps)} GB/s {roofline.traffic}"
         data.append(
-            {
-                "type": "scatter",
-                "mode": "lines",
-                "x": [left, peak * 1e3 / gbps, right],
-                "y": [left * gbps / 1e3, peak, peak],
-                "hoverinfo": "skip",
-                "name": style.escape(f"{dtype} ceiling: {limits}"),
-                "line": {"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"},
-            }
+            style.trace(
+                "lines",
+                [left, peak * 1e3 / gbps, right],
+                [left * gbps / 1e3, peak, peak],
+                name=style.escape(f"{dtype} ceiling: {limits}"),
+                line={"color": style.GREY, "width": 2, "dash": "dot" if n else "solid"},
+            )
         )
     data += style.dots(rows, "intensity", "tflops", 6)
     if (rows["status"] != "ok").any():
@@ -72,7 +40,19 @@ def roofline_figure(view: View, height: int = 400) -> Figure | None:
     heights = [rows["tflops"].min(), rows["tflops"].max(), peaks.max() * 1.2]
     return style.figure(
         data,
-        height,
+        365,
         xaxis=style.log_axis("arithmetic intensity (FLOP/byte)", [left, right], showgrid=True),
-        yaxis=style.log_axis(f"useful arithmetic in {view.clock_name} (TFLOP/s)", heights),
+        yaxis=style.log_axis(f"useful arithmetic in {clock_name(view)} (TFLOP/s)", heights),
     )
+
+
+def _draw(view: View, controls: Controls) -> Drawing | None:
+    view = narrow(view, controls.hold)
+    if not (roofline := roofline_of(view)):
+        return None
+    caption = [scope(view), sampling_note(view)]
+    return Drawing(view, roofline_finding(roofline), _figure(view, roofline), caption, [_METHOD])
+
+
+_IF_EMPTY = "A roofline needs timed results, and ceilings measured along with them."
+ROOFLINE = Chart("explore", "roofline", "Roofline", _draw, _IF_EMPTY)

@@ -16,11 +16,11 @@ from typing import Any
 
 import pandas as pd
 
+from attncore.analysis.dimensions import records, values_of
+from attncore.analysis.slices import Slice
 from attncore.backends.series import Series
 from attncore.report import units
-from attncore.report.fields import case_name, name, values_of
-from attncore.report.slices import Slice
-from attncore.store.schema import CASE_COLUMNS
+from attncore.report.text.fields import case_names, name
 
 Figure = dict[str, Any]
 Part = dict[str, Any]
@@ -36,15 +36,8 @@ _PATTERNS = ("", "/", ".", "\\", "x")
 _PANEL_TITLE = {"xanchor": "center", "yanchor": "bottom", "showarrow": False, "font": {"size": 13}}
 _BETWEEN_ROWS_PX = 108  # for one panel's ticks and axis title, and the next one's title
 _HOVERED = (
-    "case_id",
-    "series",
-    "status",
-    "reason",
-    "note",
-    "time_us",
-    "speedup",
-    "tflops",
-    "rel_error",
+    *("case_id", "series", "status", "reason", "note"),
+    *("time_us", "call_us", "host_bound", "speedup", "tflops", "rel_error"),
 )
 
 
@@ -88,16 +81,15 @@ def escape(text: object, most: int = 70) -> str:
 
 
 def lines(*texts: object) -> str:
-    said = (str(text)[:400] for text in texts if units.known(text) and text)
-    parts = (textwrap.wrap(text, 70) if len(text) > 70 else [text] for text in said)
+    present = (str(text)[:400] for text in texts if units.known(text) and text)
+    parts = (textwrap.wrap(text, 70) if len(text) > 70 else [text] for text in present)
     return "<br>".join(escape(line) for part in parts for line in part)
 
 
 def points(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows, with the `hovertext` of each, and as `customdata` the id that a click reports."""
-    cases = rows[["case_id", *CASE_COLUMNS]].drop_duplicates("case_id")
-    names = {row["case_id"]: case_name(row) for row in records(cases, *cases.columns)}
-    texts = [_hover(row, names) for row in records(rows, *_HOVERED, "host_bound", "call_us")]
+    names = case_names(rows)
+    texts = [_hover(row, names) for row in records(rows, *_HOVERED)]
     ids = [[name] for name in rows["measurement_id"].tolist()]
     return rows.assign(hovertext=texts, customdata=pd.Series(ids, rows.index, dtype=object))
 
@@ -116,22 +108,28 @@ def dots(rows: pd.DataFrame, x: str, y: str, size: int = 10) -> list[Part]:
         outline = {"color": look.colour, "width": 2}
         marker = {"color": look.colour, "symbol": symbols, "size": size, "line": outline}
         data.append(
-            {
-                "type": "scatter",
-                "mode": "markers",
-                "name": escape(series),
-                "x": numbers(some[x]),
-                "y": numbers(some[y]),
-                "marker": marker | {"opacity": 0.8},
+            trace(
+                "markers",
+                some[x],
+                some[y],
+                name=escape(series),
+                marker=marker | {"opacity": 0.8},
                 **hovers(some),
-            }
+            )
         )
     return data
 
 
-def records(rows: pd.DataFrame, *names: str) -> list[dict[str, Any]]:
-    columns = (rows[name].tolist() for name in names) if len(rows) else ()
-    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+def trace(mode: str, x: Iterable[Any], y: Iterable[Any], **more: Any) -> Part:
+    """Markers, lines or text. It has no hover unless it is given a `hovertext`."""
+    hover = "text" if "hovertext" in more else "skip"
+    return {
+        "type": "scatter",
+        "mode": mode,
+        "x": numbers(x),
+        "y": numbers(y),
+        "hoverinfo": hover,
+    } | more
 
 
 def numbers(values: Iterable[Any]) -> list[float | None]:
@@ -206,15 +204,7 @@ def rule(along: str, value: float, ref: str = "", shade: str = GREY) -> Part:
 
 def key_entry(label: str, **marker: Any) -> Part:
     """A line in the legend that explains a mark."""
-    marker = {"color": GREY, "size": 10} | marker
-    return {
-        "type": "scatter",
-        "mode": "markers",
-        "x": [None],
-        "y": [None],
-        "name": label,
-        "marker": marker,
-    }
+    return trace("markers", [None], [None], name=label, marker={"color": GREY, "size": 10} | marker)
 
 
 def figure(data: list[Part], height: int, **layout: Any) -> Figure:

@@ -1,105 +1,84 @@
 """What speed costs in accuracy: for approximate kernels, and for sparse windows on real tensors."""
 
-import pandas as pd
-
-from attncore.report import units
+from attncore.analysis.accuracy import against_exact, with_quality
+from attncore.analysis.slices import cut
+from attncore.analysis.views import View
+from attncore.cases.workloads import TILED
 from attncore.report.charts import style
-from attncore.report.charts.style import Figure
-from attncore.report.conclusions import Finding
-from attncore.report.frames import View
-from attncore.report.ranking import geometric_means
-from attncore.result import PASSED, Status
-
-APPROXIMATE_CAPTION = (
-    "A dot is one result, on the cases that an approximate kernel ran. Error is the output's "
-    "relative L2 error against a high-precision reference. Averages are geometric means."
-)
-QUALITY_CAPTION = (
-    "A dot is one window on one backend. Its height is the relative L2 distance of that layer's "
-    "output from full attention's, on your tensors. It is no score of the finished video."
-)
+from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
+from attncore.report.text.accuracy import approximate_finding
+from attncore.report.text.fields import against, scope
+from attncore.report.text.video import quality_finding
 
 
-def against_exact(view: View) -> pd.DataFrame:
-    """The results of cases with both kinds of kernel, with `gain` over the fastest exact one."""
-    rows = view.rows[view.rows["status"].isin(PASSED) & (view.rows["time_us"] > 0)]
-    rows = rows[rows["case_id"].isin(rows.loc[rows["status"] == Status.APPROXIMATE, "case_id"])]
-    exact_us = rows["time_us"].where(rows["status"] == Status.OK).groupby(rows["case_id"])
-    rows = rows.assign(gain=exact_us.transform("min") / rows["time_us"])
-    return rows.dropna(subset=["gain", "rel_error"])
-
-
-def approximate_finding(rows: pd.DataFrame) -> Finding:
-    """From `against_exact`."""
-    approximate = rows[rows["status"] == Status.APPROXIMATE]
-    gains = geometric_means(approximate["gain"], approximate["series"])
-    (best, gain), *others = gains.items()
-    own = approximate[approximate["series"] == best]
-    exact_error = rows.loc[rows["status"] == Status.OK, "rel_error"].max()
-    rest = ", ".join(f"{series} {units.times(gain)}" for series, gain in others)
-    return Finding(
-        f"{best} runs at {units.times(gain)} the speed of the best exact kernel, "
-        f"and is up to {units.share(own['rel_error'].max())} off."
-    ).with_details(
-        f"The speed is its average over {units.count(len(own), 'case')}.",
-        f"Exact kernels are up to {units.share(exact_error)} off.",
-        f"The other approximate kernels, each on the cases that it ran: {rest}." if rest else "",
-    )
-
-
-def approximate_figure(rows: pd.DataFrame, height: int = 400) -> Figure:
-    """From `against_exact`."""
+def _approximate(view: View, controls: Controls) -> Drawing | None:
+    rows = against_exact(view)
+    if rows.empty:
+        return None
     rows = rows.assign(percent=100 * rows["rel_error"].clip(lower=1e-8))
     key = style.key_entry("hollow: approximate", symbol="circle-open")
-    return style.figure(
+    figure = style.figure(
         [*style.dots(rows, "gain", "percent"), key],
-        height,
+        380,
         showlegend=True,
         xaxis=style.axis("speed ÷ the best exact kernel's (×)", rangemode="tozero"),
         yaxis=style.log_axis("error (%)", [*rows["percent"], rows["percent"].min() / 2]),
         shapes=[style.rule("x", 1)],
     )
+    caption = [
+        "A dot is one result; lower and further right is better.",
+        view.device,
+        sampling_note(view),
+    ]
+    method = (
+        "These are the cases that an approximate kernel ran. Error is the output's relative L2 "
+        "error against a high-precision reference. Averages are geometric means."
+    )
+    return Drawing(view, approximate_finding(rows), figure, caption, [method])
 
 
-def with_quality(view: View) -> pd.DataFrame:
-    """The sparse results whose distance from full attention was measured."""
-    return view.rows[view.rows["competes"]].dropna(subset=["full_attention_error", "speedup"])
-
-
-def quality_finding(rows: pd.DataFrame, against: str) -> Finding:
-    """From `with_quality`."""
-    fastest_first = rows.sort_values("speedup", ascending=False).drop_duplicates("case_id")
-    fast = fastest_first.iloc[0]
-    close = fastest_first.sort_values("full_attention_error", kind="stable").iloc[0]
-
-    def claim(row: "pd.Series[float]") -> str:
-        return (
-            f"{str(row['by_tile_window']).replace('x', '×')}, is {units.times(row['speedup'])} as "
-            f"fast as {against} and {units.share(row['full_attention_error'])} off full attention."
-        )
-
-    closest = f"The closest, {claim(close)}" if close["case_id"] != fast["case_id"] else ""
-    return Finding(f"The fastest window, {claim(fast)}", closest)
-
-
-def quality_figure(rows: pd.DataFrame, against: str, height: int = 400) -> Figure:
-    """From `with_quality`. Each window is named at its fastest result."""
+def _quality(view: View, controls: Controls) -> Drawing | None:
+    """Each window is named at its fastest result."""
+    part = cut(view, ["tile_window"], controls.hold)
+    rows = with_quality(part.view)
+    if rows.empty:
+        return None
     rows = rows.assign(percent=100 * rows["full_attention_error"])
-    fastest = style.thinned(rows.sort_values("speedup").drop_duplicates("case_id", keep="last"), 40)
-    names = {
-        "type": "scatter",
-        "mode": "text",
-        "x": style.numbers(fastest["speedup"]),
-        "y": style.numbers(fastest["percent"]),
-        "text": [f"  {style.escape(window, 24)}" for window in fastest["by_tile_window"]],
-        "textposition": "middle right",
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
-    return style.figure(
-        [*style.dots(rows, "speedup", "percent"), names],
-        height,
+    best = style.thinned(rows.sort_values("speedup").drop_duplicates("case_id", keep="last"), 40)
+    names = [f"  {style.escape(window, 24)}" for window in best["by_tile_window"]]
+    labels = style.trace("text", best["speedup"], best["percent"], text=names)
+    labels |= {"textposition": "middle right", "showlegend": False}
+    figure = style.figure(
+        [*style.dots(rows, "speedup", "percent"), labels],
+        370,
         showlegend=True,
-        xaxis=style.axis(f"speedup over {against} (×)", range=[0, 1.2 * rows["speedup"].max()]),
+        xaxis=style.axis(
+            f"speedup over {against(view)} (×)", range=[0, 1.2 * rows["speedup"].max()]
+        ),
         yaxis=style.axis("distance from full attention (%)", rangemode="tozero"),
     )
+    key = (
+        "A dot is one window on one backend. Its height is the relative L2 distance of that "
+        "layer's output from full attention's, on your tensors. It is no score of the video."
+    )
+    finding = quality_finding(rows, against(view))
+    return Drawing(part.view, finding, figure, [key, scope(part.view, part.axes)])
+
+
+APPROXIMATE = Chart(
+    "correctness",
+    "approximate",
+    "Approximate kernels",
+    _approximate,
+    "No case here was timed on both an approximate kernel and an exact one.\n"
+    "Measure some with: attncore run approximate",
+)
+QUALITY = Chart(
+    "video",
+    "quality",
+    "Quality",
+    _quality,
+    "What a window loses depends on the model, so it is measured only on your own Q, K and V.\n"
+    "With yours in the folder DIR, measure it with: attncore run video --tensors DIR",
+    workloads=TILED,
+)

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from attncore.report import fields
+from attncore.analysis.dimensions import SIZES, column, values_of
+from attncore.analysis.slices import MAX_PANELS, Slice, cut, default_facet, default_x
+from attncore.analysis.views import View
 from attncore.report.charts import style
+from attncore.report.charts.chart import Chart, Controls, Drawing
+from attncore.report.charts.metrics import METRICS, default_metric, measure
 from attncore.report.charts.style import Figure, Look, Part
-from attncore.report.metrics import measure
-from attncore.report.slices import Slice
+from attncore.report.text import fields
+from attncore.report.text.fields import scope
+from attncore.report.text.speed import TIE_RULE, fastest, least_memory
 from attncore.result import CHARTED
 
 _DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "customdata")
@@ -27,14 +32,14 @@ def trend_figure(
     if rows.empty:
         return None
     rows = rows.assign(host_bound=rows["host_bound"] & (metric != "peak_bytes"))
-    labels = order or fields.values_of(view.cases, x)
-    titles = fields.values_of(view.cases, facet[0]) if facet else [""]
-    as_lines = x in fields.SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
-    sizes = view.rows.groupby(fields.column(x), observed=True)[x].first() if as_lines else None
+    labels = order or values_of(view.cases, x)
+    titles = values_of(view.cases, facet[0]) if facet else [""]
+    as_lines = x in SIZES and len(labels) > 2 and bool((view.rows[x] > 0).all())
+    sizes = view.rows.groupby(column(x), observed=True)[x].first() if as_lines else None
     places = {label: n for n, label in enumerate(labels)} if sizes is None else sizes.to_dict()
     slim = style.points(rows)[list(_DRAWN)].assign(
-        x=rows[fields.column(x)].astype(str).map(places),
-        panel=rows[fields.column(facet[0])].astype(str).map(titles.index) if facet else 0,
+        x=rows[column(x)].astype(str).map(places),
+        panel=rows[column(facet[0])].astype(str).map(titles.index) if facet else 0,
     )
     looks, data, named = style.looks(rows), [], set()
     for (series, panel), some in slim.sort_values("x").groupby(["series", "panel"], observed=True):
@@ -126,18 +131,16 @@ def _bars(rows: pd.DataFrame, look: Look) -> Part:
 def _rings(rows: pd.DataFrame) -> list[Part]:
     marker = {"symbol": "circle-open", "size": 15, "color": style.faded(style.GREY, 0.75)}
     return [
-        {
-            "type": "scatter",
-            "mode": "markers",
-            "x": some["x"].tolist(),
-            "y": some["y"].tolist(),
-            "marker": marker,
-            "name": "host-bound",
-            "legendgroup": "host-bound",
-            "hoverinfo": "skip",
-            "showlegend": n == 0,
+        style.trace(
+            "markers",
+            some["x"],
+            some["y"],
+            marker=marker,
+            name="host-bound",
+            legendgroup="host-bound",
+            showlegend=n == 0,
             **style.in_panel(int(str(panel))),
-        }
+        )
         for n, (panel, some) in enumerate(rows.groupby("panel"))
     ]
 
@@ -151,3 +154,19 @@ def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:
             ticks[label] = size
     spelt = {"tickvals": list(ticks.values()), "ticktext": list(map(style.escape, ticks))}
     return style.axis(title, type="log", tickangle=0, **spelt)
+
+
+def _draw(view: View, controls: Controls) -> Drawing | None:
+    metric = controls.choose("Show", "metric", METRICS, default_metric(view))
+    [x] = controls.field("Against", "x", view.swept or ["phase"], default_x(view))
+    few = [f for f in view.swept if f != x and len(values_of(view.cases, f)) <= MAX_PANELS]
+    facet = controls.field("Panels", "facet", ["none", *few], default_facet(view, x))
+    part = cut(view, [x, *facet], controls.hold)
+    if not (figure := trend_figure(part, metric)):
+        return None
+    finding = least_memory(part.view) if metric == "peak_bytes" else fastest(part.view, view)
+    method = ["Whiskers are 95% intervals, drawn where they are wider than 1%.", TIE_RULE]
+    return Drawing(part.view, finding, figure, [scope(part.view, part.axes)], method)
+
+
+TREND = Chart("explore", "trend", "Trend", _draw)

@@ -3,15 +3,21 @@
 import itertools
 from typing import Any
 
-from attncore.report import fields, units
+from attncore.analysis.dimensions import column, records, values_of
+from attncore.analysis.ranking import contests
+from attncore.analysis.slices import Slice, cut, default_x, default_y
+from attncore.analysis.views import View
+from attncore.report import units
 from attncore.report.charts import style
 from attncore.report.charts.cells import Cell, Kind, cell_traces
+from attncore.report.charts.chart import Chart, Controls, Drawing
 from attncore.report.charts.style import Figure, Look
-from attncore.report.ranking import contests
-from attncore.report.slices import Slice
+from attncore.report.text import fields
+from attncore.report.text.fields import scope
+from attncore.report.text.speed import TIE_RULE, most_wins
 from attncore.result import PASSED
 
-CAPTION = (
+_CAPTION = (
     "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's."
 )
 _TIE = Kind("tie", "#C9CED6")
@@ -24,12 +30,12 @@ Row = dict[str, Any]
 
 def winner_figure(part: Slice) -> Figure:
     view, (x, *y) = part.view, part.axes
-    across = fields.values_of(view.cases, x)
-    down = fields.values_of(view.cases, y[0]) if y else [""]
+    across = values_of(view.cases, x)
+    down = values_of(view.cases, y[0]) if y else [""]
     names = ("case_id", "series", "status", "reason", "time_us", "rel_error", "measurement_id")
     by_place: dict[tuple[str, str], list[Row]] = {}
-    for row in style.records(view.rows, *names, *map(fields.column, part.axes)):
-        place = row[fields.column(x)], row[fields.column(y[0])] if y else ""
+    for row in records(view.rows, *names, *map(column, part.axes)):
+        place = row[column(x)], row[column(y[0])] if y else ""
         by_place.setdefault(place, []).append(row)
     won, looks = contests(view).to_dict("index"), style.looks(view.rows)
     roomy = len(down) <= 9
@@ -82,11 +88,23 @@ def _error(row: Row) -> str:
 
 def _hover(rows: list[Row]) -> str:
     timed = [row for row in rows if row["status"] in PASSED and units.known(row["time_us"])]
-    said = [
+    texts = [
         f"{row['series']}: {units.duration(row['time_us'])}{_error(row)}"
         for row in sorted(timed, key=lambda row: row["time_us"])
     ]
     for row in (row for row in rows if row not in timed):
         reason = f" ({row['reason'][:60]})" if units.known(row["reason"]) else ""
-        said.append(f"{row['series']}: {_why(row)}{reason}")
-    return style.lines(*said)
+        texts.append(f"{row['series']}: {_why(row)}{reason}")
+    return style.lines(*texts)
+
+
+def _draw(view: View, controls: Controls) -> Drawing:
+    [x] = controls.field("Across", "x", view.swept or ["phase"], default_x(view))
+    others = [field for field in view.swept if field != x]
+    y = controls.field("Down", "y", ["none", *others], default_y(view, x))
+    part = cut(view, [x, *y], controls.hold)
+    caption = [_CAPTION, scope(part.view, part.axes)]
+    return Drawing(part.view, most_wins(part.view, view), winner_figure(part), caption, [TIE_RULE])
+
+
+WINNER_MAP = Chart("explore", "winners", "Winner map", _draw)

@@ -7,8 +7,8 @@ from attncore.advice.question import GPU_ARCHS
 from attncore.advice.survey import Answered
 from attncore.models.model import Layer
 from attncore.report import units
-from attncore.report.fields import listed
 from attncore.report.text import caveats
+from attncore.report.units import listed
 
 _ORIGINS = {
     "measured": "your runs",

@@ -8,7 +8,8 @@ from typing import Any
 
 from attncore.caveat import Caveat, Severity
 from attncore.report import units
-from attncore.report.fields import listed
+from attncore.report.text.fields import VERDICT_TITLES
+from attncore.report.units import listed
 
 _TEMPLATES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
@@ -19,25 +20,31 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "case": lambda count: units.count(count, "case"),
     "request": lambda count: units.count(count, "request"),
     "result": lambda count: units.count(count, "result"),
-    "counts": lambda counts: ", ".join(f"{n} {name}" for name, n in counts.items()),
+    "times": units.times,
+    "share": units.share,
+    "verdict": VERDICT_TITLES.__getitem__,
+    "counts": lambda counts: ", ".join(f"{n:,} {name}" for name, n in counts.items()),
     "cases": lambda counts: ", ".join(f"{k} ({units.count(n, 'case')})" for k, n in counts.items()),
     "errors": lambda errors: listed([f"{units.share(e)} for {k}" for k, e in errors.items()]),
 }
 
 
 class _Wording(Formatter):
-    def format_field(self, value: Any, format_spec: str) -> str:
-        return (
-            _FORMATS[format_spec](value) if format_spec in _FORMATS else format(value, format_spec)
-        )
+    def __init__(self, quote: Callable[[str], str]) -> None:
+        quoting = {"name": quote, "names": lambda names: ", ".join(map(quote, names))}
+        self.formats: dict[str, Any] = _FORMATS | quoting
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        own_format = self.formats.get(format_spec)
+        return own_format(value) if own_format else format(value, format_spec)
 
 
-def sentence(caveat: Caveat) -> str:
-    return _Wording().format(_TEMPLATES[caveat.kind], **caveat.facts)
+def sentence(caveat: Caveat, quote: Callable[[str], str] = str) -> str:
+    return _Wording(quote).format(_TEMPLATES[caveat.kind], **caveat.facts)
 
 
-def sentences(caveats: Iterable[Caveat]) -> list[str]:
-    return list(dict.fromkeys(map(sentence, caveats)))
+def sentences(caveats: Iterable[Caveat], quote: Callable[[str], str] = str) -> list[str]:
+    return list(dict.fromkeys(sentence(caveat, quote) for caveat in caveats))
 
 
 def warnings(caveats: Iterable[Caveat]) -> list[str]:

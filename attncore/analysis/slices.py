@@ -6,32 +6,21 @@ from functools import lru_cache
 
 import pandas as pd
 
-from attncore.report import fields
-from attncore.report.fields import column
-from attncore.report.frames import View
+from attncore.analysis.dimensions import column, values_of
+from attncore.analysis.views import View
 
 MAX_PANELS = 24
 _ALONG = ("tile_window", "requests", "seq_len", "kv_len", "batch")
 _ACROSS = ("phase", "heads", "causal", "batch", "head_dim", "dropout", "text_len")
 
 # Given a field, its values and the best of them, returns the value to hold it at.
-Pick = Callable[[str, list[str], str], str]
+Hold = Callable[[str, list[str], str], str]
 
 
 @dataclass(frozen=True)
 class Slice:
     view: View
     axes: tuple[str, ...]
-
-    @property
-    def caption(self) -> str:
-        """What is held fixed, and what changes along the axes without being on one."""
-        cases = self.view.cases
-        words = [self.view.device, *fields.constants(cases)]
-        for field in (field for field in self.view.swept if field not in self.axes):
-            values = fields.listed(fields.values_of(cases, field))
-            words.append(f"{fields.name(field)} changes across the chart ({values})")
-        return " · ".join(words)
 
     def companions(self, axis: str) -> dict[str, dict[str, str]]:
         """The fields that change in step with an axis, and their label at each of its own."""
@@ -43,7 +32,7 @@ class Slice:
         return found
 
 
-def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best: best) -> Slice:
+def cut(view: View, axes: Sequence[str], hold: Hold = lambda field, values, best: best) -> Slice:
     """Holds every swept field that is not on an axis, unless it is tied to one."""
     cases, places = view.cases, [column(field) for field in axes]
     for field in (field for field in (*view.swept, "case_id") if field not in axes):
@@ -54,7 +43,7 @@ def cut(view: View, axes: Sequence[str], pick: Pick = lambda field, values, best
             filled = distinct[column(field)].value_counts(sort=False)
             # Of the values that fill the most places, the largest; of phases, the first.
             best = str((filled if field == "phase" else filled[::-1]).idxmax())
-            value = pick(field, fields.values_of(cases, field), best)
+            value = hold(field, values_of(cases, field), best)
             cases = cases[cases[column(field)] == value]
     return Slice(view.only(cases["case_id"]), tuple(axes))
 
@@ -106,3 +95,13 @@ def _independent(cases: pd.DataFrame, swept: list[str], x: str) -> dict[str, int
         for field in swept
         if field != x and cases.groupby(column(x), observed=True)[column(field)].nunique().max() > 1
     }
+
+
+def narrow(view: View, hold: Hold) -> View:
+    """For charts that take any number of cases: each swept field is one value, or `all`."""
+    cases = view.cases
+    for field in view.swept:
+        values = values_of(cases, field)
+        if len(values) > 1 and (value := hold(field, ["all", *values], "all")) != "all":
+            cases = cases[cases[column(field)] == value]
+    return view if cases is view.cases else view.only(cases["case_id"])

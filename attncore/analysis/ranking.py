@@ -1,15 +1,14 @@
-"""Who wins a case, and who is ahead over many. `selection` says which rows take part."""
+"""Who wins a case, and who is ahead over many. `statistics` says which rows take part."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attncore.report import fields
-from attncore.report.compare import DRIFT_PERCENT
-from attncore.report.frames import View
-from attncore.selection import closeness, rank
+from attncore.analysis.statistics import DRIFT_PERCENT, closeness, geometric_means, rank
+from attncore.analysis.views import View, series_of
 
 _TIMES = ("time_us", "time_low_us", "time_high_us")
 # An interval covers only the noise within its run, so against another run it is this much wider.
@@ -37,18 +36,32 @@ class Wins:
     contested: int
     too_noisy: int
 
+    @property
+    def leaders(self) -> list[str]:
+        """The series that are at the top most often, and of those, alone there most often."""
+        scores = {
+            series: (
+                self.alone.get(series, 0) + self.tied.get(series, 0),
+                self.alone.get(series, 0),
+            )
+            for series in self.alone | self.tied
+        }
+        return [series for series, score in scores.items() if score == max(scores.values())]
+
 
 @lru_cache(maxsize=8)
 def wins(view: View) -> Wins:
     ranked = _ranked(view)
-    top = ranked[ranked["at_top"] & ranked.duplicated("case_id", keep=False)]
-    called = top[~top["too_noisy"]]
-    contested = top["case_id"].nunique()
+    return _count_wins(ranked[ranked.duplicated("case_id", keep=False)])
+
+
+def _count_wins(ranked: pd.DataFrame) -> Wins:
+    called = ranked[ranked["at_top"] & ~ranked["too_noisy"]]
     return Wins(
         _counts(called.loc[~called["tie"], "series"]),
         _counts(called.loc[called["tie"], "series"]),
-        contested,
-        contested - called["case_id"].nunique(),
+        ranked["case_id"].nunique(),
+        ranked.loc[ranked["too_noisy"], "case_id"].nunique(),
     )
 
 
@@ -97,12 +110,6 @@ def shared_means(rows: pd.DataFrame, column: str) -> Means:
     return Means(kept, means, int(shared.sum()) if members else 0, left_out)
 
 
-def geometric_means(values: "pd.Series[float]", series: "pd.Series[str]") -> dict[str, float]:
-    """By series, largest first."""
-    logs = values.apply(np.log).groupby(series, observed=True).mean().sort_values(ascending=False)
-    return {str(name): float(np.exp(log)) for name, log in logs.items()}
-
-
 @lru_cache(maxsize=8)
 def mean_ranking(view: View) -> Means:
     """Ranks the series by their mean speedup over the cases that they share."""
@@ -143,22 +150,44 @@ def places(view: View) -> list[Place]:
     return found
 
 
-def shared_settings(view: View, result: Means) -> str:
-    """The settings that vary in the view, but not among the cases behind its means."""
-    lost = [f for f in view.swept if result.rows[fields.column(f)].nunique() == 1]
-    settings = (fields.setting(f, fields.values_of(result.rows, f)[0]) for f in lost)
-    return ", ".join(text if text.startswith("no") else f"only {text}" for text in settings)
+def top_on_the_call_clock(view: View) -> Place | None:
+    """The first place as the call clock has it, if launch costs leave no present leader in it."""
+    rows = view.rows
+    if view.clock != "device" or not rows["host_bound"].any():
+        return None
+    times = {f"time{end}_us": rows[f"call{end}_us"] for end in ("", "_low", "_high")}
+    # The baseline may be filtered out, but its own time cancels between any two series.
+    speedup = rows["speedup"] * rows["time_us"] / rows["call_us"]
+    by_call = places(View(rows.assign(speedup=speedup, **times), view.baseline, "call"))
+    if not by_call or set(by_call[0].series) & set(places(view)[0].series):
+        return None
+    return by_call[0]
 
 
-def ranking_caption(view: View, result: Means) -> str:
-    from_all = f" of {len(view.cases):,}" if result.cases < len(view.cases) else ""
-    cases = f"{result.cases:,}{from_all} {'case' if len(view.cases) == 1 else 'cases'}"
-    only = shared_settings(view, result)
-    text = f"Bars: geometric mean over the {cases} that all of these ran correctly"
-    text += f" ({only})." if only else "."
-    if varied := fields.swept(result.rows):
-        text += f" Dots: cases, which differ in {fields.listed(list(map(fields.name, varied)), 8)}."
-    if result.left_out:
-        few = ", ".join(f"{series} ({count:,})" for series, count in result.left_out.items())
-        text += f" Too few cases in common: {few}."
-    return text
+@dataclass(frozen=True)
+class Standings:
+    """Every series against the fastest other one, on every case that it ran."""
+
+    view: View  # with its runs pooled
+    rows: pd.DataFrame  # one for each case and series, with its `lead` over that rival
+    means: dict[str, float]  # of the leads, each over its series' own cases
+    wins: Wins
+
+
+def standings(view: View) -> Standings:
+    """Only times of one run are compared. Of a case in several runs, a series' worst counts."""
+    rows = view.rows.assign(series=series_of(view.rows, pooled=True))
+    ranked = rank(rows.assign(contest=rows["run_id"] + rows["case_id"]), "contest")
+    runner_up = ranked[ranked["place"] == 1].set_index("contest")["ratio"]
+    lead = (1 / ranked["ratio"]).mask(ranked["place"] == 0, ranked["contest"].map(runner_up))
+    ranked = ranked.assign(lead=lead).dropna(subset="lead")
+    ranked = ranked.sort_values("lead").drop_duplicates(["case_id", "series"])
+    means = geometric_means(ranked["lead"], ranked["series"])
+    return Standings(replace(view, rows=rows), ranked, means, _count_wins(ranked))
+
+
+def best_window(view: View) -> dict[Any, Any] | None:
+    """The row of a sliding-tile case with the largest speedup."""
+    rows = view.rows
+    speedups = rows["speedup"][rows["competes"] & (rows["theoretical_speedup"] > 1)].dropna()
+    return rows.loc[[speedups.idxmax()]].to_dict("records")[0] if len(speedups) else None

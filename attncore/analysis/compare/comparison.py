@@ -7,48 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from attncore.analysis.compare.environments import Difference, differences
+from attncore.analysis.compare.pairs import read_renames, renamed
+from attncore.analysis.dimensions import cases_of
+from attncore.analysis.statistics import DRIFT_FLOOR_US, DRIFT_PERCENT, geometric_mean
 from attncore.cases.describe import describe
 from attncore.errors import InputError
-from attncore.report.compare_environments import Difference, differences
-from attncore.report.compare_pairs import read_renames, renamed
-from attncore.result import CHARTED, FAILURES, PASSED
+from attncore.result import CHARTED, FAILURES, NOT_RUN, PASSED
 from attncore.store.runs import Run
-from attncore.store.schema import CASE_COLUMNS, case_of
 
 THRESHOLD_PERCENT = 5.0
-# A median's interval covers only the noise within a run. Between two runs of one kernel, a GPU's
-# clocks and the placement of its memory move the median by more, up to these.
-DRIFT_PERCENT = 4.0
-DRIFT_FLOOR_US = 0.3
 
-VERDICTS = {
-    "newly failing": "newly failing",
-    "slower": "slower",
-    "faster": "faster",
-    "fixed": "fixed",
-    "unclear": "over the threshold, but within noise",
-    "same": "the same, within the threshold or noise",
-    "missing": "missing from the new run",
-    "new": "only in the new run",
-    "still failing": "still failing",
-    "reused": "reused from the cache, so not compared",
-    "untimed": "not timed or not checked, so not compared",
-    "not run": "unsupported or unavailable in both",
-}
+VERDICTS = (  # the worst first
+    *("newly failing", "slower", "faster", "fixed", "unclear", "same"),
+    *("missing", "new", "still failing", "reused", "untimed", "not run"),
+)
 REGRESSIONS = ("newly failing", "slower")
 TIMED = ("slower", "faster", "unclear", "same")
 
-_NOT_RUN = ("unsupported", "unavailable")
 _KEY = ["case_id", "backend"]
 _KEPT = [
-    "status",
-    "reason",
-    "device",
-    "measurement_id",
-    "timing_method",
-    "device_us",
-    "device_low_us",
-    "device_high_us",
+    *("status", "reason", "device", "measurement_id", "timing_method"),
+    *("device_us", "device_low_us", "device_high_us"),
 ]
 
 
@@ -58,8 +38,8 @@ class Comparison:
     new: Run
     threshold_percent: float
     drift_percent: float
-    # case_id, case, backend, verdict, old_us, new_us, change, noise, old_status, new_status,
-    # status_changed and remark, with the worst first.
+    # case_id, case, backend, verdict, old_us, new_us, change, noise and reason, and `status` and
+    # `timing_method` with the endings _old and _new. The worst come first.
     # `change` and `noise` are fractions of the old time, and only the TIMED verdicts have them.
     results: pd.DataFrame
     differences: list[Difference]
@@ -91,7 +71,7 @@ class Comparison:
     def by_backend(self) -> list[tuple[str, float, int]]:
         """Each backend's geometric mean change, and over how many cases."""
         return [
-            (str(backend), math.expm1(np.log1p(rows["change"]).mean()), len(rows))
+            (str(backend), geometric_mean(1 + rows["change"]) - 1, len(rows))
             for backend, rows in self.having(*TIMED).groupby("backend")
         ]
 
@@ -124,19 +104,17 @@ def compare(
     change, noise = new_us / old_us - 1, _noise_us(pairs, drift_percent / 100) / old_us
     verdict = _verdicts(pairs, change, noise, threshold_percent / 100)
     timed = verdict.isin(TIMED)
-    results = pairs[_KEY].assign(
-        case=pairs["case_id"].map(_case_names(before, after)),
+    names = {key: describe(case) for key, case in (cases_of(before) | cases_of(after)).items()}
+    results = pairs.filter(regex="^(case_id|backend|status|timing_method)").assign(
+        case=pairs["case_id"].map(names),
         verdict=verdict,
         old_us=old_us.where(pairs["status_old"].isin(PASSED)),
         new_us=new_us.where(pairs["status_new"].isin(PASSED)),
         change=change.where(timed),
         noise=noise.where(timed),
-        old_status=pairs["status_old"],
-        new_status=pairs["status_new"],
-        status_changed=pairs["status_old"] != pairs["status_new"],
-        remark=_remarks(pairs, timed),
+        reason=pairs["reason_new"].fillna(pairs["reason_old"]),
     )
-    order = results.assign(rank=verdict.map(list(VERDICTS).index), size=-results["change"].abs())
+    order = results.assign(rank=verdict.map(VERDICTS.index), size=-results["change"].abs())
     results = results.loc[order.sort_values(["rank", "size", "case", "backend"]).index]
     return Comparison(
         old,
@@ -152,7 +130,7 @@ def compare(
 
 
 def _unpaired(rows: pd.DataFrame, others: pd.DataFrame) -> list[str]:
-    ran = rows.loc[~rows["status"].isin(_NOT_RUN), "backend"]
+    ran = rows.loc[~rows["status"].isin(NOT_RUN), "backend"]
     return sorted(set(ran) - set(others["backend"]))
 
 
@@ -172,7 +150,7 @@ def _verdicts(
     was, now = pairs["status_old"], pairs["status_new"]
     failed, fails = (status.isin((*FAILURES, "oom")) for status in (was, now))
     passed, passes = was.isin(PASSED), now.isin(PASSED)
-    not_run = now.isin(_NOT_RUN)
+    not_run = now.isin(NOT_RUN)
     ids = pairs["measurement_id_old"]
     timed = passed & passes & (pairs[["device_us_old", "device_us_new"]] > 0).all(axis=1)
     large, significant = change.abs() > threshold, change.abs() > noise
@@ -193,21 +171,3 @@ def _verdicts(
     ]
     chosen = np.select([rule for _, rule in rules], [name for name, _ in rules], "not run")
     return pd.Series(chosen, index=pairs.index)
-
-
-def _remarks(pairs: pd.DataFrame, timed: "pd.Series[bool]") -> "pd.Series[str]":
-    def both(column: str) -> tuple["pd.Series[str]", "pd.Series[bool]"]:
-        old, new = (pairs[f"{column}_{side}"].fillna("absent") for side in ("old", "new"))
-        return old + " → " + new, old != new
-
-    statuses, methods = both("status"), both("timing_method")
-    reason = pairs["reason_new"].fillna(pairs["reason_old"])
-    remarks = (statuses[0] + (": " + reason).fillna("")).where(statuses[1] | reason.notna(), "")
-    differently = ("timed differently: " + methods[0]).where(methods[1], "")
-    return remarks.mask(timed & ~statuses[1], differently)
-
-
-def _case_names(*frames: pd.DataFrame) -> dict[str, str]:
-    rows = pd.concat(frame[["case_id", *CASE_COLUMNS]] for frame in frames)
-    unique = rows.drop_duplicates("case_id").to_dict("records")
-    return {row["case_id"]: describe(case_of(row)) for row in unique}

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from attncore.report.frames import View
+from attncore.analysis.views import View
+from attncore.report.text.fields import against, clock_name
 
 METRICS = {
     "speedup": "Speedup",
@@ -35,18 +36,18 @@ def measure(view: View, metric: str) -> Measured:
     rows = view.rows
     value = rows[metric].astype(float)
     if metric == "speedup":
-        title = f"speedup over {view.against} (×)"
+        title = f"speedup over {against(view)} (×)"
         return Measured(title, value, rows["speedup_low"], rows["speedup_high"])
     if metric == "efficiency":
         ends = (100 * rows[f"speedup{end}"] / rows["theoretical_speedup"] for end in _ENDS)
-        return Measured(f"efficiency against {view.against} (%)", *ends)
+        return Measured(f"efficiency against {against(view)} (%)", *ends)
     if metric == "peak_bytes":
         mib = value / 2**20
         return Measured("peak memory above inputs (MiB)", mib, mib, mib)
     low, high = rows["time_low_us"], rows["time_high_us"]
     if metric == "time_us":
         unit, step = time_unit(value.median())
-        return Measured(f"{view.clock_name} ({unit})", value / step, low / step, high / step)
+        return Measured(f"{clock_name(view)} ({unit})", value / step, low / step, high / step)
     work = value * rows["time_us"]
     title = {"tflops": "useful arithmetic (TFLOP/s)", "gbps": "useful bandwidth (GB/s)"}[metric]
     return Measured(title, value, work / high, work / low)

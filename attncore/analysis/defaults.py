@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
+from attncore.analysis.kinds import is_serving
+from attncore.analysis.views import is_uneven
 from attncore.cases.suite import built_in_suites
-from attncore.report.findings import is_serving
-from attncore.report.frames import is_uneven
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
 
@@ -48,23 +48,19 @@ def is_timed(run: Run) -> bool:
     return bool(_timed_cases(run))
 
 
-def is_survey(run: Run) -> bool:
-    """Whether it is an example of a built-in suite. The other examples hold the scattered shapes
-    that advice rests on, which make no chart."""
-    return run.origin == "example" and run.suite in _built_in()
-
-
 @cache
 def _built_in() -> frozenset[str]:
     return frozenset(built_in_suites())
 
 
 def _by_purpose(runs: Sequence[Run]) -> tuple[list[Run], list[Run], list[Run]]:
+    """The user's runs, the examples of built-in suites, and the examples behind advice, whose
+    scattered shapes make no chart."""
     examples = [run for run in runs if run.origin == "example"]
     return (
         [run for run in runs if run.origin != "example"],
-        [run for run in examples if is_survey(run)],
-        [run for run in examples if not is_survey(run)],
+        [run for run in examples if run.suite in _built_in()],
+        [run for run in examples if run.suite not in _built_in()],
     )
 
 

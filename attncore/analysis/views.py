@@ -1,6 +1,6 @@
 """From saved runs to the rows that tables and charts draw on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from attncore.analysis.dimensions import DIMENSIONS, cases_of, column, swept_fields, with_labels
+from attncore.analysis.kinds import CaseKind, is_serving, kind_of
+from attncore.analysis.speedups import with_speedups
+from attncore.analysis.statistics import competes
 from attncore.backends.series import Series
 from attncore.cases.workloads import TILED, WORKLOADS
-from attncore.report import fields
-from attncore.report.speedups import with_speedups
-from attncore.result import PASSED
-from attncore.selection import competes
+from attncore.result import FAILURES, PASSED
 from attncore.store.runs import Run
 from attncore.store.schema import BRIEF_COLUMNS
 
@@ -34,7 +35,7 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
     cases = frame.drop_duplicates("case_id")
     uneven = cases.loc[cases["lengths"].map(is_uneven), "case_id"]
     frame["uneven"] = frame["case_id"].isin(uneven)
-    return fields.with_labels(frame)
+    return with_labels(frame)
 
 
 def is_uneven(lengths: Any) -> bool:
@@ -42,9 +43,12 @@ def is_uneven(lengths: Any) -> bool:
     return hasattr(lengths, "__len__") and len(set(lengths)) > 1
 
 
+def in_workload_order(names: Collection[str]) -> list[str]:
+    return [name for name in WORKLOADS if name in names] + sorted(set(names) - set(WORKLOADS))
+
+
 def workloads_of(frame: pd.DataFrame) -> list[str]:
-    present = list(frame["workload"].unique())
-    return [w for w in WORKLOADS if w in present] + [w for w in present if w not in WORKLOADS]
+    return in_workload_order(set(frame["workload"].unique()))
 
 
 def baselines_of(frame: pd.DataFrame) -> list[str]:
@@ -81,7 +85,7 @@ class View:
             raise ValueError("a view holds one device")
         baseline, clock = baseline or baselines_of(frame)[0], clock or clocks_of(frame)[0]
         rows = frame.drop_duplicates("measurement_id")
-        rows = rows.assign(series=_series(rows), competes=competes(rows, allow_approximate))
+        rows = rows.assign(series=series_of(rows), competes=competes(rows, allow_approximate))
         baseline = next(iter(versions(rows, baseline)), baseline)
         return cls(with_speedups(rows, clock, rows["series"] == baseline), baseline, clock)
 
@@ -95,12 +99,12 @@ class View:
     def cases(self) -> pd.DataFrame:
         """One row for each case, with its fields' labels."""
         names = ["case_id", "workload", "seq_len", "kv_len", "uneven"]
-        names += map(fields.column, fields.TITLES)
+        names += map(column, DIMENSIONS)
         return self.rows[names].drop_duplicates("case_id")
 
     @cached_property
     def swept(self) -> list[str]:
-        return fields.swept(self.cases)
+        return swept_fields(self.cases)
 
     @property
     def device(self) -> str:
@@ -111,13 +115,17 @@ class View:
         return bool(self.rows["workload"].isin(TILED).all())
 
     @property
-    def clock_name(self) -> str:
-        on_cpu = (self.rows["timing_method"] == "wall").any()
-        return "wall time" if on_cpu else f"{self.clock} time"
+    def timed_by(self) -> str:
+        """The clock, or `wall` on a CPU."""
+        return "wall" if (self.rows["timing_method"] == "wall").any() else self.clock
 
-    @property
-    def against(self) -> str:
-        return f"dense {self.baseline}" if self.is_video else self.baseline
+    @cached_property
+    def by_kind(self) -> dict[CaseKind, "View"]:
+        """Its serving cases, split by their kind."""
+        serving = self.rows[self.rows["workload"].map(is_serving)]
+        kind_by_id = {case_id: kind_of(case) for case_id, case in cases_of(serving).items()}
+        kinds = self.rows["case_id"].map(kind_by_id)
+        return {k: self.filtered(kinds == k) for k in CaseKind if k in kind_by_id.values()}
 
 
 def versions(rows: pd.DataFrame, backend: str) -> list[str]:
@@ -137,14 +145,17 @@ def split_views(frame: pd.DataFrame) -> dict[tuple[str, str], View]:
     }
 
 
-def _series(rows: pd.DataFrame) -> "pd.Categorical":
-    """A backend is one series, unless several runs hold what may be different versions of it."""
+def series_of(rows: pd.DataFrame, pooled: bool = False) -> "pd.Categorical":
+    """A backend is one series, unless several runs hold what may be different versions of it.
+
+    Two runs of one case may be, even under one version number, unless the runs are `pooled`.
+    """
     names = rows["backend"]
     if rows["run_id"].nunique() > 1:
         runs = rows.drop_duplicates("run_id").set_index("run_id")["label"]
         tags = runs.mask(runs.isna() | runs.duplicated(keep=False), runs.index.to_series())
         counts = rows.groupby("backend")[["run_id", "backend_version"]].nunique()
-        repeated = set(names[rows.duplicated(["backend", "case_id"])].unique())
+        repeated = set() if pooled else set(names[rows.duplicated(["backend", "case_id"])].unique())
         split = [
             name
             for name, in_runs, versions in counts.itertuples()
@@ -153,3 +164,7 @@ def _series(rows: pd.DataFrame) -> "pd.Categorical":
         ]
         names = names.mask(names.isin(split), names + " · " + rows["run_id"].map(tags))
     return pd.Categorical(names, sorted(names.unique()))
+
+
+def has_failures(rows: pd.DataFrame) -> bool:
+    return bool(rows["status"].isin(FAILURES).any())

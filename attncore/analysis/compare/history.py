@@ -9,19 +9,8 @@ from attncore.store.lookup import rows_of_cases
 from attncore.store.runs import Run
 
 _COLUMNS = (
-    "run_id",
-    "label",
-    "case_id",
-    "backend",
-    "backend_version",
-    "device",
-    "status",
-    "device_us",
-    "device_low_us",
-    "device_high_us",
-    "measurement_id",
-    "measured_at",
-    "run_started_at",
+    *("run_id", "label", "run_started_at", "case_id", "backend", "backend_version", "device"),
+    *("status", "device_us", "device_low_us", "device_high_us", "measurement_id", "measured_at"),
 )
 
 

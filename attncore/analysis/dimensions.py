@@ -1,19 +1,17 @@
-"""A case's fields as chart dimensions: a title, and a label for each value, in a natural order."""
+"""A case's fields as chart dimensions: a label for each value, in a natural order."""
 
 import re
 import zlib
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from attncore.cases.case import FIELDS
-from attncore.cases.describe import describe, short_requests
+from attncore.cases.case import FIELDS, Case
+from attncore.cases.describe import short_requests
 from attncore.cases.parsers import size
-from attncore.cases.workloads import TILED, WORKLOADS
-from attncore.report.units import known
-from attncore.store.schema import case_of
+from attncore.cases.workloads import TILED
+from attncore.store.schema import CASE_COLUMNS, case_of
 
 _LEADING = (
     *("workload", "phase", "dtype", "canvas", "tile", "tile_window"),
@@ -21,28 +19,23 @@ _LEADING = (
 )
 # These have no label of their own: they show in that of `lengths`, or of `tile_window`.
 _FOLDED = ("min_len", "median_len", "len_sigma", "head_windows")
-TITLES = {
-    **{field: FIELDS[field].title for field in (*_LEADING, *FIELDS) if field not in _FOLDED},
-    "case_id": "case id",  # tells apart cases that differ only in a field that we do not know
-}
+DIMENSIONS = (
+    *(field for field in dict.fromkeys((*_LEADING, *FIELDS)) if field not in _FOLDED),
+    "case_id",  # tells apart cases that differ only in a field that we do not know
+)
 SIZES = ("seq_len", "kv_len", "batch", "head_dim", "page_size")  # positive, so fit for a log axis
-PHASE_NAMES = {"fwd": "forward", "bwd": "backward", "fwd_bwd": "forward + backward"}
+_PHASES = ("fwd", "bwd", "fwd_bwd")
 
 
 def column(field: str) -> str:
     return f"by_{field}"
 
 
-def name(field: str) -> str:
-    """The title without its unit."""
-    return TITLES[field].partition(" (")[0]
-
-
 def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
     """Adds an ordered categorical `column(field)` for each field."""
     case_of_row, _ = pd.factorize(frame["case_id"])
     cases = frame.drop_duplicates("case_id")
-    raw: dict[str, Any] = {field: cases.get(field) for field in TITLES}
+    raw: dict[str, Any] = {field: cases.get(field) for field in DIMENSIONS}
     raw["heads"] = pd.Series(list(zip(cases["heads_q"], cases["heads_kv"], strict=True)))
     raw["tile_window"] = cases["head_windows"].str.replace(",", "+").fillna(cases["tile_window"])
     raw["requests"] = cases["requests"].map(short_requests, na_action="ignore")
@@ -62,61 +55,14 @@ def values_of(frame: pd.DataFrame, field: str) -> list[str]:
     return list(labels.categories[np.unique(labels.codes)])
 
 
-def swept(frame: pd.DataFrame) -> list[str]:
+def swept_fields(frame: pd.DataFrame) -> list[str]:
     """The fields that vary, less those that only repeat another."""
     implied = {"case_id"}
     if (frame["kv_len"] == frame["seq_len"]).all():
         implied.add("kv_len")
     if frame["workload"].isin(TILED).all():
         implied.add("seq_len")
-    return [f for f in TITLES if f not in implied and frame[column(f)].nunique() > 1]
-
-
-def setting(field: str, label: str) -> str:
-    """A field and its label in words, such as `batch 16`, `forward` or `not causal`."""
-    if _kind(field) == "flag":
-        negation = "no" if field == "sinks" else "not"
-        return name(field) if label == "yes" else f"{negation} {name(field)}"
-    if label == "none":
-        return "no FP8 cache" if field == "kv_dtype" else f"no {name(field)}"
-    if field in ("workload", "phase", "dtype"):
-        return PHASE_NAMES.get(label, label)
-    return f"{name(field)} {label}"
-
-
-def constants(frame: pd.DataFrame) -> list[str]:
-    """The settings that every row shares, leaving out those that say nothing."""
-    if frame.empty:
-        return []
-    row, varied = frame.iloc[0], swept(frame)
-    silent = {"workload", "case_id", *varied}
-    if (kind := WORKLOADS.get(row["workload"])) and (kind.one_query or kind.tiled):
-        silent |= {"seq_len", "causal"}
-    if row[column("requests")] != "none":
-        silent |= {"seq_len", "kv_len", "causal"}
-    silent |= {"kv_len"} if row["kv_len"] == row["seq_len"] else set()
-    labels = {field: row[column(field)] for field in TITLES if field not in silent}
-    if frame["uneven"].all():  # the sizes are then those of the slots
-        labels |= {f: f"up to {labels[f]}" for f in ("seq_len", "kv_len") if f in labels}
-    plain = ("none", "0", "equal", "normal", "no")
-    return [
-        setting(field, label)
-        for field, label in labels.items()
-        if label not in plain or field == "causal"
-    ]
-
-
-def case_name(row: Mapping[Any, Any]) -> str:
-    try:
-        return describe(case_of(row))
-    except (ValueError, TypeError, ZeroDivisionError):  # a file from elsewhere may hold anything
-        return f"case {row['case_id'][:12]}"
-
-
-def listed(words: Sequence[str], most: int = 6) -> str:
-    if len(words) > most:
-        return f"{', '.join(words[: most - 1])} and {len(words) - most + 1} more"
-    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+    return [f for f in DIMENSIONS if f not in implied and frame[column(f)].nunique() > 1]
 
 
 def _kind(field: str) -> str:
@@ -124,7 +70,7 @@ def _kind(field: str) -> str:
 
 
 def _label(field: str, value: Any) -> str:
-    if not known(value):  # which includes a field that is newer than the row
+    if pd.isna(value):  # which includes a field that is newer than the row
         return "no" if _kind(field) == "flag" else "none"
     if field == "heads":
         return "/".join(_label("", count) for count in value)
@@ -145,9 +91,9 @@ def _length_labels(cases: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[st
 
 
 def _drawn_label(min_len: Any, median_len: Any, sigma: Any) -> str | None:
-    if known(median_len):
+    if pd.notna(median_len):
         return f"median {size(int(median_len))}, sigma {sigma:g}"
-    return f"ragged from {size(int(min_len))}" if known(min_len) else None
+    return f"ragged from {size(int(min_len))}" if pd.notna(min_len) else None
 
 
 def _list_labels(lists: "pd.Series[Any]") -> "pd.Series[str]":
@@ -166,7 +112,21 @@ def _list_labels(lists: "pd.Series[Any]") -> "pd.Series[str]":
 
 def _natural(label: str) -> list[tuple[float, str]]:
     """Sorts 512 before 1k, 8/1 before 16/1, and phases in the order in which they run."""
-    if label in PHASE_NAMES:
-        return [(list(PHASE_NAMES).index(label), "")]
+    if label in _PHASES:
+        return [(_PHASES.index(label), "")]
     parts = re.findall(r"(\d+(?:\.\d+)?)([kM]?)|(\D+)", label)
     return [(float(n) * 1024 ** " kM".index(u or " "), "") if n else (-1, t) for n, u, t in parts]
+
+
+def records(rows: pd.DataFrame, *names: str) -> list[dict[str, Any]]:
+    """Some columns of each row. It is quicker than `to_dict`, and far smaller."""
+    columns = (rows[name].tolist() for name in names)
+    return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def case_records(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    return records(rows.drop_duplicates("case_id"), "case_id", *CASE_COLUMNS)
+
+
+def cases_of(rows: pd.DataFrame) -> dict[str, Case]:
+    return {row["case_id"]: case_of(row) for row in case_records(rows)}

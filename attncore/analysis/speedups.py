@@ -1,15 +1,13 @@
 """Rates and speedups. Only a row that passed its checks gets a speedup."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
+from attncore.analysis.dimensions import cases_of
 from attncore.cases.build import full_window
 from attncore.cases.work import theoretical_speedup
 from attncore.cases.workloads import TILED
 from attncore.result import PASSED
-from attncore.store.schema import CASE_COLUMNS, case_of
 
 
 def with_speedups(
@@ -50,28 +48,9 @@ def with_speedups(
     )
 
 
-@dataclass(frozen=True)
-class Mean:
-    """A backend against the baseline, over the cases in which both passed their checks."""
-
-    backend: str
-    speedup: float
-    cases: int
-
-
-def geometric_means(rated: pd.DataFrame) -> list[Mean]:
-    """From `with_speedups`, for one run. Means over different counts do not rank the backends."""
-    logs = rated.assign(log=np.log(rated["speedup"])).dropna(subset="log")
-    return [
-        Mean(str(backend), float(np.exp(rows["log"].mean())), len(rows))
-        for backend, rows in logs.groupby("backend", sort=False)
-    ]
-
-
 def video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
     """For each row, the id of the case that it is compared on, and its theoretical speedup."""
-    videos = frame.loc[frame["workload"].isin(TILED), ["case_id", *CASE_COLUMNS]]
-    cases = {r["case_id"]: case_of(r) for r in videos.drop_duplicates("case_id").to_dict("records")}
+    cases = cases_of(frame[frame["workload"].isin(TILED)])
     # Any window that covers the canvas is a full one, so a run may spell it in its own way.
     spelt = {full_window(case): name for name, case in cases.items() if not case.sparse}
     spelt |= {case: name for name, case in cases.items() if case == full_window(case)}

@@ -1,0 +1,48 @@
+"""Kinds of case whose winners differ, so that no figure averages two of them together."""
+
+from enum import StrEnum
+
+from attncore.cases.case import Case
+from attncore.cases.workloads import WORKLOADS
+
+_MOST_SPECULATIVE_QUERIES = 8
+
+
+class CaseKind(StrEnum):
+    """Those that are most like a server's traffic come first."""
+
+    UNEVEN_DECODE = "uneven-decode"
+    MIXED = "mixed"
+    EQUAL_DECODE = "equal-decode"
+    SPECULATIVE = "speculative"
+    WINDOWED_DECODE = "windowed-decode"
+    PREFILL = "prefill"
+    FP8_DECODE = "fp8-decode"
+    FP8_PREFILL = "fp8-prefill"
+    WHOLE_TILES = "whole-tiles"
+    SHORT_TILES = "short-tiles"
+
+
+# The shipped rows of this kind lack the kernel that vLLM now runs there: see docs/kernels.md.
+UNCLAIMED_FROM_EXAMPLES = CaseKind.FP8_DECODE
+
+
+def kind_of(case: Case) -> CaseKind:
+    """For a case with a paged cache, or with tiles."""
+    if case.canvas and case.tile:
+        has_short_tiles = any(n % size for n, size in zip(case.canvas, case.tile, strict=True))
+        return CaseKind.SHORT_TILES if has_short_tiles else CaseKind.WHOLE_TILES
+    is_prefill = max(case.query_lengths) > _MOST_SPECULATIVE_QUERIES
+    if case.kv_dtype:
+        return CaseKind.FP8_PREFILL if is_prefill else CaseKind.FP8_DECODE
+    if is_prefill:
+        return CaseKind.PREFILL if case.batch == 1 else CaseKind.MIXED
+    if max(case.query_lengths) > 1:
+        return CaseKind.SPECULATIVE
+    if case.window or case.chunk:
+        return CaseKind.WINDOWED_DECODE
+    return CaseKind.UNEVEN_DECODE if len(set(case.key_lengths)) > 1 else CaseKind.EQUAL_DECODE
+
+
+def is_serving(workload: str) -> bool:
+    return workload in WORKLOADS and WORKLOADS[workload].paged

@@ -1,0 +1,26 @@
+"""What it costs a decode kernel that the requests of a batch differ in length."""
+
+import numpy as np
+import pandas as pd
+
+from attncore.analysis.ranking import Means, shared_means
+from attncore.analysis.views import View
+from attncore.store.schema import CASE_COLUMNS
+
+MAX_WORK_RATIO = 1.5  # further apart, a kernel's fixed costs would pass for a cost of skew
+_LENGTHS = ("lengths", "kv_len", "min_len", "median_len", "len_sigma", "seed")
+
+
+def skew_costs(view: View) -> Means:
+    """The uneven results that have an equal twin, with `skew_cost`."""
+    rows = view.rows[view.rows["competes"] & (view.rows["time_us"] > 0) & (view.rows["flops"] > 0)]
+    same = ["run_id", "backend", *(name for name in CASE_COLUMNS if name not in _LENGTHS)]
+    shapes = rows[same].astype(str).groupby(same, dropna=False).ngroup()
+    work = pd.DataFrame({"shape": shapes, "flops": rows["flops"], "time": rows["time_us"]})
+    uneven = work[rows["uneven"]].reset_index(names="row")
+    pairs = uneven.merge(work[~rows["uneven"]], on="shape", suffixes=("", "_equal"))
+    work_ratio = pairs["flops"] / pairs["flops_equal"]
+    pairs["apart"] = np.maximum(work_ratio, 1 / work_ratio)
+    pairs["cost"] = pairs["time"] / pairs["time_equal"] / work_ratio
+    nearest = pairs[pairs["apart"] <= MAX_WORK_RATIO].sort_values("apart").drop_duplicates("row")
+    return shared_means(rows.assign(skew_cost=nearest.set_index("row")["cost"]), "skew_cost")

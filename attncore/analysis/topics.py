@@ -1,0 +1,31 @@
+"""The Overview's topics: the parts of some runs that each deserve a finding of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from attncore.analysis.kinds import UNCLAIMED_FROM_EXAMPLES, CaseKind
+from attncore.analysis.views import View, load_frame, split_views
+from attncore.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Topic:
+    """Every row of one workload on one device, or for serving, of one kind of case."""
+
+    view: View
+    workload: str
+    kind: CaseKind | None = None
+
+
+def topics_of(runs: Sequence[Run]) -> list[Topic]:
+    """Several runs are pooled, on the device that has most of their rows."""
+    frame = load_frame(runs)
+    if len(runs) > 1:
+        frame = frame[frame["device"] == frame["device"].mode()[0]]
+    topics = []
+    for (_, workload), view in split_views(frame).items():
+        by_kind = [Topic(part, workload, kind) for kind, part in view.by_kind.items()]
+        topics += by_kind or [Topic(view, workload)]
+    if all(run.origin == "example" for run in runs):
+        topics = [topic for topic in topics if topic.kind != UNCLAIMED_FROM_EXAMPLES]
+    return sorted(topics, key=lambda topic: [*CaseKind, None].index(topic.kind))

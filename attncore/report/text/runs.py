@@ -1,0 +1,62 @@
+"""Runs in words: their names, and what the terminal says of one."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from attncore.analysis.ranking import mean_ranking
+from attncore.analysis.views import View
+from attncore.report.text import Line
+from attncore.report.text.fields import against, case_name, clock_name
+from attncore.report.text.speed import fastest
+from attncore.result import FAILURES, Status
+from attncore.store.runs import Run
+
+_MAX_REASONS = 25
+
+
+def run_name(run: Run) -> str:
+    return " · ".join(filter(None, (run.suite or run.id, run.label)))
+
+
+def run_heading(run: Run) -> str:
+    origin = {"example": "a shipped example", "imported": "imported"}.get(run.origin)
+    about = [run.label, *run.devices, origin, "" if run.finished else "unfinished"]
+    return f"{run.id} ({', '.join(filter(None, about))})"
+
+
+def provenance(run: Run) -> str:
+    origin = {"example": "shipped example, measured", "imported": "imported, from"}
+    unfinished = "" if run.finished else " (unfinished)"
+    return f"{origin.get(run.origin, 'measured')} {run.started_at:%Y-%m-%d %H:%M} UTC{unfinished}"
+
+
+def summary_of_views(views: Mapping[tuple[str, str], View]) -> Iterator[Line]:
+    """What the means are, and for each device and workload the finding that the pages give."""
+    several_devices = len({device for device, _ in views}) > 1
+    for (device, workload), view in views.items():
+        if mean_ranking(view).means:
+            finding = fastest(view)
+            where = f"{workload} on {device}" if several_devices else workload
+            yield Line(f"{where}: {finding.sentence} {finding.details}".rstrip())
+    rated = [view for view in views.values() if mean_ranking(view).means]
+    if terms := dict.fromkeys(f"{against(view)} in {clock_name(view)}" for view in rated):
+        yield Line(
+            f"Speedup: geometric mean against {' or '.join(terms)}, over the cases that every "
+            "backend with a mean passed.",
+            "small",
+        )
+
+
+def reasons(rows: pd.DataFrame) -> Iterator[Line]:
+    """Why results are not `ok`, failures first."""
+    rows = rows[rows["status"] != Status.OK]
+    rows = rows.sort_values("status", key=lambda status: ~status.isin(FAILURES), kind="stable")
+    groups = rows.groupby(["backend", "status", "reason"], sort=False)
+    for (backend, status, reason), some in itertools.islice(groups, _MAX_REASONS):
+        which = case_name(some.iloc[0].to_dict()) if len(some) == 1 else f"{len(some):,} cases"
+        tone = "bad" if status in FAILURES else "small"
+        yield Line(f"{backend}: {status} ({which}): {reason}", tone)
+    if groups.ngroups > _MAX_REASONS:
+        yield Line(f"The `reason` column has {groups.ngroups - _MAX_REASONS:,} more.", "small")

@@ -1,0 +1,219 @@
+"""Who is fastest: one short sentence, and what a reader must know besides before quoting it."""
+
+from attncore.analysis.dimensions import column, values_of
+from attncore.analysis.ranking import (
+    Means,
+    Standings,
+    Wins,
+    best_window,
+    mean_ranking,
+    places,
+    shared_means,
+    top_on_the_call_clock,
+    wins,
+)
+from attncore.analysis.roofline import Roofline
+from attncore.analysis.statistics import closeness
+from attncore.analysis.views import View
+from attncore.report import units
+from attncore.report.text import Finding, fields
+from attncore.report.text.video import window_finding
+from attncore.report.units import count, listed
+from attncore.result import PASSED
+
+TIE_RULE = (
+    "A tie is within 2%, or within 5% with overlapping 95% intervals. "
+    "A wider gap whose intervals still overlap is too noisy to call."
+)
+
+
+def fastest(view: View, whole: View | None = None) -> Finding:
+    """The main finding for one workload. If `view` is a part of `whole`, it says so."""
+    if reason := _why_no_ranking(view):
+        return Finding(reason)
+    if best_window(view):
+        return window_finding(view, whole or view)
+    if len(mean_ranking(view).means) < 2:
+        return most_wins(view, whole)
+    return Finding(_mean_sentence(view)).with_details(
+        _leaders_wins(view),
+        _noise(wins(view)),
+        _coverage(view),
+        _not_averaged(mean_ranking(view).left_out),
+        _other_clock(view),
+        _beyond_the_part(view, whole),
+    )
+
+
+def most_wins(view: View, whole: View | None = None) -> Finding:
+    """The finding in cases won, which needs no baseline."""
+    return _wins_finding(view, wins(view)).with_details(_beyond_the_part(view, whole))
+
+
+def against_rivals(found: Standings) -> Finding:
+    """Cases won, and how the leader fares on all that it ran, since wins hide losses."""
+    finding = _wins_finding(found.view, found.wins)
+    for leader in found.wins.leaders[:2]:
+        leads = found.rows.loc[found.rows["series"] == leader, "lead"]
+        finding = finding.with_details(
+            f"Over its {count(len(leads), 'case')}, {leader} averages "
+            f"{units.times(found.means[leader])} the speed of the fastest other backend, and "
+            f"{units.times(leads.min())} at worst."
+        )
+    return finding
+
+
+def _wins_finding(view: View, won: Wins) -> Finding:
+    if reason := _why_no_ranking(view):
+        return Finding(reason)
+    if not won.contested:
+        names = listed(list(view.rows.loc[view.rows["competes"], "series"].unique()))
+        return Finding(f"No case has two correct results to compare, of {names}.")
+    if not (leaders := won.leaders):
+        return Finding("These timings are too noisy to name a winner.")
+    alone, tied = won.alone.get(leaders[0], 0), won.tied.get(leaders[0], 0)
+    cases = count(won.contested, "case")
+    if alone:
+        ties = f", and tied in {tied:,} more" if tied else ""
+        claim = f"{'are each' if leaders[1:] else 'is'} fastest in {alone:,} of {cases}{ties}"
+    else:
+        claim = f"{_verb(leaders, 'tie')} for fastest in {tied:,} of {cases}"
+    others = [f"{series} wins {n:,}" for series, n in won.alone.items() if series not in leaders]
+    return Finding(f"{listed(leaders)} {claim}.").with_details(
+        f"{listed(others, 4)}." if others else "", _noise(won)
+    )
+
+
+def least_memory(view: View) -> Finding:
+    rows = view.rows[view.rows["competes"]]
+    # A kernel may need nothing beyond its inputs, and a geometric mean cannot take a zero.
+    result = shared_means(rows.assign(needed=rows["peak_bytes"].clip(lower=1)), "needed")
+    if len(result.means) < 2:
+        return Finding("There are no two correct results whose memory can be compared.")
+    least, most = min(result.means.values()), max(result.means.values())
+    lean = [series for series, mean in result.means.items() if closeness(mean / least, False)[0]]
+    if len(lean) == len(result.means):
+        return Finding(f"{listed(lean)} need the same memory, {units.memory(least)} on average.")
+    return Finding(
+        f"{listed(lean, 4)} {_verb(lean, 'need')} the least memory, "
+        f"{units.memory(least)} on average.",
+        f"{next(iter(result.means))} needs the most, {units.memory(most)}. "
+        f"These are means over {count(result.cases, 'case')}, and leave out the inputs.",
+    ).with_details(_not_averaged(result.left_out))
+
+
+def skew_finding(costs: Means) -> Finding:
+    (worst, most), *others = costs.means.items()
+    sentence = f"On uneven lengths, {worst} takes {units.times(most)} as long per token"
+    if others:
+        best, least = others[-1]
+        sentence += f"; {best} copes best, at {units.times(least)}"
+    batches = "1 batch" if costs.cases == 1 else f"{costs.cases:,} batches"
+    return Finding(f"{sentence}.").with_details(
+        f"Each backend is set against itself on equal lengths, over {batches}.",
+        "Lower is better, but one that loses little can still be slow on both.",
+        _not_averaged(costs.left_out),
+    )
+
+
+def roofline_finding(roofline: Roofline) -> Finding:
+    rows = roofline.rows
+    result = shared_means(rows[rows["competes"]], "reached")
+    if not result.means:
+        return Finding("No correct result can be set against the card's ceilings.")
+    series, share = next(iter(result.means.items()))
+    limited = rows.loc[rows["memory_bound"], "case_id"].nunique()
+    return Finding(
+        f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
+        f"That is its average over the {count(result.cases, 'case')} in common. Memory bandwidth "
+        f"sets the ceiling in {limited:,} of the {count(rows['case_id'].nunique(), 'case')} drawn.",
+    ).with_details(_not_averaged(result.left_out))
+
+
+def _not_averaged(left_out: dict[str, int]) -> str:
+    return f"{listed(list(left_out), 4)} ran too few of these cases to count." if left_out else ""
+
+
+def _why_no_ranking(view: View) -> str:
+    rows = view.rows
+    if rows["time_us"].isna().all():
+        return "Nothing was timed, so there is no ranking."
+    if not rows["status"].isin(PASSED).any():
+        return "No result has passed a check, so there is no ranking."
+    if not rows["competes"].any():
+        return "Every result that passed is approximate, so there is no ranking."
+    return ""
+
+
+def _mean_sentence(view: View) -> str:
+    """The leader against the baseline, or if it is the baseline, against the next best."""
+    result, top = mean_ranking(view), places(view)[0]
+    on_average = " on average" if result.cases > 1 else ""
+    names = listed(top.series, 4)
+    if top.in_doubt:
+        return f"These timings are too noisy to choose between {names}."
+    claim = f"{names} {'tie for' if len(top.series) > 1 else 'is'} fastest"
+    others = [series for series in result.means if series not in top.series]
+    if not others:
+        return f"{claim}{on_average}."
+    rival = view.baseline if view.baseline in others else others[0]
+    ratio = units.times(result.means[top.series[0]] / result.means[rival])
+    return f"{claim}, at {ratio} the speed of {rival}{on_average}."
+
+
+def _leaders_wins(view: View) -> str:
+    """A mean can hide that another backend wins more often."""
+    won, top = wins(view), places(view)[0].series
+    if won.contested < 2 or won.too_noisy == won.contested:
+        return ""
+    leader = max(top, key=lambda series: won.alone.get(series, 0))
+    alone, tied = won.alone.get(leader, 0), won.tied.get(leader, 0)
+    text = f"{leader if len(top) > 1 else 'It'} wins {alone:,} of {count(won.contested, 'case')}"
+    text += f" and ties in {tied:,}" if tied else ""
+    rival = next((series for series in won.alone if series != leader), None)
+    rivals_wins = won.alone[rival] if rival else 0
+    text += f"; {rival} wins {rivals_wins:,}" if rival else ""
+    rest = won.contested - won.too_noisy - alone - tied - rivals_wins
+    return f"{text}; other backends win or share {rest:,}." if rest else f"{text}."
+
+
+def _noise(won: Wins) -> str:
+    return f"Too noisy to call: {count(won.too_noisy, 'case')}." if won.too_noisy else ""
+
+
+def _coverage(view: View) -> str:
+    """What the means leave out, with the settings that vary in the view but not in their cases."""
+    result = mean_ranking(view)
+    if result.cases == len(view.cases):
+        return ""
+    lost = [field for field in view.swept if result.rows[column(field)].nunique() == 1]
+    settings = (fields.setting(field, values_of(result.rows, field)[0]) for field in lost)
+    only = ", ".join(text if text.startswith("no") else f"only {text}" for text in settings)
+    return (
+        f"The average is over the {result.cases:,} of {len(view.cases):,} cases that every "
+        "backend ran" + (f" ({only})." if only else ".")
+    )
+
+
+def _other_clock(view: View) -> str:
+    if not (top := top_on_the_call_clock(view)):
+        return ""
+    start, names = "On the call clock, which adds Python's launch time,", listed(top.series, 4)
+    if top.in_doubt:
+        return f"{start} it is behind, and the timings are too noisy to choose between {names}."
+    return f"{start} {names} {_verb(top.series, 'lead')}."
+
+
+def _beyond_the_part(view: View, whole: View | None) -> str:
+    if whole is None or len(view.cases) == len(whole.cases):
+        return ""
+    text = f"This chart shows {len(view.cases):,} of {count(len(whole.cases), 'case')}"
+    if not whole.is_video and len(mean_ranking(whole).means) > 1:
+        leaders = places(whole)[0].series
+        if not places(view) or not set(leaders) & set(places(view)[0].series):
+            return f"{text}; overall, {listed(leaders, 4)} {_verb(leaders, 'lead')}."
+    return f"{text}."
+
+
+def _verb(subjects: list[str], verb: str) -> str:
+    return verb if len(subjects) > 1 else f"{verb}s"
