@@ -150,15 +150,20 @@ def places(view: View) -> list[Place]:
     return found
 
 
-def top_on_the_call_clock(view: View) -> Place | None:
-    """The first place as the call clock has it, if launch costs leave no present leader in it."""
+def on_the_call_clock(view: View) -> View | None:
+    """The same rows for ranking by call time, if launch costs could change their order."""
     rows = view.rows
     if view.clock != "device" or not rows["host_bound"].any():
         return None
     times = {f"time{end}_us": rows[f"call{end}_us"] for end in ("", "_low", "_high")}
     # The baseline may be filtered out, but its own time cancels between any two series.
     speedup = rows["speedup"] * rows["time_us"] / rows["call_us"]
-    by_call = places(View(rows.assign(speedup=speedup, **times), view.baseline, "call"))
+    return View(rows.assign(speedup=speedup, **times), view.baseline, "call")
+
+
+def top_on_the_call_clock(view: View) -> Place | None:
+    """The first place as the call clock has it, if none of the present leaders is in it."""
+    by_call = places(calls) if (calls := on_the_call_clock(view)) else []
     if not by_call or set(by_call[0].series) & set(places(view)[0].series):
         return None
     return by_call[0]

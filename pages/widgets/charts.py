@@ -96,7 +96,7 @@ def show_chart(shown: Chart, view: View) -> dict[str, str]:
 
 def _choose(label: str, key: str, options: Mapping[str, str], default: str) -> str:
     width = max(92, 6 * len(label) + 14, 7 * max(map(len, options.values())) + 60)
-    return url.select(label, key, options, default, width=min(width, 190))
+    return url.select(label, key, options, default, width=min(width, 160))
 
 
 CONTROLS = Controls(_choose)

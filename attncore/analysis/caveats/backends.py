@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from attncore.backends.series import Series
-from attncore.caveat import Caveat, detail, warning
+from attncore.caveat import Caveat, detail
 
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
@@ -14,4 +14,4 @@ def find(rows: pd.DataFrame) -> Iterator[Caveat]:
     ours = rows[(rows["backend"] == "attncore") & (rows["workload"] == "decode")]
     on_fp8 = ours.dropna(subset=["kv_dtype", "device_us", "triton"])
     if any(version.startswith("3.6.") for version in on_fp8["triton"]):
-        yield warning("fp8_decode_on_old_triton")
+        yield detail("fp8_decode_on_old_triton")

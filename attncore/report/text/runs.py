@@ -8,7 +8,7 @@ import pandas as pd
 from attncore.analysis.ranking import mean_ranking
 from attncore.analysis.views import View
 from attncore.report.text import Line
-from attncore.report.text.fields import against, case_name, clock_name
+from attncore.report.text.fields import case_name, clock_name
 from attncore.report.text.speed import fastest
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
@@ -41,10 +41,11 @@ def summary_of_views(views: Mapping[tuple[str, str], View]) -> Iterator[Line]:
             where = f"{workload} on {device}" if several_devices else workload
             yield Line(f"{where}: {finding.sentence} {finding.details}".rstrip())
     rated = [view for view in views.values() if mean_ranking(view).means]
-    if terms := dict.fromkeys(f"{against(view)} in {clock_name(view)}" for view in rated):
+    if terms := dict.fromkeys(f"{view.baseline} in {clock_name(view)}" for view in rated):
+        video = " Video is against its full window." if any(v.is_video for v in rated) else ""
         yield Line(
             f"Speedup: geometric mean against {' or '.join(terms)}, over the cases that every "
-            "backend with a mean passed.",
+            f"backend with a mean passed.{video}",
             "small",
         )
 

@@ -7,8 +7,10 @@ from attncore.analysis.ranking import (
     Wins,
     best_window,
     mean_ranking,
+    on_the_call_clock,
     places,
     shared_means,
+    standings,
     top_on_the_call_clock,
     wins,
 )
@@ -21,6 +23,7 @@ from attncore.report.text.video import window_finding
 from attncore.report.units import count, listed
 from attncore.result import PASSED
 
+_CALL_CLOCK = "On the call clock, which adds Python's launch time,"
 TIE_RULE = (
     "A tie is within 2%, or within 5% with overlapping 95% intervals. "
     "A wider gap whose intervals still overlap is too noisy to call."
@@ -60,6 +63,11 @@ def against_rivals(found: Standings) -> Finding:
             f"{units.times(found.means[leader])} the speed of the fastest other backend, and "
             f"{units.times(leads.min())} at worst."
         )
+    calls = on_the_call_clock(found.view)
+    by_call = standings(calls).wins.leaders if calls else []
+    if by_call and not set(by_call) & set(found.wins.leaders):
+        most_often = f"{listed(by_call)} {_verb(by_call, 'come')} first most often."
+        return finding.with_details(f"{_CALL_CLOCK} {most_often}")
     return finding
 
 
@@ -198,10 +206,12 @@ def _coverage(view: View) -> str:
 def _other_clock(view: View) -> str:
     if not (top := top_on_the_call_clock(view)):
         return ""
-    start, names = "On the call clock, which adds Python's launch time,", listed(top.series, 4)
+    names = listed(top.series, 4)
     if top.in_doubt:
-        return f"{start} it is behind, and the timings are too noisy to choose between {names}."
-    return f"{start} {names} {_verb(top.series, 'lead')}."
+        return (
+            f"{_CALL_CLOCK} it trails {names}, which are too noisy to rank."
+        )
+    return f"{_CALL_CLOCK} {names} {_verb(top.series, 'lead')}."
 
 
 def _beyond_the_part(view: View, whole: View | None) -> str:
