@@ -182,13 +182,15 @@ class Standings:
 def standings(view: View) -> Standings:
     """Only times of one run are compared. Of a case in several runs, a series' worst counts."""
     rows = view.rows.assign(series=series_of(view.rows, pooled=True))
-    ranked = rank(rows.assign(contest=rows["run_id"] + rows["case_id"]), "contest")
+    timed = rows[["case_id", "series", "competes", *_TIMES]]
+    ranked = rank(timed.assign(contest=rows["run_id"] + rows["case_id"]), "contest")
     runner_up = ranked[ranked["place"] == 1].set_index("contest")["ratio"]
     lead = (1 / ranked["ratio"]).mask(ranked["place"] == 0, ranked["contest"].map(runner_up))
     ranked = ranked.assign(lead=lead).dropna(subset="lead")
     ranked = ranked.sort_values("lead").drop_duplicates(["case_id", "series"])
     means = geometric_means(ranked["lead"], ranked["series"])
-    return Standings(replace(view, rows=rows), ranked, means, _count_wins(ranked))
+    counted = rows.loc[ranked.index].assign(lead=ranked["lead"])
+    return Standings(replace(view, rows=rows), counted, means, _count_wins(ranked))
 
 
 def best_window(view: View) -> dict[Any, Any] | None:

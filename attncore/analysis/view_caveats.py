@@ -1,6 +1,7 @@
 """The caveats of a view that depend on its baseline, its clock or what a chart leaves out."""
 
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 from attncore.analysis.statistics import imprecise
 from attncore.analysis.views import HOST_BOUND_RATIO, View
@@ -11,14 +12,15 @@ from attncore.store.schema import Row
 _NOTES_FOR_A_BACKEND = 2
 
 
+@lru_cache(maxsize=32)
 def view_caveats(view: View) -> list[Caveat]:
     return [*_about_baseline(view), *_about_times(view), *_notes(view), *_absent(view)]
 
 
 def _about_baseline(view: View) -> Iterator[Caveat]:
     rows = view.rows
-    stand_ins = rows[(rows["series"] == view.baseline) & (rows["backend"] == rows["baseline"])]
-    for note in stand_ins["baseline_note"].dropna().unique():
+    is_runs_own = (rows["series"] == view.baseline) & (rows["backend"] == rows["baseline"])
+    for note in rows.loc[is_runs_own, "baseline_note"].dropna().unique():
         yield warning("note", text=note)
     unrated = rows["status"].isin(PASSED) & rows["time_us"].notna() & rows["speedup"].isna()
     if cases := rows.loc[unrated, "case_id"].nunique():

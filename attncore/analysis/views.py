@@ -16,7 +16,7 @@ from attncore.backends.series import Series
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.result import FAILURES, PASSED
 from attncore.store.runs import Run
-from attncore.store.schema import BRIEF_COLUMNS
+from attncore.store.schema import BRIEF_COLUMNS, CASE_COLUMNS
 
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower
 
@@ -122,7 +122,7 @@ class View:
     @cached_property
     def by_kind(self) -> dict[CaseKind, "View"]:
         """Its serving cases, split by their kind."""
-        serving = self.rows[self.rows["workload"].map(is_serving)]
+        serving = self.rows.loc[self.rows["workload"].map(is_serving), ["case_id", *CASE_COLUMNS]]
         kind_by_id = {case_id: kind_of(case) for case_id, case in cases_of(serving).items()}
         kinds = self.rows["case_id"].map(kind_by_id)
         return {k: self.filtered(kinds == k) for k in CaseKind if k in kind_by_id.values()}
@@ -152,7 +152,7 @@ def series_of(rows: pd.DataFrame, pooled: bool = False) -> "pd.Categorical":
     """
     names = rows["backend"]
     if rows["run_id"].nunique() > 1:
-        runs = rows.drop_duplicates("run_id").set_index("run_id")["label"]
+        runs = rows[["run_id", "label"]].drop_duplicates("run_id").set_index("run_id")["label"]
         tags = runs.mask(runs.isna() | runs.duplicated(keep=False), runs.index.to_series())
         counts = rows.groupby("backend")[["run_id", "backend_version"]].nunique()
         repeated = set() if pooled else set(names[rows.duplicated(["backend", "case_id"])].unique())

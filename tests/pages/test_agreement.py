@@ -8,13 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 from attncore.analysis.caveats import caveats_of
+from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.analysis.dimensions import records
 from attncore.analysis.ranking import mean_ranking, standings
 from attncore.analysis.views import View, load_frame
 from attncore.cli import commands
 from attncore.report.charts.catalogue import CHARTS
 from attncore.report.document import html_report
-from attncore.report.text.caveats import sentences
+from attncore.report.text.caveats import sentence, sentences
 from attncore.report.text.speed import fastest
 from tests.pages.test_pages import text_of, traces
 from tests.synthetic import facts, result, save, sweep
@@ -97,3 +98,13 @@ def test_show_holds_only_a_few_rows_as_objects_at_once(store, monkeypatch):
     printed = show(store, save(store, rows))
     assert sizes == [3, 3, 2]
     assert (printed.count("dense fwd"), printed.count("9.00 µs")) == (4, 16)
+
+
+def test_a_run_on_every_device_of_a_cluster_without_gpus_has_the_cpu_caveat(capsys):
+    from attncore.cli.run import _introduce
+    from tests.cases.test_known_bugs import SWEEP, plan, suite
+
+    planned = plan(suite(SWEEP), "cpu", device="all", ray="local")
+    planned.machine.environment["device"] = "CPU"
+    _introduce(planned)
+    assert sentence(CPU_TIMES) in capsys.readouterr().out

@@ -78,8 +78,8 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     expect(page.locator(".js-plotly-plot")).to_have_count(6)
     settled(page)
     page.get_by_test_id("stPageLink").first.click()
-    expect(page).to_have_url(re.compile(r"/explore\?run=run-1&workload=decode"))
-    expect(page.get_by_text("A bar is an average")).to_be_visible()
+    expect(page).to_have_url(re.compile(r"/explore\?.*run=run-1"))
+    expect(page.get_by_text("a bar the geometric mean")).to_be_visible()
     click_on(page, page.locator(POINTS).first, opens="attncore run case.toml")
     page.reload()
     for words in ("Samples", "Kernels launched", "Test GPU", HOSTILE):
@@ -120,6 +120,12 @@ def test_a_trend_follows_a_held_value_and_then_opens_its_results(store, serve, p
     page.get_by_role("option", name="1", exact=True).click()
     expect(page.get_by_text("3.00× the speed of")).to_be_visible()
     expect(page).to_have_url(re.compile(r"batch=1\b"))
+    settled(page)
+    button(page, "Export").click()
+    with page.expect_download() as download:
+        button(page, "HTML report").click()
+    assert "3.00× the speed of naive" in download.value.path().read_text("utf-8")
+    page.keyboard.press("Escape")
     for _ in range(2):  # a result that was closed opens again
         click_on(page, page.locator(POINTS).first, opens="100 µs")
         page.get_by_role("dialog").get_by_role("button", name="Close").click()

@@ -9,6 +9,7 @@ from attncore.result import Status
 
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
+    rows = rows[["case_id", "backend", "status", "rel_error", "kv_dtype"]]
     if (rows["status"] == Status.UNCHECKED).any():
         yield warning("unchecked_results")
     approximate = rows[rows["status"] == Status.APPROXIMATE]

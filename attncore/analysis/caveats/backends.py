@@ -11,7 +11,7 @@ from attncore.caveat import Caveat, detail
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
     if any(Series.parse(name).base == "sglang" for name in rows["backend"].unique()):
         yield detail("sglang_is_triton")
-    ours = rows[(rows["backend"] == "attncore") & (rows["workload"] == "decode")]
-    on_fp8 = ours.dropna(subset=["kv_dtype", "device_us", "triton"])
+    ours = (rows["backend"] == "attncore") & (rows["workload"] == "decode")
+    on_fp8 = rows.loc[ours, ["kv_dtype", "device_us", "triton"]].dropna()
     if any(version.startswith("3.6.") for version in on_fp8["triton"]):
         yield detail("fp8_decode_on_old_triton")

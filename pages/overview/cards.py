@@ -1,0 +1,110 @@
+"""The Overview's cards: for each topic, a finding and the chart that bears it out."""
+
+from functools import lru_cache
+
+import pandas as pd
+import streamlit as st
+
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.topics import Topic, topics_of
+from attncore.analysis.view_caveats import view_caveats
+from attncore.analysis.views import View, has_failures
+from attncore.report.charts.catalogue import summary_chart
+from attncore.report.charts.chart import Chart, Controls, Drawing
+from attncore.report.charts.ranking import RIVALS
+from attncore.report.charts.winners import WINNER_MAP
+from attncore.report.text import caveats
+from attncore.report.text.accuracy import verdict
+from attncore.report.text.fields import KIND_TITLES, workload_title
+from attncore.report.text.runs import provenance
+from attncore.report.text.speed import fastest
+from attncore.result import FAILURES
+from pages.widgets import data, text
+from pages.widgets.charts import chart
+
+_PAGE_FILES = {
+    "explore": "explore/explore.py",
+    "correctness": "correctness.py",
+    "video": "video.py",
+}
+
+
+@lru_cache(maxsize=8)
+def cached_topics(runs: data.Runs) -> list[Topic]:
+    return topics_of(runs)
+
+
+@lru_cache(maxsize=64)
+def _drawing_of(shown: Chart, view: View) -> Drawing | None:
+    return shown.draw(view, Controls.answering({}))
+
+
+def _card(topic: Topic, runs: data.Runs, is_pooled: bool) -> None:
+    view, rows = topic.view, topic.view.rows
+    sources = [run for run in runs if run.id in set(rows["run_id"].unique())]
+    shown = RIVALS if is_pooled and _drawing_of(RIVALS, view) else summary_chart(view)
+    drawing = _drawing_of(shown, view)
+    place = {"workload": topic.workload, "device": view.device}
+    query = place | {"run": [run.id for run in sources], "view": shown.key}
+    query |= {"kind": topic.kind} if topic.kind else {}
+    title = KIND_TITLES[topic.kind] if topic.kind else workload_title(topic.workload)
+    names_device = not is_pooled and len(runs[0].devices) > 1
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.say(title + (f" · {view.device}" if names_device else ""), "eyebrow")
+        st.page_link(
+            _PAGE_FILES[shown.page],
+            label="Explore",
+            query_params=query,
+            icon=":material/arrow_forward:",
+            icon_position="right",
+        )
+    finding = drawing.finding if drawing and shown is RIVALS else fastest(view)
+    text.conclusion(finding.sentence, finding.details)
+    if drawing:
+        chart(drawing.figure, f"card_{view.device}_{topic.workload}_{topic.kind}")
+    if has_failures(rows):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.notice(verdict(rows), "bad")
+            failed = rows.loc[rows["status"].isin(FAILURES), "run_id"].mode()[0]
+            st.page_link("correctness.py", label="See where", query_params=place | {"run": failed})
+    text.folded(
+        "How this was measured",
+        *(f"From the run {run.suite}, {provenance(run)}." for run in sources),
+        verdict(rows),
+        *([*drawing.caption, *drawing.method] if drawing else ()),
+        *caveats.small_print(view_caveats(drawing.view if drawing else view)),
+    )
+
+
+def _where_each_wins(topic: Topic) -> None:
+    if drawing := _drawing_of(WINNER_MAP, topic.view):
+        text.say("Which wins where", "eyebrow")
+        chart(drawing.figure, f"winners_{topic.workload}")
+        text.small(*drawing.caption)
+
+
+def section(title: str, topics: list[Topic], runs: data.Runs, is_pooled: bool) -> None:
+    if not topics:
+        return
+    text.say(title, "section")
+    notes = st.container(gap="xsmall")  # it is filled last, so that no chart waits for it
+    for first in range(0, len(topics), 2):
+        pair = topics[first : first + 2]
+        has_room_for_a_map = len(pair) == 1 and not is_pooled  # a map is of one run
+        columns = st.columns(len(pair) + has_room_for_a_map, border=True)
+        for column, topic in zip(columns, pair, strict=False):
+            with column, st.container(gap="xxsmall"):
+                _card(topic, runs, is_pooled)
+        if has_room_for_a_map:
+            with columns[1], st.container(gap="xxsmall"):
+                _where_each_wins(pair[0])
+    rows = pd.concat(topic.view.rows for topic in topics)
+    found = caveats_of(rows)
+    key = "In a ranking, a bar is an average and a dot is one case."
+    key += " In brackets is the number of cases that a backend ran." if is_pooled else ""
+    if (rows["backend"] == "attncore").any():
+        key += " The backend named attncore is this project's own kernel."
+    with notes:
+        text.small(" ".join([key, *caveats.small_print(found)]))
+        found += [caveat for topic in topics for caveat in view_caveats(topic.view)]
+        text.notice(" ".join(caveats.warnings(found)), "warn")
