@@ -62,6 +62,8 @@ def _card(topic: Topic, runs: data.Runs, is_pooled: bool) -> None:
     text.conclusion(finding.sentence, finding.details)
     if drawing:
         chart(drawing.figure, f"card_{view.device}_{topic.workload}_{topic.kind}")
+    if (rows["status"] == "approximate").any():
+        text.small(" ".join(caveats.small_print(caveats_of(rows))))
     if has_failures(rows):
         with st.container(horizontal=True, vertical_alignment="center"):
             text.notice(verdict(rows), "bad")
@@ -99,12 +101,12 @@ def section(title: str, topics: list[Topic], runs: data.Runs, is_pooled: bool) -
             with columns[1], st.container(gap="xxsmall"):
                 _where_each_wins(pair[0])
     rows = pd.concat(topic.view.rows for topic in topics)
-    found = caveats_of(rows)
+    about_exact = caveats_of(rows[rows["status"] != "approximate"])  # a card tells of the others
     key = "In a ranking, a bar is an average and a dot is one case."
     key += " In brackets is the number of cases that a backend ran." if is_pooled else ""
     if (rows["backend"] == "attncore").any():
         key += " The backend named attncore is this project's own kernel."
     with notes:
-        text.small(" ".join([key, *caveats.small_print(found)]))
-        found += [caveat for topic in topics for caveat in view_caveats(topic.view)]
+        text.small(" ".join([key, *caveats.small_print(about_exact)]))
+        found = caveats_of(rows) + [c for topic in topics for c in view_caveats(topic.view)]
         text.notice(" ".join(caveats.warnings(found)), "warn")

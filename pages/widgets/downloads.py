@@ -36,7 +36,7 @@ def export_menu(
         is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
         for suffix, (label, mime) in _FORMATS.items():
             name = f"{stem}.{suffix}"
-            if is_large and suffix != "html":
+            if is_large:
                 _prepare_first(export, suffix, name)
             else:
                 content = partial(export, suffix)

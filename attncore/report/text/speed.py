@@ -208,9 +208,7 @@ def _other_clock(view: View) -> str:
         return ""
     names = listed(top.series, 4)
     if top.in_doubt:
-        return (
-            f"{_CALL_CLOCK} it trails {names}, which are too noisy to rank."
-        )
+        return f"{_CALL_CLOCK} it trails {names}, which are too noisy to rank."
     return f"{_CALL_CLOCK} {names} {_verb(top.series, 'lead')}."
 
 
