@@ -6,10 +6,10 @@ from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
 from attncore.advice.stored import CardResults, CardTrials
 from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult, time_setting
+from attncore.analysis.statistics import closeness
 from attncore.backends.capabilities import CPU, arch_from
 from attncore.intervals import median_interval
 from attncore.result import Status
-from attncore.selection import closeness
 from attncore.store.trials import Trial
 from attncore.traffic.steps import cases_of
 

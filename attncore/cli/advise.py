@@ -14,6 +14,7 @@ from attncore.cli.common import (
     output,
     printable,
     repeatable,
+    say,
     write_out,
 )
 from attncore.cli.run import carry_out
@@ -164,7 +165,6 @@ def _verify(advice: "Advice", results: Path | None, python: str | None) -> str:
 
 
 def _print(advice: "Advice") -> None:
-    from attncore.cli.tables import say
     from attncore.report.text import advice as words
     from attncore.report.text import advice_tables, caveats
     from attncore.report.text import recommendation as verdict
@@ -195,7 +195,7 @@ def _print(advice: "Advice") -> None:
 
 
 def _print_tables(tables: list["Table"]) -> None:
-    from attncore.cli.tables import print_table, say
+    from attncore.cli.tables import print_table
 
     for table in tables:
         output.print()
@@ -207,7 +207,6 @@ def _print_tables(tables: list["Table"]) -> None:
 
 def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool) -> None:
     from attncore.advice.question import engines_for
-    from attncore.cli.tables import say
     from attncore.jobs.cards import local_arch
     from attncore.report.text import advice as words
     from attncore.trials.verify import can_verify
@@ -231,7 +230,6 @@ def _print_next_steps(advice: "Advice", model_argument: str, just_measured: bool
 
 def _print_snippets(advice: "Advice", every_one: bool) -> None:
     """Where there is a setting to paste, scripts are printed only when asked for."""
-    from attncore.cli.tables import say
     from attncore.report.snippets import NO_SNIPPET, snippet_for
     from attncore.report.text.advice_tables import choice_name
 

@@ -108,31 +108,31 @@ def summary(advice: Advice, recommendation: Recommendation) -> str:
         return _throughput(question, recommendation, best)
     unit, time = _time_unit(question, recommendation), units.duration(best.attention_us)
     if default is None or default is best:
-        said = [f"Attention takes {time} {unit}.", _next_best(recommendation, best)]
+        sentences = [f"Attention takes {time} {unit}.", _next_best(recommendation, best)]
     elif default.exclusion:
         why = why_left_out(default.exclusion, question.diffusion)
         against = f", against {units.duration(default.attention_us)}" if default.times else ""
-        said = [f"It replaces {_default(question, default)}, which is left out ({why})."]
-        said.append(f"Attention takes {time} {unit}{against}.")
+        sentences = [f"It replaces {_default(question, default)}, which is left out ({why})."]
+        sentences.append(f"Attention takes {time} {unit}{against}.")
     else:
-        said = [
+        sentences = [
             f"Attention takes {percent(1 - best.attention_us / default.attention_us)} less time "
             f"than with {_default(question, default)}: "
             f"{time} against {units.duration(default.attention_us)} {unit}."
         ]
         if best.cost_us(Cost.PLANNING):
             saved = percent(1 - best.total_us / default.total_us)
-            said.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
+            sentences.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
         if share := advice.gpu_time_saved(recommendation):
-            said.append(f"That is about {percent(share)} of the program's GPU time.")
+            sentences.append(f"That is about {percent(share)} of the program's GPU time.")
         if recommendation.tied_with:
-            said.append(f"It ties with {'; '.join(recommendation.tied_with[:TIES_NAMED])}.")
+            sentences.append(f"It ties with {'; '.join(recommendation.tied_with[:TIES_NAMED])}.")
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
-        said.append(
+        sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
             "first call at a new length, which a growing cache has at every token."
         )
-    return " ".join(said)
+    return " ".join(sentences)
 
 
 def _throughput(question: Question, recommendation: Recommendation, best: SettingResult) -> str:
