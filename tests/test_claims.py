@@ -12,7 +12,7 @@ from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
 from attncore.store.runs import Store
 
-script = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "kernels.py"))
+script = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "own_kernels.py"))
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """attncore's own kernels against their peers: the tables in README.md and docs/kernels.md.
 
-    python benchmarks/kernels.py              rewrites the tables from the shipped runs
-    python benchmarks/kernels.py RUN ...      prints them for other runs, with every case
+    python benchmarks/own_kernels.py              rewrites the tables from the shipped runs
+    python benchmarks/own_kernels.py RUN ...      prints them for other runs, with every case
 
 A table's line covers every timed row of its kind, from whichever run it comes.
 """
@@ -23,7 +23,7 @@ from attncore.store.schema import case_of
 ROOT = Path(__file__).parent.parent
 DOCUMENTS = (ROOT / "README.md", ROOT / "docs" / "kernels.md")
 OURS = "attncore"
-_TABLE = re.compile(r"(<!-- benchmarks/kernels.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_TABLE = re.compile(r"(<!-- benchmarks/own_kernels.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
