@@ -61,6 +61,12 @@ def app(
             show_default=False,
         ),
     ] = None,
+    engine_python: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="The Python that Verify in vLLM starts. Default: this one."
+        ),
+    ] = None,
     results: ResultsOption = None,
 ) -> None:
     """Start the dashboard."""
@@ -73,4 +79,8 @@ def app(
     variables = child_environment() | {"ATTNCORE_RESULTS": str(results_dir(results))}
     if read_only is not None:
         variables["ATTNCORE_READ_ONLY"] = str(int(read_only))
+    if engine_python:
+        from attncore.trials.host import find_python
+
+        variables["ATTNCORE_ENGINE_PYTHON"] = find_python(engine_python)
     os.execve(command[0], command, variables)

@@ -1,8 +1,8 @@
-"""Commands for saved runs."""
+"""Commands for saved runs and verifications."""
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,21 +10,30 @@ from attncore.cli.common import ResultsOption, errors, output, printable, repeat
 from attncore.errors import InputError
 from attncore.report.units import count
 
-_RUN_HELP = "A run's label, its id or the start of it, or a parquet file."
+if TYPE_CHECKING:
+    from attncore.store.runs import Store
+
+_RUN_HELP = "A run's label, the id of a run or a verification or its start, or a parquet file."
 RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
 
 
 def show(run: RunArgument = None, results: ResultsOption = None) -> None:
-    """Print a run; with no RUN, the newest one and a list of the others."""
-    from attncore.cli.tables import new_table, print_run
-    from attncore.store.runs import Store
+    """Print a run or a verification; with no RUN, the newest run and a list of the others."""
+    from attncore.cli.tables import new_table, print_run, print_verification, print_verifications
+    from attncore.store.runs import Run, Store
+    from attncore.store.trials import find_saved, list_verifications
 
     store = Store(results)
     listing = store.list()
-    for sentence in listing.skipped:
+    verifications, unreadable = list_verifications(store)
+    for sentence in (*listing.skipped, *unreadable):
         errors.print(printable(f"skipped: {sentence}"), soft_wrap=True)
     newest_readable = not run and listing.runs  # the damaged ones were named just above
-    print_run(listing.runs[0] if newest_readable else store.find(run), every_row=True)
+    shown = listing.runs[0] if newest_readable else find_saved(store, run or "")
+    if isinstance(shown, Run):
+        print_run(shown, every_row=True)
+    else:
+        print_verification(shown)
     if run is None and len(listing.runs) > 1:
         table = new_table("other runs", "label", "device", "results", left=3)
         for other in listing.runs[1:]:
@@ -34,6 +43,8 @@ def show(run: RunArgument = None, results: ResultsOption = None) -> None:
             table.add_row(*map(printable, cells), f"{other.rows:,}")
         output.print()
         output.print(table)
+    if run is None and verifications:
+        print_verifications(verifications)
 
 
 def export(
@@ -43,38 +54,51 @@ def export(
     run: Annotated[list[str] | None, typer.Argument(help=_RUN_HELP)] = None,
     results: ResultsOption = None,
 ) -> None:
-    """Write one run or several to a file; with no RUN, the newest one."""
+    """Write runs, or verifications, to a file; with no RUN, the newest run."""
     from rich.progress import Progress
 
-    from attncore.exchange.export import export_runs
-    from attncore.store.runs import Store
+    from attncore.exchange.export import export_runs, export_verifications
+    from attncore.store.runs import Run, Store
+    from attncore.store.trials import Verification, find_saved
 
     store = Store(results)
-    by_id = {found.id: found for found in map(store.find, run or [""])}
-    if store.keeps_runs_at(out) or _is_another_run(out, by_id):
-        raise InputError(f"--out {out}: that would replace a stored run, or be taken for one")
-    runs, kind = list(by_id.values()), out.suffix.lower().removeprefix(".")
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Exporting", total=1)
-        content = export_runs(
-            runs,
-            kind,
-            progress=lambda share: bar.update(task, completed=share),
-            warn=lambda warning: errors.print(warning, soft_wrap=True),
+    by_id = {found.id: found for found in (find_saved(store, name) for name in run or [""])}
+    if store.keeps_runs_at(out) or _is_stored_elsewhere(store, out, by_id):
+        raise InputError(
+            f"--out {out}: that would replace a stored run or verification, or be taken for one"
         )
+    kind = out.suffix.lower().removeprefix(".")
+    runs = [each for each in by_id.values() if isinstance(each, Run)]
+    verifications = [each for each in by_id.values() if isinstance(each, Verification)]
+    if runs and verifications:
+        raise InputError("runs and verifications have different columns, so export them apart")
+    if verifications:
+        content = export_verifications(verifications, kind)
+    else:
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+            task = bar.add_task("Exporting", total=1)
+            content = export_runs(
+                runs,
+                kind,
+                progress=lambda share: bar.update(task, completed=share),
+                warn=lambda warning: errors.print(warning, soft_wrap=True),
+            )
     write_out(out, content)
     say(f"Wrote {', '.join(by_id)} to {out}")
 
 
-def _is_another_run(file: Path, exported: Container[str]) -> bool:
-    """In any results folder a run's file is named after its id, as an earlier export seldom is."""
-    from attncore.store.runs import file_stem, open_run
+def _is_stored_elsewhere(store: "Store", file: Path, exported: Container[str]) -> bool:
+    """In any results folder a file is named after its id, as an earlier export seldom is."""
+    from attncore.store.runs import file_stem
+    from attncore.store.trials import find_saved
 
+    if not file.is_file():
+        return False
     try:
-        run_id = open_run(file, "file").id
+        held = find_saved(store, str(file)).id
     except InputError:
         return False
-    return file.stem == file_stem(run_id) and run_id not in exported
+    return file.stem == file_stem(held) and (held not in exported or file.parent.name == "trials")
 
 
 def import_(

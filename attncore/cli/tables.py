@@ -1,4 +1,4 @@
-"""A run as tables in a terminal."""
+"""A run or a verification as tables in a terminal."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,12 +18,13 @@ from attncore.analysis.view_caveats import view_caveats
 from attncore.analysis.views import View, load_frame, split_views
 from attncore.cli.common import output, printable, say
 from attncore.report import units
-from attncore.report.text import caveats, known_bugs
+from attncore.report.text import caveats, known_bugs, trials
 from attncore.report.text.fields import case_names
 from attncore.report.text.result import result_cells
 from attncore.report.text.runs import reasons, run_heading, summary_of_views
 from attncore.result import FAILURES, NOT_RUN
 from attncore.store.runs import Run
+from attncore.store.trials import Verification
 
 _STYLES = {"ok": "green", "approximate": "cyan", "oom": "yellow"} | {
     str(status): "bold red" for status in FAILURES
@@ -74,6 +75,25 @@ def print_run(run: Run, every_row: bool) -> None:
         say(*line)
     if not every_row:
         say(f"\nEvery row: attncore show {run.id}")
+
+
+def print_verification(verification: Verification) -> None:
+    say(f"\nVerification {verification.id}", "title")
+    say(f"{trials.verification_name(verification)} · {trials.where_and_when(verification)}\n")
+    table = trials.trials_table(verification)
+    print_table(table.headings, table.lines, left=4)
+    say(trials.FIGURES_KEY, "small")
+    for line in trials.failures(verification):
+        say(line, "bad")
+
+
+def print_verifications(verifications: Sequence[Verification]) -> None:
+    rows = [
+        (each.id, trials.verification_name(each), trials.where_and_when(each), trials.tally(each))
+        for each in verifications
+    ]
+    output.print()
+    print_table(("verifications", "of", "where and when", "trials"), rows, left=3)
 
 
 def _print_rows(rows: pd.DataFrame, cases: dict[str, str]) -> None:

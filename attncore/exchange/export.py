@@ -1,4 +1,4 @@
-"""Runs as files for other people and programs. `importing` takes all but the report back."""
+"""Runs and verifications as files. `importing` takes back all of a run's but the report."""
 
 import importlib.util
 import json
@@ -21,10 +21,12 @@ from attncore.exchange.spreadsheets import (
 )
 from attncore.report.document import html_report
 from attncore.report.wide import wide_tables
+from attncore.store import trials
 from attncore.store.parquet import encode
 from attncore.store.runs import Run
 
-FORMATS = ("parquet", "csv", "json", "xlsx", "html")
+TABLE_FORMATS = ("parquet", "csv", "json", "xlsx")
+FORMATS = (*TABLE_FORMATS, "html")
 _EXCEL_ROWS = 2**20
 _NEEDS = {"xlsx": "xlsxwriter", "html": "plotly"}
 
@@ -46,10 +48,7 @@ def export_runs(
 
     `warn` is told what to do instead if the file is too large to import again.
     """
-    if kind not in FORMATS:
-        raise unknown("file type", kind, FORMATS)
-    if kind in _NEEDS and not importlib.util.find_spec(_NEEDS[kind]):
-        raise InputError(f"writing {kind} needs {_NEEDS[kind]}: pip install {_NEEDS[kind]}")
+    _require_writable(kind, FORMATS)
     if kind == "html":
         return html_report(runs, view, choices).encode()
     table = pa.concat_tables([run.table() for run in runs], promote_options="permissive")
@@ -57,9 +56,7 @@ def export_runs(
     if kind == "parquet":
         content = encode(table)
     elif kind == "json":
-        rows = ({name: to_json(value) for name, value in row.items()} for row in table.to_pylist())
-        lines = ",\n".join(json.dumps(row, default=str) for row in rows)
-        content = f"[\n{lines}\n]\n".encode()
+        content = _json(table)
     elif kind == "csv":
         content = write_csv(columns, progress)
     elif len(table) >= _EXCEL_ROWS:
@@ -76,5 +73,33 @@ def export_runs(
     return content
 
 
+def export_verifications(verifications: Sequence[trials.Verification], kind: str) -> bytes:
+    if kind == "html":
+        raise InputError("a verification's report is its advice: attncore advise --out FILE.html")
+    _require_writable(kind, TABLE_FORMATS)
+    table = trials.to_table([trial for each in verifications for trial in each.trials])
+    if kind == "parquet":
+        return encode(table)
+    if kind == "json":
+        return _json(table)
+    columns = result_columns(table, trials.SCHEMA)
+    if kind == "csv":
+        return write_csv(columns, _no_progress)
+    return write_workbook({"trials": columns}, _no_progress)
+
+
 def table_csv(table: pd.DataFrame) -> bytes:
     return write_csv(frame_columns(table), _no_progress)
+
+
+def _require_writable(kind: str, formats: Sequence[str]) -> None:
+    if kind not in formats:
+        raise unknown("file type", kind, formats)
+    if kind in _NEEDS and not importlib.util.find_spec(_NEEDS[kind]):
+        raise InputError(f"writing {kind} needs {_NEEDS[kind]}: pip install {_NEEDS[kind]}")
+
+
+def _json(table: pa.Table) -> bytes:
+    rows = ({name: to_json(value) for name, value in row.items()} for row in table.to_pylist())
+    lines = ",\n".join(json.dumps(row, default=str) for row in rows)
+    return f"[\n{lines}\n]\n".encode()

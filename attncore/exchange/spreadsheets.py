@@ -22,10 +22,10 @@ _CELL_LIMIT = 32_000  # Excel holds 32,767 characters in a cell
 _BATCH_ROWS = 1000
 
 
-def result_columns(table: pa.Table) -> Columns:
+def result_columns(table: pa.Table, schema: pa.Schema = SCHEMA) -> Columns:
     columns: Columns = {}
     for name, chunks in zip(table.column_names, table.columns, strict=True):
-        columns |= _spilled(name, _cells(chunks.combine_chunks(), name in SCHEMA.names))
+        columns |= _spilled(name, _cells(chunks.combine_chunks(), name in schema.names))
     return columns
 
 

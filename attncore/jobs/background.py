@@ -15,6 +15,7 @@ import threading
 import time
 import traceback
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -35,12 +36,17 @@ ACTIVE = ("starting", "queued", "running")
 _OF_PROGRESS = ("run_id", "done", "total", "cached", "seconds_left", "activity")
 _START_LIMIT_S = 60
 _POLL_S = 0.25
+_PROGRAMS = {"run": __spec__.name, "verification": "attncore.trials.job"}  # by a job's kind
+
+Update = Callable[..., None]  # it takes some of a Job's fields
+Work = Callable[[dict[str, Any], Store, Update], None]  # it carries out a request
 
 
 @dataclass(frozen=True)
 class Job:
     folder: Path
     state: str = "interrupted"  # or finished, cancelled, failed, or one of ACTIVE
+    kind: str = "run"
     suite: str = ""
     label: str = ""
     run_id: str | None = None
@@ -65,8 +71,8 @@ class Job:
         (self.folder / "cancel").touch()
 
     def resume(self, store: Store) -> "Job":
-        request = Request.from_json(read_json(self.folder / "request.json"))
-        job = start_job(replace(request, resume=True), store)
+        request = read_json(self.folder / "request.json") | {"resume": True}
+        job = submit(request, store, kind=self.kind, suite=self.suite, label=self.label)
         self.dismiss()
         return job
 
@@ -77,17 +83,22 @@ class Job:
 
 
 def start_job(request: Request, store: Store) -> Job:
+    return submit(request.to_json(), store, "run", request.suite.name, request.label)
+
+
+def submit(request: dict[str, Any], store: Store, kind: str, suite: str, label: str) -> Job:
     """If a job is at work on this very request, as after a second click, that one is returned."""
     try:
         (store.root / "jobs").mkdir(parents=True, exist_ok=True)
         with FileLock(store.root / "jobs" / "start.lock"):
-            return active_job_for(request, store) or _new_job(request, store)
+            first = {"state": "starting", "kind": kind, "suite": suite, "label": label}
+            return active_job_for(request, store) or _new_job(request, store, first)
     except OSError as error:
         raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
 
 
-def active_job_for(request: Request, store: Store) -> Job | None:
-    wanted = json.loads(json.dumps(request.to_json())) | {"resume": None}
+def active_job_for(request: dict[str, Any], store: Store) -> Job | None:
+    wanted = json.loads(json.dumps(request)) | {"resume": None}
     for job in list_jobs(store):
         going_on = job.active and not (job.folder / "cancel").exists()
         if going_on and read_json(job.folder / "request.json") | {"resume": None} == wanted:
@@ -95,14 +106,13 @@ def active_job_for(request: Request, store: Store) -> Job | None:
     return None
 
 
-def _new_job(request: Request, store: Store) -> Job:
+def _new_job(request: dict[str, Any], store: Store, first: dict[str, str]) -> Job:
     folder = store.root / "jobs" / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{uuid.uuid4().hex[:4]}"
-    write_json(folder / "request.json", request.to_json())
-    first = {"state": "starting", "suite": request.suite.name, "label": request.label}
+    write_json(folder / "request.json", request)
     write_json(folder / "state.json", first)
     with (folder / "output.log").open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __spec__.name, str(folder)],
+            [sys.executable, "-P", "-m", _PROGRAMS[first["kind"]], str(folder)],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -142,7 +152,18 @@ def _alive(job: Job) -> bool:
         return False
 
 
-def _serve(folder: Path) -> None:
+def _measure(request: dict[str, Any], store: Store, update: Update) -> None:
+    def report(progress: Progress) -> None:
+        shown = {name: getattr(progress, name) for name in _OF_PROGRESS}
+        update(state="queued" if progress.waiting else "running", **shown)
+
+    with launch(Request.from_json(request), store) as (plan, carry_out):
+        update(resume_note=plan.resume_note)
+        run = saved_already(plan, store) or carry_out(report)
+    update(run_id=run.id, done=run.rows, total=run.rows, cached=plan.cached_results)
+
+
+def _serve(folder: Path, work: Work) -> None:
     store, state = Store(folder.parent.parent), read_json(folder / "state.json")
 
     def update(**changes: Any) -> None:
@@ -150,21 +171,13 @@ def _serve(folder: Path) -> None:
         with contextlib.suppress(OSError):  # a full disk is reported when rows are saved
             write_json(folder / "state.json", state)
 
-    def report(progress: Progress) -> None:
-        shown = {name: getattr(progress, name) for name in _OF_PROGRESS}
-        update(state="queued" if progress.waiting else "running", **shown)
-
     try:
         update(state="queued", activity="waiting for the jobs that were started before it")
         while any(job.active and job.id < folder.name for job in list_jobs(store)):
             time.sleep(_POLL_S)
         update(state="running", activity="getting ready")
-        request = Request.from_json(read_json(folder / "request.json"))
-        with launch(request, store) as (plan, carry_out):
-            update(resume_note=plan.resume_note)
-            run = saved_already(plan, store) or carry_out(report)
-        counts = {"done": run.rows, "total": run.rows, "cached": plan.cached_results}
-        update(state="finished", run_id=run.id, activity="", **counts)
+        work(read_json(folder / "request.json"), store, update)
+        update(state="finished", activity="")
     except KeyboardInterrupt:
         update(state="cancelled", activity="")
     except InputError as error:
@@ -179,13 +192,13 @@ def _interrupt_when_cancelled(folder: Path) -> None:
     os.kill(os.getpid(), signal.SIGINT)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, work: Work) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with FileLock(folder / "alive.lock"):
         threading.Thread(target=_interrupt_when_cancelled, args=(folder,), daemon=True).start()
-        _serve(folder)
+        _serve(folder, work)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), _measure)

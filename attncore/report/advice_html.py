@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 
 from attncore.advice.advice import Advice
-from attncore.report.charts.breakdown import breakdown_figure
+from attncore.report.charts.throughput import advice_figures
 from attncore.report.document import chart, page
 from attncore.report.markup import paragraph, table
 from attncore.report.text import advice as words
@@ -27,7 +27,8 @@ def _body(advice: Advice) -> Iterator[str]:
         yield paragraph(verdict.headline(question, each), "finding")
         yield f"<pre><code>{escape(each.setting)}</code></pre>" if each.setting else ""
         yield paragraph(verdict.summary(advice, each))
-        yield chart(breakdown_figure(question, each))
+        for title, figure in advice_figures(question, each).items():
+            yield paragraph(title, "eyebrow") + chart(figure)
         yield from _tables(advice_tables.figures(question, each))
         yield paragraph("\n".join(verdict.exclusions(question, each)), "small")
     yield from _tables(advice_tables.caches(advice))

@@ -38,7 +38,7 @@ def decode(source: Path | bytes, name: str, columns: Sequence[str] | None = None
         return conform(file.read(wanted, use_threads=False), name, columns)
 
 
-def column_names(content: bytes, name: str) -> list[str]:
+def column_names(content: Path | bytes, name: str) -> list[str]:
     with _opened(content, name) as file:
         return list(file.schema_arrow.names)
 

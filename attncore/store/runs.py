@@ -30,6 +30,8 @@ from attncore.tables.text import require_unicode
 if TYPE_CHECKING:
     import pandas as pd
 
+    from attncore.store.trials import Saved
+
 Origin = Literal["measured", "imported", "example", "file"]
 _LISTED = ("suite", "label", "device", "device_type", "workload", "backend", "torch", "driver")
 
@@ -187,7 +189,7 @@ class Store:
             else:
                 path.unlink(missing_ok=True)
 
-    def files_of(self, run: Run) -> tuple[Path, ...]:
+    def files_of(self, run: "Saved") -> tuple[Path, ...]:
         """Its rows, and then the files that may lie beside them."""
         label = run.path.with_suffix(".label")
         logs = self.log_path(run.id), self.kernels_path(run.id), self.loaded_path(run.id)
@@ -204,8 +206,9 @@ class Store:
         return self.log_path(run_id).with_suffix(".loaded")
 
     def keeps_runs_at(self, path: Path) -> bool:
-        """Whether a file written there would replace or hide a run, or be taken for one."""
-        folders = [folder.resolve() for folder in (self.root, self.root / "imported", EXAMPLES)]
+        """Whether a file there would replace, hide or be taken for a run or a verification."""
+        own = (self.root, self.root / "imported", self.root / "trials")
+        folders = [folder.resolve() for folder in (*own, EXAMPLES, EXAMPLES / "trials")]
         place = path.parent.resolve()
         if place.suffix == ".partial" or place.is_relative_to(self.root / "trash"):
             return True
@@ -214,7 +217,7 @@ class Store:
         stored = (file for folder in folders for file in _run_paths(folder) if file.exists())
         return path.exists() and any(map(path.samefile, stored))  # a run may be a link
 
-    def require_own(self, run: Run, done: str) -> None:
+    def require_own(self, run: "Saved", done: str) -> None:
         if run.origin not in ("measured", "imported"):
             raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
 

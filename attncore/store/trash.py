@@ -1,4 +1,4 @@
-"""Deleted runs, kept for a while so that a deletion can be undone.
+"""Deleted runs and verifications, kept for a while so that a deletion can be undone.
 
 Each has a folder under results/trash, which holds its files as the results folder did.
 """
@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attncore.errors import InputError
+from attncore.store import trials
 from attncore.store.runs import Run, Store
+from attncore.store.trials import Saved
 from attncore.store.writer import is_being_written
 
 KEPT_DAYS = 7
@@ -18,16 +20,16 @@ KEPT_DAYS = 7
 
 @dataclass(frozen=True)
 class Deleted:
-    run: Run
+    run: Saved
     folder: Path
 
 
-def move_to_trash(store: Store, run: Run) -> None:
+def move_to_trash(store: Store, run: Saved) -> None:
     """Also removes for good what has lain there for more than KEPT_DAYS."""
     store.require_own(run, "deleted")
     if not run.path.exists():
         raise InputError(f"{run.id} has been moved or deleted since it was listed")
-    if run.in_parts and is_being_written(run):
+    if _is_in_progress(store, run):
         raise InputError(f"{run.id} is still being measured; cancel it first")
     trash = Store(store.root / "trash" / f"{time.time_ns()}-{uuid.uuid4().hex[:4]}")
     _move(run, store, trash)
@@ -41,12 +43,12 @@ def list_trash(store: Store) -> list[Deleted]:
     return [
         Deleted(run, folder)
         for folder in sorted(store.root.glob("trash/*"), reverse=True)
-        for run in Store(folder).list(examples=False).runs
+        for run in _contents(Store(folder))
     ]
 
 
 def restore(store: Store, deleted: Deleted) -> None:
-    if any(run.id == deleted.run.id for run in store.list(examples=False).runs):
+    if any(run.id == deleted.run.id for run in _contents(store)):
         raise InputError(f"a run with the id {deleted.run.id} is here already")
     _move(deleted.run, Store(deleted.folder), store)
     erase(store, deleted)
@@ -56,7 +58,17 @@ def erase(store: Store, deleted: Deleted) -> None:
     shutil.rmtree(store.root / "trash" / deleted.folder.name, ignore_errors=True)
 
 
-def _move(run: Run, source: Store, target: Store) -> None:
+def _contents(store: Store) -> list[Saved]:
+    return [*store.list(examples=False).runs, *trials.list_verifications(store, examples=False)[0]]
+
+
+def _is_in_progress(store: Store, run: Saved) -> bool:
+    if isinstance(run, Run):
+        return run.in_parts and is_being_written(run)
+    return trials.is_being_written(store, run)
+
+
+def _move(run: Saved, source: Store, target: Store) -> None:
     moves = {
         path: target.root / path.relative_to(source.root)
         for path in source.files_of(run)

@@ -4,19 +4,21 @@ results/trials/ID.parquet   the trials of one `advise --verify`
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
+from filelock import FileLock, Timeout
 
 from attncore.anonymous import anonymous_row
 from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.intervals import median_interval
 from attncore.store import parquet
-from attncore.store.runs import Origin, Store
+from attncore.store.runs import Origin, Run, Store
 
 FORMAT_VERSION = 1
 METHOD_VERSION = 1  # raise it when a change in how traffic is served makes new figures unlike old
@@ -95,6 +97,9 @@ class Verification:
         return self.trials[0].verification_id
 
 
+Saved = Run | Verification
+
+
 def subject_id(*facts: object) -> str:
     """Names all that a trial depends on, but for its flags, its engine's version and its card."""
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -115,6 +120,33 @@ def save(store: Store, trials: Sequence[Trial]) -> None:
         raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
 
 
+@contextmanager
+def writing(store: Store, verification_id: str) -> Iterator[None]:
+    """Keeps a verification from being deleted while its trials are being run."""
+    path = _lock_path(store, verification_id)
+    try:
+        lock = FileLock(path).acquire()
+    except OSError as error:
+        raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
+    try:
+        with lock:
+            yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def is_being_written(store: Store, verification: Verification) -> bool:
+    if not (path := _lock_path(store, verification.id)).exists():
+        return False
+    with suppress(Timeout), FileLock(path, timeout=0):
+        return False
+    return True
+
+
+def _lock_path(store: Store, verification_id: str) -> Path:
+    return store.log_path(verification_id).with_suffix(".lock")
+
+
 def read(path: Path, origin: Origin) -> Verification:
     rows = parquet.foreign_records(path, path.name)
     if not rows or not rows[0].keys() >= set(SCHEMA.names):
@@ -125,14 +157,36 @@ def read(path: Path, origin: Origin) -> Verification:
     return Verification(path, origin, [Trial(**{n: row[n] for n in names}) for row in rows])
 
 
-def list_verifications(store: Store) -> tuple[list[Verification], list[str]]:
+def list_verifications(store: Store, examples: bool = True) -> tuple[list[Verification], list[str]]:
     """The user's, newest first, then the examples; and a sentence for each unreadable file."""
-    folders: dict[Path, Origin] = {store.root: "measured", store.examples: "example"}
-    found, unreadable = [], []
+    folders: dict[Path, Origin] = {store.root: "measured"}
+    if examples:
+        folders[store.examples] = "example"
+    found: dict[str, Verification] = {}
+    unreadable = []
     for folder, origin in folders.items():
         for path in sorted(folder.glob("trials/[!.]*.parquet"), reverse=True):
             try:
-                found.append(read(path, origin))
+                verification = read(path, origin)
+                found.setdefault(verification.id, verification)
             except InputError as error:
                 unreadable.append(str(error))
-    return found, unreadable
+    return list(found.values()), unreadable
+
+
+def find_saved(store: Store, reference: str) -> Saved:
+    """A run, as `Store.find` gives it, or else a verification by its path or its id's start."""
+    if (path := Path(reference)).is_file():
+        is_verification = "trial_format_version" in parquet.column_names(path, path.name)
+        return read(path, "file") if is_verification else store.find(path)
+    runs = store.list().runs
+    if not reference or any(reference == r.label or r.id.startswith(reference) for r in runs):
+        return store.find(reference)
+    verifications, unreadable = list_verifications(store)
+    if damaged := [sentence for sentence in unreadable if sentence.startswith(reference)]:
+        raise InputError(damaged[0])
+    matches = [each for each in verifications if each.id.startswith(reference)]
+    if len(matches) > 1:
+        some = ", ".join(each.id for each in matches[:5])
+        raise InputError(f"{len(matches)} verifications start with {reference!r}: {some}")
+    return matches[0] if matches else store.find(reference)

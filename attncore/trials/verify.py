@@ -132,6 +132,7 @@ def run_trials(
         return lambda activity: report(Progress(len(trials), total, f"{subject}: {activity}"))
 
     with ExitStack() as locks:
+        locks.enter_context(stored.writing(store, verification_id))
         used = cards[: max(question.deployment.tensor_parallel for question, _ in wanted)]
         waiting = partial(reporter("vLLM"), "waiting for another job to leave the GPU")
         for key in sorted(card.uuid.removeprefix("GPU-") for card in used):

@@ -12,12 +12,14 @@ from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.cards import local_arch
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
-from attncore.report.charts.breakdown import breakdown_figure
+from attncore.report.charts.throughput import advice_figures
 from attncore.report.snippets import NO_SNIPPET, snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats
 from attncore.report.text import recommendation as verdict
 from attncore.store.runs import Store, file_stem
+from attncore.trials.job import start_verification
+from attncore.trials.verify import can_verify
 from pages.advisor.form import pick_advice
 from pages.server import access
 from pages.widgets import text, url
@@ -36,8 +38,9 @@ def card(advice: Advice, recommendation: Recommendation, warnings: list[str]) ->
             st.code(recommendation.setting, None, wrap_lines=True)
         text.say(verdict.summary(advice, recommendation))
         text.notice("\n".join(warnings), "warn")
-        if figure := breakdown_figure(question, recommendation):
-            chart(figure, f"breakdown_{recommendation.scenario.purpose}", clickable=False)
+        for title, figure in advice_figures(question, recommendation).items():
+            text.say(title, "eyebrow")
+            chart(figure, f"{recommendation.scenario.purpose} {title}", clickable=False)
         text.small(*verdict.exclusions(question, recommendation))
 
 
@@ -50,6 +53,12 @@ def actions(advice: Advice) -> None:
             hint = "Measures these cases on this machine. Those it has measured are not repeated."
             if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
                 start_job(advice_request(question), access.writable_store())
+                st.query_params.pop("card", None)
+                st.rerun()
+        if not access.read_only() and can_verify(question):
+            hint = "Serves this traffic here with the best few settings, a few minutes for each."
+            if st.button("Verify in vLLM", help=hint):
+                start_verification(question, access.writable_store())
                 st.query_params.pop("card", None)
                 st.rerun()
         for label, write in (("JSON", advice_json), ("HTML", advice_html)):

@@ -11,10 +11,11 @@ from attncore.advice.recommend import Recommendation
 from attncore.advice.survey import Answered, for_presets
 from attncore.report.text.recommendation import in_brief
 from attncore.store.runs import Run, Store
+from attncore.store.trials import list_verifications
 from attncore.traffic.mixes import MIXES
 from pages.widgets import text, url
 
-_HEADINGS = ("model", "card", "default", "best setting", "attention in a step")
+_HEADINGS = ("model", "card", "default", "best setting", "attention in a step, or throughput")
 
 
 def models_board(runs: list[Run]) -> None:
@@ -27,18 +28,21 @@ def models_board(runs: list[Run]) -> None:
             if ENGINES[engine].serves:
                 mixes = {name: f"{name} traffic" for name in MIXES}
                 traffic = url.select("Traffic", "traffic", mixes, label_visibility="collapsed")
-        if table := _table(engine, traffic, tuple(runs)):
+        trials = tuple((each.id, len(each.trials)) for each in list_verifications(Store())[0])
+        if table := _table(engine, traffic, tuple(runs), trials):
             st.html(table)
             text.small(
-                "This is the time of attention kernels alone, and not a whole server's or "
-                "program's. A model's name opens its advice."
+                "A time is that of attention kernels alone, and not a whole server's or program's. "
+                "Verified tokens/s are the real engine's. Gains are over the default. "
+                "A model's name opens its advice."
             )
         else:
             text.small("No model has been measured for this. The Advisor page can measure yours.")
 
 
 @lru_cache(maxsize=16)
-def _table(engine: str, traffic: str, runs: tuple[Run, ...]) -> str:
+def _table(engine: str, traffic: str, runs: tuple[Run, ...], trials: object) -> str:
+    """`trials` is only a part of the cache's key."""
     answers = for_presets(engine, traffic, Store(), runs)
     rows = [_cells(each, advised) for each in answers for advised in each.recommendations]
     head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)

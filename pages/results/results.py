@@ -1,4 +1,4 @@
-"""The Results page: saved runs, to open, export, label, delete and import.
+"""The Results page: saved runs and verifications, to open, export, label, delete and import.
 
 Label and Delete are buttons on a run's own line, so they never depend on what is selected.
 """
@@ -13,21 +13,32 @@ from attncore.analysis import defaults
 from attncore.errors import InputError
 from attncore.exchange.importing import add_results
 from attncore.report import units
+from attncore.report.text import trials
 from attncore.report.text.runs import provenance, run_name
 from attncore.result import FAILURES
 from attncore.store import trash
 from attncore.store.runs import Run, Store
+from attncore.store.trials import Saved, Verification, list_verifications
 from pages.results.import_form import import_form
 from pages.server import access
 from pages.widgets import data, text, url
-from pages.widgets.downloads import export_menu
+from pages.widgets.downloads import export_menu, verification_menu
 
 RUNS_ON_A_PAGE = 20
 
 
-def described(run: Run) -> str:
+def described(run: Saved) -> str:
+    if isinstance(run, Verification):
+        when = f"{run.trials[0].measured_at:%Y-%m-%d %H:%M} UTC"
+        return f"the verification of {trials.verification_name(run)}, of {when}"
     label = f"labelled “{run.label}”" if run.label else "with no label"
     return f"the {run.suite} run {label}, of {run.started_at:%Y-%m-%d %H:%M} UTC"
+
+
+def titled(run: Saved) -> str:
+    if isinstance(run, Verification):
+        return f"{trials.verification_name(run)} · {trials.where_and_when(run)}"
+    return f"{run_name(run)} · {provenance(run)}"
 
 
 def toolbar(runs: list[Run]) -> list[str]:
@@ -98,10 +109,7 @@ def line(run: Run, ticked: list[str]) -> None:
                     "Label", key=f"label_{run.id}", type="tertiary", icon=":material/edit:"
                 ):
                     relabel(run)
-                if st.button(
-                    "Delete", key=f"delete_{run.id}", type="tertiary", icon=":material/delete:"
-                ):
-                    confirm_delete(run)
+                delete_button(run)
             st.page_link(
                 "overview/overview.py",
                 label="Open",
@@ -110,6 +118,35 @@ def line(run: Run, ticked: list[str]) -> None:
             )
         if run.id in ticked:
             text.small(versions(run))
+
+
+def verification_line(verification: Verification) -> None:
+    with st.container(border=True, gap="xxsmall", key=f"run_line_{verification.id}"):
+        about, counts, buttons = st.columns([5, 4, 3], gap="xsmall", vertical_alignment="center")
+        with about, st.container(gap=None):
+            text.say(trials.verification_name(verification), "name")
+            text.small(trials.where_and_when(verification))
+        failures = trials.failures(verification)
+        with counts:
+            text.say(trials.tally(verification), "notice bad" if failures else "")
+        with (
+            buttons,
+            st.container(
+                horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+            ),
+        ):
+            if verification.origin != "example" and not access.read_only():
+                delete_button(verification)
+            verification_menu(verification)
+        with st.expander("Its trials", type="compact"):
+            text.table(*trials.trials_table(verification))
+            text.small(trials.FIGURES_KEY, *failures, verification.id)
+
+
+def delete_button(run: Saved) -> None:
+    if st.button("Delete", key=f"delete_{run.id}", type="tertiary", icon=":material/delete:"):
+        noun = "run" if isinstance(run, Run) else "verification"
+        st.dialog(f"Delete this {noun}?")(confirm_delete)(run, noun)
 
 
 def versions(run: Run) -> str:
@@ -130,9 +167,9 @@ def relabel(run: Run) -> None:
             change(lambda store: store.set_label(run, label))
 
 
-@st.dialog("Delete this run?")
-def confirm_delete(run: Run) -> None:
-    text.say(f"This deletes {described(run)}, with its {units.count(run.rows, 'result')}.")
+def confirm_delete(run: Saved, noun: str) -> None:
+    rows = (run.rows, "result") if isinstance(run, Run) else (len(run.trials), "trial")
+    text.say(f"This deletes {described(run)}, with its {units.count(*rows)}.")
     text.small(run.id, f"You can undo it for {trash.KEPT_DAYS} days.")
 
     def delete(store: Store) -> None:
@@ -143,7 +180,7 @@ def confirm_delete(run: Run) -> None:
         ] or ""
 
     with st.container(horizontal=True):
-        confirmed = st.button("Delete run", type="primary")
+        confirmed = st.button(f"Delete {noun}", type="primary")
         if st.button("Keep it"):
             st.rerun()
     if confirmed:
@@ -186,10 +223,10 @@ def recently_deleted() -> None:
                 change(partial(trash.restore, deleted=deleted[0]))
     if not deleted:
         return
-    with st.expander(f"Recently deleted: {units.count(len(deleted), 'run')}"):
+    with st.expander(f"Recently deleted: {len(deleted):,}"):
         for each in deleted:
             with st.container(horizontal=True, vertical_alignment="center"):
-                text.say(f"{run_name(each.run)} · {provenance(each.run)}")
+                text.say(titled(each.run))
                 if st.button("Restore", key=f"restore_{each.folder.name}"):
                     change(partial(trash.restore, deleted=each))
                 if st.button("Delete for good", key=f"erase_{each.folder.name}"):
@@ -201,10 +238,11 @@ text.page_title(
 )
 st.html(Path(__file__).with_suffix(".css"))
 found = Store().list()
+verifications, unreadable = list_verifications(Store())
 with st.container(gap="xsmall"):
     ticked_ids = toolbar(found.runs)
     with st.container(gap="xsmall"):  # the lines below keep their place as notices come and go
-        for sentence in found.skipped:
+        for sentence in (*found.skipped, *unreadable):
             text.notice(f"Skipped: {sentence}", "warn")
         if imported := st.session_state.pop("just_imported", ""):
             text.notice(f"Imported {imported}.", "good")
@@ -215,4 +253,7 @@ with st.container(gap="xsmall"):
     if not found.runs:
         text.empty("There are no results yet.\nMeasure some on the Run page, or import a file.")
     listing(found.runs, ticked_ids)
+    text.say("Verifications in a real engine" if verifications else "", "eyebrow")
+    for verification in verifications:
+        verification_line(verification)
     text.small("" if access.read_only() else f"Your runs are kept in {Store().root}")

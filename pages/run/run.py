@@ -108,7 +108,7 @@ def suite_file(request: Request) -> tuple[str, str]:
 
 def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     request, store = plan.request, access.writable_store()
-    saved, under_way = saved_already(plan, store), active_job_for(request, store)
+    saved, under_way = saved_already(plan, store), active_job_for(request.to_json(), store)
     with st.container(horizontal=True, vertical_alignment="center"):
         pointless = bool(obstacle or saved or under_way)
         started = st.button(

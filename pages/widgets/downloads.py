@@ -7,8 +7,9 @@ import streamlit as st
 
 from attncore.analysis.views import View
 from attncore.errors import InputError
-from attncore.exchange.export import export_runs
+from attncore.exchange.export import TABLE_FORMATS, export_runs, export_verifications
 from attncore.store.runs import Run, file_stem
+from attncore.store.trials import Verification
 from pages.widgets import text
 
 _AT_ONCE_UP_TO = 5000  # rows
@@ -34,13 +35,26 @@ def export_menu(
                 "The other files hold every row of its runs.",
             )
         is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
-        for suffix, (label, mime) in _FORMATS.items():
+        for suffix in _FORMATS:
             name = f"{stem}.{suffix}"
             if is_large:
                 _prepare_first(export, suffix, name)
             else:
-                content = partial(export, suffix)
-                st.download_button(label, content, name, mime, on_click="ignore", width="stretch")
+                _download(export, suffix, name)
+
+
+def verification_menu(verification: Verification) -> None:
+    export = partial(export_verifications, [verification])
+    with st.popover("Export", type="tertiary", icon=":material/download:"):
+        for suffix in (suffix for suffix in _FORMATS if suffix in TABLE_FORMATS):
+            name = f"{file_stem(verification.id)}.{suffix}"
+            _download(export, suffix, name, key=f"download_{verification.id}_{suffix}")
+
+
+def _download(export: Callable[..., bytes], suffix: str, name: str, key: str | None = None) -> None:
+    label, mime = _FORMATS[suffix]
+    content = partial(export, suffix)
+    st.download_button(label, content, name, mime, key=key, on_click="ignore", width="stretch")
 
 
 @st.fragment

@@ -46,8 +46,12 @@ def _lines() -> None:
     if not (active := [job for job in reversed(list_jobs(Store())) if job.active]):
         st.rerun()
     for job in active:
-        done = f"{job.done:,} of {job.total:,} results" if job.total else ""
-        text.notice(" · ".join(filter(None, (job.suite, job.label, job.state, done))))
+        text.notice(" · ".join(filter(None, (job.suite, job.label, job.state, _done(job)))))
+
+
+def _done(job: Job) -> str:
+    things = "results" if job.kind == "run" else "trials"
+    return f"{job.done:,} of {job.total:,} {things}" if job.total else ""
 
 
 def _jobs(polling: bool) -> None:
@@ -74,7 +78,7 @@ def _job(job: Job, with_chart: bool) -> None:
             st.page_link("explore/explore.py", label="Explore", query_params={"run": job.run_id})
         if not access.read_only():
             _buttons(job)
-    counts = f"{job.done:,} of {job.total:,} results, {job.cached:,} cached" if job.total else ""
+    counts = _done(job) + (f", {job.cached:,} cached" if job.total and job.kind == "run" else "")
     left = f"about {units.roughly(job.seconds_left)} left" if job.seconds_left else ""
     if job.active:
         st.progress(job.done / job.total if job.total else 0.0)

@@ -28,7 +28,7 @@ Part = dict[str, Any]
 GREY, GRID, CLEAR = "#868E99", "rgba(134,142,153,0.2)", "rgba(0,0,0,0)"
 GOOD, BAD = "#3A8FC7", "#E4572E"
 MAX_POINTS = 2000  # on one chart; a browser slows down beyond that
-_INK = "#010203"  # markup.css turns it into the colour of the page's text
+INK = "#010203"  # markup.css turns it into the colour of the page's text
 _FOR_KERNELS = ("#E7298A", "#66A61E", "#00727A", "#B5651D")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down")
@@ -213,7 +213,7 @@ def figure(data: list[Part], height: int, **layout: Any) -> Figure:
         "margin": _margins(data, layout),
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
-        "font": {"color": _INK, "size": 13},
+        "font": {"color": INK, "size": 13},
         "dragmode": False,
         "hovermode": "closest",
         "hoverlabel": {"align": "left"},

@@ -11,6 +11,7 @@ from attncore.advice.timing import Cost
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.text.recommendation import marked_name, shown, stage_name, step_name
+from attncore.report.text.trials import FIGURES_KEY, figures_of
 
 
 @dataclass(frozen=True)
@@ -61,21 +62,11 @@ def figures(question: Question, recommendation: Recommendation) -> list[Table]:
 
 def _verified(question: Question, recommendation: Recommendation) -> list[Table]:
     rows = [
-        {
-            "verified in the engine": marked_name(question, result),
-            "tokens/s": f"{trial.tokens_per_s:,.0f}",
-            "range": " to ".join(f"{end(trial.tokens_per_s_samples):,.0f}" for end in (min, max)),
-            "first token": units.duration(1000 * (trial.ttft_ms or 0)),
-            "each token": units.duration(1000 * (trial.tpot_ms or 0)),
-            "decode step": units.duration(1000 * trial.decode_step_ms[-1]),
-            "its attention": units.duration(1000 * trial.decode_attention_ms[-1]),
-        }
+        {"verified in the engine": marked_name(question, result), **figures_of(result.verified)}
         for result in recommendation.results
-        if (trial := result.verified)
+        if result.verified
     ]
-    return _table(
-        rows, "The range is that of the repeats. The decode step is of the largest batch."
-    )
+    return _table(rows, FIGURES_KEY)
 
 
 def caches(advice: Advice) -> list[Table]:

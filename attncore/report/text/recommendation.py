@@ -145,21 +145,33 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
     if default.exclusion:
         why = why_left_out(default.exclusion, question.diffusion)
         sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
-    for rival in recommendation.ranked:
-        if rival is not best and rival.verified and rival.verified.tokens_per_s:
-            change = rival.verified.tokens_per_s / trial.tokens_per_s - 1
-            tie = ", which is a tie" if rival.name in recommendation.tied_with else ""
-            amount = f"{percent(abs(change))} {'more' if change > 0 else 'fewer'}"
-            sentences.append(f"{marked_name(question, rival)} served {amount}{tie}.")
+    leads = [
+        f"{_lead(best, rival)} than with {marked_name(question, rival)}"
+        + (", which is a tie" if rival.name in recommendation.tied_with else "")
+        for rival in recommendation.ranked
+        if rival is not best and rival.verified
+    ]
+    if leads:
+        sentences.insert(1, f"That is {'; and '.join(leads)}.")
     share = units.share(trial.attention_share)
     return " ".join([*sentences, f"Attention took {share} of a decode step."])
+
+
+def _lead(best: SettingResult, rival: SettingResult) -> str:
+    """In verified tokens per second."""
+    ours, theirs = (each.verified and each.verified.tokens_per_s for each in (best, rival))
+    assert ours and theirs
+    return f"{percent(abs(ours / theirs - 1))} {'more' if ours >= theirs else 'fewer'}"
 
 
 def in_brief(recommendation: Recommendation) -> str:
     """The advised setting's time and gain, for a cell of a table."""
     best, default, gain = recommendation.best, recommendation.default, recommendation.gain
-    if recommendation.verified and best and best.verified:
-        return f"verified at {best.verified.tokens_per_s:,.0f} tokens/s"
+    if recommendation.verified and best and best.verified and default:
+        served = f"verified at {best.verified.tokens_per_s:,.0f} tokens/s"
+        if default.exclusion:
+            return f"{served}; the default is left out"
+        return served if recommendation.keeps_default else f"{served}, {_lead(best, default)}"
     time = units.duration(best and best.attention_us)
     if default and default.exclusion:
         return f"{time}; the default is left out"
