@@ -27,6 +27,7 @@ class Compiled:
     name: str
     capability: int
     shared_bytes: int
+    copies_ahead: bool  # it loads whole vectors, asynchronously
 
     @property
     def fits(self):
@@ -80,7 +81,10 @@ def main(module, function, *capabilities):
     for capability in map(int, capabilities):
         kernels = pretend_card(capability)
         launch()
-        compiled += [Compiled(x.name, capability, x.metadata.shared) for x in kernels]
+        compiled += [
+            Compiled(x.name, capability, x.metadata.shared, "cp.async.cg" in x.asm["ptx"])
+            for x in kernels
+        ]
     print(json.dumps([asdict(kernel) for kernel in compiled]))
 
 

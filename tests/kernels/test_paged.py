@@ -200,16 +200,17 @@ def launch_the_largest_kernels():
     paged_decode(*problem("cpu", [9] * 64, heads=(2, 2), dim=256, spare=60)[:5])
 
 
-def launch_a_mixed_step():
+def launch_a_mixed_step_and_a_windowed_decode():
     paged_attention(*problem("cpu", [900, 9], [200, 1], dim=128))
+    paged_decode(*problem("cpu", [9] * 64, heads=(32, 16), dim=128, spare=63)[:5], window=1000)
 
 
-def test_the_kernels_compile_and_fit_on_each_arch(device):
-    if device.type != "cpu":
-        pytest.skip("it needs no GPU")
+def test_the_kernels_compile_and_fit_on_each_arch():
     kernels = compile_for((80, 89, 90, 100), launch_the_largest_kernels)
     assert {kernel.capability for kernel in kernels} == {80, 89, 90, 100}
-    kernels += compile_for((90,), launch_a_mixed_step)
+    kernels += compile_for((90,), launch_a_mixed_step_and_a_windowed_decode)
+    *_, windowed, _ = kernels
+    assert windowed.name == "attend" and windowed.copies_ahead
     assert "attend_gluon" in {kernel.name for kernel in kernels}
     assert [kernel for kernel in kernels if not kernel.fits] == []
 

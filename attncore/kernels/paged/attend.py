@@ -130,7 +130,9 @@ def _attend_keys(
         BLOCKS == 1
     ):  # the page numbers are loaded a step ahead; with more, Triton's pipeline does so
         page = _load_pages(cache, begin + tl.arange(0, KEYS), last, PAGE, begin <= last)
-    for at in range(begin, end if BLOCKS else begin + KEYS, KEYS):
+    # In a loop that starts at a window's edge, Triton 3.8 loads K and V one value at a time.
+    for offset in range(0, end - begin if BLOCKS else KEYS, KEYS):
+        at = begin + offset
         key = at + tl.arange(0, KEYS)
         valid = key < end
         if BLOCKS == 0:
