@@ -10,9 +10,11 @@ from attncore.analysis.kinds import CaseKind
 from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
+from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
 
-script = SimpleNamespace(**runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "own_kernels.py"))
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +26,13 @@ def test_the_documents_hold_the_scripts_tables(tables):
     texts = [path.read_text("utf-8") for path in script.DOCUMENTS]
     assert texts == [script.with_tables(text, tables) for text in texts]
     assert all(table in "".join(texts) for table in tables.values())
+
+
+def test_the_page_on_verifying_holds_its_scripts_tables(store):
+    trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
+    text, tables = trials.DOCUMENT.read_text("utf-8"), trials.tables(store)
+    assert trials.with_tables(text, tables) == text
+    assert all("ATTNCORE" in table and table in text for table in tables.values())
 
 
 def test_a_kind_covers_the_advice_runs_and_their_losses():
@@ -55,8 +64,10 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
     for name, own in pairs.groupby(card_of):
         ours = cards[name].rows.query("series == 'attncore'").set_index("case_id")["lead"]
         assert ours.to_dict() == pytest.approx(own.groupby("case_id")["ratio"].min().to_dict())
-        if "attncore" in cards[name].wins.leaders:
-            assert geometric_mean(own["ratio"]) > 1 and (own["ratio"] < 1).mean() < 0.5, name
+        if "attncore" in cards[name].wins.leaders:  # it may win most cases, and lose on average
+            worst = own.groupby("case_id")["ratio"].min()
+            details = against_rivals(cards[name]).details
+            assert all(f"{x:.2f}×" in details for x in (geometric_mean(worst), worst.min())), name
 
 
 def test_the_cards_own_up_to_mixed_steps_and_claim_nothing_for_fp8_decode(cards):

@@ -148,7 +148,8 @@ def split_views(frame: pd.DataFrame) -> dict[tuple[str, str], View]:
 def series_of(rows: pd.DataFrame, pooled: bool = False) -> "pd.Categorical":
     """A backend is one series, unless several runs hold what may be different versions of it.
 
-    Two runs of one case may be, even under one version number, unless the runs are `pooled`.
+    Two runs of one case may be, even under one version number. Runs that are `pooled` are compared
+    only within themselves, so there a library is one series, unless the runs have labels.
     """
     names = rows["backend"]
     if rows["run_id"].nunique() > 1:
@@ -156,11 +157,16 @@ def series_of(rows: pd.DataFrame, pooled: bool = False) -> "pd.Categorical":
         tags = runs.mask(runs.isna() | runs.duplicated(keep=False), runs.index.to_series())
         counts = rows.groupby("backend")[["run_id", "backend_version"]].nunique()
         repeated = set() if pooled else set(names[rows.duplicated(["backend", "case_id"])].unique())
+        by_version = not pooled or runs.notna().any()
         split = [
             name
             for name, in_runs, versions in counts.itertuples()
             if in_runs > 1
-            and (name in repeated or versions > 1 or not Series.parse(name).is_library)
+            and (
+                name in repeated
+                or (versions > 1 and by_version)
+                or not Series.parse(name).is_library
+            )
         ]
         names = names.mask(names.isin(split), names + " · " + rows["run_id"].map(tags))
     return pd.Categorical(names, sorted(names.unique()))
