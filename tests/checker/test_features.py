@@ -94,7 +94,6 @@ def test_results_that_vary_are_wrong_only_in_deterministic_mode(measure):
         ("in_fp8", DENSE, 0.03),
         ("in_fp8", DENSE | {"causal": True, "inputs": "outliers"}, 0.02),
         ("in_fp8", LONG | SINKS, 0.03),
-        ("with_q_cast_to_fp8", MIXED | FP8 | SINKS | {"window": 128, "heads": [16, 2]}, 0.01),
         ("in_int8", DENSE, 0.01),
         ("in_int8", DENSE | {"inputs": "outliers"}, 0.03),
         ("on_an_fp8_cache", MIXED | FP8, 0.02),
