@@ -3,7 +3,7 @@
 Label and Delete are buttons on a run's own line, so they never depend on what is selected.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +58,7 @@ def toolbar(runs: list[Run]) -> list[str]:
     return ticked
 
 
-def listing(runs: list[Run], ticked: list[str]) -> None:
+def listing(runs: list[Run], verifications: list[Verification], ticked: list[str]) -> None:
     first = 0
     if len(runs) > RUNS_ON_A_PAGE:
         pages = units.page_titles(len(runs), RUNS_ON_A_PAGE)
@@ -66,15 +66,22 @@ def listing(runs: list[Run], ticked: list[str]) -> None:
         usual = list(pages)[last_ticked // RUNS_ON_A_PAGE]
         first = int(url.select("Runs shown", "from", pages, usual, width=200)) - 1
     shown = runs[first : first + RUNS_ON_A_PAGE]
-    groups = {
+    groups: dict[str, Sequence[Saved]] = {
         "Your runs": [run for run in shown if run.origin != "example"],
+        "Your verifications": [each for each in verifications if each.origin != "example"],
         "Examples that come with attncore": [run for run in shown if run.origin == "example"],
+        "Verifications that come with attncore": [
+            each for each in verifications if each.origin == "example"
+        ],
     }
     for heading, members in groups.items():
         if members:
             text.say(heading, "eyebrow")
-        for run in members:
-            line(run, ticked)
+        for each in members:
+            if isinstance(each, Run):
+                line(each, ticked)
+            else:
+                verification_line(each)
 
 
 def line(run: Run, ticked: list[str]) -> None:
@@ -252,8 +259,5 @@ with st.container(gap="xsmall"):
             recently_deleted()
     if not found.runs:
         text.empty("There are no results yet.\nMeasure some on the Run page, or import a file.")
-    listing(found.runs, ticked_ids)
-    text.say("Verifications in a real engine" if verifications else "", "eyebrow")
-    for verification in verifications:
-        verification_line(verification)
+    listing(found.runs, verifications, ticked_ids)
     text.small("" if access.read_only() else f"Your runs are kept in {Store().root}")

@@ -63,7 +63,7 @@ def test_a_cancelled_job_leaves_no_engine_and_resumes_with_the_servers_python(
     try:
         press(app, "Verify in vLLM")
         wait_until(lambda: pids.exists() and pids.read_text())
-        assert "0 of 3 trials" in text_of(app.run())
+        assert "0 of 4 trials" in text_of(app.run())
         press(app, "Cancel")
         wait_until(lambda: list_jobs(store)[0].state == "cancelled" and are_gone(pids))
 
@@ -77,7 +77,7 @@ def test_a_cancelled_job_leaves_no_engine_and_resumes_with_the_servers_python(
         for job in list_jobs(store):
             job.cancel()
     [job] = list_jobs(store)
-    assert (job.state, job.error, job.done, job.total) == ("finished", None, 3, 3)
+    assert (job.state, job.error, job.done, job.total) == ("finished", None, 4, 4)
     assert python.with_suffix(".used").exists()
     assert app.run().code[0].value == "--attention-backend ATTNCORE"
 

@@ -19,9 +19,9 @@ def advice_figures(question: Question, recommendation: Recommendation) -> dict[s
     predicted = breakdown_figure(question, recommendation)
     if not verified:
         return {"": predicted} if predicted else {}
-    figures = {f"Verified in {question.engine.title}: more is better": verified}
+    figures = {"Verified throughput: more is better": verified}
     if predicted:
-        figures["Predicted from kernels' times: less is better"] = predicted
+        figures["Predicted attention time in an average step: less is better"] = predicted
     return figures
 
 

@@ -13,6 +13,8 @@ from attncore.report import units
 from attncore.report.text.recommendation import marked_name, shown, stage_name, step_name
 from attncore.report.text.trials import FIGURES_KEY, figures_of
 
+_NO_FIGURE = units.duration(None)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -23,7 +25,7 @@ class Table:
 
 def _table(rows: list[dict[str, str]], key: str = "") -> list[Table]:
     """None if there are no rows. A column with no figure is dropped."""
-    blank = ("", units.duration(None))
+    blank = ("", _NO_FIGURE)
     headings = [name for name in rows[0] if any(r[name] not in blank for r in rows)] if rows else []
     return [Table(headings, [[r[name] for name in headings] for r in rows], key)] if rows else []
 
@@ -77,8 +79,8 @@ def caches(advice: Advice) -> list[Table]:
             "cache": "FP8" if option.kv_dtype else advice.question.deployment.dtype,
             "setting": option.best.name,
             "predicted attention": units.duration(option.best.attention_us or None),
-            "verified tokens/s": f"{trial.tokens_per_s:,.0f}" if trial else "",
-            "tokens that fit": f"{trial.cache_tokens:,}" if trial else "",
+            "verified tokens/s": f"{trial.tokens_per_s:,.0f}" if trial else _NO_FIGURE,
+            "tokens that fit": f"{trial.cache_tokens:,}" if trial else _NO_FIGURE,
             "kernel's error": units.share(option.error),
         }
         rows.append(row)

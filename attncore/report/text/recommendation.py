@@ -96,6 +96,7 @@ def shown(recommendation: Recommendation) -> list[SettingResult]:
     best, named = recommendation.best, recommendation.tied_with[:TIES_NAMED]
     others = (result for result in recommendation.results if result is not best)
     kept = [result for result in others if result.setting.changes < 2 or result.name in named]
+    kept.sort(key=lambda result: (bool(result.exclusion), result.total_us))
     return [best, *kept] if best else kept
 
 

@@ -31,7 +31,9 @@ def tally(verification: Verification) -> str:
 
 
 def throughput_range(trial: Trial) -> str:
-    return " to ".join(f"{end(trial.tokens_per_s_samples):,.0f}" for end in (min, max))
+    low, high = min(trial.tokens_per_s_samples), max(trial.tokens_per_s_samples)
+    decimals = 1 if high < 1000 else 0  # repeats often agree to a tenth of a percent
+    return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
 
 
 def figures_of(trial: Trial) -> dict[str, str]:
