@@ -1,6 +1,9 @@
+import contextlib
 import functools
+import io
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -68,7 +71,33 @@ def store(tmp_path):
 
 @pytest.fixture
 def attncore(store, tmp_path):
-    """Runs the real command, on `store`."""
+    """Runs the command on `store`, in this process. Its worker is a process all the same."""
+    from attncore import cli
+
+    def run(*arguments):
+        words = ["attncore", *map(str, arguments)]
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            contextlib.redirect_stdout(io.StringIO()) as stdout,
+            contextlib.redirect_stderr(io.StringIO()) as stderr,
+        ):
+            patch.setattr(sys, "argv", words)
+            patch.setenv("ATTNCORE_RESULTS", str(store.root))
+            patch.chdir(tmp_path)
+            with pytest.raises(SystemExit) as ended:
+                cli.main()
+        signal.signal(signal.SIGTERM, on_sigterm)
+        return subprocess.CompletedProcess(
+            words, ended.value.code, stdout.getvalue(), stderr.getvalue()
+        )
+
+    return run
+
+
+@pytest.fixture
+def attncore_process(store, tmp_path):
+    """The same in a process of its own, for tests of signals, encodings and imports."""
 
     def run(*arguments, **options):
         return subprocess.run(

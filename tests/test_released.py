@@ -151,8 +151,8 @@ def test_a_command_keeps_its_arguments_flags_and_defaults(name):
     assert [flag for flag in found if not flag.startswith("-")][: len(arguments)] == arguments
 
 
-def test_the_version_is_printed(attncore):
-    assert attncore("--version").stdout.startswith("attncore 0.")
+def test_the_version_is_printed(attncore_process):
+    assert attncore_process("--version").stdout.startswith("attncore 0.")
 
 
 @pytest.mark.parametrize("name", SIGNATURES)

@@ -40,10 +40,12 @@ def capture(tmp_path, monkeypatch):
     return run
 
 
-def test_a_real_model_is_captured_and_its_suite_runs(attncore, tmp_path):
+def test_a_real_model_is_captured_and_its_suite_runs(attncore_process, tmp_path):
     pytest.importorskip("transformers")
     (tmp_path / "embed.py").write_text(EMBEDS)
-    done = attncore("capture", "--out", "calls.toml", "embed.py", "Hello", "A longer text than it")
+    done = attncore_process(
+        "capture", "--out", "calls.toml", "embed.py", "Hello", "A longer text than it"
+    )
     assert done.returncode == 0, done.stderr
     found = captured.read(tmp_path / "calls.toml")
     ((case, calls),) = found.calls.items()
@@ -75,11 +77,11 @@ def test_however_the_script_ends_its_calls_and_code_are_kept(ending, code, said,
     [("", 143), ("old = signal.signal(signal.SIGTERM, lambda *given: old(*given))", 5)],
 )
 def test_sigterm_ends_a_script_that_has_no_handler_and_keeps_its_calls(
-    handler, code, attncore, tmp_path
+    handler, code, attncore_process, tmp_path
 ):
     ending = f"import signal\n{handler}\nsignal.raise_signal(signal.SIGTERM)\nsys.exit(5)"
     (tmp_path / "train.py").write_text(ATTENDS + ending)
-    assert attncore("capture", "--out", "calls.toml", "train.py").returncode == code
+    assert attncore_process("capture", "--out", "calls.toml", "train.py").returncode == code
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
 
 

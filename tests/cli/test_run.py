@@ -164,7 +164,7 @@ def test_strict_holds_only_what_was_asked_for(attncore, store):
     assert done.returncode == 1 and "--strict: flash2 did not pass" in done.stdout
 
 
-def test_an_ascii_terminal_gets_no_traceback(attncore, monkeypatch):
+def test_an_ascii_terminal_gets_no_traceback(attncore_process, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    done = attncore("advise", "llama-3.1-8b", "--engine", "vllm")
+    done = attncore_process("advise", "llama-3.1-8b", "--engine", "vllm")
     assert done.returncode == 0 and "1.00?" in done.stdout
