@@ -6,20 +6,31 @@ import pytest
 
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
-from attncore.backends.series import Series
+from attncore.backends.table import BACKENDS
 from attncore.cases.build import make_case
-from tests.backends.matrix import CASES, RUNS, VARIANTS
+from tests.backends.matrix import CASES, VARIANTS
 
-ON_A_CPU = {"flex": ("head windows",)}  # it compiles for half a minute each
-PAIRS = [(backend, name) for name in CASES for backend in sorted(RUNS[name])]
+PAIRS = [
+    (backend.name, name)
+    for name, fields in CASES.items()
+    for backend in BACKENDS.values()
+    if not backend.refusal(make_case(fields), 9)
+]
 PAIRS += [(backend, name) for backend, names in VARIANTS.items() for name in names]
 
 
-def may_decline(backend, case, reason, on_cpu):
-    """The refusals that only the library can make, when it is called."""
+def runs_on_a_cpu(backend, name):
+    case, choice = make_case(CASES[name]), choose_backend(backend)
+    if backend.startswith("flex"):  # it compiles for half a minute each
+        return name == "head windows"
+    if backend == "sdpa-flash" and (case.dropout or case.head_dim_v):
+        return False
+    return not (choice.backend.device_refusal(CPU) or choice.refusal(case, CPU))
+
+
+def may_decline(backend, case, reason):
+    """The refusals that only the library can make, when it is called on a GPU."""
     if backend == "sdpa-flash":
-        if on_cpu:
-            return case.dropout or case.head_dim_v
         masked = case.window or case.chunk or case.sparse or case.kind.paged or case.ragged
         return masked or case.head_dim_v or case.dtype == "fp32"
     if backend == "sdpa-cudnn":
@@ -31,16 +42,21 @@ def may_decline(backend, case, reason, on_cpu):
     return backend == "cudnn-graph" and case.backward and "needs a newer cuDNN" in reason
 
 
-@pytest.mark.parametrize(("backend", "name"), PAIRS)
+@pytest.mark.parametrize(
+    ("device", "backend", "name"),
+    [
+        *(("cpu", *pair) for pair in PAIRS if runs_on_a_cpu(*pair)),
+        *(pytest.param("cuda:0", *pair, marks=pytest.mark.gpu) for pair in PAIRS),
+    ],
+    indirect=["device"],
+)
 def test_an_adapter_is_right_on_all_that_it_declares(measure, arch, installed, backend, name):
-    case, on_cpu = make_case(CASES[name]), arch == CPU
+    case = make_case(CASES[name])
     installed(backend)
-    if on_cpu and name not in ON_A_CPU.get(Series.parse(backend).base, CASES):
-        pytest.skip("too slow on a CPU")
     if arch != 9 and (reason := choose_backend(backend).refusal(case, arch)):
         pytest.skip(reason)
     (row,) = measure(backend, **CASES[name])
-    if row["status"] == "unsupported" and may_decline(backend, case, row["reason"], on_cpu):
+    if arch != CPU and row["status"] == "unsupported" and may_decline(backend, case, row["reason"]):
         pytest.skip(row["reason"])
     rounds = backend == "sage" or (case.kv_dtype and row["precision"])
     assert row["status"] == ("approximate" if rounds else "ok"), row["detail"] or row["reason"]

@@ -13,7 +13,7 @@ from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
 from attncore.paths import PACKAGE
 from attncore.report.snippet_source import source_of
-from tests.backends.matrix import CASES, RUNS, VARIANTS
+from tests.backends.matrix import CASES, VARIANTS
 
 CALLS = [
     (backend, call)
@@ -40,10 +40,15 @@ CARRIED_BY = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_the_backends_that_run_a_case_on_hopper_are_pinned(name):
-    case = make_case(CASES[name])
-    assert {n for n, backend in BACKENDS.items() if not backend.refusal(case, 9)} == RUNS[name]
+# FastVideo has only canvases of 69,120 tokens and more, which the `video` suite checks.
+@pytest.mark.parametrize("name", [name for name in BACKENDS if name != "fastvideo"])
+def test_each_feature_that_a_backend_declares_is_tried_on_some_case(name):
+    backend = BACKENDS[name]
+    cases = [case for case in map(make_case, CASES.values()) if not backend.refusal(case)]
+    tried = {feature for case in cases for feature in case.features}
+    if any(case.kind.paged for case in cases):
+        tried |= {"causal", "q_lengths"}  # a server's step has these without naming them
+    assert {feature for call in backend.calls for feature in call.features} <= tried
 
 
 @pytest.mark.parametrize("series", VARIANTS)

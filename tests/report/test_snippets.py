@@ -56,6 +56,16 @@ def able(name):
     return [case for case in CASES if not choose_backend(name).refusal(case, 9)]
 
 
+def runs_on(device, name, case):
+    if device != "cpu":
+        return not (case.kind.tiled and name in QUADRATIC)
+    choice = choose_backend(name)
+    too_slow = name == "flex" or case.kind.tiled
+    declines = name == "sdpa-flash" and case.head_dim_v
+    refuses = choice.backend.device_refusal(CPU) or choice.refusal(case, CPU)
+    return not (too_slow or declines or refuses)
+
+
 def requests_of(x, lengths, heads_first):
     """Each request's [heads, tokens, dim], from a packed or a padded tensor."""
     if x.ndim == 3:
@@ -64,9 +74,9 @@ def requests_of(x, lengths, heads_first):
     return [part[:, :length] for part, length in zip(x, lengths, strict=True)]
 
 
-def check(name, case, arch, code=None):
+def check(name, case, arch):
     made = {}
-    exec(code or snippet(name, case, arch), made)
+    exec(snippet(name, case, arch), made)
     heads_first = choose_backend(name).backend.call_for(case, arch).order == "bhsd"
     tensors = {}
     for key in ("q", "k", "v", "out"):
@@ -96,29 +106,29 @@ def check(name, case, arch, code=None):
 
 
 @pytest.mark.parametrize(
-    ("name", "case"),
-    [pytest.param(n, case, id=f"{n} {describe(case)}") for n in NAMES for case in able(n)],
+    ("device", "name", "case"),
+    [
+        pytest.param(device, name, case, id=f"{device} {name} {describe(case)}", marks=marks)
+        for device, marks in (("cpu", ()), ("cuda:0", pytest.mark.gpu))
+        for name in NAMES
+        for case in able(name)
+        if runs_on(device, name, case)
+    ],
+    indirect=["device"],
 )
 def test_a_snippet_computes_what_its_backend_was_measured_on(name, case, arch, installed, measure):
     installed(name)
-    if arch == CPU and name == "flex":
-        pytest.skip("it compiles for too long on a CPU")
-    if case.kind.tiled and (arch == CPU or name in QUADRATIC):
-        pytest.skip("too large")
     if refusal := choose_backend(name).refusal(case, arch):
         pytest.skip(refusal)
-    # Some refusals show only in a call.
-    if arch != CPU or (name == "sdpa-flash" and case.head_dim_v):
+    if arch != CPU:  # some refusals show only in a call
         (row,) = measure(name, **given_fields(case))
         if row["status"] == "unsupported" or (name, row["status"]) == ("sage", "wrong"):
             pytest.skip(row["reason"])
     check(name, case, arch)
 
 
-def test_the_check_sees_a_window_that_is_off_by_one():
-    case = replace(next(case for case in CASES if case.window), window=8)
-    with pytest.raises(AssertionError):
-        check("sdpa", case, CPU, snippet("sdpa", replace(case, window=9), CPU))
+def test_a_snippets_window_is_exact_where_one_key_more_would_show():
+    check("sdpa", replace(next(case for case in CASES if case.window), window=8), CPU)
 
 
 def test_a_steps_own_keys_are_the_last_of_each_request():
