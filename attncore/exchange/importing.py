@@ -123,6 +123,8 @@ def _flat(table: Table) -> Table:
 
 
 def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
+    if any("trial_format_version" in table.headings for table in tables):
+        raise InputError(f"{filename} holds a verification: put it, as parquet, in results/trials")
     layouts = [layout_of(table, _hints_for(table, tables, hints)) for table in tables]
     times = (each.table.values(heading) for each in layouts for heading in each.times)
     _check_times(sum(map(len, times)), filename)

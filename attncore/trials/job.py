@@ -54,12 +54,13 @@ def _with_tuples(value: Any) -> Any:
 
 
 def _verify(request: dict[str, Any], store: Store, update: Update) -> None:
+    total = 0
+
     def report(progress: Progress) -> None:
         nonlocal total
         total = progress.total
         update(**asdict(progress))
 
-    total = 0
     # Whoever started the server chose the program that is run. A request never names one.
     verify(question_of(request), store, os.environ.get("ATTNCORE_ENGINE_PYTHON"), report)
     update(done=total)

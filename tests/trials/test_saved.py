@@ -89,6 +89,9 @@ def test_an_export_holds_every_trial_and_no_formula(store, command, tmp_path):
         assert passed["model"] == "my-model"
         assert json.loads(passed["tokens_per_s_samples"]) == PASSED.tokens_per_s_samples
         assert failed["reason"] == json.dumps(FORMULA)
+    for export in tmp_path.glob("out.*"):
+        with pytest.raises(InputError, match="holds a verification"):
+            command("import", export)
 
 
 def test_no_export_replaces_a_stored_verification(store, command, tmp_path, monkeypatch):
