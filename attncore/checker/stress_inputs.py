@@ -28,6 +28,9 @@ def scores_near_the_sinks(case: Case, device: torch.device) -> Inputs:
     start, stop = key_spans(case, request, row)
     shifts = -np.log(np.maximum((stop - start).sum(-1), 1))
     shift_logits(case, x.q, x.k, torch.from_numpy(shifts).to(device)[:, None])
+    if case.kv_dtype:
+        # Its kernels may round Q. Under a window all rows have one shift, and would err alike.
+        x.q.copy_(x.q.to(torch.float8_e4m3fn))
     return make_inputs(case, x.q, x.k, x.v, x.do, x.sinks)
 
 

@@ -140,6 +140,9 @@ def _only_q_and_p(name, x):
 in_fp8 = kernel("fp8", round=lambda o: _to_fp8)
 in_int8 = kernel("int8", round=lambda o: _to_int8)
 on_an_fp8_cache = kernel("fp8", round=lambda o: _only_q_and_p)
+with_q_cast_to_fp8 = kernel(
+    "fp8", round=lambda o: lambda name, x: _only_q_and_p(name, x) if name == "q" else x
+)
 undeclared_fp8 = kernel(round=lambda o: _to_fp8)
 fp8_declared_as_int8 = kernel("int8", round=lambda o: _to_fp8)
 fp8_with_wrong_scale = kernel("fp8", round=lambda o: _to_fp8, scale=lambda o: 1.06 * o["scale"])

@@ -16,6 +16,7 @@ CROSS = {"workload": "varlen", "q_lengths": [7, 0, 130], "lengths": [90, 5, 140]
 MLA = DECODE | {"mla": True, "heads": [4, 1], "head_dim": 40, "head_dim_v": 32}
 VIDEO = {"workload": "video", "canvas": [1, 6, 9], "tile": [1, 2, 2], "heads": [4, 2]}
 WINDOWS = VIDEO | {"canvas": [1, 6, 8], "head_windows": [[1, 3, 1], [1, 1, 3]]}
+FULL_WINDOWS = {"requests": "q40s300", "heads": [16, 2], "head_dim": 64, "window": 128}
 TWO_SIDED = {"seq_len": 300, "window": 65, "causal": False}
 FP8, SINKS, BOTH = {"kv_dtype": "fp8"}, {"sinks": True}, {"phase": "fwd_bwd"}
 
@@ -94,6 +95,7 @@ def test_results_that_vary_are_wrong_only_in_deterministic_mode(measure):
         ("in_fp8", DENSE, 0.03),
         ("in_fp8", DENSE | {"causal": True, "inputs": "outliers"}, 0.02),
         ("in_fp8", LONG | SINKS, 0.03),
+        ("with_q_cast_to_fp8", MIXED | FP8 | SINKS | FULL_WINDOWS, 0.01),
         ("in_int8", DENSE, 0.01),
         ("in_int8", DENSE | {"inputs": "outliers"}, 0.03),
         ("on_an_fp8_cache", MIXED | FP8, 0.02),
