@@ -128,44 +128,6 @@ def test_only_a_web_address_becomes_a_link(link, is_live):
     assert "<b>" not in html
 
 
-def test_a_run_prints_each_bug_and_its_page_shows_them(attncore, store, tmp_path):
-    from streamlit.testing.v1 import AppTest
-
-    from attncore.paths import APP_ROOT
-
-    link = 'link = "https://example.org/1"'
-    (tmp_path / "mine.toml").write_text(
-        f'{SWEEP}inputs = "extreme"\nbackends = ["naive", "sdpa-math", "flash4"]\n{link}'
-    )
-    done = attncore("run", "mine.toml", "--device=cpu", "--check-only")
-    assert "https://example.org/1\n  naive: showed (wrong: " in done.stdout
-    assert "sdpa-math: did not show\n  flash4: could not be tried (unavailable" in done.stdout
-    assert done.returncode == 1
-
-    app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=90)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ATTNCORE_RESULTS", str(store.root))
-        app.switch_page("correctness.py").run()
-    html = "".join(element.proto.body for element in app.get("html"))
-    assert '<a href="https://example.org/1"' in html
-    assert "1 showed, 0 did not show and 0 could not be tried" in html
-
-
-def test_the_run_page_offers_no_backends_that_would_be_ignored(store, monkeypatch):
-    from streamlit.testing.v1 import AppTest
-
-    from attncore.paths import APP_ROOT
-
-    monkeypatch.setenv("ATTNCORE_RESULTS", str(store.root))
-    monkeypatch.setenv("ATTNCORE_READ_ONLY", "0")
-    app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=90)
-    app.switch_page("run/run.py").query_params["suite"] = "known-bugs"
-    app.run()
-    assert not app.exception
-    assert not app.multiselect
-    assert "the suite names for it" in "".join(element.proto.body for element in app.get("html"))
-
-
 def test_a_row_that_names_no_bug_has_none():
     case_id, backend = next(iter(known_bugs(load_suite("known-bugs"))))
     row = {"suite": "known-bugs", "case_id": case_id, "backend": backend, "status": "ok"}

@@ -11,6 +11,7 @@ import time
 import pytest
 
 from attncore.paths import APP_ROOT, child_environment
+from attncore.store.runs import Store
 
 PATIENCE_S = 90
 
@@ -25,6 +26,7 @@ class Server:
             self.port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.results, self.options, self.variables = results, options, variables
+        self.store = Store(results)
         self.start()
 
     def start(self):
@@ -49,7 +51,7 @@ class Server:
 
 @pytest.fixture
 def serve():
-    """serve(results_folder, *options, **environment) starts a dashboard for this test."""
+    """serve(results_folder, *options, **environment) starts a dashboard for this test alone."""
     servers = []
 
     def start(*arguments, **variables):
@@ -59,6 +61,21 @@ def serve():
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("shared") / "results")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def dashboard(shared_server):
+    """A dashboard that is already running, on an emptied `dashboard.store`."""
+    shutil.rmtree(shared_server.results)
+    shared_server.results.mkdir()
+    return shared_server
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +108,8 @@ def open_page(store, monkeypatch):
     """open_page("explore", run=ID) runs a page on `store`, with no browser."""
     from streamlit.testing.v1 import AppTest
 
+    # Or else each page would first read every installed package's metadata, for components.
+    monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
     monkeypatch.setenv("ATTNCORE_RESULTS", str(store.root))
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "0")
 

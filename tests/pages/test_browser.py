@@ -1,9 +1,11 @@
 """The dashboard as a person uses it, in Chromium."""
 
+import contextlib
 import re
 
 import psutil
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
 from attncore.backends.table import BACKENDS
@@ -42,8 +44,8 @@ def click_on(page, target, opens):
         target.hover(force=True)
         page.wait_for_timeout(200)
         target.click(force=True)
-        page.wait_for_timeout(1000)
-        if "point=" in page.url:
+        with contextlib.suppress(PlaywrightTimeout):
+            page.wait_for_url(re.compile("point="), timeout=1000)
             break
     expect(page.get_by_role("dialog")).to_contain_text(opens)
 
@@ -60,21 +62,21 @@ def click_on(page, target, opens):
         ("backends", "✓ ready", 0),
     ],
 )
-def test_a_deep_link_as_the_first_request(store, serve, page, link, words, charts):
-    save(store, sweep())
-    page.goto(f"{serve(store.root).url}/{link}")
+def test_a_deep_link(dashboard, page, link, words, charts):
+    save(dashboard.store, sweep())
+    page.goto(f"{dashboard.url}/{link}")
     expect(page.get_by_text(words).first).to_be_visible()
     expect(page.locator(".js-plotly-plot")).to_have_count(charts)
     expect(page.get_by_test_id("stTopNavLink").filter(has_text="Backends").first).to_be_visible()
     settled(page)
 
 
-def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_path):
+def test_click_a_point_share_it_and_download_the_report(dashboard, page, tmp_path):
     hostile = result(f"{HOSTILE}.f", 500, columns={"note": HOSTILE, "kernels": [HOSTILE]})
-    save(store, [*sweep(), hostile], label=HOSTILE, suite=HOSTILE)
-    server, fetched = serve(store.root), []
+    save(dashboard.store, [*sweep(), hostile], label=HOSTILE, suite=HOSTILE)
+    fetched = []
     page.on("request", lambda request: fetched.append(request.url))
-    page.goto(server.url)
+    page.goto(dashboard.url)
     expect(page.locator(".js-plotly-plot")).to_have_count(6)
     settled(page)
     page.get_by_test_id("stPageLink").first.click()
@@ -96,24 +98,23 @@ def test_click_a_point_share_it_and_download_the_report(store, serve, page, tmp_
     assert page.evaluate("window.ran") is None
     expect(page.locator('img[src="x"], a[href*="x.invalid"]')).to_have_count(0)
 
-    server.stop()
     page.context.set_offline(True)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("body")).to_contain_text(HOSTILE)
     expect(page.locator(".chart").last.locator(POINTS).first).to_be_attached()
     assert page.evaluate("window.ran") is None
-    assert [url for url in fetched if url.startswith("http") and server.url not in url] == []
+    assert [url for url in fetched if url.startswith("http") and dashboard.url not in url] == []
 
 
-def test_a_trend_follows_a_held_value_and_then_opens_its_results(store, serve, page):
+def test_a_trend_follows_a_held_value_and_then_opens_its_results(dashboard, page):
     times = {("naive", 1): 300, ("flash2", 1): 100, ("naive", 16): 700, ("flash2", 16): 350}
     rows = [
         result(backend, time_us, workload="decode", batch=batch, kv_len=length)
         for (backend, batch), time_us in times.items()
         for length in (64, 512, 2048)
     ]
-    save(store, rows)
-    page.goto(f"{serve(store.root).url}/explore?run=run-1&facet=none&batch=16")
+    save(dashboard.store, rows)
+    page.goto(f"{dashboard.url}/explore?run=run-1&facet=none&batch=16")
     expect(page.get_by_text("2.00× the speed of")).to_be_visible()
     settled(page)
     page.get_by_role("combobox", name="batch").click()
@@ -132,12 +133,11 @@ def test_a_trend_follows_a_held_value_and_then_opens_its_results(store, serve, p
         expect(page).not_to_have_url(re.compile("point="))
 
 
-def test_charts_fit_a_phone_and_explain_their_backends(store, serve, page):
+def test_charts_fit_a_phone_and_explain_their_backends(dashboard, page):
     rows = [result(name, 9, phase=phase) for name in list(BACKENDS)[:15] for phase in PHASES]
-    save(store, [row | {"dq_rel_error": 1e-4, "dq_rel_bound": 1e-3} for row in rows])
-    server = serve(store.root)
+    save(dashboard.store, [row | {"dq_rel_error": 1e-4, "dq_rel_bound": 1e-3} for row in rows])
     page.set_viewport_size({"width": 390, "height": 800})
-    page.goto(f"{server.url}/correctness")
+    page.goto(f"{dashboard.url}/correctness")
     cells = page.locator(".barlayer .point")
     expect(cells).to_have_count(len(rows))
     last = max((cell.bounding_box() for cell in cells.all()), key=lambda box: box["x"])
@@ -207,11 +207,13 @@ def test_read_only(store, serve, page):
     click_on(page, page.locator(".barlayer .point").last, opens="wrong: it is wrong")
 
 
-def test_browsing_needs_no_torch(store, serve, page, tmp_path):
+def test_browsing_needs_no_torch_and_may_start_with_a_deep_link(store, serve, page, tmp_path):
     save(store, sweep())
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(\"No module named 'torch'\")")
     server = serve(store.root, PYTHONPATH=f"{APP_ROOT}:{tmp_path}")
-    page.goto(server.url)
-    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    # A server's first request may be a deep link, which must get the menu too.
     page.goto(f"{server.url}/backends")
     expect(page.get_by_text("Results can be browsed here, but not measured")).to_be_visible()
+    expect(page.get_by_test_id("stTopNavLink").filter(has_text="Backends").first).to_be_visible()
+    page.goto(server.url)
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)

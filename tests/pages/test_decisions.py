@@ -67,11 +67,11 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
     assert_inert(page)
 
 
-def test_compare_finds_a_regression_and_follows_its_case(store, serve, page):
+def test_compare_finds_a_regression_and_follows_its_case(dashboard, page):
     for label, time_us, driver in (("v1", 100, "580"), ("v2", 101, "580"), (HOSTILE, 120, "590")):
         slowed = together(dense(), {"sdpa": 200, f"{HOSTILE}.f": time_us}, driver=driver)
-        newest = save(store, together(dense(64), {"sdpa": 9}), slowed, label=label)
-    page.goto(f"{serve(store.root).url}/compare")
+        newest = save(dashboard.store, together(dense(64), {"sdpa": 9}), slowed, label=label)
+    page.goto(f"{dashboard.url}/compare")
     expect(page.get_by_text("1 regression.")).to_be_visible()
     expect(page.get_by_text("1 slower; 2 the same")).to_be_visible()
     expect(page).to_have_url(re.compile(f"new={newest.id}"))

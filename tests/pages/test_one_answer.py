@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 import attncore
+from attncore.advice.advice import answer
 from attncore.cli import commands
 from attncore.report.text.recommendation import headline, summary
 from attncore.traffic.mixes import MIXES
@@ -21,6 +22,21 @@ QUESTIONS = [
     *((model, "transformers", None) for model in EIGHT_B),
     *((model, engine, None) for model in DIFFUSION for engine in ("diffusers", "pytorch")),
 ]
+
+
+@pytest.fixture(autouse=True)
+def each_question_is_answered_once(monkeypatch):
+    """A view that asks another question than the rest still gets the answer to its own."""
+    answers = {}
+
+    def remembered(question, store, card=None):
+        asked = (question.deployment, question.engine.name, question.allowed, store.root, card)
+        if asked not in answers:
+            answers[asked] = answer(question, store, card)
+        return answers[asked]
+
+    monkeypatch.setattr("pages.advisor.form.answer", remembered)
+    monkeypatch.setattr("attncore.advice.advice.answer", remembered)
 
 
 @pytest.mark.parametrize(("model", "engine", "traffic"), QUESTIONS)

@@ -118,13 +118,13 @@ def test_the_preview_says_what_cannot_run_and_what_will_not_fit(open_page):
     assert "0 of 1: it takes fp16 and bf16 only" in words and "This assumes" in words
 
 
-def test_the_form_survives_another_tab_and_another_page(store, serve, page):
+def test_the_form_survives_another_tab_and_another_page(dashboard, page):
     def go(name, role="radio"):
         settled(page)
         page.get_by_role(role, name=name, exact=True).first.click()
 
     case = page.get_by_role("combobox", name=re.compile("Case"))
-    page.goto(f"{serve(store.root).url}/run?shapes=table&label=v2&ray=local")
+    page.goto(f"{dashboard.url}/run?shapes=table&label=v2&ray=local")
     expect(page.get_by_text("2 cases, on Ray")).to_be_visible()
     settled(page)
     page.locator(".dvn-scroller").click(position={"x": 70, "y": 52})

@@ -39,10 +39,10 @@ def test_the_export_of_the_examples_keeps_their_wrong_results(open_page, offered
     assert wrong and wrong <= {run.id for run in offered()[0]}
 
 
-def test_a_scripts_table_is_explained_previewed_and_imported(store, serve, page):
+def test_a_scripts_table_is_explained_previewed_and_imported(dashboard, page):
     dialog = page.get_by_role("dialog")
     add = dialog.get_by_role("button", name="Add to my runs")
-    page.goto(f"{serve(store.root).url}/results")
+    page.goto(f"{dashboard.url}/results")
     expect(page.get_by_role("button", name="Import")).to_be_visible()
     settled(page)
     page.get_by_role("button", name="Import").click()
@@ -62,7 +62,7 @@ def test_a_scripts_table_is_explained_previewed_and_imported(store, serve, page)
     settled(page)
     add.click()
     expect(page.get_by_text("Imported old")).to_be_visible()
-    [run] = store.list(examples=False).runs
+    [run] = dashboard.store.list(examples=False).runs
     rows = run.table().select(["seq_len", "causal", "heads_kv", "call_us"]).to_pylist()
     assert [tuple(row.values()) for row in rows] == [(128, True, 2, 500), (256, False, 2, 1500)]
 
@@ -75,7 +75,7 @@ def test_a_large_export_is_prepared_before_it_is_offered(store, open_page, monke
     assert "Save the CSV" in [button.label for button in app.get("download_button")]
 
 
-def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(store, serve, page, tmp_path):
+def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(dashboard, page, tmp_path):
     def line(label):
         return page.locator('[class*="st-key-run_line_"]').filter(has_text=f"made-up · {label}")
 
@@ -84,13 +84,13 @@ def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(store, serve, 
         place.get_by_role("button", name=re.compile(rf"\b{name}\b")).first.click()
 
     def labels():
-        return {run.label for run in store.list(examples=False).runs}
+        return {run.label for run in dashboard.store.list(examples=False).runs}
 
     for name in ("one", "two"):
-        save(store, sweep(), name, label=name)
+        save(dashboard.store, sweep(), name, label=name)
     mailed = export_runs([save(Store(tmp_path / "theirs"), sweep(), "m", label="mailed")], "csv")
     dialog = page.get_by_role("dialog")
-    page.goto(f"{serve(store.root).url}/results?run=two")
+    page.goto(f"{dashboard.url}/results?run=two")
     expect(line("two").get_by_role("checkbox")).to_be_checked()
     click(page, "Import")
     file = {"name": "mailed.csv", "mimeType": "text/csv", "buffer": mailed}
