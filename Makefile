@@ -15,7 +15,7 @@ browse: .venv/installed-browse
 	$(BIN)/streamlit run app.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 -m 'not gpu'
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu'
 
 # One at a time, since they time kernels and count the card's processes.
 test-gpu: .venv/installed-dev

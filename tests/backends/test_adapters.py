@@ -55,7 +55,9 @@ def test_an_adapter_is_right_on_all_that_it_declares(measure, arch, installed, b
     installed(backend)
     if arch != 9 and (reason := choose_backend(backend).refusal(case, arch)):
         pytest.skip(reason)
-    (row,) = measure(backend, **CASES[name])
+    # Only a GPU needs many blocks to show that it adds them up in any order.
+    shorter = {"seq_len": 150} if arch == CPU and case.deterministic else {}
+    (row,) = measure(backend, **CASES[name] | shorter)
     if arch != CPU and row["status"] == "unsupported" and may_decline(backend, case, row["reason"]):
         pytest.skip(row["reason"])
     rounds = backend == "sage" or (case.kv_dtype and row["precision"])
