@@ -47,6 +47,7 @@ class Setting:
     splits_mixed_steps: bool = False  # a step's prefill and its decodes go to different kernels
     refusal: str | None = None  # why the engine does not accept it for this model and card
     harm: str | None = None  # a cost that kernels' times do not show, for which it is never advised
+    plans_as: "Setting | None" = None  # whose planning it runs, whatever its own kernels need
     changes: int = 1  # how many choices differ from the default's
     is_default: bool = False
 

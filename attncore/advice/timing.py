@@ -125,6 +125,9 @@ def time_setting(
     times = {
         step: _step_time(setting, step, scenario, rows, first_call_us) for step in scenario.steps
     }
+    if setting.plans_as:
+        for step, planned in time_setting(setting.plans_as, scenario, results, arch).times.items():
+            times[step].costs_us[Cost.PLANNING] = planned.costs_us[Cost.PLANNING]
     return SettingResult(setting, times, harm, first_call_us)
 
 

@@ -43,6 +43,18 @@ def test_less_planning_alone_is_no_gain(store):
     assert recommend(store, question(), only("vllm-flash", planning)).keeps_default
 
 
+def test_our_backend_in_vllm_pays_for_the_planning_of_the_default(store):
+    times = {"vllm-flash": {"device_us": 100, "plan_us": 30}, "attncore": 50}
+    found = recommend(store, question(), lambda case, name: times.get(name))
+    assert found.best.name == "ATTNCORE"
+    assert found.best.cost_us(Cost.PLANNING) == pytest.approx(30)
+
+
+@pytest.mark.parametrize("usage", [{"kv_dtype": "fp8"}, {"traffic": MIXES["speculative"]}])
+def test_our_backend_in_vllm_is_no_rival_where_it_runs_only_the_default(store, usage):
+    assert excluded(recommend(store, question(**usage)))["ATTNCORE"].reason == Reason.HARMFUL
+
+
 def test_a_gain_that_is_cancelled_gives_way_to_a_smaller_one_that_survives(store):
     times = {"flash4": {"device_us": 50, "call_us": 300}, "flash2": 80}
     found = recommend(store, question(engine="transformers"), lambda case, name: times.get(name))

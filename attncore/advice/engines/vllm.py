@@ -179,9 +179,14 @@ def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
         (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
     )
     is_ours = not (deployment.kv_dtype or deployment.speculative or deployment.usage.eager)
-    decode = always("attncore") if is_ours else flash.decode
     return Setting(
-        "ATTNCORE", "--attention-backend ATTNCORE", flash.prefill, decode, refusal=refusal
+        "ATTNCORE",
+        "--attention-backend ATTNCORE",
+        flash.prefill,
+        always("attncore") if is_ours else flash.decode,
+        refusal=refusal,
+        harm=None if is_ours else "it would run only the kernels of FLASH_ATTN",
+        plans_as=flash,
     )
 
 
