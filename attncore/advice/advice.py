@@ -13,6 +13,7 @@ from attncore.advice.rankings import CaseRanking, case_rankings
 from attncore.advice.recommend import Recommendation, arch_of, recommendations
 from attncore.advice.stored import CardResults, StoredResults
 from attncore.advice.survey import Answered
+from attncore.advice.tiles import TileOption, tile_cases, tile_options
 from attncore.advice.timing import SettingResult
 from attncore.analysis.caveats import caveats_of
 from attncore.caveat import Caveat, warning
@@ -38,6 +39,7 @@ class Advice:
     recommendations: list[Recommendation]  # one for each purpose
     choices: list[CaseRanking]
     caches: list[CacheOption]  # a 16-bit and an FP8 cache side by side, if both have an answer
+    tiles: list[TileOption]  # sliding tiles for a video model, beside the exact answer
     caveats: list[Caveat]
     origins: dict[str, int]  # how many cases and trials come from each kind of run
     measured_at: datetime | None  # of the newest
@@ -67,7 +69,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     listing = store.list()
     other = question.with_other_cache()
     cases = {case for each in (question, other) if each for case in each.needs_of_every_card}
-    stored = StoredResults(store, listing.runs, cases)
+    stored = StoredResults(store, listing.runs, {*cases, *tile_cases(question)})
     measured = survey.results_by_card(question, stored)
     tried = stored.trials_by_card(question.subject_id)
     own = [
@@ -105,6 +107,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         advised,
         choices,
         sorted(filter(None, caches), key=lambda each: bool(each.kv_dtype)) if all(caches) else [],
+        tile_options(question, advised[0], stored, results) if advised else [],
         sorted(limits, key=lambda caveat: -caveat.severity),
         origins=dict(
             Counter([*(found.origin for found in results.values()), *map(stored.origin_of, used)])

@@ -185,7 +185,7 @@ def _print(advice: "Advice") -> None:
         _print_tables(advice_tables.figures(question, each))
         for line in verdict.exclusions(question, each):
             say(line, "dim")
-    _print_tables(advice_tables.caches(advice))
+    _print_tables(advice_tables.trade_offs(advice))
     _print_tables(advice_tables.fastest_by_case(advice))
     if schedule := question.plan.schedule:
         say(f"\nTraffic: {schedule.traffic.name}. {' '.join(words.traffic(advice))}")

@@ -31,7 +31,7 @@ def _body(advice: Advice) -> Iterator[str]:
             yield paragraph(title, "eyebrow") + chart(figure)
         yield from _tables(advice_tables.figures(question, each))
         yield paragraph("\n".join(verdict.exclusions(question, each)), "small")
-    yield from _tables(advice_tables.caches(advice))
+    yield from _tables(advice_tables.trade_offs(advice))
     yield from _tables(advice_tables.fastest_by_case(advice))
     small_print = [*words.traffic(advice), *caveats.small_print(advice.caveats)]
     yield paragraph("\n".join(small_print), "small")

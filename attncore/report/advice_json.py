@@ -1,6 +1,7 @@
 """Advice as JSON. docs/advisor.md describes its keys."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from attncore import __version__
@@ -38,6 +39,7 @@ def advice_json(advice: Advice) -> str:
         "cautions": caveats.small_print(advice.caveats),
         "recommendations": [_recommendation(advice, each) for each in advice.recommendations],
         "caches": list(map(_cache, advice.caches)),
+        "tiles": list(map(asdict, advice.tiles)),
         "choices": [_choice(advice, each) for each in advice.choices],
         "measured_settings": list(map(words.options_of, words.same_model(advice))),
     }

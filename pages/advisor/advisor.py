@@ -134,7 +134,7 @@ with results, st.container(gap="xsmall"):
         unsaid = []
     text.say(words.about(advice))
     text.notice("\n".join(unsaid), "warn")
-    show(advice_tables.caches(advice))
+    show(advice_tables.trade_offs(advice))
     actions(advice)
     alternatives(advice)
     text.small(*caveats.small_print(advice.caveats))

@@ -71,7 +71,32 @@ def _verified(question: Question, recommendation: Recommendation) -> list[Table]
     return _table(rows, FIGURES_KEY)
 
 
-def caches(advice: Advice) -> list[Table]:
+def trade_offs(advice: Advice) -> list[Table]:
+    """What is faster but changes the model's output, so that the choice is the user's."""
+    return _caches(advice) + _tiles(advice)
+
+
+def _tiles(advice: Advice) -> list[Table]:
+    rows = [
+        {
+            "sliding tiles": f"window={option.window}",
+            "clip, in tokens": "×".join(map(str, option.canvas)),
+            "share of the work": units.share(option.share_of_work),
+            "attention": units.duration(option.attention_us),
+            "v the advised setting": units.times(option.gain),
+            "kernel's error": units.share(option.error),
+        }
+        for option in advice.tiles
+    ]
+    key = (
+        "attncore.integrations.diffusers.use_sliding_tiles(pipe, window=…) changes the picture, "
+        "so it is never advised. The error is only the kernel's own, under that window. How far "
+        "your clips change is not measured, nor the time to reorder their tokens."
+    )
+    return _table(rows, key)
+
+
+def _caches(advice: Advice) -> list[Table]:
     rows = []
     for option in advice.caches:
         trial = option.best.verified

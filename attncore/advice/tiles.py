@@ -1,0 +1,72 @@
+"""Sliding tiles in diffusers. They change the picture, so they are shown and never advised."""
+
+import math
+from dataclasses import dataclass
+
+from attncore.advice.question import Question
+from attncore.advice.recommend import Recommendation
+from attncore.advice.stored import CardResults, StoredResults
+from attncore.cases.build import make_case
+from attncore.cases.case import Case
+from attncore.cases.masks.tiles import Triple
+
+BACKEND = "attncore"  # what `use_sliding_tiles` calls
+# As in the `video` suite. Wan's canvases are of 81 frames, at 720p and at 480p.
+CANVASES = ((21, 45, 80), (21, 30, 52))
+TILE = (6, 8, 8)
+WINDOWS = ((3, 3, 5), (3, 3, 3), (3, 1, 7))
+
+
+@dataclass(frozen=True)
+class TileOption:
+    canvas: Triple
+    window: Triple
+    attention_us: float  # of a pass, in which cross-attention keeps the advised backend
+    gain: float  # over the advised setting
+    share_of_work: float  # of full self-attention's
+    error: float | None  # the kernel's relative error, against exact attention under the window
+
+
+def tile_cases(question: Question) -> dict[Case, Case]:
+    """Each window's case, with the case of full attention that it would replace."""
+    if question.engine.name != "diffusers" or not question.model.family.startswith("wan"):
+        return {}
+    steps = [step for step, _ in question.plan.listed if step.stage == "prefill"]
+    if len(set(steps)) != 1:  # its time would not be that of the whole scenario
+        return {}
+    return {
+        _tiled(full, canvas, window): full
+        for full in steps[0].layers
+        for canvas in CANVASES
+        if full.seq_len == full.kv_len == math.prod(canvas)
+        for window in WINDOWS
+    }
+
+
+def _tiled(full: Case, canvas: Triple, window: Triple) -> Case:
+    fields = {name: getattr(full, name) for name in ("dtype", "batch", "heads", "head_dim")}
+    tiles = {"workload": "video", "canvas": canvas, "tile": TILE, "tile_window": window}
+    return make_case(fields | tiles)
+
+
+def tile_options(
+    question: Question, denoising: Recommendation, stored: StoredResults, results: CardResults
+) -> list[TileOption]:
+    cases, exact, options = tile_cases(question), denoising.best, []
+    if not (cases and exact and exact.times):
+        return []
+    [step], time = denoising.scenario.steps, f"{denoising.scenario.clock}_us"
+    by_card = stored.by_card(dict.fromkeys(cases, (BACKEND,)))
+    for case, full in cases.items():
+        found = by_card.get(results[full]["device"], {}).get(case)
+        # An example's time is not set against one of the user's own.
+        row = found.rows.get(BACKEND) if found and found.origin == results[full].origin else None
+        if not (row and row["competes"] and row[time]):
+            continue
+        replaced = results[full].rows[str(exact.setting.prefill(full))]
+        us = exact.attention_us + step.layers[full] * (row[time] - replaced[time])
+        share = row["flops"] / replaced["flops"]
+        assert case.canvas and case.tile_window
+        gain = exact.attention_us / us
+        options.append(TileOption(case.canvas, case.tile_window, us, gain, share, row["rel_error"]))
+    return options
