@@ -14,8 +14,9 @@ run: .venv/installed
 browse: .venv/installed-browse
 	$(BIN)/streamlit run app.py
 
+# One process more than there are cores, since many tests wait for a worker or a browser.
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m 'not gpu'
+	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist worksteal -m 'not gpu'
 
 # One at a time, since they time kernels and count the card's processes.
 test-gpu: .venv/installed-dev
