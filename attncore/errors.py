@@ -18,6 +18,15 @@ def located(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
+@contextmanager
+def reporting_os_errors(failure: str) -> Iterator[None]:
+    """Turns an OSError into an InputError. `failure` is such as "cannot read a.csv"."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {error.strerror}") from None
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """An error for a name that does not exist, with the nearest one that does."""
     names = list(known)

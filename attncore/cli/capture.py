@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from attncore.cli.common import errors, printable
-from attncore.errors import InputError
+from attncore.errors import InputError, reporting_os_errors
 
 if TYPE_CHECKING:
     from attncore.recording.session import Calls
@@ -68,14 +68,14 @@ def capture(
 
 def _summary(saved: "Calls", out: Path) -> list[str]:
     """Of several ranks, only the last to end lists the calls, or fails because there are none."""
-    if saved.rank and saved.missing_ranks:
-        ended = f"{saved.rank.world_size - saved.missing_ranks} of {saved.rank.world_size} ranks"
+    if saved.rank and (missing := saved.findings.missing_ranks):
+        ended = f"{saved.rank.world_size - missing} of {saved.rank.world_size} ranks"
         if saved.suite["sweep"]:
             return [f"Saved {out} with {ended} so far."]
         return [f"No attention call was seen in {ended} so far, so {out} was not written."]
     saved.require_calls(out)
     advise = ["attncore", "advise", str(out), "--measure"]
-    if all(name.startswith("transformers:") for name in saved.suite["capture"]["through"]):
+    if all(name.startswith("transformers:") for name in saved.findings.through):
         advise += ["--engine", "transformers"]
     return [str(saved), f"Saved {out}. Next: {shlex.join(advise)}"]
 
@@ -89,8 +89,6 @@ def _check_before_running(script: Path, out: Path, save_tensors: Path | None) ->
     if not importlib.util.find_spec("tomlkit"):
         raise InputError("writing a suite needs tomlkit: pip install tomlkit")
     for folder in filter(None, (out.parent, save_tensors)):
-        try:
+        with reporting_os_errors(f"cannot write in {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            raise InputError(f"cannot write in {folder}: {error.strerror}") from None

@@ -62,7 +62,8 @@ def merged_with_other_ranks(findings: Findings, rank: Rank, suite: Path) -> Iter
 def _to_part(findings: Findings) -> Part:
     return vars(findings) | {
         "tally": [asdict(counted) for counted in findings.tally.counted()],
-        "repeated_heads": list(findings.repeated_heads),
+        "devices": list(findings.devices),
+        "notes": list(findings.notes),
     }
 
 
@@ -78,17 +79,11 @@ def _merged(parts: list[Part], world_size: int) -> Findings:
     merged = Findings(
         through=mean_counts("through"),
         left_out=mean_counts("left_out"),
-        recomputed=per_rank(sum(part["recomputed"] for part in parts), ranks),
+        devices={name for part in parts for name in part["devices"]},
+        notes={note for part in parts for note in part["notes"]},
         timed_calls=per_rank(sum(part["timed_calls"] for part in parts), len(shares) or 1),
-        devices=sorted({name for part in parts for name in part["devices"]}),
-        not_intercepted=sorted({name for part in parts for name in part["not_intercepted"]}),
-        repeated_heads={tuple(pair) for part in parts for pair in part["repeated_heads"]},
-        compiled_attention=any(part["compiled_attention"] for part in parts),
-        compiled_code=any(part["compiled_code"] for part in parts),
-        cuda_graphs=any(part["cuda_graphs"] for part in parts),
         gpu_share=statistics.fmean(shares) if shares else None,
         why_no_share=next((part["why_no_share"] for part in parts if part["tally"]), ""),
-        tensors_unsaved=parts[0]["tensors_unsaved"],
         ranks=ranks,
         missing_ranks=world_size - len(parts),
     )

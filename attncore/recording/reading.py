@@ -1,7 +1,6 @@
 """What the libraries' readers share: the record they return, and a cache for masks and lengths."""
 
 import math
-import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from attncore.recording.call import Call, Layer
 from attncore.recording.patterns import Pattern
@@ -60,7 +60,6 @@ def lengths_between(offsets: Tensor) -> tuple[int, ...]:
 
 @dataclass
 class _Entry:
-    source: weakref.ref[Any]
     version: int | None
     value: Any
     layers: set[int] = field(default_factory=set)  # those that have used it
@@ -70,21 +69,20 @@ class ReadOnce:
     """All layers of a step share one mask. Reading it waits for the GPU, so it is read once."""
 
     def __init__(self) -> None:
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries = WeakIdKeyDictionary()  # for each source, its entries by their keys
 
     def __call__(
         self, source: Any, read: Callable[[], T], key: Hashable = None, layer: object = None
     ) -> T:
         """`read()`, unless `source` is unchanged since it was read under the same `key`."""
-        key = (id(source), key)
         has_version = isinstance(source, Tensor) and not source.is_inference()
         version = source._version if has_version else None
-        entry = self._entries.get(key)
+        entries: dict[Hashable, _Entry] = self._entries.setdefault(source, {})
+        entry = entries.get(key)
         # Without a version to show a change, a value is kept until a layer comes round again.
         is_known = entry and (has_version or (layer is not None and id(layer) not in entry.layers))
-        if not (entry and is_known and entry.source() is source and entry.version == version):
-            gone = weakref.ref(source, lambda _: self._entries.pop(key, None))
-            entry = self._entries[key] = _Entry(gone, version, read())
+        if not (entry and is_known and entry.version == version):
+            entry = entries[key] = _Entry(version, read())
         entry.layers.add(id(layer))
         value: T = entry.value
         return value

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial, wraps
 from typing import Any
 
@@ -13,7 +14,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils.checkpoint import _StopRecomputationError
 
 from attncore.recording.call import Call
-from attncore.recording.findings import Findings
+from attncore.recording.findings import COMPILED_ATTENTION, CUDA_GRAPHS, Findings
 from attncore.recording.gpu_time import ATTENTION, RECORDER, GpuTime
 from attncore.recording.reading import Reading, ReadOnce
 from attncore.recording.tensors import TensorSaver
@@ -23,13 +24,13 @@ Reader = Callable[..., Reading]  # takes the arguments of the function that it r
 
 
 class Recorder:
-    def __init__(self, findings: Findings, saver: TensorSaver | None) -> None:
-        self.findings = findings
+    def __init__(self, patches: ExitStack, findings: Findings, saver: TensorSaver | None) -> None:
+        self.findings, self.saver = findings, saver
+        self.patches = patches  # closing it leaves the libraries as they were
         self.gpu_time = GpuTime()
         self.read_once = ReadOnce()
         self.devices: set[torch.device] = set()
         self.active = True
-        self._saver = saver
         self._lock = threading.Lock()
         self._local = threading.local()
         # torch.compile must not take the recorder's own code for a part of the model. Unlike
@@ -53,7 +54,7 @@ class Recorder:
         """A function for code that is being traced to call. It leaves nothing in the graph."""
 
         def note_compiled() -> None:
-            self.findings.compiled_attention = True
+            self.findings.notes.add(COMPILED_ATTENTION)
 
         return torch.compiler.assume_constant_result(note_compiled)  # type: ignore[no-any-return]
 
@@ -93,10 +94,10 @@ class Recorder:
     def _computes(self, q: Tensor) -> bool:
         """Whether the call runs now, and is not only traced or recorded for later."""
         if is_fake(q):
-            self.findings.compiled_attention = True
+            self.findings.notes.add(COMPILED_ATTENTION)
             return False
         if q.is_cuda and torch.cuda.is_current_stream_capturing():
-            self.findings.cuda_graphs = True
+            self.findings.notes.add(CUDA_GRAPHS)
             return False
         return not (q.is_meta or torch._C._is_tracing()) and q.numel() > 0
 
@@ -113,8 +114,8 @@ class Recorder:
                 torch.no_grad(),
             ):
                 reading = read()
-                if self._saver:
-                    self._saver.offer(reading)
+                if self.saver:
+                    self.saver.offer(reading)
             return reading.call
         except Exception as error:  # whatever goes wrong here, the program goes on
             first_line = str(error).strip().partition("\n")[0][:200]
@@ -128,7 +129,6 @@ class Recorder:
                 return
             self.findings.tally.add(call, "fwd")
             self.findings.through[through] += 1
-            self.findings.recomputed += torch._C._current_graph_task_id() != -1
 
     def _backward_counter(self, call: Call) -> Callable[..., None]:
         """A call counts as having a backward pass only once that pass really runs."""

@@ -1,17 +1,22 @@
-"""`attncore.capture`: a recording from its start to its suite. This loads no torch of its own."""
+"""`attncore.capture`: a recording from its start to its suite.
+
+A script may set variables that torch and numpy read as they load, so this loads neither early.
+"""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from attncore.errors import InputError
+from wrapt import register_post_import_hook
+
+from attncore.errors import InputError, reporting_os_errors
 from attncore.files import write_atomically
 from attncore.recording.findings import Findings, calls_text
-from attncore.recording.patching import on_import
 from attncore.recording.ranks import Rank, merged_with_other_ranks, own_rank
 
 NO_CALLS = "no attention call was seen through SDPA, flash-attn or transformers"
@@ -22,17 +27,17 @@ _one_at_a_time = threading.Lock()
 class Calls:
     """What a `with attncore.capture()` block recorded. Read it after the block."""
 
-    def __init__(self, findings: Findings, rank: Rank | None) -> None:
-        self._findings, self.rank = findings, rank
-        self._suite: dict[str, Any] | None = None
-        self.tensors_saved = False
+    def __init__(self, findings: Findings, rank: Rank | None, ended: bool = True) -> None:
+        self.findings, self.rank, self.ended = findings, rank, ended
 
-    @property
+    @cached_property
     def suite(self) -> dict[str, Any]:
         """The suite, as `attncore.run` takes it. Each of its sweeps has `calls`."""
-        if self._suite is None:
+        from attncore.recording.suite_file import suite_data
+
+        if not self.ended:
             raise InputError("capture: the calls are ready once the `with` block has ended")
-        return self._suite
+        return suite_data(self.findings)
 
     @property
     def notes(self) -> list[str]:
@@ -45,6 +50,10 @@ class Calls:
         share: float | None = self.suite["capture"].get("gpu_share")
         return share
 
+    @property
+    def tensors_saved(self) -> bool:
+        return self.findings.tensors_saved
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the suite. Ranks of one launch that save to one path are merged there."""
         self.write(Path(path)).require_calls(path)
@@ -53,36 +62,18 @@ class Calls:
         """Returns what the file now holds. If that would be no calls, the file is left as it is."""
         from attncore.cases.suite import to_toml
 
-        try:
-            with self._with_other_ranks(path) as calls:
-                if calls.suite["sweep"]:
-                    write_atomically(path, to_toml(calls.suite).encode())
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        with reporting_os_errors(f"cannot write {path}"), ExitStack() as stack:
+            calls = self
+            if self.rank and self.ended:
+                merged = merged_with_other_ranks(self.findings, self.rank, path)
+                calls = Calls(stack.enter_context(merged), self.rank)
+            if calls.suite["sweep"]:
+                write_atomically(path, to_toml(calls.suite).encode())
         return calls
 
     def require_calls(self, path: str | os.PathLike[str]) -> None:
         if not self.suite["sweep"]:
             raise InputError(" ".join([f"{path} was not written: {NO_CALLS}.", *self.notes]))
-
-    @property
-    def missing_ranks(self) -> int:
-        return self._findings.missing_ranks
-
-    @contextmanager
-    def _with_other_ranks(self, path: Path) -> Iterator["Calls"]:
-        if self.rank is None or self._suite is None:
-            yield self
-            return
-        with merged_with_other_ranks(self._findings, self.rank, path) as findings:
-            merged = Calls(findings, self.rank)
-            merged._finish()
-            yield merged
-
-    def _finish(self) -> None:
-        from attncore.recording.suite_file import suite_data
-
-        self._suite = suite_data(self._findings)
 
     def __str__(self) -> str:
         from attncore.cases.describe import describe
@@ -103,23 +94,22 @@ def recording(tensors: Path | None, layer: int) -> Iterator[Calls]:
         raise InputError(f"layer: must be a whole number from 0 up, not {layer!r}")
     if layer and not tensors:
         raise InputError("layer: chooses the tensors to save, so give a folder for them too")
+    calls = Calls(Findings(), own_rank(), ended=False)
+    if tensors and calls.rank and calls.rank.number:
+        tensors /= f"rank{calls.rank.number}"
+
+    def on_torch(_: ModuleType) -> None:
+        if not calls.ended:
+            from attncore.recording.hooks import install
+
+            install(patches, calls.findings, tensors, layer)
+
     if not _one_at_a_time.acquire(blocking=False):
         raise InputError("capture: another capture is already running in this process")
-    findings, rank = Findings(), own_rank()
-    calls = Calls(findings, rank)
-    if tensors and rank and rank.number:
-        tensors /= f"rank{rank.number}"
-
-    def install(_: ModuleType) -> None:
-        from attncore.recording.hooks import installed
-
-        stack.enter_context(installed(findings, tensors, layer))
-
     try:
-        with ExitStack() as stack:
-            stack.enter_context(on_import("torch", install))
+        with ExitStack() as patches:
+            register_post_import_hook(on_torch, "torch")
             yield calls
     finally:
+        calls.ended = True
         _one_at_a_time.release()
-        calls._finish()
-        calls.tensors_saved = bool(tensors and findings.devices and not findings.tensors_unsaved)

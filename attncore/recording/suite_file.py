@@ -1,4 +1,4 @@
-"""From a recording's findings to a suite."""
+"""From a recording's findings to a suite, with the notes that say what it leaves out."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -22,9 +22,9 @@ def suite_data(findings: Findings) -> dict[str, Any]:
         except InputError as error:
             findings.leave_out(f"a suite cannot describe them ({error})", counted.calls)
     capture = {
-        "device": ", ".join(findings.devices),
+        "device": ", ".join(sorted(findings.devices)),
         "gpu_share": findings.trusted_share and round(findings.trusted_share, 4),
-        "notes": [*findings.notes(), *_remarks(kept), *_grouping(kept)],
+        "notes": [*_counting(findings), *_share(findings), *_remarks(kept), *_grouping(kept)],
         "through": dict(findings.through.most_common()),
         "incomplete": findings.has_unseen_calls or any(map(_lacks_its_mask, kept)),
     }
@@ -37,6 +37,28 @@ def suite_data(findings: Findings) -> dict[str, Any]:
 
 def _lacks_its_mask(counted: Counted) -> bool:
     return bool({OTHER_MASK, BIAS, BY_HEAD} & set(counted.call.layer.remarks))
+
+
+def _counting(findings: Findings) -> list[str]:
+    notes = sorted(findings.notes)
+    notes += [f"Left out {calls_text(n)}: {reason}." for reason, n in findings.left_out.items()]
+    if missing := findings.missing_ranks:
+        notes.append(f"The calls of {missing:,} of the launch's ranks are not in this file.")
+    if findings.ranks > 1:
+        notes.append(f"Counts are one GPU's: the mean over {findings.ranks:,} ranks, rounded.")
+    return notes
+
+
+def _share(findings: Findings) -> list[str]:
+    if findings.devices <= {"cpu"}:
+        return []
+    if findings.trusted_share is None:
+        unseen = findings.has_unseen_calls
+        reason = "some attention may have run unseen" if unseen else findings.why_no_share
+        return [f"Attention's share of GPU time was not measured, since {reason}."]
+    if (timed := findings.timed_calls) < (made := findings.through.total()):
+        return [f"The share of GPU time is of the first {timed:,} of {made:,} calls."]
+    return []
 
 
 def _remarks(kept: list[Counted]) -> list[str]:

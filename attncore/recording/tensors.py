@@ -9,16 +9,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from attncore.cases.suite import to_toml
 from attncore.files import write_atomically
-from attncore.recording.findings import Findings
 from attncore.recording.patterns import Flags
 from attncore.recording.reading import Reading
 
 
 class TensorSaver:
-    def __init__(self, folder: Path, layer: int, findings: Findings) -> None:
-        self._folder, self._layer, self._findings = folder, layer, findings
+    def __init__(self, folder: Path, layer: int) -> None:
+        self._folder, self._layer = folder, layer
         self._calls = 0
-        findings.tensors_unsaved = f"there was no call number {layer}, counting from 0"
+        self.why_not: str | None = f"there was no call number {layer}, counting from 0"
 
     def offer(self, reading: Reading) -> None:
         self._calls += 1
@@ -26,9 +25,9 @@ class TensorSaver:
             return
         try:
             self._save(reading)
-            self._findings.tensors_unsaved = None
+            self.why_not = None
         except Exception as error:  # the call itself is still counted
-            self._findings.tensors_unsaved = str(error)
+            self.why_not = str(error)
 
     def _save(self, reading: Reading) -> None:
         from safetensors.torch import save

@@ -121,6 +121,14 @@ def test_an_import_during_the_capture_is_seen_and_what_is_left_out_is_named(stan
     assert calls.suite["capture"]["through"] == {"flash3": 3}
 
 
+def test_an_import_after_the_capture_is_left_alone(stand_in):
+    with attncore.capture():
+        pass
+    from flash_attn_interface import flash_attn_func
+
+    assert flash_attn_func.__code__.co_name == "flash_attn_func"
+
+
 def test_a_compiled_caller_still_compiles_whole_and_is_noted(stand_in):
     from flash_attn_interface import flash_attn_func
 

@@ -8,7 +8,7 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 import attncore
 from attncore.cases.suite import load_suite
 from attncore.models import captured
-from attncore.recording.findings import Findings
+from attncore.recording.findings import CUDA_GRAPHS, Findings
 from attncore.recording.ranks import Rank, merged_with_other_ranks
 
 
@@ -76,9 +76,9 @@ def test_each_rank_keeps_its_own_tensors(run_rank, tmp_path):
         assert [case.seq_len for case in load_suite(folder / "suite.toml").cases()] == [length]
 
 
-@pytest.mark.parametrize(("graphs", "share"), [(False, pytest.approx(0.3)), (True, None)])
-def test_the_share_is_the_mean_unless_some_rank_ran_attention_unseen(graphs, share, tmp_path):
-    ranks = [Findings(gpu_share=0.2, cuda_graphs=graphs), Findings(gpu_share=0.4)]
+@pytest.mark.parametrize(("notes", "share"), [([], pytest.approx(0.3)), ([CUDA_GRAPHS], None)])
+def test_the_share_is_the_mean_unless_some_rank_ran_attention_unseen(notes, share, tmp_path):
+    ranks = [Findings(gpu_share=0.2, notes=set(notes)), Findings(gpu_share=0.4)]
     for number, findings in enumerate(ranks):
         with merged_with_other_ranks(findings, Rank(number, 2, "", 0), tmp_path / "a") as merged:
             pass

@@ -171,7 +171,6 @@ def test_checkpointing_counts_the_second_forward_pass(reentrant, counts):
     with attncore.capture() as calls:
         checkpoint(sdpa, *qkv(requires_grad=True), use_reentrant=reentrant).sum().backward()
     assert {found.phase: n for found, n in counts(calls).items()} == {"fwd": 1, "fwd_bwd": 1}
-    assert "checkpointing repeated 1 call" in calls.notes[0]
 
 
 def test_results_gradients_flops_and_random_state_do_not_change(device):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from attncore.recording.call import Batch
-from attncore.recording.patching import diverted
 from attncore.recording.patterns import OTHER_MASK, Pattern
 from attncore.recording.reading import Reading, ReadOnce, describe, lengths_between
 from attncore.recording.recorder import Function, Recorder
@@ -39,29 +38,48 @@ _NOT_IN_SUITES = (
 Arguments = Mapping[str, Any]
 
 
+def intercept(recorder: Recorder, module: ModuleType) -> None:
+    for name in _FUNCTIONS:
+        function = inspect.unwrap(getattr(module, name)) if hasattr(module, name) else None
+        if isinstance(function, FunctionType) and not function.__closure__:
+            # One of flash-attn 3's two modules may only import the functions of the other.
+            if function.__globals__ is vars(module):
+                recorder.patches.enter_context(_diverted(function, recorder))
+        elif function:
+            recorder.findings.notes.add(f"Calls of {module.__name__}.{name} could not be seen.")
+
+
 @contextmanager
-def intercepted(recorder: Recorder, module: ModuleType) -> Iterator[None]:
-    def wrap(function: FunctionType) -> Function:
-        signature = inspect.signature(function)
+def _diverted(function: FunctionType, recorder: Recorder) -> Iterator[None]:
+    """Makes `function`, which must have no closure, run a copy of itself that is recorded.
 
-        def read(*args: Any, **kwargs: Any) -> Reading:
-            given = signature.bind(*args, **kwargs).arguments
-            return _read(
-                {name: x for name, x in given.items() if x is not None}, recorder.read_once
-            )
+    The function object itself changes, so this reaches every reference to it, whenever it was
+    taken: an import by name, a module's attribute, a `functools.partial`.
+    """
+    code, defaults = function.__code__, function.__defaults__
+    copy = FunctionType(code, function.__globals__, function.__name__, defaults)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    signature = inspect.signature(function)
 
-        return recorder.wrap(MODULES[module.__name__], function, read)
+    def read(*args: Any, **kwargs: Any) -> Reading:
+        given = signature.bind(*args, **kwargs).arguments
+        return _read({name: x for name, x in given.items() if x is not None}, recorder.read_once)
 
-    with ExitStack() as stack:
-        for name in _FUNCTIONS:
-            function = inspect.unwrap(getattr(module, name)) if hasattr(module, name) else None
-            if isinstance(function, FunctionType) and not function.__closure__:
-                # One of flash-attn 3's two modules may only import the functions of the other.
-                if function.__globals__ is vars(module):
-                    stack.enter_context(diverted(function, wrap))
-            elif function:
-                recorder.findings.not_intercepted.append(f"{module.__name__}.{name}")
+    recorded = recorder.wrap(MODULES[function.__globals__["__name__"]], copy, read)
+    # transformers chooses what to pass to flash-attn by its signature.
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__code__, function.__defaults__ = _forward.__code__, None
+    function.__kwdefaults__ = {"_diverted_to": recorded}
+    try:
         yield
+    finally:
+        function.__code__, function.__defaults__ = code, defaults
+        function.__kwdefaults__ = copy.__kwdefaults__
+        del function.__signature__  # type: ignore[attr-defined]
+
+
+def _forward(*args: Any, _diverted_to: Function, **kwargs: Any) -> Any:
+    return _diverted_to(*args, **kwargs)
 
 
 def windowed(batch: Batch, causal: bool, window_size: tuple[int | None, int | None]) -> Pattern:

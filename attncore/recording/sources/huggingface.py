@@ -3,12 +3,11 @@
 Here K and V still have the model's own number of heads, and a bias is still apart from the mask.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -16,7 +15,6 @@ from torch import Tensor
 
 from attncore.recording.call import Batch
 from attncore.recording.masks import read_block_mask, read_mask, unmasked
-from attncore.recording.patching import replaced
 from attncore.recording.patterns import BIAS, Pattern, padded
 from attncore.recording.reading import Reading, describe, lengths_between
 from attncore.recording.recorder import Function, Recorder
@@ -27,12 +25,10 @@ MODULE = "transformers.modeling_utils"
 Sizes = tuple[int, int, int]  # requests, queries, keys
 
 
-@contextmanager
-def intercepted(recorder: Recorder, module: ModuleType) -> Iterator[None]:
+def intercept(recorder: Recorder, module: ModuleType) -> None:
     interface: Any = getattr(module, "AttentionInterface", None)
     if not hasattr(interface, "get_interface"):
-        recorder.findings.not_intercepted.append("the eager attention of transformers before 5")
-        yield
+        recorder.findings.notes.add("Eager attention in transformers before 5 could not be seen.")
         return
     original = interface.get_interface
 
@@ -45,8 +41,7 @@ def intercepted(recorder: Recorder, module: ModuleType) -> Iterator[None]:
         return recorder.wrap(f"transformers:{name}", function, partial(_read, recorder, name))
 
     note_compiled = recorder.compile_notice()
-    with replaced(interface, "get_interface", get_interface):
-        yield
+    recorder.patches.enter_context(patch.object(interface, "get_interface", get_interface))
 
 
 def _read(

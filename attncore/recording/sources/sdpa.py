@@ -4,8 +4,7 @@ There it is seen however it was imported, in every thread, and after autocast. T
 stays what it was, which matters to tensor subclasses and compilers that look for it.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,65 +19,58 @@ from attncore.recording.recorder import Recorder
 _DISPATCH_KEYS = ("AutogradCPU", "AutogradCUDA", "CPU", "CUDA")
 
 
-@contextmanager
-def intercepted(recorder: Recorder) -> Iterator[None]:
+def intercept(recorder: Recorder) -> None:
     operator = torch.ops.aten.scaled_dot_product_attention.default
-    reader = _Reader(recorder)
+    read = partial(_read, recorder, set())
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        return recorder.observe("sdpa", operator.decompose, reader.read, args, kwargs)
+        return recorder.observe("sdpa", operator.decompose, read, args, kwargs)
 
     library = torch.library.Library("aten", "IMPL")
-    try:
-        for key in _DISPATCH_KEYS:
-            library.impl(operator, _disable_dynamo(kernel), key)
-        operator._dispatch_cache.clear()  # the compiler's own record of which kernel to call
-        yield
-    finally:
-        library._destroy()
-        operator._dispatch_cache.clear()
+    recorder.patches.callback(operator._dispatch_cache.clear)
+    recorder.patches.callback(library._destroy)
+    for key in _DISPATCH_KEYS:
+        library.impl(operator, _disable_dynamo(kernel), key)
+    operator._dispatch_cache.clear()  # the compiler's own record of which kernel to call
 
 
-class _Reader:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._tested_for_repeats: set[tuple[int, ...]] = set()
+def _read(
+    recorder: Recorder,
+    tested_for_copies: set[tuple[int, int]],  # the KV heads and their size
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Reading:
+    q, k, v, mask = _with_four_dims(query, key, value, attn_mask)
+    sizes = (q.shape[0], q.shape[2], k.shape[2])
+    if mask is None:
+        pattern = unmasked(sizes, is_causal)
+    else:
+        pattern = recorder.read_once(
+            attn_mask, lambda: read_mask(mask, sizes, is_causal), key=(sizes, is_causal)
+        )
+    if (shape := (k.shape[1], k.shape[3])) not in tested_for_copies:
+        tested_for_copies.add(shape)
+        _note_copied_heads(k, v, recorder.findings.notes)
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    return describe(q, k, v, pattern, scale=scale, dropout=dropout_p)
 
-    def read(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        attn_mask: Tensor | None = None,
-        dropout_p: float = 0.0,
-        is_causal: bool = False,
-        *,
-        scale: float | None = None,
-        enable_gqa: bool = False,
-    ) -> Reading:
-        q, k, v, mask = _with_four_dims(query, key, value, attn_mask)
-        sizes = (q.shape[0], q.shape[2], k.shape[2])
-        if mask is None:
-            pattern = unmasked(sizes, is_causal)
-        else:
-            pattern = self._recorder.read_once(
-                attn_mask, lambda: read_mask(mask, sizes, is_causal), key=(sizes, is_causal)
-            )
-        self._note_repeated_heads(k, v)
-        q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-        return describe(q, k, v, pattern, scale=scale, dropout=dropout_p)
 
-    def _note_repeated_heads(self, k: Tensor, v: Tensor) -> None:
-        """Tests one call of each shape for grouped-query attention with its KV heads copied."""
-        heads, dim = k.shape[1], k.shape[3]
-        if (heads, dim) in self._tested_for_repeats:
-            return
-        self._tested_for_repeats.add((heads, dim))
-        sample = torch.cat([k[0, :, :8], v[0, :, :8]], dim=-1).flatten(1).cpu()
-        distinct = 1 + int((sample[1:] != sample[:-1]).any(dim=1).sum())
-        is_constant = bool((sample == sample[0, 0]).all())  # as in a warm-up on zeros
-        if distinct < heads and heads % distinct == 0 and not is_constant:
-            self._recorder.findings.repeated_heads.add((heads, distinct))
+def _note_copied_heads(k: Tensor, v: Tensor, notes: set[str]) -> None:
+    sample = torch.cat([k[0, :, :8], v[0, :, :8]], dim=-1).flatten(1).cpu()
+    heads, distinct = len(sample), 1 + int((sample[1:] != sample[:-1]).any(dim=1).sum())
+    is_constant = bool((sample == sample[0, 0]).all())  # as in a warm-up on zeros
+    if distinct < heads and heads % distinct == 0 and not is_constant:
+        notes.add(
+            f"SDPA was given {heads} KV heads that are copies of {distinct}. The suite has them as "
+            f"given; a kernel for grouped-query attention needs only the {distinct}."
+        )
 
 
 def _with_four_dims(
