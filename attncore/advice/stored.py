@@ -11,8 +11,7 @@ from attncore.cases.case import Case
 from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
 from attncore.store import trials
 from attncore.store.loaded import has_changed
-from attncore.store.lookup import rows_of_cases
-from attncore.store.runs import Run, Store
+from attncore.store.runs import Run, Store, rows_of_cases
 from attncore.store.schema import BRIEF_COLUMNS, Row
 from attncore.store.trials import Trial
 

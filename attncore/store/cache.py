@@ -3,9 +3,8 @@
 A case is reused whole or not at all, so that no speedup compares times that were taken apart.
 """
 
-import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -47,9 +46,8 @@ class Cache:
         self._store, self._find_changed = store, find_changed
         listing = store.list(examples=False)
         self._runs = [run for run in listing.runs if run.origin == "measured"]
-        self._damaged: dict[Path, int] = {}  # when each file was written, in microseconds
-        self._note_damage(path for path in listing.unreadable if path.parent == store.root)
-        self._note_damage(part for run in self._runs for part in run.damaged_parts)
+        self._damaged = {path for path in listing.unreadable if path.parent == store.root}
+        self._damaged |= {part for run in self._runs for part in run.damaged_parts}
         self.blamed: set[Path] = set()  # the damaged files that have kept a case from being found
 
     def find(self, wanted: Wanted, stopped: Run | None = None) -> Found:
@@ -108,7 +106,7 @@ class Cache:
         try:
             table = run.table(_COLUMNS)
         except InputError:
-            self._note_damage([run.path])
+            self._damaged.add(run.path)
             return []
         numbers = [n for n, case_id in enumerate(table["case_id"].to_pylist()) if case_id in wanted]
         table = table.take(pa.array(numbers, pa.int64()))
@@ -122,15 +120,10 @@ class Cache:
             sitting.rows[row["cache_key"]] = row | {"number": number}
         return list(sittings.values())
 
-    def _note_damage(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            with contextlib.suppress(OSError):  # it was deleted since it was listed
-                self._damaged[path] = path.stat().st_mtime_ns // 1000
-
     def _damaged_since(self, time_us: int, run: Run) -> set[Path]:
         """The files that may hold a newer word on a case. The run's own parts hold other cases."""
-        later = (path for path, written_us in self._damaged.items() if written_us >= time_us)
-        return {path for path in later if path.parent != run.path}
+        others = (path for path in self._damaged if path.parent != run.path and path.exists())
+        return {path for path in others if path.stat().st_mtime_ns // 1000 >= time_us}
 
 
 def _was_disturbed(row: Row) -> bool:

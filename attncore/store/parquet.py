@@ -76,8 +76,9 @@ def conform(table: pa.Table, name: str, columns: Sequence[str] | None = None) ->
     for column in columns or SCHEMA.names:
         kind, array = SCHEMA.field(column).type, present.get(column)
         try:
-            empty = array is None or array.null_count == len(table)
-            arrays[column] = pa.nulls(len(table), kind) if empty else _cast(array, kind)
+            if array is None or array.null_count == len(table):
+                array = pa.nulls(len(table), kind)
+            arrays[column] = array if array.type == kind else array.cast(kind)
         except pa.ArrowException:
             raise InputError(f"{name}: column {column} does not hold {kind} values") from None
     _check_cases(arrays, name)
@@ -98,7 +99,3 @@ def _check_cases(arrays: dict[str, Any], name: str) -> None:
             if value is None or value not in allowed:
                 problem = "is missing or empty" if value is None else f"cannot be {value!r}"
                 raise InputError(f"{name} is damaged: column {column} {problem}")
-
-
-def _cast(array: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    return array if array.type == kind else array.cast(kind)

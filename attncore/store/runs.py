@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -20,11 +20,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from attncore.errors import InputError, unknown
+from attncore.errors import InputError, reporting_os_errors, unknown
 from attncore.files import write_atomically
 from attncore.paths import EXAMPLES, results_dir
 from attncore.store.parquet import SIZE_COLUMNS, decode, encode
+from attncore.store.schema import SCHEMA
 from attncore.tables.text import require_unicode
 
 if TYPE_CHECKING:
@@ -59,10 +61,6 @@ class Run:
     stamp: tuple[int, int]  # changes whenever the rows do
 
     @property
-    def in_parts(self) -> bool:
-        return self.path.suffix == ".partial"
-
-    @property
     def rows(self) -> int:
         return sum(count for _, count in self.statuses)
 
@@ -76,7 +74,7 @@ class Run:
         # What the folder knows of the run goes into its rows, so that an export carries it.
         if self.label != self.first_label:
             table = _filled(table, "label", self.label or None)
-        return _filled(table, "unfinished", True) if self.in_parts else table
+        return _filled(table, "unfinished", True) if self.path.suffix == ".partial" else table
 
     def frame(self) -> "pd.DataFrame":
         frame: pd.DataFrame = self.table().to_pandas()
@@ -110,7 +108,7 @@ class Store:
         for folder, origin in folders.items():
             for path in _run_paths(folder):
                 try:
-                    runs.append(self.labelled(open_run(path, origin)))
+                    runs.append(open_run(path, origin))
                 except InputError as error:
                     if path.exists():  # or else it finished, or was deleted, just now
                         unreadable[path] = str(error)
@@ -124,7 +122,7 @@ class Store:
         """A run by its path, its id, its label or the start of its id; with none, the newest."""
         path = Path(reference or "")
         if path.suffix in (".parquet", ".partial") or path.is_file():
-            return self.labelled(open_run(path, "file"))
+            return open_run(path, "file")
         listing, name = self.list(), str(reference or "")
         runs = listing.runs
         if exact := [run for run in runs if run.id == name]:
@@ -155,22 +153,18 @@ class Store:
 
     def add(self, table: pa.Table) -> Run:
         """Keeps a run that was measured elsewhere. Adding it again changes nothing."""
-        ids = table["run_id"].unique().to_pylist()
-        if len(ids) != 1:
-            raise InputError(f"a run has one run_id, and these rows have {len(ids)}")
+        (run_id,) = table["run_id"].unique().to_pylist()
         for run in self.list().runs:
-            if run.id == ids[0] and run.origin != "example":
+            if run.id == run_id and run.origin != "example":
                 mine, theirs = (_measurements(t) for t in (run.table(), table))
                 ends_it = theirs == mine and not (run.finished or table["unfinished"][0].as_py())
                 if theirs <= mine and not (ends_it and run.origin == "imported"):
                     return run
                 if run.origin != "imported" or not mine <= theirs:
                     raise InputError(f"a different run with the id {run.id} is here already")
-        path = self.root / "imported" / f"{file_stem(ids[0])}.parquet"
-        try:
+        path = self.root / "imported" / f"{file_stem(run_id)}.parquet"
+        with reporting_os_errors(f"cannot write to {path.parent}"):
             write_atomically(path, encode(table))
-        except OSError as error:
-            raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
         return open_run(path, "imported")
 
     def set_label(self, run: Run, label: str) -> None:
@@ -221,13 +215,6 @@ class Store:
         if run.origin not in ("measured", "imported"):
             raise InputError(f"{run.id} is not in your results folder, so it cannot be {done}")
 
-    def labelled(self, run: Run) -> Run:
-        """The run with the label that it was given afterwards, if it has one."""
-        try:
-            return replace(run, label=run.path.with_suffix(".label").read_text("utf-8", "replace"))
-        except OSError:
-            return run
-
 
 def _may_be_meant(listing: Listing, name: str, labelled: Sequence[Run]) -> list[Path]:
     """The unreadable files that a name may stand for. An older run must not take their place."""
@@ -239,18 +226,37 @@ def _may_be_meant(listing: Listing, name: str, labelled: Sequence[Run]) -> list[
     return [path for path in listing.unreadable if path.name.startswith(name)]
 
 
+def rows_of_cases(
+    runs: Iterable[Run], case_ids: Collection[str], columns: Sequence[str]
+) -> "pd.DataFrame":
+    """Reused rows appear once for each run that holds them."""
+    wanted = pa.array(list(case_ids), pa.string())
+    tables = [SCHEMA.empty_table().select(list(columns))]
+    for run in runs:
+        try:
+            if pc.any(pc.is_in(run.table(["case_id"])["case_id"], wanted)).as_py():
+                table = run.table(columns)
+                tables.append(table.filter(pc.is_in(table["case_id"], wanted)))
+        except InputError:
+            if run.path.exists():  # or else it was deleted since it was listed
+                raise
+    frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
+    return frame
+
+
 def file_stem(text: str) -> str:
     """Text from anywhere as a harmless file name."""
     return re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")[:80] or "run"
 
 
 def open_run(path: Path, origin: Origin) -> Run:
-    try:
+    with reporting_os_errors(f"cannot read {path}"):
         status = path.stat()
         size = len(_parts(path)) if path.is_dir() else status.st_size
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    return _describe(path, origin, (status.st_mtime_ns, size))
+    run = _describe(path, origin, (status.st_mtime_ns, size))
+    with suppress(OSError):  # most runs were given no label afterwards
+        return replace(run, label=path.with_suffix(".label").read_text("utf-8", "replace"))
+    return run
 
 
 @lru_cache(maxsize=8192)

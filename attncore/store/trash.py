@@ -9,7 +9,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from attncore.errors import InputError
+from attncore.errors import InputError, reporting_os_errors
 from attncore.store import trials
 from attncore.store.runs import Run, Store
 from attncore.store.trials import Saved
@@ -64,7 +64,7 @@ def _contents(store: Store) -> list[Saved]:
 
 def _is_in_progress(store: Store, run: Saved) -> bool:
     if isinstance(run, Run):
-        return run.in_parts and is_being_written(run)
+        return is_being_written(run)
     return trials.is_being_written(store, run)
 
 
@@ -76,9 +76,7 @@ def _move(run: Saved, source: Store, target: Store) -> None:
     }
     if (destination := moves.get(run.path)) and destination.exists():
         raise InputError(f"another file is named {destination.name} now")
-    try:
+    with reporting_os_errors(f"cannot move {run.id}"):
         for path, destination in moves.items():
             destination.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(path, destination)
-    except OSError as error:
-        raise InputError(f"cannot move {run.id}: {error.strerror}") from None

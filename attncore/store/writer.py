@@ -76,7 +76,7 @@ class RunWriter:
         with self._saving():
             write_atomically(path, encode(pa.concat_tables(self._tables).combine_chunks()))
         shutil.rmtree(self._folder, ignore_errors=True)
-        return self._store.labelled(open_run(path, "measured"))
+        return open_run(path, "measured")
 
     def close(self) -> None:
         """Lets other jobs resume the run. One with no rows is removed."""
@@ -96,7 +96,7 @@ class RunWriter:
 
 
 def is_being_written(run: Run) -> bool:
-    """Whether a job is still at work on an unfinished run."""
+    """Whether a job is still at work on a run."""
     if not (run.path / _LOCK).exists():
         return not run.path.exists()  # it has finished just now
     try:
