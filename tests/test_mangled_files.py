@@ -12,7 +12,6 @@ from attncore.cases.describe import describe
 from attncore.cases.suite import parse_suite
 from attncore.errors import InputError
 from attncore.exchange.importing import read_results
-from attncore.exchange.preview import preview_rows
 from attncore.models.config import parse_config
 from attncore.store.schema import to_table
 from attncore.tables.text import decode_text
@@ -55,7 +54,7 @@ def read_suite(content, name):
 
 
 def read_import(content, name):
-    return preview_rows(read_results(content, name).table)
+    return read_results(content, name).preview()
 
 
 FILES = {

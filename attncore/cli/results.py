@@ -134,7 +134,6 @@ def import_(
     """Add results that were measured elsewhere to the results folder."""
     from attncore.exchange.foreign.hints import Hints, parse_columns, parse_fixed
     from attncore.exchange.importing import MAX_IMPORT_BYTES, add_results, read_results
-    from attncore.exchange.preview import preview_rows, remarks
     from attncore.store.runs import Store
     from attncore.tables.text import read_limited
 
@@ -142,9 +141,9 @@ def import_(
         backend, device, parse_columns(columns or (), ignore or ()), parse_fixed(fixed or ())
     )
     reading = read_results(read_limited(file, MAX_IMPORT_BYTES), file.name, hints)
-    lines = [*(f"Skipped {sentence}" for sentence in reading.skipped), *remarks(reading)]
+    lines = [*(f"Skipped {sentence}" for sentence in reading.skipped), *reading.remarks]
     if dry_run:
-        lines[:0] = ["  ".join(row.values()) for row in preview_rows(reading.table)]
+        lines[:0] = ["  ".join(row.values()) for row in reading.preview()]
         lines.append(f"Nothing was saved. This would import {count(len(reading.table), 'result')}.")
     else:
         for run in add_results(Store(results), reading.table):

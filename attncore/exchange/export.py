@@ -12,18 +12,13 @@ from attncore.analysis.views import View, load_frame, split_views
 from attncore.errors import InputError, unknown
 from attncore.exchange.cells import to_json
 from attncore.exchange.importing import exceeded_limit
-from attncore.exchange.spreadsheets import (
-    Progress,
-    frame_columns,
-    result_columns,
-    write_csv,
-    write_workbook,
-)
+from attncore.exchange.spreadsheets import Progress, to_sheet, write_csv, write_workbook
 from attncore.report.document import html_report
 from attncore.report.wide import wide_tables
 from attncore.store import trials
 from attncore.store.parquet import encode
 from attncore.store.runs import Run
+from attncore.store.schema import SCHEMA
 
 TABLE_FORMATS = ("parquet", "csv", "json", "xlsx")
 FORMATS = (*TABLE_FORMATS, "html")
@@ -52,20 +47,20 @@ def export_runs(
     if kind == "html":
         return html_report(runs, view, choices).encode()
     table = pa.concat_tables([run.table() for run in runs], promote_options="permissive")
-    columns = result_columns(table) if kind in ("csv", "xlsx") else {}
+    sheet = to_sheet(table, SCHEMA) if kind in ("csv", "xlsx") else pa.table({})
     if kind == "parquet":
         content = encode(table)
     elif kind == "json":
         content = _json(table)
     elif kind == "csv":
-        content = write_csv(columns, progress)
+        content = write_csv(sheet, progress)
     elif len(table) >= _EXCEL_ROWS:
         raise InputError(f"a sheet holds {_EXCEL_ROWS:,} rows, and these runs have {len(table):,}")
     else:
         views = [view] if view else split_views(load_frame(runs)).values()
-        sheets = {name: frame_columns(wide) for name, wide in wide_tables(views).items()}
-        content = write_workbook(sheets | {"results": columns}, progress)
-    if limit := exceeded_limit(content, len(table), len(columns)):
+        sheets = {name: _frame_sheet(wide) for name, wide in wide_tables(views).items()}
+        content = write_workbook(sheets | {"results": sheet}, progress)
+    if limit := exceeded_limit(content, len(table), sheet.num_columns):
         warn(
             f"`attncore import` will refuse this file, which has more than {limit}. To move these "
             "runs, export each one alone as parquet, and put it in the other results folder."
@@ -82,14 +77,19 @@ def export_verifications(verifications: Sequence[trials.Verification], kind: str
         return encode(table)
     if kind == "json":
         return _json(table)
-    columns = result_columns(table, trials.SCHEMA)
+    sheet = to_sheet(table, trials.SCHEMA)
     if kind == "csv":
-        return write_csv(columns, _no_progress)
-    return write_workbook({"trials": columns}, _no_progress)
+        return write_csv(sheet, _no_progress)
+    return write_workbook({"trials": sheet}, _no_progress)
 
 
 def table_csv(table: pd.DataFrame) -> bytes:
-    return write_csv(frame_columns(table), _no_progress)
+    return write_csv(_frame_sheet(table), _no_progress)
+
+
+def _frame_sheet(frame: pd.DataFrame) -> pa.Table:
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return to_sheet(table, table.schema)
 
 
 def _require_writable(kind: str, formats: Sequence[str]) -> None:

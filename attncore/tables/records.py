@@ -2,11 +2,12 @@
 
 import itertools
 import json
+from dataclasses import replace
 from typing import Any
 
 from attncore.errors import InputError
 from attncore.tables.limits import Limits, TooLarge
-from attncore.tables.table import Cells, Table
+from attncore.tables.table import Cells, Table, clean
 from attncore.tables.text import decode_text, require_unicode
 
 
@@ -36,7 +37,7 @@ def json_table(content: bytes, filename: str, limits: Limits) -> Table:
     if lists[1:] and "results" not in lists:
         raise InputError(f"{filename} has several lists of rows, {', '.join(lists)}; keep one")
     table = records_table(parts["results" if lists[1:] else lists[0]], filename)
-    table.context.update(flattened({k: v for k, v in parts.items() if k not in lists}))
+    table.context.update(_flattened({k: v for k, v in parts.items() if k not in lists}))
     return table
 
 
@@ -46,7 +47,13 @@ def records_table(records: list[dict[str, Any]], source: str) -> Table:
     return Table(source, headings, list(enumerate(rows, 1)))
 
 
-def flattened(record: Cells) -> Cells:
+def flat_table(table: Table) -> Table:
+    """As a sheet would hold it: with no inner objects, and no cells of empty text."""
+    records = [{k: clean(v) for k, v in _flattened(cells).items()} for _, cells in table.rows]
+    return replace(records_table(records, table.source), context=table.context)
+
+
+def _flattened(record: Cells) -> Cells:
     """With the keys of its inner objects as its own. One that is taken becomes `outer.inner`."""
     flat = {key: value for key, value in record.items() if not isinstance(value, dict)}
     for outer, inner in record.items():

@@ -1,7 +1,7 @@
 """A table under its own headings, wherever its header is among the cells of a file."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from attncore.errors import InputError
@@ -92,7 +92,7 @@ def below_header(grid: Grid, header: int, source: str, recognise: Recogniser) ->
                 "a value that holds the separator needs quotes"
             )
         headless += [
-            f"{cell_name(number, place)} ({cell!r:.40})"
+            f"{_cell_name(number, place)} ({cell!r:.40})"
             for place, cell in filled.items()
             if place not in headings and not (place < min(headings) and _is_row_number(cell))
         ]
@@ -103,19 +103,16 @@ def below_header(grid: Grid, header: int, source: str, recognise: Recogniser) ->
     return Table(source, list(dict.fromkeys(headings.values())), rows)
 
 
-def cell_name(row_number: int, place: int) -> str:
+def _cell_name(row_number: int, place: int) -> str:
     """As a spreadsheet names it: the third cell of row 2 is C2."""
-    letters, left = "", place + 1
-    while left:
-        left, letter = divmod(left - 1, 26)
-        letters = chr(ord("A") + letter) + letters
-    return f"{letters}{row_number}"
+    from openpyxl.utils import get_column_letter
+
+    return f"{get_column_letter(place + 1)}{row_number}"
 
 
-def some_of(items: Iterable[str], most: int = 6) -> str:
-    listed = list(items)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+def some_of(items: Sequence[str]) -> str:
+    shown, rest = ", ".join(items[:6]), items[6:]
+    return f"{shown} and {len(rest):,} more" if rest else shown
 
 
 def _is_row_number(cell: object) -> bool:

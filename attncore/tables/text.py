@@ -3,17 +3,15 @@
 import json
 from pathlib import Path
 
-from attncore.errors import InputError
+from attncore.errors import InputError, reporting_os_errors
 
 MAX_FILE_BYTES = 200 * 2**20
 
 
 def read_limited(path: Path, limit_bytes: int = MAX_FILE_BYTES) -> bytes:
-    try:
+    with reporting_os_errors(f"cannot read {path}"):
         check_size(path.stat().st_size, limit_bytes, path.name)
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def check_size(size_bytes: int, limit_bytes: int, filename: str) -> None:

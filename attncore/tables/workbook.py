@@ -7,7 +7,6 @@ from typing import Any
 
 from attncore.errors import InputError
 from attncore.tables.limits import Limits
-from attncore.tables.table import cell_name
 from attncore.tables.text import check_size
 
 _MERGE_OR_FORMULA = re.compile(rb"<(\w+:)?(mergeCell|f)[ >/]")
@@ -62,15 +61,10 @@ def _values(sheet: Any, limits: Limits, filename: str) -> list[list[Any]]:
 def _mark_uncomputed(sheet: Any, grid: list[list[Any]]) -> None:
     """Scripts write formulas with no values. In a sheet that has been computed, a formula with
     no value is one that gives empty text."""
-    formulas = [
-        (number, place)
-        for number, row in enumerate(grid, 1)
-        for place in range(len(row))
-        if sheet.cell(number, place + 1).data_type == "f"
-    ]
-    if all(grid[number - 1][place] is None for number, place in formulas):
-        for number, place in formulas:
-            grid[number - 1][place] = Uncomputed(cell_name(number, place))
+    formulas = [cell for row in sheet for cell in row if cell.data_type == "f"]
+    if all(grid[cell.row - 1][cell.column - 1] is None for cell in formulas):
+        for cell in formulas:
+            grid[cell.row - 1][cell.column - 1] = Uncomputed(cell.coordinate)
 
 
 def _fill_merged(sheet: Any, grid: list[list[Any]]) -> None:

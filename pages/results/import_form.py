@@ -9,7 +9,6 @@ from attncore.errors import InputError
 from attncore.exchange.foreign.hints import Hints, UnknownColumns, parse_columns, parse_fixed
 from attncore.exchange.foreign.meanings import NAMED_COLUMNS
 from attncore.exchange.importing import Reading, read_results
-from attncore.exchange.preview import preview_rows, remarks
 from attncore.report import units
 from attncore.tables.reading import TABLE_SUFFIXES
 from pages.widgets import text
@@ -85,11 +84,11 @@ def _ask_about(headings: list[str]) -> dict[str, str | None] | None:
 
 
 def _preview(reading: Reading) -> None:
-    rows = preview_rows(reading.table)
+    rows = reading.preview()
     first = f" These are the first {len(rows)}." if len(rows) < len(reading.table) else ""
     text.say(f"This would add {units.count(len(reading.table), 'result')}.{first}")
     st.dataframe(rows, height=min(38 + 35 * len(rows), 220))
-    text.small(*remarks(reading))
+    text.small(*reading.remarks)
     if skipped := reading.skipped:
         text.notice(
             f"{units.count(len(skipped), 'row')} will be skipped, wholly or in part.", "warn"

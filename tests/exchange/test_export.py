@@ -35,6 +35,8 @@ def run(store, tmp_path):
     rows.append(result("odd", 0.1 + 0.2, "novel", odd))
     table = save(Store(tmp_path / "first"), rows, label="+v2").table()
     table = table.append_column("of_a_later_release", pa.array([None, *[30.5] * (len(table) - 1)]))
+    table = table.append_column("spans", pa.array([None, *[[1.5, 2.0]] * (len(table) - 1)]))
+    table = table.append_column("unused", pa.nulls(len(table)))
     return store.add(table.append_column("gpu", pa.array(["12"] * len(table))))
 
 
@@ -42,9 +44,10 @@ def run(store, tmp_path):
 def test_an_export_comes_back_without_loss(run, tmp_path, kind):
     [back] = import_results(Store(tmp_path / "other"), export_runs([run], kind), f"x.{kind}")
     assert back.origin == "imported"
-    assert back.table().schema == run.table().schema
-    for name in run.table().column_names:  # as text, since NaN equals nothing
-        assert repr(back.table()[name].to_pylist()) == repr(run.table()[name].to_pylist()), name
+    found, expected = back.table(), run.table()
+    assert found.schema == expected.schema
+    for name in expected.column_names:  # as text, since NaN equals nothing
+        assert repr(found[name].to_pylist()) == repr(expected[name].to_pylist()), name
 
 
 def test_spreadsheets_hold_no_formulas(run):

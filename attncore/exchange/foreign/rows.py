@@ -6,7 +6,7 @@ since scripts count FLOPs in many ways, some of them wrong.
 
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from attncore.cases.case import ITEM_BYTES, Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS
@@ -35,14 +35,9 @@ class _Unreadable(InputError):
     """A cell that casts doubt on the whole table, so that skipping its row is not enough."""
 
 
-@dataclass
-class Results:
-    rows: list[Row] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)  # one sentence for each row or cell
-
-
-def results_of(layout: Layout, hints: Hints) -> Results:
-    table, skipped = layout.table, list(layout.skipped)
+def results_of(layout: Layout, hints: Hints) -> list[Row]:
+    """Adds the rows and cells that give no result to the layout's `skipped`."""
+    table = layout.table
     _require_fields(layout, hints)
     cells_with_times = [cell for heading in layout.times for cell in table.values(heading)]
     commas = any(re.fullmatch(r"\d+,(\d\d?|\d{4,})|0,\d+", str(cell)) for cell in cells_with_times)
@@ -65,8 +60,8 @@ def results_of(layout: Layout, hints: Hints) -> Results:
                 problems.append(f"it times the same case as row {first}")
             else:
                 raise InputError(f"{table.source}: rows {first} and {line} time the same case")
-        skipped += [(line, problem) for problem in dict.fromkeys(problems)]
-    return Results(rows, [f"{table.source}, row {line}: {why}" for line, why in sorted(skipped)])
+        layout.skipped += [(line, problem) for problem in dict.fromkeys(problems)]
+    return rows
 
 
 def _require_fields(layout: Layout, hints: Hints) -> None:
