@@ -4,7 +4,8 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-import attncore as api
+from attncore.cases.build import given_fields
+from attncore.cases.suite import load_suite
 from attncore.cli import commands
 from attncore.errors import InputError
 from attncore.models import captured
@@ -40,7 +41,8 @@ def capture(tmp_path, monkeypatch):
     return run
 
 
-def test_a_real_model_is_captured_and_its_suite_runs(attncore_process, tmp_path):
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+def test_a_real_model_is_captured_and_its_suite_runs(attncore_process, tmp_path, measure):
     pytest.importorskip("transformers")
     (tmp_path / "embed.py").write_text(EMBEDS)
     done = attncore_process(
@@ -52,8 +54,8 @@ def test_a_real_model_is_captured_and_its_suite_runs(attncore_process, tmp_path)
     assert (calls, case.heads, case.head_dim, case.causal) == (6, (12, 12), 32, False)
     assert case.lengths == tuple(map(int, done.stdout.split())) and case.padded
     assert (found.through, found.device, found.gpu_share) == ({"transformers:sdpa": 6}, "cpu", None)
-    rows = api.run(tmp_path / "calls.toml", backends="sdpa", check_only=True, device="cpu")
-    assert list(rows.status) == ["ok"]
+    assert load_suite(tmp_path / "calls.toml").cases() == [case]
+    assert [row["status"] for row in measure("sdpa", **given_fields(case))] == ["ok"]
 
 
 @pytest.mark.parametrize(
@@ -72,22 +74,30 @@ def test_however_the_script_ends_its_calls_and_code_are_kept(ending, code, said,
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
 
 
-@pytest.mark.parametrize(
-    ("handler", "code"),
-    [("", 143), ("old = signal.signal(signal.SIGTERM, lambda *given: old(*given))", 5)],
-)
-def test_sigterm_ends_a_script_that_has_no_handler_and_keeps_its_calls(
-    handler, code, attncore_process, tmp_path
-):
-    ending = f"import signal\n{handler}\nsignal.raise_signal(signal.SIGTERM)\nsys.exit(5)"
+def test_sigterm_ends_a_script_and_keeps_its_calls(attncore_process, tmp_path):
+    ending = "import signal\nsignal.raise_signal(signal.SIGTERM)\nsys.exit(5)"
     (tmp_path / "train.py").write_text(ATTENDS + ending)
-    assert attncore_process("capture", "--out", "calls.toml", "train.py").returncode == code
+    assert attncore_process("capture", "--out", "calls.toml", "train.py").returncode == 143
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
 
 
-def test_a_hang_up_keeps_the_calls(capture, tmp_path, request):
-    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, it is ignored
-    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
+@pytest.fixture
+def default_signals():
+    """As a new process has them. Under nohup, a hang-up is ignored."""
+    before = {n: signal.signal(n, signal.SIG_DFL) for n in (signal.SIGTERM, signal.SIGHUP)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+def test_a_scripts_own_handler_of_sigterm_decides(capture, tmp_path, default_signals):
+    handler = "old = signal.signal(signal.SIGTERM, lambda *given: old(*given))"
+    ending = f"import signal\n{handler}\nsignal.raise_signal(signal.SIGTERM)\nsys.exit(5)"
+    assert capture(ATTENDS + ending).exit_code == 5
+    assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
+
+
+def test_a_hang_up_keeps_the_calls(capture, tmp_path, default_signals):
     ending = "import signal\nsignal.getsignal(signal.SIGHUP)(signal.SIGHUP, None)"
     assert capture(ATTENDS + ending).exit_code == 129
     assert list(captured.read(tmp_path / "calls.toml").calls.values()) == [1]
