@@ -6,18 +6,25 @@ from pathlib import Path
 
 from attncore.caveat import warning
 from attncore.errors import InputError, unknown
-from attncore.models.bodies import with_body
-from attncore.models.config import MAX_CONFIG_BYTES, QUANTIZATION_FILE, parse_config, read_model
+from attncore.models import bodies
+from attncore.models.bodies import gpt_oss, llama, mistral, mixtral, qwen2, qwen3, qwen3_moe
+from attncore.models.config import CONFIG_FILES, read_config
+from attncore.models.config.diffusion import read_diffusion
 from attncore.models.config.keys import Keys
-from attncore.models.hub import CONFIG_FILES, is_hub_id, read_hub_model
+from attncore.models.hub import is_hub_id, read_hub_model
 from attncore.models.model import Latent, Layer, Model
-from attncore.tables.text import read_limited
 
 _8K, _32K, _40K, _64K, _128K, _160K, _256K = (n * 1024 for n in (8, 32, 40, 64, 128, 160, 256))
 
 
 def _decoder(name: str, gpus: int, context: int, *layers: Layer, family: str = "") -> Model:
     return Model(name, layers, context, family=family, usual_tensor_parallel=gpus)
+
+
+def _whole(name: str, gpus: int, context: int, body: bodies.Body, *layers: Layer) -> Model:
+    """A decoder with a config, from which an engine can build it."""
+    config = bodies.config_of(body, layers, context)
+    return Model(name, layers, context, usual_tensor_parallel=gpus, config=config)
 
 
 def _with_images(name: str, family: str, context: int, *layers: Layer) -> Model:
@@ -41,6 +48,10 @@ def _with_window(full: Layer, count: int, window: int) -> tuple[Layer, Layer]:
     return full, replace(full, count=count, window=window)
 
 
+def _gpt_oss_layers(pairs: int) -> tuple[Layer, Layer]:
+    return _with_window(Layer(pairs, (64, 8), 64, sinks=True), pairs, 128)
+
+
 def _mla(count: int, heads: int, yarn_factor: int) -> Layer:
     scale = (0.1 * math.log(yarn_factor) + 1) ** 2 * 192**-0.5
     return Layer(count, (heads, heads), 192, 128, scale=round(scale, 6), latent=Latent(576, 512))
@@ -49,18 +60,19 @@ def _mla(count: int, heads: int, yarn_factor: int) -> Layer:
 def _diffusion(name: str, architecture: str, blocks: int, heads: int) -> Model:
     """Read as a config, which supplies its cross-attention and a typical image or clip."""
     config = {"_class_name": architecture, "num_layers": blocks, "num_heads": heads}
-    model = read_model(Keys(config | {"head_dim": 128}), name)
+    model = read_diffusion(Keys(config | {"head_dim": 128}), name)
     return replace(model, usual_tensor_parallel=1)
 
 
-# name, usual tensor-parallel degree, longest context, Layer(count, (query, KV heads), head size)
+# Each has a name, its usual tensor-parallel degree, its longest context, perhaps a body of
+# (hidden size, feed-forward size), and Layer(count, (query heads, KV heads), head size).
 _ALL = (
-    _decoder("llama-3-8b", 1, _8K, Layer(32, (32, 8), 128)),
-    _decoder("llama-3.1-8b", 1, _128K, Layer(32, (32, 8), 128)),
-    _decoder("llama-3.1-405b", 8, _128K, Layer(126, (128, 8), 128)),
-    _decoder("llama-3.2-1b", 1, _128K, Layer(16, (32, 8), 64)),
-    _decoder("llama-3.2-3b", 1, _128K, Layer(28, (24, 8), 128)),
-    _decoder("llama-3.3-70b", 4, _128K, Layer(80, (64, 8), 128)),
+    _whole("llama-3-8b", 1, _8K, llama(4096, 14336), Layer(32, (32, 8), 128)),
+    _whole("llama-3.1-8b", 1, _128K, llama(4096, 14336), Layer(32, (32, 8), 128)),
+    _whole("llama-3.1-405b", 8, _128K, llama(16384, 53248), Layer(126, (128, 8), 128)),
+    _whole("llama-3.2-1b", 1, _128K, llama(2048, 8192, tied=True), Layer(16, (32, 8), 64)),
+    _whole("llama-3.2-3b", 1, _128K, llama(3072, 8192, tied=True), Layer(28, (24, 8), 128)),
+    _whole("llama-3.3-70b", 4, _128K, llama(8192, 28672), Layer(80, (64, 8), 128)),
     _decoder(
         "llama-4-scout",
         8,
@@ -68,21 +80,21 @@ _ALL = (
         Layer(12, (40, 8), 128),
         Layer(36, (40, 8), 128, chunk=8192),
     ),
-    _decoder("qwen2.5-7b", 1, _128K, Layer(28, (28, 4), 128)),
-    _decoder("qwen2.5-32b", 2, _128K, Layer(64, (40, 8), 128)),
-    _decoder("qwen2.5-72b", 4, _128K, Layer(80, (64, 8), 128)),
-    _decoder("qwen3-0.6b", 1, _40K, Layer(28, (16, 8), 128)),
-    _decoder("qwen3-4b", 1, _40K, Layer(36, (32, 8), 128)),
-    _decoder("qwen3-8b", 1, _40K, Layer(36, (32, 8), 128)),
-    _decoder("qwen3-14b", 1, _40K, Layer(40, (40, 8), 128)),
-    _decoder("qwen3-32b", 2, _40K, Layer(64, (64, 8), 128)),
-    _decoder("qwen3-30b-a3b", 1, _40K, Layer(48, (32, 4), 128)),
-    _decoder("qwen3-235b-a22b", 8, _40K, Layer(94, (64, 4), 128)),
+    _whole("qwen2.5-7b", 1, _128K, qwen2(3584, 18944), Layer(28, (28, 4), 128)),
+    _whole("qwen2.5-32b", 2, _128K, qwen2(5120, 27648), Layer(64, (40, 8), 128)),
+    _whole("qwen2.5-72b", 4, _128K, qwen2(8192, 29568), Layer(80, (64, 8), 128)),
+    _whole("qwen3-0.6b", 1, _40K, qwen3(1024, 3072, tied=True), Layer(28, (16, 8), 128)),
+    _whole("qwen3-4b", 1, _40K, qwen3(2560, 9728, tied=True), Layer(36, (32, 8), 128)),
+    _whole("qwen3-8b", 1, _40K, qwen3(4096, 12288), Layer(36, (32, 8), 128)),
+    _whole("qwen3-14b", 1, _40K, qwen3(5120, 17408), Layer(40, (40, 8), 128)),
+    _whole("qwen3-32b", 2, _40K, qwen3(5120, 25600), Layer(64, (64, 8), 128)),
+    _whole("qwen3-30b-a3b", 1, _40K, qwen3_moe(2048, 768), Layer(48, (32, 4), 128)),
+    _whole("qwen3-235b-a22b", 8, _40K, qwen3_moe(4096, 1536), Layer(94, (64, 4), 128)),
     _hybrid("qwen3.5-27b", "qwen3_5", _256K, Layer(16, (24, 4), 256), {"linear attention": 48}),
     _decoder("deepseek-v3", 8, _160K, _mla(61, 128, yarn_factor=40)),
     _decoder("kimi-k2", 8, _256K, _mla(61, 64, yarn_factor=64)),
-    _decoder("gpt-oss-20b", 1, _128K, *_with_window(Layer(12, (64, 8), 64, sinks=True), 12, 128)),
-    _decoder("gpt-oss-120b", 1, _128K, *_with_window(Layer(18, (64, 8), 64, sinks=True), 18, 128)),
+    _whole("gpt-oss-20b", 1, _128K, gpt_oss(experts=32), *_gpt_oss_layers(12)),
+    _whole("gpt-oss-120b", 1, _128K, gpt_oss(experts=128), *_gpt_oss_layers(18)),
     _decoder("minimax-m2.5", 4, 192 * 1024, Layer(62, (48, 8), 128)),
     _hybrid(
         "nemotron-3-nano",
@@ -91,11 +103,17 @@ _ALL = (
         Layer(6, (32, 2), 128),
         {"Mamba": 23, "feed-forward": 23},
     ),
-    _decoder("mistral-7b-v0.1", 1, _32K, Layer(32, (32, 8), 128, window=4096)),
-    _decoder("mistral-7b-v0.3", 1, _32K, Layer(32, (32, 8), 128)),
-    _decoder("mistral-large-2", 4, _128K, Layer(88, (96, 8), 128)),
-    _decoder("mixtral-8x7b", 2, _32K, Layer(32, (32, 8), 128)),
-    _decoder("mixtral-8x22b", 8, _64K, Layer(56, (48, 8), 128)),
+    _whole(
+        "mistral-7b-v0.1",
+        1,
+        _32K,
+        mistral(4096, 14336, 32_000),
+        Layer(32, (32, 8), 128, window=4096),
+    ),
+    _whole("mistral-7b-v0.3", 1, _32K, mistral(4096, 14336, 32_768), Layer(32, (32, 8), 128)),
+    _whole("mistral-large-2", 4, _128K, mistral(12288, 28672, 32_768), Layer(88, (96, 8), 128)),
+    _whole("mixtral-8x7b", 2, _32K, mixtral(4096, 14336, 32_000), Layer(32, (32, 8), 128)),
+    _whole("mixtral-8x22b", 8, _64K, mixtral(6144, 16384, 32_768), Layer(56, (48, 8), 128)),
     _decoder("gemma-2-9b", 1, _8K, *_with_window(Layer(21, (16, 8), 256, softcap=50), 21, 4096)),
     _decoder(
         "gemma-2-27b",
@@ -129,7 +147,7 @@ _ALL = (
     _diffusion("wan2.1-14b", "WanTransformer3DModel", 40, 40),
     _diffusion("wan2.2-14b", "WanTransformer3DModel", 40, 40),  # a step runs one of two experts
 )
-PRESETS = {model.name: with_body(model) for model in _ALL}
+PRESETS = {model.name: model for model in _ALL}
 
 
 def load_model(source: str | Path) -> Model:
@@ -137,9 +155,9 @@ def load_model(source: str | Path) -> Model:
     text, path = str(source).strip(), Path(source).expanduser()
     if path.is_dir():
         found = (path / name for name in CONFIG_FILES if (path / name).is_file())
-        return _read(next(found, path / CONFIG_FILES[0]), path.resolve().name)
+        return read_config(next(found, path / CONFIG_FILES[0]), path.resolve().name)
     if path.exists() or path.suffix.lower() == ".json":
-        return _read(path, _name_of(path))
+        return read_config(path, _name_of(path))
     if text.lower() in PRESETS:
         return PRESETS[text.lower()]
     if is_hub_id(text):
@@ -147,12 +165,6 @@ def load_model(source: str | Path) -> Model:
     if "/" in text:
         raise InputError(f"there is no file {source}, and a Hugging Face id is just OWNER/NAME")
     raise unknown("model", str(source), PRESETS)
-
-
-def _read(path: Path, name: str) -> Model:
-    content, beside = read_limited(path, MAX_CONFIG_BYTES), path.with_name(QUANTIZATION_FILE)
-    has_one = path.name == CONFIG_FILES[0] and beside.is_file()
-    return parse_config(content, path.name, name, read_limited(beside) if has_one else b"")
 
 
 def _name_of(path: Path) -> str:

@@ -109,10 +109,9 @@ def test_as_people_save_it(encoding):
     ("content", "message"),
     [
         (b"", "empty"),
-        (b"// mine\n{}", "no comments"),
-        (b'{\n"n_head": 12,\n]', "line [23], column .*comma"),
+        (b"// mine\n{}", "not valid JSON: .*line 1 column 1"),
+        (b'{\n"n_head": 12,\n]', "not valid JSON: .*line [23] column"),
         (b"[1]", "one JSON object"),
-        (b"<!doctype html>", "web page"),
         (b'{"vocab_size": 5}', "there is no num_hidden_layers"),
         (b'{"n_layer": 5}', "there is no num_attention_heads"),
         (b'{"n_head": 12, "N_HEAD": 8}', "N_HEAD: given twice"),

@@ -15,7 +15,9 @@ CONFIG = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 256}
 
 
 def http_error(kind, status):
-    return kind("no", response=SimpleNamespace(status_code=status, headers={}, request=None))
+    return kind(
+        f"HTTP {status}", response=SimpleNamespace(status_code=status, headers={}, request=None)
+    )
 
 
 def not_kept(cause=None):
@@ -35,11 +37,12 @@ def hub(monkeypatch, tmp_path):
             state.asked.append(f"{model_id}/{filename}")
         if filename not in state.files:
             raise state.error
-        (tmp_path / "blob").write_text(json.dumps(state.files[filename]))
-        return str(tmp_path / "blob")
+        copy = tmp_path / "snapshot" / filename
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(json.dumps(state.files[filename]))
+        return str(copy)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.chdir(tmp_path)
     return state
 
@@ -69,7 +72,7 @@ def test_a_pipeline_gives_its_transformer_online_or_from_a_kept_copy(hub, error)
 
 def test_a_hub_that_does_not_answer_is_asked_only_once(hub):
     hub.error = not_kept(ConnectionError("refused"))
-    with pytest.raises(InputError, match="may be offline"):
+    with pytest.raises(InputError, match="cannot be fetched"):
         load_model("acme/tiny")
     assert hub.asked == ["acme/tiny/config.json"]
 
@@ -92,8 +95,8 @@ def test_paths_and_presets_never_reach_the_hub(hub, tmp_path):
         (http_error(errors.GatedRepoError, 401), "is gated: accept its terms"),
         (http_error(errors.RepositoryNotFoundError, 401), "neither a file here nor a public model"),
         (errors.EntryNotFoundError("no"), "has no config.json"),
-        (not_kept(OSError("no route")), r"may be offline \(no route\)"),
-        (not_kept(http_error(errors.HfHubHTTPError, 403)), "access was refused"),
+        (not_kept(OSError("no route")), r"cannot be fetched .*\(no route\)"),
+        (not_kept(http_error(errors.HfHubHTTPError, 403)), "HTTP 403"),
         (http_error(errors.HfHubHTTPError, 503), "HTTP 503"),
     ],
 )
@@ -103,8 +106,8 @@ def test_failures_name_their_cause(hub, error, words):
         load_model("acme/tiny")
 
 
-def test_offline_mode(hub, monkeypatch):
+def test_offline_mode(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    hub.error = not_kept()
-    with pytest.raises(InputError, match="HF_HUB_OFFLINE is set"):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match=r"acme/tiny .*HF_HUB_OFFLINE"):
         load_model("acme/tiny")

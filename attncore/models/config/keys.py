@@ -37,12 +37,6 @@ _NAMES = {
     "torch_dtype": "dtype",
 }
 _SPELLINGS = spellings(_NAMES)
-_STRAYS = {
-    "<": "this is a web page; download the raw file",
-    "```": "remove the ``` lines around it",
-    "'": "keys and text need double quotes",
-    **dict.fromkeys(("//", "/*", "#"), "JSON has no comments"),
-}
 
 
 @dataclass
@@ -138,8 +132,7 @@ def read_keys(content: bytes) -> Keys:
     try:
         values = json.loads(text, object_pairs_hook=_without_clashes)
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"not valid JSON at {where}: {_cause(error)}") from None
+        raise InputError(f"not valid JSON: {error}") from None
     except InputError:
         raise
     except (RecursionError, ValueError):
@@ -147,13 +140,6 @@ def read_keys(content: bytes) -> Keys:
     if not isinstance(values, dict):
         raise InputError("a model config is one JSON object, in { }")
     return Keys(values)
-
-
-def _cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if before.endswith(",") and rest.startswith(("}", "]")):
-        return "remove the comma before the closing bracket"
-    return next((cause for start, cause in _STRAYS.items() if rest.startswith(start)), error.msg)
 
 
 def _without_clashes(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

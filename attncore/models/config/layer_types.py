@@ -1,6 +1,7 @@
 """The type of each layer, from whichever list, pattern or interval a family describes it with."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from attncore.cases.parsers import integer
@@ -64,7 +65,8 @@ def stated_types(keys: Keys, count: int) -> list[str] | None:
 
 
 def _read(keys: Keys, name: str, count: int) -> list[str]:
-    return list(map(_canonical, _READERS[name](keys, name, count))) if keys.raw(name) else []
+    kinds = _READERS[name](keys, name, count) if keys.raw(name) else []
+    return [_TYPE_OF.get(kind, kind) for kind in kinds]
 
 
 def _adds_a_type(keys: Keys, name: str, types: list[str]) -> bool:
@@ -75,10 +77,6 @@ def _adds_a_type(keys: Keys, name: str, types: list[str]) -> bool:
     except InputError:
         return True
     return not {alike.get(kind, kind) for kind in others} <= {alike.get(t, t) for t in types}
-
-
-def _canonical(kind: str) -> str:
-    return _TYPE_OF.get(kind, kind)
 
 
 def refine(keys: Keys, types: list[str]) -> list[str]:
@@ -120,34 +118,22 @@ def _names(keys: Keys, name: str, count: int) -> list[str]:
     return [str(kind).strip().lower() for kind in per_layer(keys, name, count)]
 
 
-def _flags(zero: str, other: str) -> Reader:
+def _flags(zero: str, other: str, keys: Keys, name: str, count: int) -> list[str]:
     """A list with a number for each layer, which is 0 for one of two types."""
-
-    def read(keys: Keys, name: str, count: int) -> list[str]:
-        numbers = _numbers(name, per_layer(keys, name, count), 0, 2**31)
-        return [other if number else zero for number in numbers]
-
-    return read
+    numbers = _numbers(name, per_layer(keys, name, count), 0, 2**31)
+    return [other if number else zero for number in numbers]
 
 
-def _listed(listed: str, rest: str, first: int = 0) -> Reader:
+def _listed(listed: str, rest: str, keys: Keys, name: str, count: int, first: int = 0) -> list[str]:
     """A list of the numbers of the layers that have one type."""
-
-    def read(keys: Keys, name: str, count: int) -> list[str]:
-        chosen = _indices(keys, name, count, first)
-        return [listed if i in chosen else rest for i in range(count)]
-
-    return read
+    chosen = _indices(keys, name, count, first)
+    return [listed if i in chosen else rest for i in range(count)]
 
 
-def _every(rest: str) -> Reader:
+def _every(rest: str, keys: Keys, name: str, count: int) -> list[str]:
     """A number N: the last of every N layers is full."""
-
-    def read(keys: Keys, name: str, count: int) -> list[str]:
-        every = keys.number(name) or 1
-        return [rest if (i + 1) % every else FULL for i in range(count)]
-
-    return read
+    every = keys.number(name) or 1
+    return [rest if (i + 1) % every else FULL for i in range(count)]
 
 
 def _griffin_blocks(keys: Keys, name: str, count: int) -> list[str]:
@@ -181,10 +167,10 @@ def _nemotron_blocks(keys: Keys, name: str, count: int) -> list[str]:
 
 def _sliding_pattern(keys: Keys, name: str, count: int) -> list[str]:
     if isinstance(keys.raw(name), list):
-        return _flags(FULL, SLIDING)(keys, name, count)
+        return _flags(FULL, SLIDING, keys, name, count)
     letters = keys.text(name)
     if letters.strip("lg"):
-        return _every(SLIDING)(keys, name, count)
+        return _every(SLIDING, keys, name, count)
     # Such as LLLG: local, local, local, global.
     return [SLIDING if letters[i % len(letters)] == "l" else FULL for i in range(count)]
 
@@ -192,7 +178,7 @@ def _sliding_pattern(keys: Keys, name: str, count: int) -> list[str]:
 def _global_every(keys: Keys, name: str, count: int) -> list[str]:
     """ModernBERT starts with a full layer, where other families end with one."""
     if not keys.raw("local_attention"):
-        return _every(SLIDING)(keys, name, count)
+        return _every(SLIDING, keys, name, count)
     every = keys.number(name) or 1
     return [SLIDING if i % every else FULL for i in range(count)]
 
@@ -206,7 +192,7 @@ def _linear_section(keys: Keys, name: str, count: int) -> list[str]:
     if "full_attn_layers" not in (section := keys.section(name)):
         keys.reject(name)
         return []
-    return _listed(FULL, LINEAR, first=1)(section, "full_attn_layers", count)
+    return _listed(FULL, LINEAR, section, "full_attn_layers", count, first=1)
 
 
 def _sparse_section(keys: Keys, name: str, count: int) -> list[str]:
@@ -216,15 +202,16 @@ def _sparse_section(keys: Keys, name: str, count: int) -> list[str]:
     if "sparse_attention_freq" not in section:
         keys.reject(name)
         return []
-    return _flags(FULL, BLOCK_SPARSE)(section, "sparse_attention_freq", count)
+    return _flags(FULL, BLOCK_SPARSE, section, "sparse_attention_freq", count)
 
 
 def _without_rope(keys: Keys, name: str, count: int) -> list[str]:
     """Llama 4 has chunks in the layers with rotary positions. SmolLM3 has these keys, and none."""
     if not keys.raw("attention_chunk_size"):
         return []
-    read = _flags(FULL, CHUNKED) if name == "no_rope_layers" else _every(CHUNKED)
-    return read(keys, name, count)
+    if name == "no_rope_layers":
+        return _flags(FULL, CHUNKED, keys, name, count)
+    return _every(CHUNKED, keys, name, count)
 
 
 # The first key that a config has decides.
@@ -233,17 +220,17 @@ _READERS: dict[str, Reader] = {
     "block_types": _griffin_blocks,
     "hybrid_override_pattern": _nemotron_letters,
     "block_configs": _nemotron_blocks,
-    "hybrid_layer_pattern": _flags(FULL, SLIDING),  # MiMo
-    "attn_type_list": _flags(LINEAR, FULL),  # MiniMax-M1
-    "compress_ratios": _flags(SLIDING, COMPRESSED),  # DeepSeek-V4
+    "hybrid_layer_pattern": partial(_flags, FULL, SLIDING),  # MiMo
+    "attn_type_list": partial(_flags, LINEAR, FULL),  # MiniMax-M1
+    "compress_ratios": partial(_flags, SLIDING, COMPRESSED),  # DeepSeek-V4
     "linear_attn_config": _linear_section,  # Kimi
     "sparse_attention_config": _sparse_section,  # MiniMax-M3
-    "attn_layer_indices": _listed(FULL, "mamba"),  # Bamba
-    "full_attn_idxs": _listed(FULL, "conv"),  # LFM2
-    "local_layer_ids": _listed(SLIDING, FULL),
+    "attn_layer_indices": partial(_listed, FULL, "mamba"),  # Bamba
+    "full_attn_idxs": partial(_listed, FULL, "conv"),  # LFM2
+    "local_layer_ids": partial(_listed, SLIDING, FULL),
     "attn_layer_period": _mamba_period,  # Jamba
-    "full_attention_interval": _every(LINEAR),  # Qwen3-Next
-    "layer_group_size": _every(LINEAR),  # Ling
+    "full_attention_interval": partial(_every, LINEAR),  # Qwen3-Next
+    "layer_group_size": partial(_every, LINEAR),  # Ling
     "sliding_window_pattern": _sliding_pattern,  # Gemma, Cohere, EXAONE
     "global_attn_every_n_layers": _global_every,
     "global_attention_every_n_layers": _global_every,

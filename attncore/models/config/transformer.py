@@ -6,17 +6,10 @@ from dataclasses import replace
 
 from attncore.caveat import Caveat, blocking, warning
 from attncore.errors import InputError
-from attncore.models.config import caveats
+from attncore.models.config import caveats, layer_types
 from attncore.models.config.families import Family, find_family
 from attncore.models.config.keys import Keys
-from attncore.models.config.layer_types import (
-    ATTENTION,
-    FULL,
-    SLIDING,
-    count_layers,
-    refine,
-    stated_types,
-)
+from attncore.models.config.layer_types import ATTENTION, FULL, SLIDING
 from attncore.models.config.layers import layer_keys, read_layer, read_window
 from attncore.models.model import Kind, Layer, Model
 
@@ -47,12 +40,12 @@ def read_transformer(outer: Keys, name: str) -> Model:
     causal = kind == "decoder" or model_type == "clip_text_model"
 
     keys.accept("use_sliding_window", "max_window_layers")
-    count = count_layers(keys)
-    types = stated_types(keys, count)
+    count = layer_types.count_layers(keys)
+    types = layer_types.stated_types(keys, count)
     if types is None:
         types, guesses = _unstated_types(keys, family, count, causal)
         limits += guesses
-    types = refine(keys, types)
+    types = layer_types.refine(keys, types)
     if not set(types) & set(ATTENTION):
         found = ", ".join(repr(kind[:40]) for kind in sorted(set(types))[:5])
         raise InputError(f"none of its layers has softmax attention of a known type: {found}")
