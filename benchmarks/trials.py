@@ -24,7 +24,7 @@ from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
 from attncore.trials import host
 from attncore.trials.engine_run import run_engine
-from attncore.trials.verify import candidates, engine_arguments, run_trials
+from attncore.trials.verify import Wanted, candidates, run_trials
 
 DOCUMENT = Path(__file__).parent.parent / "docs" / "verify.md"
 SUBJECTS = {
@@ -64,7 +64,7 @@ def start(subjects: list[str], store: Store, at_once: int) -> None:
         token_bytes *= 1 if deployment.kv_dtype else 2
         # The smallest cache that vLLM accepts holds one request of the model's longest context.
         cache_bytes = int(1.02 * token_bytes * (deployment.model.max_context or 0))
-        flags = [*engine_arguments(question, setting), f"--kv-cache-memory-bytes={cache_bytes}"]
+        flags = [*Wanted.of(question, setting).arguments, f"--kv-cache-memory-bytes={cache_bytes}"]
         flags.append("--gpu-memory-utilization=0.05")
         log, config = store.log_path(f"{subject}-{setting.name}"), str(question.model.config)
         [facts] = run_engine(sys.executable, config, flags, [_SMALL_LOAD], log, lambda _: None)
@@ -84,8 +84,8 @@ def start(subjects: list[str], store: Store, at_once: int) -> None:
 def serve(subject: str, store: Store) -> None:
     asked, began = questions(subject), time.monotonic()
     host.require_fit(asked[0].deployment, visible_cards())
-    wanted = [(each, setting) for setting in chosen(asked[0], store) for each in asked]
-    for trial in run_trials(wanted, store):
+    wanted = [Wanted.of(each, setting) for setting in chosen(asked[0], store) for each in asked]
+    for trial in run_trials(wanted, store, None, lambda **progress: None):
         figures = trial.reason or (trial.tokens_per_s_samples, trial.decode_step_ms)
         print(f"{subject}, {trial.traffic}, {trial.setting}: {trial.status} {figures}", flush=True)
     print(f"{subject} took {time.monotonic() - began:.0f} s", flush=True)

@@ -1,28 +1,33 @@
 """What a reader should know before acting on advice, beyond what its rows and its model say."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib import metadata
 
-from attncore.advice.question import Question
+import pandas as pd
+
 from attncore.advice.rankings import CaseRanking
-from attncore.advice.recommend import Recommendation, arch_of
-from attncore.advice.stored import CardResults
+from attncore.advice.recommend import Recommendation
+from attncore.advice.stored import Evidence
+from attncore.analysis.caveats import caveats_of
 from attncore.backends.capabilities import CPU
 from attncore.caveat import Caveat, detail, warning
 from attncore.result import Status
 
 
-def about_recommendations(
-    question: Question, recommendations: Sequence[Recommendation], results: CardResults
-) -> Iterator[Caveat]:
+def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation]) -> list[Caveat]:
+    """Of the rows that the advice shows a time from."""
+    rows = [row for each in rankings for row in each.rows.values()]
+    rows += [row for some in recommendations for each in some.ranked for row in each.rows.values()]
+    return caveats_of(pd.DataFrame(rows).drop_duplicates(["case_id", "backend"])) if rows else []
+
+
+def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> Iterator[Caveat]:
+    question, advised = evidence.question, [each for each in found if each.best]
     engine, limit = question.engine, question.model.max_context
-    advised = [each for each in recommendations if each.best]
     trials = [result.verified for each in advised for result in each.results if result.verified]
     if advised:
-        yield detail(
-            "random_weights" if any(each.verified for each in advised) else "kernels_alone"
-        )
+        yield detail("random_weights" if advised[0].verified else "kernels_alone")
     versions = {_installed_version(engine.name), *(trial.engine_version for trial in trials)}
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
@@ -35,10 +40,10 @@ def about_recommendations(
     for name in dict.fromkeys(used):
         if name in engine.stand_ins:
             yield detail("stand_in", backend=name, real=engine.stand_ins[name])
-    if any(each.scenario.clock == "call" for each in advised) and arch_of(results) != CPU:
+    if any(each.scenario.clock == "call" for each in advised) and evidence.arch != CPU:
         yield detail("eager_times_vary")
-    forward = [found for case, found in results.items() if not case.backward]
-    methods = {row["timing_method"] for found in forward for row in found.rows.values()}
+    forward = [each for case, each in evidence.results.items() if not case.backward]
+    methods = {row["timing_method"] for each in forward for row in each.rows.values()}
     if any(each.scenario.cuda_graphs for each in advised) and methods & {"profiler", "events"}:
         yield detail("not_in_a_graph")
     steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
@@ -53,13 +58,12 @@ def _installed_version(package: str) -> str | None:
         return None
 
 
-def about_rankings(
-    question: Question, rankings: Sequence[CaseRanking], results: CardResults
-) -> Iterator[Caveat]:
+def about_rankings(evidence: Evidence, rankings: list[CaseRanking]) -> Iterator[Caveat]:
     """For an engine whose advice shows the fastest backend of each case."""
+    question, results = evidence.question, evidence.results.values()
     measured = list({each.case: each for each in rankings if each.rows}.values())
     decodes = [each for each in measured if each.case.kind.paged and not each.case.ragged]
-    if decodes and arch_of(results) != CPU and not question.program:
+    if decodes and evidence.arch != CPU and not question.program:
         yield warning("equal_lengths")
     if any(each.speedup and each.case.kind.paged for each in measured):
         yield detail("sdpa_gathers_pages")
@@ -68,11 +72,9 @@ def about_rankings(
     tallies = {
         "failed_backends": failures,
         "untried_backends": [name for each in measured for name in each.untried],
-        "absent_backends": [
-            row["backend"] for row in rows if row.get("status") == Status.UNAVAILABLE
-        ],
-        "timed_apart": [name for found in results.values() for name in found.timed_apart],
-        "changed_kernels": [name for found in results.values() for name in found.outdated],
+        "absent_backends": [r["backend"] for r in rows if r.get("status") == Status.UNAVAILABLE],
+        "timed_apart": [name for found in results for name in found.timed_apart],
+        "changed_kernels": [name for found in results for name in found.outdated],
     }
     for kind, names in tallies.items():
         if names:

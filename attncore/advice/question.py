@@ -1,6 +1,6 @@
 """What is asked: the model, the engine and its scenarios, and what they need measured."""
 
-import itertools
+import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,15 +13,11 @@ from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
-from attncore.cases.build import given_fields
 from attncore.cases.case import Case
-from attncore.cases.suite import Suite
-from attncore.cases.sweep import Sweep
-from attncore.caveat import Caveat, Severity
+from attncore.caveat import Caveat, Severity, warning
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
-from attncore.store.trials import subject_id
 from attncore.traffic.schedule import CHUNK_TOKENS
 from attncore.traffic.steps import captured_steps
 from attncore.traffic.usage import Deployment, Usage
@@ -52,7 +48,10 @@ class Question:
     @cached_property
     def caveats(self) -> list[Caveat]:
         """Those that hold whatever was measured."""
-        return [*self.model.caveats, *self.engine.caveats(self.deployment)]
+        found = [*self.model.caveats, *self.engine.caveats(self.deployment)]
+        if self.model.image_masks and not self.engine.takes_any_backend:
+            found.append(warning("text_alone", engine=self.engine.title))
+        return found
 
     @property
     def blocked(self) -> bool:
@@ -60,31 +59,28 @@ class Question:
 
     @cached_property
     def subject_id(self) -> str:
-        """What its trials in a real engine are stored under."""
+        """Names all that a trial depends on, but for its flags, its card and the versions."""
         deployment, schedule = self.deployment, self.plan.schedule
         traffic = schedule and (schedule.traffic.requests, schedule.traffic.queries)
         batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches} - {0})
         sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
-        return subject_id(self.engine.name, self.model.config, *sizes, traffic, batches)
+        facts = (self.engine.name, self.model.config, *sizes, traffic, batches)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def with_other_cache(self) -> "Question | None":
         """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""
         if not self.engine.serves or self.deployment.dtype == "fp32":
             return None
-        usage = replace(
-            self.deployment.usage, kv_dtype="auto" if self.deployment.kv_dtype else "fp8"
-        )
-        return ask(self.model, self.engine.name, usage)
+        other = self.deployment.using(kv_dtype="auto" if self.deployment.kv_dtype else "fp8")
+        return Question(other, self.engine, self.engine.plan(other))
 
     @cached_property
     def by_chunk_size(self) -> dict[int, "Question"]:
         """The same question on each kind of card, for which a server cuts prompts differently."""
         questions = {self.deployment.usage.chunk_tokens: self}
         for tokens in sorted({*self.engine.chunk_sizes} - {*questions}):
-            usage = replace(self.deployment.usage, chunk_tokens=tokens)
-            deployment = replace(self.deployment, usage=usage)
-            plan = self.engine.plan(deployment)
-            questions[tokens] = replace(self, deployment=deployment, plan=plan)
+            other = self.deployment.using(chunk_tokens=tokens)
+            questions[tokens] = replace(self, deployment=other, plan=self.engine.plan(other))
         return questions
 
     def on_card(self, name: str, memory_bytes: int | None) -> "Question":
@@ -114,8 +110,9 @@ class Question:
             if not setting.refusal
             for pair in setting.needs(scenario.steps)
         ]
-        for case, usual in self.plan.extra_needs.items():
-            pairs += [(case, name) for name in (BASELINE, *(self.allowed or usual))]
+        for case in self.plan.compared if self.engine.takes_any_backend else ():
+            names = self.allowed or usual_backends([case])
+            pairs += [(case, name) for name in (BASELINE, *names)]
         return needs_of(pairs)
 
     @cached_property
@@ -123,13 +120,9 @@ class Question:
         """On whatever device."""
         return self.needs_on(*GPU_ARCHS, CPU)
 
-    @cached_property
-    def needs_of_every_card(self) -> Needs:
-        return joint_needs(self.by_chunk_size.values())
-
-    def suite(self, needs: Needs | None = None) -> Suite:
-        baseline = "vllm-flash" if self.engine.serves else BASELINE
-        return suite_of(self.model.name, needs or self.needs, baseline)
+    @property
+    def cases_of_every_card(self) -> set[Case]:
+        return {case for each in self.by_chunk_size.values() for case in each.plan.cases}
 
     def can_advise_on(self, arch: int) -> bool:
         """Whether measuring on such a device could lead to a recommendation."""
@@ -138,7 +131,7 @@ class Question:
             return False
         for scenario in self.plan.scenarios:
             offered = [each for each in self.settings(scenario, arch) if not each.refusal]
-            timeable = [each for each in offered if _is_timeable(each, scenario, arch)]
+            timeable = [each for each in offered if each.is_timeable(scenario.steps, arch)]
             has_default = all(each in timeable for each in offered if each.is_default)
             if has_default and len(timeable) >= (1 if self.allowed else 2):
                 return True
@@ -157,13 +150,11 @@ def ask(
     )
     chosen = _engine(subject, engine or default_engine(subject, names))
     if isinstance(subject, Captured):
-        plan = _program_plan(subject, chosen, usage)
+        plan = _program_plan(subject, usage)
         question = Question(Deployment(subject.model, usage), chosen, plan, program=subject)
     else:
         deployment = Deployment(subject, usage)
-        plan = chosen.plan(deployment)
-        scenarios = [scenario for scenario in plan.scenarios if scenario.steps]
-        question = Question(deployment, chosen, replace(plan, scenarios=scenarios))
+        question = Question(deployment, chosen, _model_plan(deployment, chosen))
     if names and not chosen.takes_any_backend:
         offered = {name for some in question.needs.values() for name in some}
         offered |= {Series.parse(name).base for name in offered}
@@ -196,24 +187,6 @@ def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
     return needs
 
 
-def joint_needs(questions: Iterable[Question]) -> Needs:
-    every = (each.needs.items() for each in questions)
-    joint: Needs = {}
-    for case, names in itertools.chain(*every):
-        joint[case] = list(dict.fromkeys([*joint.get(case, ()), *names]))
-    return joint
-
-
-def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
-    sweeps = (Sweep(given_fields(case), tuple(names)) for case, names in needs.items() if names)
-    return Suite(name, tuple(sweeps), baseline=baseline)
-
-
-def _is_timeable(setting: Setting, scenario: Scenario, arch: int) -> bool:
-    needs = setting.needs(scenario.steps)
-    return all(backend and not Series.parse(backend).refusal(case, arch) for case, backend in needs)
-
-
 def _engine(subject: Model | Captured, name: str) -> Engine:
     if name not in ENGINES:
         raise unknown("engine", name, ENGINES)
@@ -225,7 +198,17 @@ def _engine(subject: Model | Captured, name: str) -> Engine:
     return ENGINES[name]
 
 
-def _program_plan(program: Captured, engine: Engine, usage: Usage) -> Plan:
+def _model_plan(deployment: Deployment, engine: Engine) -> Plan:
+    if not (engine.serves or engine.takes_any_backend):
+        if deployment.usage.traffic:
+            raise InputError(f"traffic: it describes a server, so it is not for {engine.title}")
+        if deployment.usage.kv_dtype and deployment.kv_dtype:
+            raise InputError(f"kv_dtype: {engine.title} has no attention kernel for an FP8 cache")
+    plan = engine.plan(deployment)
+    return replace(plan, scenarios=[scenario for scenario in plan.scenarios if scenario.steps])
+
+
+def _program_plan(program: Captured, usage: Usage) -> Plan:
     if replace(usage, eager=False) != Usage():
         raise InputError(
             f"{program.name} is a captured suite and has its own cases, so leave out the sizes, "
@@ -233,5 +216,4 @@ def _program_plan(program: Captured, engine: Engine, usage: Usage) -> Plan:
         )
     steps = captured_steps(program)
     scenario = Scenario("this program", steps, usage.clock, lengths="varying")
-    usual = {case: usual_backends([case]) for case in program.calls}
-    return Plan([scenario], listing(steps), extra_needs=usual if engine.takes_any_backend else {})
+    return Plan([scenario], listing(steps), compared=list(program.calls))

@@ -7,9 +7,7 @@ from typing import Any
 import pandas as pd
 
 from attncore.advice.engines.pytorch import BASELINE
-from attncore.advice.question import Question
-from attncore.advice.recommend import arch_of
-from attncore.advice.stored import CardResults
+from attncore.advice.stored import Evidence
 from attncore.analysis.statistics import rank
 from attncore.backends.series import Series
 from attncore.cases.case import Case
@@ -60,11 +58,11 @@ class CaseRanking:
         return {name: row["status"] for name, row in rows.items() if row["status"] in statuses}
 
 
-def case_rankings(question: Question, results: CardResults) -> list[CaseRanking]:
-    arch, clock = arch_of(results), question.deployment.usage.clock
+def case_rankings(evidence: Evidence) -> list[CaseRanking]:
+    question, arch = evidence.question, evidence.arch
     needs = question.needs if arch is None else question.needs_on(arch)
     listed = [(step, case) for step, case in question.plan.listed if case in needs]
-    stored = {case: results[case].rows if case in results else {} for _, case in listed}
+    clock = question.deployment.usage.clock
 
     def counts(name: str, case: Case) -> bool:
         if question.engine.takes_any_backend:
@@ -72,27 +70,28 @@ def case_rankings(question: Question, results: CardResults) -> list[CaseRanking]
         return name in needs[case]
 
     rows = {
-        case: {name: row for name, row in every.items() if counts(name, case)}
-        for case, every in stored.items()
+        case: {name: row for name, row in evidence.rows(case).items() if counts(name, case)}
+        for _, case in listed
     }
     ranked = _ranked([row for some in rows.values() for row in some.values()], clock)
     rankings = []
     for step, case in listed:
         able = [name for name in needs[case] if not Series.parse(name).refusal(case, arch)]
         able += [name for name in question.allowed if Series.parse(name).is_kernel]
-        baseline = stored[case].get(BASELINE)
-        winners = [(ranked[each.id], layers) for each, layers in step.layers.items()]
+        baseline = evidence.rows(case).get(BASELINE)
+        winners_us = [
+            layers * ranked[each.id][0]["time_us"] if ranked[each.id] else 0
+            for each, layers in step.layers.items()
+        ]
         ranking = CaseRanking(
             step,
             case,
             rows[case],
             times_us={row["backend"]: row["time_us"] for row in ranked[case.id]},
             tied_with=[row["backend"] for row in ranked[case.id][1:] if row["at_top"]],
-            untried=[name for name in able if name not in stored[case]],
+            untried=[name for name in able if name not in evidence.rows(case)],
             baseline_us=baseline[f"{clock}_us"] if baseline and baseline["competes"] else None,
-            step_us=sum(layers * places[0]["time_us"] for places, layers in winners)
-            if all(places for places, _ in winners)
-            else None,
+            step_us=sum(winners_us) if all(winners_us) else None,
         )
         rankings.append(ranking)
     return rankings

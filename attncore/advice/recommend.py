@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
-from attncore.advice.stored import CardResults, CardTrials
+from attncore.advice.stored import Evidence
 from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult, time_setting
 from attncore.analysis.statistics import closeness
-from attncore.backends.capabilities import CPU, arch_from
+from attncore.backends.capabilities import CPU
 from attncore.intervals import median_interval
 from attncore.result import Status
 from attncore.store.trials import Trial
@@ -21,9 +21,11 @@ _UNTIMED = (Reason.NOT_MEASURED, Reason.NOT_TIMEABLE, Status.UNSUPPORTED, Status
 
 @dataclass(frozen=True)
 class Recommendation:
+    question: Question
+    card: str | None
     scenario: Scenario
     # Those that can be advised, the one with the least attention and planning first; then the rest.
-    results: list[SettingResult] = field(default_factory=list)
+    results: list[SettingResult]
     best: SettingResult | None = None  # what is advised
     tied_with: list[str] = field(default_factory=list)
     verified: bool = False  # the real engine's throughput decided it, and not kernels' times
@@ -53,34 +55,35 @@ class Recommendation:
             return self.default.attention_us / self.best.attention_us
         return None
 
+    @property
+    def gpu_time_saved(self) -> float | None:
+        """As a share of a captured program's, if the advice is for the card that it ran on."""
+        program = self.question.program
+        if program and program.gpu_share and program.device == self.card and self.gain:
+            return program.gpu_share * (1 - 1 / self.gain)
+        return None
 
-def arch_of(results: CardResults) -> int | None:
-    return next((arch_from(found["capability"]) for found in results.values()), None)
 
-
-def recommendations(
-    question: Question, results: CardResults, trials: CardTrials
-) -> list[Recommendation]:
-    arch = next((arch_from(trial.capability) for trial in trials.values()), arch_of(results))
-    if arch is None or question.blocked:
-        return [Recommendation(scenario) for scenario in question.plan.scenarios]
-    found = []
+def recommendations(evidence: Evidence) -> list[Recommendation]:
+    """One for each purpose."""
+    question, arch, found = evidence.question, evidence.arch, []
     for scenario in question.plan.scenarios:
-        if not (scenario.cuda_graphs and arch == CPU):
-            timed = _time_settings(question, scenario, results, arch)
-            tried = [_with_trial(each, trials.get(each.setting.flags)) for each in timed]
-            found.append(_by_throughput(scenario, tried) or _by_kernels(scenario, tried))
+        if arch is None or question.blocked:
+            found.append(Recommendation(question, evidence.card, scenario, []))
+        elif not (scenario.cuda_graphs and arch == CPU):
+            results = _time_settings(scenario, evidence, arch)
+            undecided = Recommendation(question, evidence.card, scenario, results)
+            found.append(_by_throughput(undecided) or _by_kernels(undecided))
     return found
 
 
-def _time_settings(
-    question: Question, scenario: Scenario, results: CardResults, arch: int
-) -> list[SettingResult]:
-    cases = [case for case in cases_of(scenario.steps) if case in results]
-    rows = (row for case in cases for row in results[case].rows.values())
+def _time_settings(scenario: Scenario, evidence: Evidence, arch: int) -> list[SettingResult]:
+    rows = (row for case in cases_of(scenario.steps) for row in evidence.rows(case).values())
     stored = dict.fromkeys(row["backend"] for row in rows if row["status"] != Status.UNAVAILABLE)
-    settings = question.settings(scenario, arch, stored)
-    return [time_setting(setting, scenario, results, arch) for setting in settings]
+    return [
+        _with_trial(time_setting(setting, scenario, evidence), evidence.trials.get(setting.flags))
+        for setting in evidence.question.settings(scenario, arch, stored)
+    ]
 
 
 def _with_trial(result: SettingResult, trial: Trial | None) -> SettingResult:
@@ -89,16 +92,16 @@ def _with_trial(result: SettingResult, trial: Trial | None) -> SettingResult:
     return replace(result, verified=trial)
 
 
-def _by_throughput(scenario: Scenario, results: list[SettingResult]) -> Recommendation | None:
+def _by_throughput(found: Recommendation) -> Recommendation | None:
     """A verified result outranks a prediction, once the default and a rival have been tried."""
     served = {
         replace(each, exclusion=None): median_interval(each.verified.tokens_per_s_samples)
-        for each in results
+        for each in found.results
         if each.verified and (not each.exclusion or each.exclusion.reason in _UNTIMED)
     }
     ranked = sorted(served, key=served.__getitem__, reverse=True)
-    others = [each for each in results if each.name not in {result.name for result in ranked}]
-    found = Recommendation(scenario, ranked + others, verified=True)
+    others = [each for each in found.results if each.name not in {result.name for result in ranked}]
+    found = replace(found, results=ranked + others, verified=True)
     default = found.default
     reason = default and default.exclusion and default.exclusion.reason
     has_rival = default in ranked and len(ranked) > 1
@@ -115,9 +118,9 @@ def _by_throughput(scenario: Scenario, results: list[SettingResult]) -> Recommen
     return replace(found, best=best, tied_with=[each.name for each in ties])
 
 
-def _by_kernels(scenario: Scenario, results: list[SettingResult]) -> Recommendation:
-    timed = sorted(results, key=lambda each: (bool(each.exclusion), each.total_us))
-    found = Recommendation(scenario, timed)
+def _by_kernels(found: Recommendation) -> Recommendation:
+    timed = sorted(found.results, key=lambda each: (bool(each.exclusion), each.total_us))
+    found = replace(found, results=timed)
     default, eligible = found.default, found.ranked
     if default and default.exclusion and default.exclusion.reason not in _REPLACEABLE:
         return found
@@ -136,9 +139,8 @@ def _by_kernels(scenario: Scenario, results: list[SettingResult]) -> Recommendat
 def _with_cancelling_cost(result: SettingResult, default: SettingResult) -> SettingResult:
     if result.exclusion or not _beats(result, default):
         return result
-    return replace(
-        result, cancelled_by=next((c for c in Cost if not _beats(result, default, c)), None)
-    )
+    cancelling = (cost for cost in Cost if not _beats(result, default, cost))
+    return replace(result, cancelled_by=next(cancelling, None))
 
 
 def _beats(result: SettingResult, rival: SettingResult, cost: Cost | None = None) -> bool:

@@ -1,12 +1,16 @@
 """What an engine is asked to do, and the settings with which it can do it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
+from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.traffic.schedule import Schedule
-from attncore.traffic.steps import Step
+from attncore.traffic.steps import Step, cases_of
+
+# Some kernels are built anew for each length. A growing cache has a new one at every step.
+Lengths = Literal["fixed", "varying", "growing"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +21,7 @@ class Scenario:
     steps: Sequence[Step]
     clock: str = "device"
     cuda_graphs: bool = False  # they hide the host's time for each call
-    # Some kernels are built anew for each length. A growing cache has a new one at every step.
-    lengths: Literal["fixed", "varying", "growing"] = "fixed"
+    lengths: Lengths = "fixed"
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,11 @@ class Plan:
     scenarios: list[Scenario]
     listed: list[tuple[Step, Case]]  # the cases for which advice also names the fastest backend
     schedule: Schedule | None = None
-    # Backends to measure on the listed cases, beside those that the settings run.
-    extra_needs: dict[Case, list[str]] = field(default_factory=dict)
+    compared: Sequence[Case] = ()  # plain PyTorch measures all of its usual backends on these
+
+    @property
+    def cases(self) -> list[Case]:
+        return [*self.compared, *(case for each in self.scenarios for case in cases_of(each.steps))]
 
 
 # The backend that times a case. It is None where attncore cannot run the engine's kernel.
@@ -60,3 +66,7 @@ class Setting:
 
     def needs(self, steps: Sequence[Step]) -> list[tuple[Case, str | None]]:
         return [(case, backend) for step in steps for case, _, backend in self.launches(step)]
+
+    def is_timeable(self, steps: Sequence[Step], arch: int | None = None) -> bool:
+        needs = self.needs(steps)
+        return all(name and not Series.parse(name).refusal(case, arch) for case, name in needs)

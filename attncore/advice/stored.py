@@ -1,11 +1,15 @@
 """The stored results that advice rests on: for each case, backends that were timed together."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
+from attncore.advice.question import Question
 from attncore.analysis.statistics import competes
+from attncore.backends.capabilities import CPU, arch_from
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
@@ -22,8 +26,7 @@ _TRUST = {"example": 0, "imported": 1, "file": 1, "measured": 2}
 class CaseResults:
     """The results of one case's backends, which were measured together on one card."""
 
-    rows: dict[str, Row]  # by backend; a missing value is None
-    origin: str  # as a run's
+    rows: dict[str, Row]  # by backend; each also has `competes` and its run's `origin`
     timed_apart: frozenset[str] = frozenset()  # the user's kernels that come from another run
     outdated: frozenset[str] = frozenset()  # those that have changed since
 
@@ -46,80 +49,94 @@ class CaseResults:
         return has_all_checks and self["method_version"] == METHOD_VERSION
 
 
-CardResults = dict[Case, CaseResults]
-CardTrials = dict[str, Trial]  # by the flags of their settings
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What is stored about a question on one card."""
+
+    question: Question  # with the steps that its engine runs on that card
+    card: str | None
+    results: dict[Case, CaseResults]
+    trials: dict[str, Trial]  # by the flags of their settings
+    trials_origin: str | None
+
+    @property
+    def arch(self) -> int | None:
+        """None if there is neither a result nor a trial."""
+        capabilities = [trial.capability for trial in self.trials.values()]
+        capabilities += [found["capability"] for found in self.results.values()]
+        return arch_from(capabilities[0]) if capabilities else None
+
+    def rows(self, case: Case) -> dict[str, Row]:
+        return self.results[case].rows if case in self.results else {}
 
 
 class StoredResults:
-    """Everything that some runs hold on some cases, read once."""
+    """Everything that a store holds on some cases, read once."""
 
-    def __init__(self, store: Store, runs: Sequence[Run], cases: Collection[Case]) -> None:
-        by_id, origins = {case.id: case for case in cases}, {run.id: run.origin for run in runs}
-        frame = rows_of_cases(runs, by_id, BRIEF_COLUMNS)
+    def __init__(self, store: Store, cases: Collection[Case]) -> None:
+        listing = store.list()
+        verifications, unreadable_trials = trials.list_verifications(store)
+        self.runs, self.unreadable = listing.runs, [*listing.skipped, *unreadable_trials]
+        by_id, origins = (
+            {case.id: case for case in cases},
+            {run.id: run.origin for run in self.runs},
+        )
+        frame = rows_of_cases(self.runs, by_id, BRIEF_COLUMNS)
         frame = frame.assign(competes=competes(frame))
         frame = frame.dropna(subset=["device", "sitting_id", "measured_at"])
-        sittings: dict[tuple[Case, str, str], dict[str, Row]] = defaultdict(dict)
-        rows: list[Any] = frame.astype(object).where(frame.notna(), None).to_dict("records")
+        sittings: dict[tuple[str, str, str], dict[str, Row]] = defaultdict(dict)
+        rows = pa.Table.from_pandas(frame).to_pylist()  # with None for a missing value
         for row in rows:
             row["origin"] = origins.get(row["run_id"], "imported")
-            sittings[by_id[row["case_id"]], row["device"], row["sitting_id"]][row["backend"]] = row
-        # For each case and card, the oldest first.
-        self._history: dict[Case, dict[str, list[CaseResults]]] = defaultdict(dict)
-        for (case, card, _), together in sittings.items():
-            history = self._history[case].setdefault(card, [])
-            history.append(CaseResults(together, next(iter(together.values()))["origin"]))
-            history.sort(key=lambda results: results["measured_at"])
-        verifications, self.unreadable_trials = trials.list_verifications(store)
+            sittings[row["device"], row["case_id"], row["sitting_id"]][row["backend"]] = row
+        # For each card and case, the oldest first.
+        self._history: dict[str, dict[Case, list[CaseResults]]] = defaultdict(dict)
+        for each in sorted(map(CaseResults, sittings.values()), key=lambda r: r["measured_at"]):
+            self._history[each["device"]].setdefault(by_id[each["case_id"]], []).append(each)
+        self._memory = {r["device"]: size for r in rows if (size := r["device_memory_bytes"])}
+        # The user's own come first, and then the newest.
         self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
+        self._trials.sort(key=lambda pair: (_TRUST[pair[0]], pair[1].measured_at), reverse=True)
         kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
-        self._kernels = {name: _current_runs(store, runs, name) for name in kernels}
+        self._kernels = {name: _current_runs(store, self.runs, name) for name in kernels}
 
-    def by_card(self, wanted: Mapping[Case, Collection[str]]) -> dict[str, CardResults]:
+    def on_every_card(self, question: Question) -> list[Evidence]:
         """The card that is likeliest to be the user's comes first."""
-        cards: dict[str, CardResults] = defaultdict(dict)
-        for case, backends in wanted.items():
-            for card, history in self._history[case].items():
-                if (best := self._best(history, backends)) and best.rows:
-                    cards[card][case] = best
+        cards = dict.fromkeys([*(trial.device for _, trial in self._trials), *self._history])
+        found = [each for card in cards if (each := self.on_card(question, card)).arch is not None]
+        return sorted(found, key=_likelihood, reverse=True)
 
-        def likelihood(card: str) -> tuple[Any, ...]:
-            found = cards[card].values()
-            trust = max(_TRUST[results.origin] for results in found)
-            on_gpu = all(results["device_type"] != "cpu" for results in found)
-            return trust, on_gpu, len(found), max(results["measured_at"] for results in found)
-
-        return {card: cards[card] for card in sorted(cards, key=likelihood, reverse=True)}
-
-    def trials_by_card(self, subject_id: str) -> dict[str, CardTrials]:
+    def on_card(self, question: Question, card: str | None) -> Evidence:
         """A card's trials are the user's own or else the examples', and of one engine's version."""
-        found = [
-            (_TRUST[origin], trial)
-            for origin, trial in self._trials
-            if trial.subject_id == subject_id and trial.method_version == trials.METHOD_VERSION
-        ]
-        found.sort(key=lambda pair: (pair[0], pair[1].measured_at), reverse=True)
-        cards: dict[str, CardTrials] = defaultdict(dict)
-        sources: dict[str, tuple[int, str]] = {}
-        for trust, trial in found:
-            source = (trust, trial.engine_version)
-            if sources.setdefault(trial.device, source) == source:
-                cards[trial.device].setdefault(trial.flags, trial)
-        return dict(cards)
+        question = question.on_card(card, self._memory.get(card)) if card else question
+        results = {
+            case: best
+            for case, backends in question.needs.items()
+            if (best := self.best(case, card, {*backends, *question.allowed}))
+            and not (question.engine.serves and arch_from(best["capability"]) == CPU)
+        }
+        by_flags: dict[str, Trial] = {}
+        wanted, source = (question.subject_id, card, trials.METHOD_VERSION), None
+        for origin, trial in self._trials:
+            if (trial.subject_id, trial.device, trial.method_version) == wanted:
+                source = source or (origin, trial.engine_version)
+                if source == (origin, trial.engine_version):
+                    by_flags.setdefault(trial.flags, trial)
+        return Evidence(question, card, results, by_flags, source and source[0])
 
-    def origin_of(self, trial: Trial) -> str:
-        return next(origin for origin, each in self._trials if each is trial)
-
-    def outdated(self, cases: Collection[Case]) -> list[Case]:
+    def outdated(self, cases: Collection[Case]) -> set[Case]:
         """The cases whose newest result on some card is from an older method or older checks."""
-        return [c for c in cases if any(not h[-1].current for h in self._history[c].values())]
+        histories = (pair for by_case in self._history.values() for pair in by_case.items())
+        return {case for case, history in histories if case in cases and not history[-1].current}
 
-    def _best(self, history: list[CaseResults], wanted: Collection[str]) -> CaseResults | None:
+    def best(self, case: Case, card: str | None, wanted: Collection[str]) -> CaseResults | None:
         """The user's own, then an import, then an example; then the widest, then the newest."""
 
         def merit(results: CaseResults) -> tuple[Any, ...]:
             tried = [n for n, row in results.rows.items() if row["status"] != Status.UNAVAILABLE]
-            return _TRUST[results.origin], len(set(tried) & set(wanted)), results["measured_at"]
+            return _TRUST[results["origin"]], len(set(tried) & set(wanted)), results["measured_at"]
 
+        history = self._history.get(card or "", {}).get(case, [])
         usable = [results for results in history if results.current]
         if not (best := max((r for r in usable if r.timed), key=merit, default=None)):
             return None
@@ -136,7 +153,16 @@ class StoredResults:
             elif any(row["device_us"] for row in own):
                 outdated.add(name)
         rows = {name: _with_newest_verdict(row, history) for name, row in rows.items()}
-        return replace(best, rows=rows, timed_apart=frozenset(apart), outdated=frozenset(outdated))
+        return CaseResults(rows, frozenset(apart), frozenset(outdated)) if rows else None
+
+
+def _likelihood(evidence: Evidence) -> tuple[Any, ...]:
+    """Of its card being the user's."""
+    found = evidence.results.values()
+    trust = max((_TRUST[results["origin"]] for results in found), default=-1)
+    on_gpu = all(results["device_type"] != "cpu" for results in found)
+    times = sorted((results["measured_at"] for results in found), reverse=True)
+    return evidence.trials_origin == "measured", trust, on_gpu, len(found), times
 
 
 def _with_newest_verdict(row: Row, history: list[CaseResults]) -> Row:

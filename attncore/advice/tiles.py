@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
-from attncore.advice.stored import CardResults, StoredResults
+from attncore.advice.stored import StoredResults
 from attncore.cases.build import make_case
 from attncore.cases.case import Case
 from attncore.cases.masks.tiles import Triple
@@ -49,24 +49,19 @@ def _tiled(full: Case, canvas: Triple, window: Triple) -> Case:
     return make_case(fields | tiles)
 
 
-def tile_options(
-    question: Question, denoising: Recommendation, stored: StoredResults, results: CardResults
-) -> list[TileOption]:
-    cases, exact, options = tile_cases(question), denoising.best, []
-    if not (cases and exact and exact.times):
+def tile_options(denoising: Recommendation, stored: StoredResults) -> list[TileOption]:
+    exact, time, options = denoising.best, f"{denoising.scenario.clock}_us", []
+    if not exact:
         return []
-    [step], time = denoising.scenario.steps, f"{denoising.scenario.clock}_us"
-    by_card = stored.by_card(dict.fromkeys(cases, (BACKEND,)))
-    for case, full in cases.items():
-        found = by_card.get(results[full]["device"], {}).get(case)
+    for case, full in tile_cases(denoising.question).items():
+        [step], replaced = denoising.scenario.steps, exact.rows[full]
+        found = stored.best(case, denoising.card, [BACKEND])
+        row = found and found.rows.get(BACKEND)
         # An example's time is not set against one of the user's own.
-        row = found.rows.get(BACKEND) if found and found.origin == results[full].origin else None
-        if not (row and row["competes"] and row[time]):
+        if not (row and row["competes"] and row[time] and row["origin"] == replaced["origin"]):
             continue
-        replaced = results[full].rows[str(exact.setting.prefill(full))]
         us = exact.attention_us + step.layers[full] * (row[time] - replaced[time])
-        share = row["flops"] / replaced["flops"]
+        gain, share = exact.attention_us / us, row["flops"] / replaced["flops"]
         assert case.canvas and case.tile_window
-        gain = exact.attention_us / us
         options.append(TileOption(case.canvas, case.tile_window, us, gain, share, row["rel_error"]))
     return options

@@ -1,11 +1,11 @@
 """How long one setting takes on a scenario's steps, or why it cannot be advised."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from attncore.advice.scenario import Scenario, Setting
-from attncore.advice.stored import CardResults
+from attncore.advice.stored import Evidence
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import Status
@@ -63,8 +63,9 @@ class SettingResult:
     """How one setting does on a scenario. Each total weighs the steps by their weights."""
 
     setting: Setting
-    times: dict[Step, StepTime]  # of every step, or of none
     exclusion: Exclusion | None = None
+    times: dict[Step, StepTime] = field(default_factory=dict)  # of every step, or of none
+    rows: dict[Case, Row] = field(default_factory=dict, repr=False)  # that those times are from
     first_call_us: float = 0  # what a call at a new length takes beyond a later one
     cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
     verified: Trial | None = None  # what the real engine did with it, if it served the traffic
@@ -96,42 +97,46 @@ class SettingResult:
     @property
     def backends(self) -> list[str]:
         """Those that it was timed with, the one that takes most time first."""
-        spent: dict[str, float] = {}
+        spent: dict[str, float] = defaultdict(float)
         for step, time in self.times.items():
             for name, us in time.by_backend.items():
-                spent[name] = spent.get(name, 0) + step.weight * us
+                spent[name] += step.weight * us
         return sorted(spent, key=spent.__getitem__, reverse=True)
 
+    @property
+    def error(self) -> float | None:
+        """The largest relative error of its kernels."""
+        return max(filter(None, (row["rel_error"] for row in self.rows.values())), default=None)
 
-def time_setting(
-    setting: Setting, scenario: Scenario, results: CardResults, arch: int
-) -> SettingResult:
+
+def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> SettingResult:
     if setting.refusal:
-        return SettingResult(setting, {}, Exclusion(Reason.REFUSED, setting.refusal))
+        return SettingResult(setting, Exclusion(Reason.REFUSED, setting.refusal))
     harm = Exclusion(Reason.HARMFUL, setting.harm) if setting.harm else None
     rows, exclusions = {}, []
     for step in scenario.steps:
         for case, _, backend in setting.launches(step):
-            row = results[case].rows.get(backend or "") if case in results else None
+            row = evidence.rows(case).get(backend or "")
             if row and row["competes"] and row[f"{scenario.clock}_us"]:
                 rows[case] = row
             else:
-                exclusions.append(replace(_why_untimed(row, case, backend, arch), step=step))
+                why = _why_untimed(row, case, backend, evidence.arch)
+                exclusions.append(replace(why, step=step))
     if exclusions:
         gravity = {Status.WRONG: -1, Status.UNAVAILABLE: 1, Reason.NOT_MEASURED: 2}
         gravest = min(exclusions, key=lambda each: gravity.get(each.reason, 0))
-        return SettingResult(setting, {}, harm or gravest)
+        return SettingResult(setting, harm or gravest)
     first_call_us = 0 if scenario.lengths == "fixed" else _first_call_us(list(rows.values()))
     times = {
         step: _step_time(setting, step, scenario, rows, first_call_us) for step in scenario.steps
     }
     if setting.plans_as:
-        for step, planned in time_setting(setting.plans_as, scenario, results, arch).times.items():
+        for step, planned in time_setting(setting.plans_as, scenario, evidence).times.items():
             times[step].costs_us[Cost.PLANNING] = planned.costs_us[Cost.PLANNING]
-    return SettingResult(setting, times, harm, first_call_us)
+    return SettingResult(setting, harm, times, rows, first_call_us)
 
 
-def _why_untimed(row: Row | None, case: Case, backend: str | None, arch: int) -> Exclusion:
+def _why_untimed(row: Row | None, case: Case, backend: str | None, arch: int | None) -> Exclusion:
     if backend is None:
         return Exclusion(Reason.NOT_TIMEABLE)
     if row and not row["competes"]:

@@ -1,7 +1,11 @@
 """Measuring what a question of the advisor needs, on this machine or a cluster."""
 
-from attncore.advice.question import Question, joint_needs
+from attncore.advice.engines.pytorch import BASELINE
+from attncore.advice.question import Needs, Question, needs_of
 from attncore.backends.capabilities import CPU
+from attncore.cases.build import given_fields
+from attncore.cases.suite import Suite
+from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.cards import local_arch, visible_cards
 from attncore.jobs.request import Request
@@ -25,5 +29,12 @@ def advice_request(question: Question, device: str = "auto", ray: str | None = N
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
     here = [question.on_card(card.name, card.memory_bytes) for card in visible_cards()]
-    needs = question.needs_of_every_card if ray else joint_needs(here)
-    return Request(question.suite(needs), device=device, ray=ray)
+    asked = question.by_chunk_size.values() if ray else here or [question]
+    pairs = ((case, name) for each in asked for case, names in each.needs.items() for name in names)
+    baseline = "vllm-flash" if question.engine.serves else BASELINE
+    return Request(suite_of(question.model.name, needs_of(pairs), baseline), device=device, ray=ray)
+
+
+def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
+    sweeps = (Sweep(given_fields(case), tuple(names)) for case, names in needs.items() if names)
+    return Suite(name, tuple(sweeps), baseline=baseline)

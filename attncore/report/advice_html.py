@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from html import escape
 
 from attncore.advice.advice import Advice
-from attncore.report.charts.throughput import advice_figures
+from attncore.report.charts.advice import advice_figures
 from attncore.report.document import chart, page
 from attncore.report.markup import paragraph, table
 from attncore.report.text import advice as words
@@ -13,26 +13,24 @@ from attncore.report.text import recommendation as verdict
 
 
 def advice_html(advice: Advice) -> str:
-    return page(f"Advice for {advice.question.model.name}", _body(advice))
+    title = f"Advice for {advice.question.model.name}"
+    return page(title, [f"<h1>{escape(title)}</h1>", *_body(advice)])
 
 
 def _body(advice: Advice) -> Iterator[str]:
-    question = advice.question
-    yield f"<h1>Advice for {escape(question.model.name)}</h1>"
     yield paragraph(f"{words.about(advice)} {words.source(advice)}")
     for warning in filter(None, [*caveats.warnings(advice.caveats), words.gap(advice)]):
         yield paragraph(warning, "notice warn")
     for each in advice.recommendations:
-        yield f"<h2>{escape(verdict.purpose(question, each))}</h2>"
-        yield paragraph(verdict.headline(question, each), "finding")
+        yield f"<h2>{escape(verdict.purpose(each))}</h2>"
+        yield paragraph(verdict.headline(each), "finding")
         yield f"<pre><code>{escape(each.setting)}</code></pre>" if each.setting else ""
-        yield paragraph(verdict.summary(advice, each))
-        for title, figure in advice_figures(question, each).items():
+        yield paragraph(verdict.summary(each))
+        for title, figure in advice_figures(each).items():
             yield paragraph(title, "eyebrow") + chart(figure)
-        yield from _tables(advice_tables.figures(question, each))
-        yield paragraph("\n".join(verdict.exclusions(question, each)), "small")
-    yield from _tables(advice_tables.trade_offs(advice))
-    yield from _tables(advice_tables.fastest_by_case(advice))
+        yield from _tables(advice_tables.figures(each))
+        yield paragraph("\n".join(verdict.exclusions(each)), "small")
+    yield from _tables(advice_tables.trade_offs(advice) + advice_tables.fastest_by_case(advice))
     small_print = [*words.traffic(advice), *caveats.small_print(advice.caveats)]
     yield paragraph("\n".join(small_print), "small")
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from attncore import __version__
-from attncore.advice.advice import Advice, CacheOption
+from attncore.advice.advice import Advice
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
@@ -16,10 +16,11 @@ from attncore.report.text import advice as words
 from attncore.report.text import caveats
 from attncore.report.text.recommendation import headline, step_name, summary, why_left_out
 from attncore.result import Status
-from attncore.store.trials import Trial
 from attncore.traffic.steps import Step
 
 Data = dict[str, Any]
+
+_OF_A_TRIAL = ("tokens_per_s", "ttft_ms", "tpot_ms", "engine_version", "cache_tokens", "kernels")
 
 
 def advice_json(advice: Advice) -> str:
@@ -37,8 +38,11 @@ def advice_json(advice: Advice) -> str:
         "estimated": question.model.estimated,
         "notes": caveats.warnings(advice.caveats),
         "cautions": caveats.small_print(advice.caveats),
-        "recommendations": [_recommendation(advice, each) for each in advice.recommendations],
-        "caches": list(map(_cache, advice.caches)),
+        "recommendations": [_recommendation(each) for each in advice.recommendations],
+        "caches": [
+            {"kv_dtype": kv_dtype, "kernel_error": best.error} | _setting(best, diffusion=False)
+            for kv_dtype, best in advice.caches.items()
+        ],
         "tiles": list(map(asdict, advice.tiles)),
         "choices": [_choice(advice, each) for each in advice.choices],
         "measured_settings": list(map(words.options_of, words.same_model(advice))),
@@ -46,8 +50,8 @@ def advice_json(advice: Advice) -> str:
     return json.dumps(data, indent=2, allow_nan=False) + "\n"
 
 
-def _recommendation(advice: Advice, recommendation: Recommendation) -> Data:
-    question, scenario = advice.question, recommendation.scenario
+def _recommendation(recommendation: Recommendation) -> Data:
+    question, scenario = recommendation.question, recommendation.scenario
     best, default = recommendation.best, recommendation.default
     planning = [time.costs_us[Cost.PLANNING] for time in best.times.values()] if best else []
     measured = {step for result in recommendation.results for step in result.times}
@@ -58,8 +62,8 @@ def _recommendation(advice: Advice, recommendation: Recommendation) -> Data:
     return {
         "purpose": scenario.purpose,
         "clock": scenario.clock,
-        "headline": headline(question, recommendation),
-        "summary": summary(advice, recommendation),
+        "headline": headline(recommendation),
+        "summary": summary(recommendation),
         "setting": recommendation.setting,
         "setting_name": best and best.name,
         "backend": next(iter(best.backends), None) if best else None,
@@ -67,7 +71,7 @@ def _recommendation(advice: Advice, recommendation: Recommendation) -> Data:
         "verified": recommendation.verified,
         "keep_default": recommendation.keeps_default,
         "gain": recommendation.gain,
-        "gpu_time_saved": advice.gpu_time_saved(recommendation),
+        "gpu_time_saved": recommendation.gpu_time_saved,
         "tied_with": recommendation.tied_with,
         "most_plan_us_per_step": max(planning, default=0) or None,
         "steps": len(scenario.steps),
@@ -86,7 +90,7 @@ def _recommendation(advice: Advice, recommendation: Recommendation) -> Data:
 
 
 def _setting(result: SettingResult, diffusion: bool) -> Data:
-    setting = result.setting
+    setting, trial = result.setting, result.verified
     return {
         "name": setting.name,
         "setting": None if setting.refusal or setting.harm else setting.flags or None,
@@ -94,20 +98,10 @@ def _setting(result: SettingResult, diffusion: bool) -> Data:
         "backends": result.backends,
         "attention_us": result.attention_us or None,
         "plan_us_per_step": result.cost_us(Cost.PLANNING) or None,
-        "verified": result.verified and _verified(result.verified),
+        "verified": trial and {name: getattr(trial, name) for name in _OF_A_TRIAL},
         "cancelled_by": result.cancelled_by,
         "left_out": result.exclusion and why_left_out(result.exclusion, diffusion),
     }
-
-
-def _verified(trial: Trial) -> Data:
-    names = ("tokens_per_s", "ttft_ms", "tpot_ms", "engine_version", "cache_tokens", "kernels")
-    return {name: getattr(trial, name) for name in names}
-
-
-def _cache(option: CacheOption) -> Data:
-    setting = _setting(option.best, diffusion=False)
-    return {"kv_dtype": option.kv_dtype, "kernel_error": option.error} | setting
 
 
 def _choice(advice: Advice, choice: CaseRanking) -> Data:

@@ -3,7 +3,6 @@
 results/trials/ID.parquet   the trials of one `advise --verify`
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -32,7 +31,7 @@ class Trial:
     measured_at: datetime
     model: str
     traffic: str
-    subject_id: str  # from `subject_id`
+    subject_id: str  # its question's
     engine: str
     engine_version: str
     setting: str
@@ -98,11 +97,6 @@ class Verification:
 
 
 Saved = Run | Verification
-
-
-def subject_id(*facts: object) -> str:
-    """Names all that a trial depends on, but for its flags, its engine's version and its card."""
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def to_table(trials: Sequence[Trial]) -> pa.Table:

@@ -1,7 +1,7 @@
 """A server's traffic: the lengths of its requests, and the named mixes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import NormalDist
 
 from attncore.caveat import Caveat, detail
@@ -33,32 +33,22 @@ class _LogNormal:
         return [min(round(length), self.most) for length in exact]
 
 
-def _mix(
-    name: str,
-    prompt: _LogNormal,
-    output: _LogNormal,
-    batches: tuple[int, ...],
-    queries: int = 1,
-    tokens_per_step: int = 1,
-) -> Traffic:
+def _mix(name: str, prompt: _LogNormal, output: _LogNormal, batches: tuple[int, int]) -> Traffic:
     outputs = output.lengths()
     # An odd stride visits every output once, in an order unrelated to the prompts'.
     requests = tuple(
         (tokens, outputs[n * 101 % len(outputs)], 1) for n, tokens in enumerate(prompt.lengths())
     )
     source = detail("lognormal_lengths", prompt=prompt, output=output)
-    return Traffic(name, source, requests, batches, queries, tokens_per_step)
+    return Traffic(name, source, requests, batches)
 
 
 _CHAT = _LogNormal(1000, 1.0, 6144), _LogNormal(250, 0.8, 2048)
 _LONG = _LogNormal(16_000, 0.6, 31_744), _LogNormal(500, 0.6, 1024)
 MIXES = {
-    mix.name: mix
-    for mix in (
-        _mix("chat", *_CHAT, batches=(16, 128)),
-        _mix("long-context", *_LONG, batches=(4, 32)),
-        _mix("speculative", *_CHAT, batches=(4, 32), queries=4, tokens_per_step=3),
-    )
+    "chat": _mix("chat", *_CHAT, batches=(16, 128)),
+    "long-context": _mix("long-context", *_LONG, batches=(4, 32)),
+    "speculative": replace(_mix("speculative", *_CHAT, (4, 32)), queries=4, tokens_per_step=3),
 }
 
 

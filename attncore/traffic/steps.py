@@ -16,7 +16,6 @@ from attncore.traffic.usage import DECODE_BATCHES, Deployment, default_contexts,
 
 MAX_STEPS = 1000
 _VIDEO_TILE = (6, 8, 8)
-_OF_A_CACHE = ("workload", "page_size", "kv_dtype", "window", "chunk")
 
 Fields = dict[str, Any]
 
@@ -39,8 +38,11 @@ class Step:
         return sum(next(iter(self.layers)).query_lengths)
 
 
-def equal_steps(deployment: Deployment) -> list[Step]:
-    """A step for each stage, batch and context. All requests of a step have the same length."""
+def equal_steps(deployment: Deployment, paged: bool = True) -> list[Step]:
+    """A step for each stage, batch and context. All requests of a step have the same length.
+
+    A cache that is not `paged` is contiguous, is expanded under MLA, and holds only a window.
+    """
     model, usage = deployment.model, deployment.usage
     if not (contexts := usage.contexts or default_contexts(model)):
         raise InputError("context: this config has no length; give the image's or clip's tokens")
@@ -53,7 +55,7 @@ def equal_steps(deployment: Deployment) -> list[Step]:
     if (count := sum(len(batches) * len(contexts) for batches, _ in grids.values())) > MAX_STEPS:
         raise InputError(f"{count:,} combinations of sizes are more than the limit, {MAX_STEPS:,}")
     return [
-        _equal_step(deployment, stage, batch, context)
+        _equal_step(deployment, stage, batch, context, paged)
         for stage, grid in grids.items()
         for batch, context in itertools.product(*grid)
     ]
@@ -87,27 +89,16 @@ def captured_steps(captured: Captured) -> list[Step]:
     return steps
 
 
-def without_pages(step: Step) -> Step:
-    """A step of equal lengths on contiguous caches, which hold no more than a window."""
-    counts: Counter[Case] = Counter()
-    for case, count in step.layers.items():
-        if case.workload == "decode":
-            keys = min(case.kv_len, case.window or case.chunk or case.kv_len)
-            fields = {
-                name: value for name, value in case.changed().items() if name not in _OF_A_CACHE
-            }
-            case = make_case(fields | {"seq_len": 1, "kv_len": keys})
-        counts[case] += count
-    return replace(step, layers=dict(counts))
-
-
-def _equal_step(deployment: Deployment, stage: str, batch: int, context: int) -> Step:
-    model = deployment.model
+def _equal_step(deployment: Deployment, stage: str, batch: int, context: int, paged: bool) -> Step:
+    model, phase = deployment.model, "fwd_bwd" if stage == "training" else "fwd"
     counts: Counter[Case] = Counter()
     for layer in model.layers:
-        fields = _layer_fields(deployment, layer, context) | {"batch": batch}
-        if stage == "decode":
+        fields = _layer_fields(deployment, layer, context) | {"batch": batch, "phase": phase}
+        if stage == "decode" and paged:
             fields |= _cache_fields(deployment, layer) | {"workload": "decode", "kv_len": context}
+        elif stage == "decode":
+            keys = fields.pop("window", None) or fields.pop("chunk", context)
+            fields |= {"seq_len": 1, "kv_len": keys}
         elif layer.cross_keys:
             fields |= {"seq_len": context, "kv_len": layer.cross_keys}
         elif model.canvas and context == model.usual_tokens:  # the video suite's full-window case
@@ -117,9 +108,7 @@ def _equal_step(deployment: Deployment, stage: str, batch: int, context: int) ->
             fields |= {"tile_window": grid, "text_slots": text}
         else:
             fields |= {"seq_len": context, "causal": layer.causal}
-        counts[_case(fields | {"phase": "fwd_bwd" if stage == "training" else "fwd"})] += (
-            layer.count
-        )
+        counts[_case(fields)] += layer.count
     return Step(stage, batch, context, dict(counts))
 
 

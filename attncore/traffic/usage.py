@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import MAX_BATCH, MAX_TOKENS, integer
 from attncore.cases.ranges import split_list
-from attncore.errors import InputError, unknown
+from attncore.errors import InputError, located, unknown
 from attncore.models.model import Model
 from attncore.traffic.mixes import Traffic
 from attncore.traffic.schedule import CHUNK_TOKENS
@@ -82,18 +83,17 @@ class Deployment:
     def speculative(self) -> bool:
         return self.usage.traffic is not None and self.usage.traffic.queries > 1
 
-    def only(self, *stages: str) -> "Deployment":
-        return replace(self, usage=replace(self.usage, stages=stages))
+    def using(self, **changes: Any) -> "Deployment":
+        """With some other fields of `Usage`."""
+        return Deployment(self.model, replace(self.usage, **changes))
 
 
 def sizes(field: str, given: int | str | Iterable[int | str]) -> tuple[int, ...]:
     texts = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     parts = split_list(field, " ".join(map(str, texts)))
     most = MAX_BATCH if field == "batch" else MAX_TOKENS
-    try:
+    with located(field):
         return tuple(dict.fromkeys(integer(part, high=most) for part in parts))
-    except InputError as error:
-        raise InputError(f"{field}: {error}") from None
 
 
 def stage_names(texts: Iterable[str]) -> tuple[str, ...]:

@@ -66,8 +66,8 @@ def _follow(
 ) -> Iterator[Facts]:
     started: Facts = {}
     activity, failure = "starting", None
+    report(activity)
     while loads and not failure:
-        report(activity)
         try:
             event = process.receive(PATIENCE_S)
         except TimeoutError:
@@ -81,8 +81,11 @@ def _follow(
         elif "served" in event:
             loads -= 1
             yield started | _figures(**event["served"])
+        elif "started" in event:
+            started = event["started"]
         else:
-            started, activity = event.get("started", started), event.get("activity", activity)
+            activity = event["activity"]
+            report(activity)
     if failure:
         status, reason = failure
         yield from [started | {"status": status, "reason": reason[:_REASON_LENGTH]}] * loads

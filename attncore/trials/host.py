@@ -32,16 +32,18 @@ def vllm_version(python: str) -> str:
     return done.stdout.strip()
 
 
-def require_fit(deployment: Deployment, cards: list[Card]) -> None:
-    degree, name = deployment.tensor_parallel, deployment.model.name
+def take(cards: list[Card], count: int) -> list[Card]:
     if not cards:
         raise InputError("--verify: no NVIDIA GPU was found, and the engine needs one")
-    if degree > len(cards):
-        raise InputError(
-            f"--verify: {name} is to run on {degree} GPUs, and this machine has {len(cards)}"
-        )
-    needed = weight_bytes(deployment) / degree
-    if needed > (room := _USABLE_MEMORY * min(card.memory_bytes for card in cards[:degree])):
+    if count > len(cards):
+        raise InputError(f"--verify: it runs on {count} GPUs, and this machine has {len(cards)}")
+    return cards[:count]
+
+
+def require_fit(deployment: Deployment, cards: list[Card]) -> None:
+    cards, name = take(cards, deployment.tensor_parallel), deployment.model.name
+    needed = weight_bytes(deployment) / len(cards)
+    if needed > (room := _USABLE_MEMORY * min(card.memory_bytes for card in cards)):
         raise InputError(
             f"--verify: the weights of {name} take about {needed / 1e9:,.0f} GB on each GPU, and "
             f"{cards[0].name} has room for {room / 1e9:,.0f}; raise --tp"

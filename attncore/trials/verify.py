@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from typing import Any
 
 from attncore.advice.advice import answer
 from attncore.advice.question import Question
@@ -29,39 +30,59 @@ from attncore.trials.load import load_of
 CANDIDATES = 2  # that are tried beside the default
 _GROWTH_TOKENS = 1000  # that a request may gain while it is measured
 
+Report = Callable[..., None]  # it takes the keywords `done` and `total`, in trials, and `activity`
+
 
 @dataclass(frozen=True)
-class Progress:
-    done: int  # trials
-    total: int
-    activity: str
+class Wanted:
+    """A trial that is yet to be run. It is plain data, so that a background job can be given it."""
 
+    config: str
+    arguments: list[str]
+    load: dict[str, Any]
+    fields: dict[str, Any]  # those of its `Trial` that say what was asked
 
-Wanted = tuple[Question, Setting]
+    @classmethod
+    def of(cls, question: Question, setting: Setting) -> "Wanted":
+        deployment, schedule = question.deployment, question.plan.schedule
+        assert schedule and question.model.config
+        dtype = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}[deployment.dtype]
+        deployed = ["--dtype", dtype, "--tensor-parallel-size", str(deployment.tensor_parallel)]
+        fields = {
+            "model": question.model.name,
+            "traffic": schedule.traffic.name,
+            "subject_id": question.subject_id,
+            "engine": question.engine.name,
+            "setting": setting.name,
+            "flags": setting.flags,
+            "kv_dtype": deployment.kv_dtype,
+            "tensor_parallel": deployment.tensor_parallel,
+        }
+        arguments = [*shlex.split(setting.flags), *deployed]
+        return cls(question.model.config, arguments, load_of(schedule), fields)
 
 
 def verify(
-    question: Question,
-    store: Store,
-    python: str | None = None,
-    report: Callable[[Progress], None] = lambda progress: None,
+    question: Question, store: Store, python: str | None, report: Report = lambda **progress: None
 ) -> str:
-    """Tries the default, the best others, and the other cache's default. Returns the card."""
+    """Returns the card that it ran on."""
+    run_trials(wanted_trials(question, store), store, python, report)
+    return visible_cards()[0].name
+
+
+def wanted_trials(question: Question, store: Store) -> list[Wanted]:
+    """The default, the best others, and the other cache's default."""
     require_verifiable(question)
-    cards = visible_cards()
-    host.require_fit(question.deployment, cards)
-    card = cards[0]
-    wanted = [(question, setting) for setting in candidates(question, store, card)]
+    card = visible_cards()[0]
+    wanted = [Wanted.of(question, setting) for setting in candidates(question, store, card)]
     if other := question.with_other_cache():
-        wanted.append((other, other.settings(other.plan.scenarios[0], card.arch)[0]))
-    run_trials(wanted, store, python, report)
-    return card.name
+        wanted.append(Wanted.of(other, other.settings(other.plan.scenarios[0], card.arch)[0]))
+    return wanted
 
 
 def can_verify(question: Question) -> bool:
     try:
         require_verifiable(question)
-        host.require_fit(question.deployment, visible_cards())
     except InputError:
         return False
     return True
@@ -90,6 +111,7 @@ def require_verifiable(question: Question) -> None:
             f"--verify: this traffic reaches {longest:,} tokens, which leaves no room in the "
             f"context of {model.name}, {model.max_context:,}"
         )
+    host.require_fit(deployment, visible_cards())
 
 
 def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
@@ -108,88 +130,57 @@ def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
 
 
 def run_trials(
-    wanted: Sequence[Wanted],
-    store: Store,
-    python: str | None = None,
-    report: Callable[[Progress], None] = lambda progress: None,
+    wanted: Sequence[Wanted], store: Store, python: str | None, report: Report
 ) -> list[Trial]:
     """Runs those that this folder has no pass of. One start serves all traffics of a setting."""
     python = host.find_python(python) if python else sys.executable
-    version, cards = host.vllm_version(python), visible_cards()
-    name = file_stem(wanted[0][0].model.name)[:40]
+    cards = host.take(visible_cards(), max(each.fields["tensor_parallel"] for each in wanted))
+    here = {"engine_version": host.vllm_version(python), "device": cards[0].name}
+    here |= {"capability": cards[0].capability, "driver": cards[0].driver}
+    name = file_stem(wanted[0].fields["model"])[:40]
     verification_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-vllm-{name}-{uuid.uuid4().hex[:4]}"
-    passed = _passed(store, version, cards[0])
-    starts: dict[tuple[str, tuple[str, ...]], list[Wanted]] = defaultdict(list)
-    for question, setting in wanted:
-        if (question.subject_id, setting.flags, _code_id(setting)) not in passed:
-            starts[str(question.model.config), engine_arguments(question, setting)].append(
-                (question, setting)
-            )
+    passed = _passed(store, here)
+    starts: dict[tuple[str, ...], list[Wanted]] = defaultdict(list)
+    for each in wanted:
+        if (each.fields["subject_id"], each.fields["flags"], _code_id(each)) not in passed:
+            starts[each.config, *each.arguments].append(each)
     trials: list[Trial] = []
-    total = sum(map(len, starts.values()))
+    total, log = sum(map(len, starts.values())), store.log_path(verification_id)
 
-    def reporter(subject: str) -> Callable[[str], None]:
-        return lambda activity: report(Progress(len(trials), total, f"{subject}: {activity}"))
+    def progress(subject: str, activity: str) -> None:
+        report(done=len(trials), total=total, activity=f"{subject}: {activity}")
 
     with ExitStack() as locks:
         locks.enter_context(stored.writing(store, verification_id))
-        used = cards[: max(question.deployment.tensor_parallel for question, _ in wanted)]
-        waiting = partial(reporter("vLLM"), "waiting for another job to leave the GPU")
-        for key in sorted(card.uuid.removeprefix("GPU-") for card in used):
+        waiting = partial(progress, "vLLM", "waiting for another job to leave the GPU")
+        for key in sorted(card.uuid.removeprefix("GPU-") for card in cards):
             locks.enter_context(device_to_ourselves(key, waiting))
-        for (config, arguments), alike in starts.items():
-            loads = [load_of(each.plan.schedule) for each, _ in alike if each.plan.schedule]
-            log, progress = store.log_path(verification_id), reporter(alike[0][1].flags)
-            with closing(run_engine(python, config, arguments, loads, log, progress)) as results:
-                for (question, setting), load, facts in zip(alike, loads, results, strict=True):
-                    trial = Trial(
-                        verification_id=verification_id,
-                        measured_at=datetime.now(UTC),
-                        model=question.model.name,
-                        traffic=load["name"],
-                        subject_id=question.subject_id,
-                        engine=question.engine.name,
-                        engine_version=version,
-                        setting=setting.name,
-                        flags=setting.flags,
-                        kv_dtype=question.deployment.kv_dtype,
-                        tensor_parallel=question.deployment.tensor_parallel,
-                        device=cards[0].name,
-                        capability=cards[0].capability,
-                        driver=cards[0].driver,
-                        code_id=_code_id(setting),
-                        **facts,
-                    )
-                    trials.append(trial)
+        for (config, *arguments), alike in starts.items():
+            loads, told = [each.load for each in alike], partial(progress, alike[0].fields["flags"])
+            with closing(run_engine(python, config, arguments, loads, log, told)) as results:
+                for each, facts in zip(alike, results, strict=True):
+                    fields = {**each.fields, **here, **facts, "code_id": _code_id(each)}
+                    trials.append(Trial(verification_id, datetime.now(UTC), **fields))
                     stored.save(store, trials)
     return trials
 
 
-def _passed(store: Store, version: str, card: Card) -> set[tuple[str, str, str]]:
+def _passed(store: Store, here: dict[str, str]) -> set[tuple[str, str, str]]:
     """The trials whose newest outcome here, with this engine and card, is a pass."""
-    own = (each for each in stored.list_verifications(store)[0] if each.origin == "measured")
-    here = (version, card.name, card.driver, stored.METHOD_VERSION)
     trials = [
         trial
-        for verification in own
+        for verification in stored.list_verifications(store, examples=False)[0]
         for trial in verification.trials
-        if (trial.engine_version, trial.device, trial.driver, trial.method_version) == here
+        if trial.method_version == stored.METHOD_VERSION
+        and all(getattr(trial, name) == value for name, value in here.items())
     ]
     trials.sort(key=lambda trial: trial.measured_at)
     newest = {(trial.subject_id, trial.flags, trial.code_id): trial.status for trial in trials}
     return {key for key, status in newest.items() if status == Status.OK}
 
 
-def engine_arguments(question: Question, setting: Setting) -> tuple[str, ...]:
-    """The flags as advice prints them, and those that say how the model is deployed."""
-    deployment = question.deployment
-    dtype = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}[deployment.dtype]
-    degree = str(deployment.tensor_parallel)
-    return (*shlex.split(setting.flags), "--dtype", dtype, "--tensor-parallel-size", degree)
-
-
-def _code_id(setting: Setting) -> str:
-    if setting.name != "ATTNCORE":
+def _code_id(wanted: Wanted) -> str:
+    if wanted.fields["setting"] != "ATTNCORE":
         return ""
     files = [*PACKAGE.glob("kernels/paged/*.py"), *PACKAGE.glob("integrations/vllm*.py")]
     return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()[:16]

@@ -12,7 +12,7 @@ from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.cards import local_arch
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
-from attncore.report.charts.throughput import advice_figures
+from attncore.report.charts.advice import advice_figures
 from attncore.report.snippets import NO_SNIPPET, snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats
@@ -27,21 +27,21 @@ from pages.widgets.charts import chart
 from pages.widgets.jobs import jobs_panel
 
 
-def card(advice: Advice, recommendation: Recommendation, warnings: list[str]) -> None:
+def card(recommendation: Recommendation, warnings: list[str]) -> None:
     """The setting to paste, what it gains, and where each setting's time goes."""
-    question = advice.question
+    model = recommendation.question.model
     with st.container(border=True, gap="xsmall"):
-        about = (verdict.purpose(question, recommendation), question.model.name, advice.card or "")
+        about = (verdict.purpose(recommendation), model.name, recommendation.card or "")
         text.say(" · ".join(about), "eyebrow")
-        text.say(verdict.headline(question, recommendation), "finding")
+        text.say(verdict.headline(recommendation), "finding")
         if recommendation.setting:
             st.code(recommendation.setting, None, wrap_lines=True)
-        text.say(verdict.summary(advice, recommendation))
+        text.say(verdict.summary(recommendation))
         text.notice("\n".join(warnings), "warn")
-        for title, figure in advice_figures(question, recommendation).items():
+        for title, figure in advice_figures(recommendation).items():
             text.say(title, "eyebrow")
             chart(figure, f"{recommendation.scenario.purpose} {title}", clickable=False)
-        text.small(*verdict.exclusions(question, recommendation))
+        text.small(*verdict.exclusions(recommendation))
 
 
 def actions(advice: Advice) -> None:
@@ -98,8 +98,8 @@ def figures(advice: Advice) -> None:
     if advised := [each for each in advice.recommendations if each.best]:
         with st.expander("The figures for each setting and step"):
             for each in advised:
-                text.say(verdict.purpose(advice.question, each), "eyebrow")
-                show(advice_tables.figures(advice.question, each))
+                text.say(verdict.purpose(each), "eyebrow")
+                show(advice_tables.figures(each))
 
 
 def snippet(advice: Advice) -> None:
@@ -130,7 +130,7 @@ except InputError as error:
 with results, st.container(gap="xsmall"):
     unsaid = caveats.warnings(advice.caveats)
     for recommendation in advice.recommendations if advice.origins else ():
-        card(advice, recommendation, unsaid)
+        card(recommendation, unsaid)
         unsaid = []
     text.say(words.about(advice))
     text.notice("\n".join(unsaid), "warn")

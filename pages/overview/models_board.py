@@ -8,7 +8,7 @@ import streamlit as st
 
 from attncore.advice.engines import ENGINES
 from attncore.advice.recommend import Recommendation
-from attncore.advice.survey import Answered, for_presets
+from attncore.advice.survey import for_presets
 from attncore.report.text.recommendation import in_brief
 from attncore.store.runs import Run, Store
 from attncore.store.trials import list_verifications
@@ -42,25 +42,24 @@ def models_board(runs: list[Run]) -> None:
 
 @lru_cache(maxsize=16)
 def _table(engine: str, traffic: str, runs: tuple[Run, ...], trials: object) -> str:
-    """`trials` is only a part of the cache's key."""
-    answers = for_presets(engine, traffic, Store(), runs)
-    rows = [_cells(each, advised) for each in answers for advised in each.recommendations]
+    """`runs` and `trials` are only parts of the cache's key."""
+    rows = map(_cells, for_presets(engine, traffic, Store()))
     head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
     body = "".join(f"<tr>{cells}</tr>" for cells in rows)
     return body and f'<div class="board"><table class="facts"><tr>{head}</tr>{body}</table></div>'
 
 
-def _cells(answered: Answered, recommendation: Recommendation) -> str:
-    question, best, default = answered.question, recommendation.best, recommendation.default
-    assert best
+def _cells(recommendation: Recommendation) -> str:
+    question, best, default = recommendation.question, recommendation.best, recommendation.default
+    assert best and recommendation.card
     model, degree = question.model, question.deployment.tensor_parallel
     traffic = question.deployment.usage.traffic
-    link = {"model": model.name, "engine": question.engine.name, "card": answered.card}
+    link = {"model": model.name, "engine": question.engine.name, "card": recommendation.card}
     link |= {"traffic": traffic.name} if traffic else {}
     name = f'<a href="advisor?{escape(urlencode(link))}">{escape(model.name)}</a>'
     if len(question.plan.scenarios) > 1:
         name += f", {escape(recommendation.scenario.purpose)}"
-    card = answered.card.removeprefix("NVIDIA ")
+    card = recommendation.card.removeprefix("NVIDIA ")
     setting = "keep the default" if recommendation.keeps_default else f"<b>{escape(best.name)}</b>"
     time = escape(in_brief(recommendation))
     cards = f"{degree} × {card}" if degree > 1 else card

@@ -142,7 +142,7 @@ def test_prompts_are_cut_as_on_the_card(store, monkeypatch, engine, card, gib, t
     assert 0.85 * tokens < max(case.seq_len for case in cases) <= tokens
 
     facts = {"device": card, "capability": "8.0", "device_memory_bytes": gib * 2**30}
-    needs = asked.needs_of_every_card
+    needs = asked.on_card(card, gib * 2**30).needs
     save(store, *(together(case, dict.fromkeys(needs[case], 100), **facts) for case in cases))
     advice = answer(asked, store)
     assert advice.recommendations[0].keeps_default and not advice.unmeasured

@@ -131,7 +131,7 @@ def test_a_captured_program_is_weighed_by_its_calls(store):
         "flash_attention_2",
     )
     assert found.setting == 'attn_implementation="flash_attention_4"'
-    assert (found.gain, advice.gpu_time_saved(found)) == pytest.approx((4000 / 3200, 0.08))
+    assert (found.gain, found.gpu_time_saved) == pytest.approx((4000 / 3200, 0.08))
 
 
 @pytest.mark.parametrize(("phase", "best"), [("fwd", "vllm-flash"), ("fwd_bwd", None)])

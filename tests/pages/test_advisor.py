@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from attncore.advice.survey import for_presets
 from attncore.jobs.background import list_jobs
 from attncore.models.presets import PRESETS
-from attncore.report.charts.breakdown import time_by_step
+from attncore.report.charts.advice import breakdown_figure
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
 from tests.pages.test_pages import markup, text_of
@@ -21,24 +21,28 @@ CARD = "Made-up GPU"
 
 @pytest.fixture
 def large_model(store):
-    return [measure(store, question(LARGE), lambda case, name: name == "vllm-triton" and 50)]
+    measure(store, question(LARGE), lambda case, name: name == "vllm-triton" and 50)
 
 
 @pytest.mark.parametrize("engine", ["vllm", "sglang", "transformers"])
 def test_the_parts_of_a_bar_add_up_to_the_time_that_the_advice_states(store, engine):
     advice = advise(store, question("gemma-3-27b", engine), lambda c, name: len(name) + c.batch)
     for each in advice.recommendations:
-        bars = time_by_step(advice.question, each).groupby("choice", sort=False)["us"].sum()
-        assert bars.iloc[0] == pytest.approx(each.best.attention_us)
-        assert bars[f"{each.default.name} (default)"] == pytest.approx(each.default.attention_us)
+        figure = breakdown_figure(each)
+        *parts, _ = figure["data"]
+        unit_us = {"ms": 1e3, "µs": 1}[figure["layout"]["xaxis"]["title"]["text"][-3:-1]]
+        bars = [unit_us * sum(times) for times in zip(*(part["x"] for part in parts), strict=True)]
+        default = figure["layout"]["yaxis"]["ticktext"].index(f"{each.default.name} (default)")
+        assert bars[0] == pytest.approx(each.best.attention_us)
+        assert bars[default] == pytest.approx(each.default.attention_us)
 
 
-def test_the_board_lists_only_models_whose_steps_were_all_measured(store, large_model):
-    found = for_presets("vllm", "chat", store, large_model)
-    gains = {each.question.model.name: each.recommendations[0].gain for each in found}
+def test_the_board_lists_only_models_whose_steps_were_all_measured(store, examples, large_model):
+    found = for_presets("vllm", "chat", store)
+    gains = {each.question.model.name: each.gain for each in found}
     assert gains == pytest.approx({LARGE.name: 2, "qwen2.5-72b": 2})
-    assert not for_presets("vllm", "long-context", store, large_model)
-    assert not for_presets("sglang", "chat", store, large_model)
+    assert not for_presets("vllm", "long-context", store)
+    assert not for_presets("sglang", "chat", store)
 
 
 def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_page):

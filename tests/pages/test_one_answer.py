@@ -1,6 +1,7 @@
 """On the shipped runs, Python, the terminal, the page, the HTML and the JSON give one answer."""
 
 import json
+from functools import cache
 from html import unescape
 
 import pytest
@@ -9,7 +10,9 @@ from typer.testing import CliRunner
 import attncore
 from attncore.advice.advice import answer
 from attncore.cli import commands
+from attncore.report.advice_json import advice_json
 from attncore.report.text.recommendation import headline, summary
+from attncore.store.runs import Run
 from attncore.traffic.mixes import MIXES
 from tests.pages.test_pages import text_of
 
@@ -22,6 +25,14 @@ QUESTIONS = [
     *((model, "transformers", None) for model in EIGHT_B),
     *((model, engine, None) for model in DIFFUSION for engine in ("diffusers", "pytorch")),
 ]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def the_shipped_runs_are_read_once():
+    read = cache(Run.table)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Run, "table", lambda run, columns=None: read(run, columns and tuple(columns)))
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -47,17 +58,16 @@ def test_every_view_gives_the_same_answer(open_page, tmp_path, model, engine, tr
     assert advice.recommendations[0].best
 
     command = ["advise", model, *(f"--{name}={value}" for name, value in options.items())]
-    for name in ("advice.json", "advice.html"):
-        done = CliRunner().invoke(commands, [*command, f"--out={tmp_path / name}"])
+    done = CliRunner().invoke(commands, [*command, f"--out={tmp_path / 'advice.html'}"])
     html = (tmp_path / "advice.html").read_text().partition("<script>")[0]
     page = open_page("advisor", model=model, **options)
     on_page = " ".join([text_of(page), *(code.value for code in page.code)])
     for view in (done.stdout, unescape(html), on_page):
         for each in advised:
-            assert headline(advice.question, each) in view and summary(advice, each) in view
+            assert headline(each) in view and summary(each) in view
             assert (each.setting or "") in view
 
-    exported = json.loads((tmp_path / "advice.json").read_text())["recommendations"]
+    exported = json.loads(advice_json(advice))["recommendations"]
     assert [(each["setting_name"], each["setting"], each["gain"]) for each in exported] == [
         (each.best and each.best.name, each.setting, each.gain) for each in advice.recommendations
     ]

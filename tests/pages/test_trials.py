@@ -13,11 +13,11 @@ from attncore.cli import commands
 from attncore.jobs.background import list_jobs
 from attncore.models.config import parse_config
 from attncore.report.advice_html import advice_html
-from attncore.report.charts.throughput import throughput_figure
+from attncore.report.charts.advice import throughput_figure
 from attncore.store import trials
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
-from attncore.trials.job import question_of, request_of
+from attncore.trials.job import start_verification
 from tests.advice.made_up import LLAMA, measure, question
 from tests.pages.test_pages import press, text_of, traces
 from tests.trials.test_saved import PASSED, SHIPPED, save_verification
@@ -91,17 +91,22 @@ def test_the_app_takes_the_engines_python(monkeypatch):
     assert [variables["ATTNCORE_ENGINE_PYTHON"] for variables in started] == [sys.executable]
 
 
-def test_a_job_verifies_the_very_question_of_the_page():
+def test_a_job_is_given_the_very_question_of_the_page(store, card, examples, monkeypatch):
+    """The model and the traffic may have been uploaded, so that the job cannot read them again."""
     uploaded = parse_config(LLAMA.config.encode(), "mine.json")
     lengths = parse_traffic(b"prompt,output\n100,20\n3000,50\n", "lengths.csv")
-    for asked in (
-        question(traffic=MIXES["long-context"], kv_dtype="fp8", tensor_parallel=2),
-        question(uploaded, traffic=lengths, allowed=["vllm-flash"]),
-        question(contexts=(4096,), decode_batches=(8,)),
-    ):
-        again = question_of(json.loads(json.dumps(request_of(asked))))
-        assert (again.subject_id, again.needs) == (asked.subject_id, asked.needs)
-        assert (again.model, again.allowed) == (asked.model, asked.allowed)
+    asked = question(uploaded, traffic=lengths, kv_dtype="fp8", allowed=["vllm-triton"])
+    monkeypatch.setattr("attncore.trials.job.submit", lambda request, *_: json.dumps(request))
+    default, rival, other_cache = json.loads(start_verification(asked, store))["trials"]
+    assert (default["config"], default["load"]["output_tokens"]) == (uploaded.config, 35)
+    assert default["fields"]["subject_id"] == asked.subject_id
+    assert rival["arguments"][:4] == [
+        "--attention-backend",
+        "TRITON_ATTN",
+        "--kv-cache-dtype",
+        "fp8",
+    ]
+    assert other_cache["fields"]["kv_dtype"] is None
 
 
 def test_the_pages_draw_what_was_verified_beside_the_prediction(store, examples, open_page):
@@ -120,7 +125,7 @@ def test_the_pages_draw_what_was_verified_beside_the_prediction(store, examples,
 
     app, advice = open_page("advisor", model=LLAMA.name), answer(asked, store)
     bars = traces(app)[0]
-    assert bars == throughput_figure(asked, advice.recommendations[0])["data"][0]
+    assert bars == throughput_figure(advice.recommendations[0])["data"][0]
     assert bars["x"] == [1100, 1000]
     assert (bars["error_x"]["arrayminus"], bars["error_x"]["array"]) == ([10, 10], [20, 5])
     assert "That is 10% more than with FLASH_ATTN (default)." in text_of(app)

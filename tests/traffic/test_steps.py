@@ -5,6 +5,7 @@ from attncore.advice.question import ask
 from attncore.cases.describe import describe
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
+from attncore.jobs.advice_run import advice_request
 from attncore.models.presets import PRESETS
 from attncore.traffic.steps import cases_of, equal_steps
 from attncore.traffic.usage import Deployment, Usage, sizes
@@ -31,7 +32,7 @@ def test_every_preset_counts_all_its_layers_and_can_be_measured(model):
     assert {sum(step.layers.values()) for step in steps} == {
         sum(layer.count for layer in model.layers)
     }
-    assert set(cases_of(steps)) <= set(ask(model).suite().cases())
+    assert set(cases_of(steps)) <= set(advice_request(ask(model), "cpu").suite.cases())
 
 
 def test_stages_and_sizes():

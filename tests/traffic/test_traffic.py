@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from attncore.advice.question import ask
 from attncore.errors import InputError
+from attncore.jobs.advice_run import suite_of
 from attncore.models.presets import PRESETS
 from attncore.traffic.logs import load_traffic, parse_traffic
 from attncore.traffic.mixes import MIXES, Traffic
@@ -73,7 +74,8 @@ def test_the_named_mixes_keep_their_cases():
 @pytest.mark.parametrize("model", [m for m in PRESETS.values() if m.causal], ids=lambda m: m.name)
 def test_every_decoder_can_be_measured_for_a_server(model):
     question = ask(model, "sglang", Usage(traffic=MIXES["long-context"]))
-    assert set(question.suite().cases()) <= set(cases_of(question.plan.scenarios[0].steps))
+    suite = suite_of(model.name, question.needs, "vllm-flash")
+    assert set(suite.cases()) <= set(cases_of(question.plan.scenarios[0].steps))
     assert 31_744 < max(step.context for step in question.plan.scenarios[0].steps) <= 32_768
     for step in question.plan.scenarios[0].steps:
         assert {sum(part.layers.values()) for part in step.parts or [step]} == {

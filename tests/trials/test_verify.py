@@ -22,9 +22,11 @@ from attncore.report.advice_json import advice_json
 from attncore.store.trials import list_verifications
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Deployment, Usage
+from attncore.trials import engine_run
 from attncore.trials.host import weight_bytes
 from attncore.trials.load import load_of
 from attncore.trials.profile import attention_of
+from attncore.trials.verify import run_trials, wanted_trials
 from tests.advice.made_up import excluded, measure, question
 
 CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
@@ -43,6 +45,12 @@ def pretend(monkeypatch, store, tmp_path):
 
 def verify(store, model="llama-3.1-8b", **options):
     return attncore.advise(model, **{"engine": "vllm"} | options, verify=True, results=store.root)
+
+
+def try_the_default(store):
+    run_trials(wanted_trials(question(), store)[:1], store, None, lambda **progress: None)
+    [trial] = own_trials(store)
+    return trial
 
 
 def own_trials(store):
@@ -65,7 +73,7 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     assert trial.tokens_per_s == pytest.approx(128 / 0.01, rel=0.01)
     assert (trial.ttft_ms, trial.tpot_ms, trial.attention_share) == pytest.approx((10, 10, 0.4))
     assert trial.kernels == ["flash::FlashAttnFwdSm90"]
-    assert [each.best.verified.cache_tokens for each in advice.caches] == [10**6, 2 * 10**6]
+    assert [best.verified.cache_tokens for best in advice.caches.values()] == [10**6, 2 * 10**6]
     exported = json.loads(advice_json(advice))["recommendations"][0]["settings"][0]["verified"]
     assert exported["tokens_per_s"] == serving.best.verified.tokens_per_s
     assert f"{exported['tokens_per_s']:,.0f}" in advice_html(advice)
@@ -105,7 +113,7 @@ def test_a_setting_that_fails_is_a_result_with_the_engines_reason(store, pretend
 
 def test_a_batch_is_halved_until_it_fits_the_cache(store, pretend):
     pretend(FLASH_ATTN={"cache_tokens": 100_000})
-    assert verify(store).recommendations[0].default.verified.decode_batches == [16, 32]
+    assert try_the_default(store).decode_batches == [16, 32]
 
 
 def wait_until(condition):
@@ -121,11 +129,17 @@ def are_gone(pids):
 
 
 def test_an_engine_that_hangs_is_a_result_and_is_ended(store, pretend, monkeypatch, tmp_path):
-    monkeypatch.setattr("attncore.trials.engine_run.PATIENCE_S", 4)
-    pretend(ATTNCORE={"hang": str(tmp_path / "pids")})
-    verify(store, backends=["attncore", "vllm-flash"])
-    assert {t.setting: t.status for t in own_trials(store)}["ATTNCORE"] == "timeout"
-    wait_until(lambda: are_gone(tmp_path / "pids"))
+    pids, receive = tmp_path / "pids", engine_run.WorkerProcess.receive
+
+    def once_it_hangs(process, timeout_s):
+        wait_until(lambda: pids.exists() and pids.read_text())
+        return receive(process, timeout_s)
+
+    monkeypatch.setattr(engine_run.WorkerProcess, "receive", once_it_hangs)
+    monkeypatch.setattr(engine_run, "PATIENCE_S", 0.2)
+    pretend(FLASH_ATTN={"hang": str(pids)})
+    assert try_the_default(store).status == "timeout"
+    wait_until(lambda: are_gone(pids))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

@@ -1,15 +1,8 @@
 """diffusers: the backends of `models/attention_dispatch.py`, and the models that go through it."""
 
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
 
-from attncore.advice.engines.engine import (
-    Engine,
-    first_refusal,
-    listing,
-    refuse_a_servers_options,
-    with_default,
-)
+from attncore.advice.engines.engine import Engine, first_refusal, listing, with_default
 from attncore.advice.scenario import Plan, Scenario, Setting, always
 from attncore.backends.capabilities import CPU
 from attncore.caveat import Caveat, blocking, warning
@@ -31,7 +24,7 @@ class Diffusers(Engine):
     name = "diffusers"
     title = "diffusers"
     version = "0.43.0"
-    stand_ins: ClassVar[Mapping[str, str]] = {
+    stand_ins: Mapping[str, str] = {
         "vllm-flash": "the Hub's build of FlashAttention 3",
         "flash4": "the Hub's build of flash-attn 4",
         "sdpa-cudnn": "_native_cudnn, which also copies Q, K and V on every call",
@@ -42,16 +35,15 @@ class Diffusers(Engine):
         return model.diffusion
 
     def plan(self, deployment: Deployment) -> Plan:
-        refuse_a_servers_options(deployment, self)
         usage = deployment.usage
-        steps = equal_steps(deployment.only(*usage.stages or ["prefill"]))
+        steps = equal_steps(deployment.using(stages=usage.stages or ("prefill",)))
         scenarios = [
             Scenario("denoising", by_tokens(steps, "prefill"), usage.clock),
             Scenario("training", by_tokens(steps, "training"), usage.clock),
         ]
         return Plan(scenarios, listing(steps))
 
-    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+    def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         model = deployment.model
 
         def setting(name: str, backend: str | None, *rules: tuple[object, str]) -> Setting:

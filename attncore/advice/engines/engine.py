@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.backends.series import Series
@@ -23,7 +22,7 @@ class Engine:
     serves = False  # it batches requests over a paged cache, which takes a GPU
     takes_any_backend = False  # its settings are backends, a user's kernels included
     # By backend: what the engine really runs, where that is another build or another call.
-    stand_ins: ClassVar[Mapping[str, str]] = {}
+    stand_ins: Mapping[str, str] = {}
     chunk_sizes: tuple[int, ...] = (CHUNK_TOKENS,)  # all that `chunk_tokens` gives
 
     def runs(self, model: Model) -> bool:
@@ -32,7 +31,7 @@ class Engine:
     def plan(self, deployment: Deployment) -> Plan:
         raise NotImplementedError
 
-    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+    def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         """Every setting on a GPU of this architecture, those that it refuses included."""
         raise NotImplementedError
 
@@ -57,9 +56,9 @@ class Engine:
         """
         return [
             setting
-            for setting in self.settings(deployment, arch)
+            for setting in self.settings(deployment, scenario, arch)
             if setting.is_default
-            or all(allows(allowed, backend) for _, backend in setting.needs(scenario.steps))
+            or all(_allows(allowed, backend) for _, backend in setting.needs(scenario.steps))
         ]
 
 
@@ -96,18 +95,11 @@ def serving_schedule(deployment: Deployment) -> Schedule:
     return planned
 
 
-def refuse_a_servers_options(deployment: Deployment, engine: Engine) -> None:
-    if deployment.usage.traffic:
-        raise InputError(f"traffic: it describes a server, so it is not for {engine.title}")
-    if deployment.usage.kv_dtype and deployment.kv_dtype:
-        raise InputError(f"kv_dtype: {engine.title} has no attention kernel for an FP8 cache")
-
-
 def listing(steps: Iterable[Step]) -> list[tuple[Step, Case]]:
     return [(step, case) for step in steps for case in step.layers]
 
 
-def allows(allowed: Sequence[str], backend: str | None) -> bool:
+def _allows(allowed: Sequence[str], backend: str | None) -> bool:
     """A backend's name also allows it with options. If none is named, all are allowed."""
     return not allowed or backend in allowed or Series.parse(str(backend)).base in allowed
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from attncore.advice.engines.engine import Engine, listing, serving_schedule, with_default
-from attncore.advice.scenario import Plan, Scenario, Setting, always
+from attncore.advice.scenario import Lengths, Plan, Scenario, Setting, always
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.models.model import Model
@@ -36,15 +36,9 @@ class PyTorch(Engine):
         ]
         if model.diffusion:
             scenarios = [Scenario("denoising", inference, usage.clock)]
-        training = Scenario(
-            "training",
-            by_tokens(steps, "training"),
-            usage.clock,
-            lengths="fixed" if model.diffusion else "varying",
-        )
-        cases = cases_of(steps)
-        needs = {case: usual_backends([case]) for case in cases}
-        return Plan([*scenarios, training], listed, planned, needs)
+        lengths: Lengths = "fixed" if model.diffusion else "varying"
+        training = Scenario("training", by_tokens(steps, "training"), usage.clock, lengths=lengths)
+        return Plan([*scenarios, training], listed, planned, compared=cases_of(steps))
 
     def candidates(
         self,
@@ -58,15 +52,9 @@ class PyTorch(Engine):
         paged = any(case.kind.paged for case in cases)
         # SDPA has no paged form, so it is no default there, and its pinned kernels add nothing.
         usual = [name for name in usual_backends(cases) if not (paged and "sdpa-" in name)]
-        settings = [
-            setting
-            for setting in map(backend_setting, dict.fromkeys(allowed or [*usual, *stored]))
-            if allowed
-            or not any(
-                Series.parse(setting.name).refusal(case)
-                for case, _ in setting.needs(scenario.steps)
-            )
-        ]
+        settings = [backend_setting(name) for name in dict.fromkeys(allowed or [*usual, *stored])]
+        if not allowed:
+            settings = [each for each in settings if each.is_timeable(scenario.steps)]
         return with_default(settings, None if paged else BASELINE)
 
 

@@ -4,10 +4,9 @@ import bisect
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 from attncore.advice.engines.engine import Server, first_refusal, with_default
-from attncore.advice.scenario import Route, Setting, always
+from attncore.advice.scenario import Route, Scenario, Setting, always
 from attncore.cases.case import Case
 from attncore.caveat import Caveat, detail, warning
 from attncore.models.model import Model
@@ -37,7 +36,7 @@ class SGLang(Server):
     name = "sglang"
     title = "SGLang"
     version = "1.0.1"
-    stand_ins: ClassVar[Mapping[str, str]] = {
+    stand_ins: Mapping[str, str] = {
         **dict.fromkeys([_FLASH_3, _FLASH_3_ON_TOKENS], "SGLang's build of FlashAttention 3"),
         **dict.fromkeys([_FLASH_4, _FLASH_4_ON_TOKENS], "SGLang's copy of flash-attn 4"),
         "flashmla": "SGLang's build of FlashMLA",
@@ -49,57 +48,57 @@ class SGLang(Server):
     def chunk_tokens(self, card: str, memory_bytes: int) -> int:
         return self.chunk_sizes[bisect.bisect_right((20, 60, 160), memory_bytes / 2**30)]
 
-    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+    def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         """Every pair of a backend for prefill and one for decode, which it runs in two steps."""
-        backends, default = _backends(deployment, arch, paged=False), _default(deployment, arch)
-        has_page_size, settings = deployment.usage.page_size is not None, []
-        for (first, prefill), (second, decode) in itertools.product(backends.items(), repeat=2):
+        on_tokens, on_pages = (_backends(deployment, arch, paged) for paged in (False, True))
+        default, has_page_size = _default(deployment, arch), deployment.usage.page_size is not None
+
+        def setting(first: str, second: str, paged: bool) -> Setting:
+            backends = on_pages if paged else on_tokens
+            prefill, decode = backends[first], backends[second]
+            return Setting(
+                first if first == second else f"{first} for prefill, {second} for decode",
+                " ".join(_flags(deployment, arch, first, second, paged)),
+                prefill.prefill or always(None),
+                decode.decode or always(None),
+                splits_mixed_steps=True,
+                refusal=prefill.refusal or decode.refusal,
+                harm=prefill.harm or decode.harm,
+                changes=2 - [first, second].count(default),
+            )
+
+        settings = []
+        for (first, prefill), (second, decode) in itertools.product(on_tokens.items(), repeat=2):
             # A refused backend is listed once, and not in every pair.
             is_refused = prefill.refusal or decode.refusal
             if (first == second) if is_refused else (prefill.prefill and decode.decode):
                 paged = has_page_size or prefill.needs_pages or decode.needs_pages
-                settings.append(_setting(deployment, arch, first, second, paged))
+                settings.append(setting(first, second, paged))
         for name in ("fa3", "fa4"):  # only these read larger pages with another call
-            backend = backends[name]
+            backend = on_tokens[name]
             if backend.decode and not (has_page_size or backend.needs_pages or backend.refusal):
-                setting = _setting(deployment, arch, name, name, paged=True)
+                larger = setting(name, name, paged=True)
                 name += f", with pages of {deployment.page_size}"
-                settings.append(replace(setting, name=name, changes=setting.changes + 1))
+                settings.append(replace(larger, name=name, changes=larger.changes + 1))
         return with_default(settings, default)
 
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         yield warning("never_started", engine=self.title)
-        if deployment.model.image_masks:
-            yield warning("text_alone", engine=self.title)
         yield detail("sglang_steps")
         if deployment.model.uses_mla:
             yield detail("absorbed_prefill")
 
 
-def _setting(deployment: Deployment, arch: int, first: str, second: str, paged: bool) -> Setting:
-    """`paged`: it names the deployment's page size, and otherwise SGLang chooses its own."""
-    backends = _backends(deployment, arch, paged)
-    prefill, decode = backends[first], backends[second]
-    if first == second:
-        name, flags = first, [f"--attention-backend {first}"]
-    else:
-        name = f"{first} for prefill, {second} for decode"
+def _flags(deployment: Deployment, arch: int, first: str, second: str, paged: bool) -> list[str]:
+    """`paged`: they name the deployment's page size, and otherwise SGLang chooses its own."""
+    flags = [f"--attention-backend {first}"]
+    if first != second:
         # On 10.x, a default that is left standing would impose its own page size.
-        for_prefill = "--attention-backend" if arch == 10 else "--prefill-attention-backend"
-        flags = [f"{for_prefill} {first} --decode-attention-backend {second}"]
+        flags = flags if arch == 10 else [f"--prefill-attention-backend {first}"]
+        flags += [f"--decode-attention-backend {second}"]
         flags += ["--speculative-attention-mode decode"] if deployment.speculative else []
     flags += [f"--page-size {deployment.page_size}"] if paged else []
-    flags += ["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else []
-    return Setting(
-        name,
-        " ".join(flags),
-        prefill.prefill or always(None),
-        decode.decode or always(None),
-        splits_mixed_steps=True,
-        refusal=prefill.refusal or decode.refusal,
-        harm=prefill.harm or decode.harm,
-        changes=2 - [first, second].count(_default(deployment, arch)),
-    )
+    return flags + (["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else [])
 
 
 def _default(deployment: Deployment, arch: int) -> str:

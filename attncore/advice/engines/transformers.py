@@ -1,21 +1,13 @@
 """transformers: `AttentionInterface`, and what its models declare that they support."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import ClassVar
+from collections.abc import Iterator, Mapping
 
-from attncore.advice.engines.engine import (
-    Engine,
-    first_refusal,
-    listing,
-    refuse_a_servers_options,
-    with_default,
-)
+from attncore.advice.engines.engine import Engine, first_refusal, listing, with_default
 from attncore.advice.scenario import Plan, Scenario, Setting, always
 from attncore.backends.capabilities import CPU
-from attncore.caveat import Caveat, detail, warning
+from attncore.caveat import Caveat, detail
 from attncore.models.model import Model
-from attncore.traffic.steps import by_tokens, equal_steps, without_pages
+from attncore.traffic.steps import by_tokens, equal_steps
 from attncore.traffic.usage import Deployment
 
 # By `model_type`. tests/advice/test_real_transformers.py runs the family of each preset.
@@ -35,7 +27,7 @@ class Transformers(Engine):
     name = "transformers"
     title = "transformers"
     version = "5.27.1"
-    stand_ins: ClassVar[Mapping[str, str]] = {
+    stand_ins: Mapping[str, str] = {
         "vllm-flash": "flash-attn 3, or the Hub's build of it",
         "naive": "a model's own eager code",
     }
@@ -44,11 +36,8 @@ class Transformers(Engine):
         return not model.diffusion
 
     def plan(self, deployment: Deployment) -> Plan:
-        refuse_a_servers_options(deployment, self)
         model, clock = deployment.model, deployment.usage.clock
-        # It expands MLA's cache for decode too.
-        expanded = replace(model, layers=tuple(replace(each, latent=None) for each in model.layers))
-        steps = list(map(without_pages, equal_steps(replace(deployment, model=expanded))))
+        steps = equal_steps(deployment, paged=False)
         forward = "prefill" if model.causal else "inference"
         scenarios = [
             Scenario("training", by_tokens(steps, "training"), clock, lengths="varying"),
@@ -58,9 +47,10 @@ class Transformers(Engine):
         ]
         return Plan(scenarios, listing(steps))
 
-    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+    def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         model = deployment.model
         sinks, softcap = model.has_sinks, any(layer.softcap for layer in model.layers)
+        has_dropout = scenario.purpose == "training" and model.family in _TRAINS_WITH_DROPOUT
 
         def setting(name: str, backend: str | None, *rules: tuple[object, str]) -> Setting:
             value = f'"{name}"'
@@ -68,6 +58,9 @@ class Transformers(Engine):
                 value = f'{{"text_config": {value}}}'
             if "flash" in name and any(layer.head_dim_v for layer in model.layers):
                 backend = None  # it pads V to Q's head size, which is not the case that we time
+            if has_dropout and name in _WITHOUT_DROPOUT:
+                reason = "it has no attention dropout, which this family trains with by default"
+                rules += ((True, reason),)
             flags, route = f"attn_implementation={value}", always(backend)
             return Setting(name, flags, route, route, refusal=first_refusal(*rules))
 
@@ -99,31 +92,9 @@ class Transformers(Engine):
         ]
         return with_default(settings, "eager" if sinks or softcap else "sdpa")
 
-    def candidates(
-        self,
-        deployment: Deployment,
-        scenario: Scenario,
-        arch: int,
-        allowed: Sequence[str],
-        stored: Collection[str],
-    ) -> list[Setting]:
-        settings = super().candidates(deployment, scenario, arch, allowed, stored)
-        if scenario.purpose != "training" or deployment.model.family not in _TRAINS_WITH_DROPOUT:
-            return settings
-        reason = "it has no attention dropout, which this family trains with by default"
-        return [
-            replace(each, refusal=each.refusal or reason) if each.name in _WITHOUT_DROPOUT else each
-            for each in settings
-        ]
-
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         model = deployment.model
-        if model.image_masks:
-            yield warning("text_alone", engine=self.title)
-        if model.padded:
-            yield detail("unpadding_not_timed")
-        else:
-            yield detail("padding_not_timed")
+        yield detail("unpadding_not_timed" if model.padded else "padding_not_timed")
         has_groups = any(queries > keys for queries, keys in (each.heads for each in model.layers))
         if has_groups and (model.padded or model.has_window):
             yield detail("repeated_kv_heads")

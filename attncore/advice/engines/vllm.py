@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from attncore.advice.engines.engine import Server, first_refusal, with_default
-from attncore.advice.scenario import Route, Setting, always
+from attncore.advice.scenario import Route, Scenario, Setting, always
 from attncore.cases.case import Case
-from attncore.caveat import Caveat, warning
 from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
 
@@ -25,7 +24,7 @@ class VLLM(Server):
         gib, is_slow = memory_bytes / 2**30, "a100" in card.lower() or "gb10" in card.lower()
         return 16384 if gib >= 160 else 8192 if gib >= 70 and not is_slow else 2048
 
-    def settings(self, deployment: Deployment, arch: int) -> list[Setting]:
+    def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         if deployment.model.uses_mla:
             settings = _mla_settings(deployment, arch)
         else:
@@ -39,10 +38,6 @@ class VLLM(Server):
         shared = list(_shared_flags(deployment))
         settings = [replace(each, flags=" ".join([each.flags, *shared])) for each in settings]
         return with_default(settings, default)
-
-    def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
-        if deployment.model.image_masks:
-            yield warning("text_alone", engine=self.title)
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:

@@ -4,7 +4,7 @@ import shlex
 
 from attncore.advice.advice import Advice
 from attncore.advice.question import GPU_ARCHS
-from attncore.advice.survey import Answered
+from attncore.advice.recommend import Recommendation
 from attncore.models.model import Layer
 from attncore.report import units
 from attncore.report.text import caveats
@@ -89,7 +89,7 @@ def gap(advice: Advice) -> str:
     return f"{text} Nothing is estimated."
 
 
-def same_model(advice: Advice) -> list[Answered]:
+def same_model(advice: Advice) -> list[Recommendation]:
     return [each for each in advice.alternatives if each.question.model is advice.question.model]
 
 
@@ -100,7 +100,7 @@ def other_models(advice: Advice) -> str:
     return f"These presets have measurements: {listed(list(dict.fromkeys(names)), len(names))}."
 
 
-def options_of(answered: Answered) -> dict[str, str | int | None]:
+def options_of(answered: Recommendation) -> dict[str, str | int | None]:
     """The options that lead to an answer, under their names in the JSON."""
     deployment = answered.question.deployment
     return {
@@ -112,7 +112,7 @@ def options_of(answered: Answered) -> dict[str, str | int | None]:
     }
 
 
-def label(answered: Answered) -> str:
+def label(answered: Recommendation) -> str:
     options = options_of(answered)
     words = [answered.question.engine.title]
     words += [f"{options['traffic']} traffic"] if options["traffic"] else []

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 
 from attncore.advice.advice import Advice
 from attncore.advice.engines.pytorch import BASELINE
-from attncore.advice.question import Question
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
 from attncore.advice.timing import Cost
 from attncore.cases.parsers import size
 from attncore.report import units
-from attncore.report.text.recommendation import marked_name, shown, stage_name, step_name
+from attncore.report.text.recommendation import marked_name, stage_name, step_name, timed
 from attncore.report.text.trials import FIGURES_KEY, figures_of
 
-_NO_FIGURE = units.duration(None)
+_DASH = units.duration(None)
 
 
 @dataclass(frozen=True)
@@ -25,18 +24,20 @@ class Table:
 
 def _table(rows: list[dict[str, str]], key: str = "") -> list[Table]:
     """None if there are no rows. A column with no figure is dropped."""
-    blank = ("", _NO_FIGURE)
+    blank = ("", _DASH)
     headings = [name for name in rows[0] if any(r[name] not in blank for r in rows)] if rows else []
     return [Table(headings, [[r[name] for name in headings] for r in rows], key)] if rows else []
 
 
-def figures(question: Question, recommendation: Recommendation) -> list[Table]:
-    """The time of each setting, and of each step."""
-    default, best, steps = (
-        recommendation.default,
-        recommendation.best,
-        recommendation.scenario.steps,
-    )
+def figures(recommendation: Recommendation) -> list[Table]:
+    """The figures of each trial, the time of each setting, and that of each step."""
+    question, steps = recommendation.question, recommendation.scenario.steps
+    default, best = recommendation.default, recommendation.best
+    trials = [
+        {"verified in the engine": marked_name(question, result), **figures_of(result.verified)}
+        for result in recommendation.results
+        if result.verified
+    ]
     default_us = default.attention_us if default and default.times else None
     settings = [
         {
@@ -46,10 +47,9 @@ def figures(question: Question, recommendation: Recommendation) -> list[Table]:
             "relative speed": units.times(default_us and default_us / result.attention_us),
             "planning": units.duration(result.cost_us(Cost.PLANNING) or None),
         }
-        for result in shown(recommendation)
-        if result.times and (result is default or not result.exclusion)
+        for result in timed(recommendation)
     ]
-    plans = any(result.cost_us(Cost.PLANNING) for result in shown(recommendation))
+    plans = any(result.cost_us(Cost.PLANNING) for result in timed(recommendation))
     key = "Planning: the host's time in each step, which is in no other column." if plans else ""
     by_step = [
         {
@@ -59,16 +59,7 @@ def figures(question: Question, recommendation: Recommendation) -> list[Table]:
         }
         for step in (steps if best and best.times and len(steps) > 1 else ())
     ]
-    return _verified(question, recommendation) + _table(settings, key) + _table(by_step)
-
-
-def _verified(question: Question, recommendation: Recommendation) -> list[Table]:
-    rows = [
-        {"verified in the engine": marked_name(question, result), **figures_of(result.verified)}
-        for result in recommendation.results
-        if result.verified
-    ]
-    return _table(rows, FIGURES_KEY)
+    return _table(trials, FIGURES_KEY) + _table(settings, key) + _table(by_step)
 
 
 def trade_offs(advice: Advice) -> list[Table]:
@@ -97,18 +88,17 @@ def _tiles(advice: Advice) -> list[Table]:
 
 
 def _caches(advice: Advice) -> list[Table]:
-    rows = []
-    for option in advice.caches:
-        trial = option.best.verified
-        row = {
-            "cache": "FP8" if option.kv_dtype else advice.question.deployment.dtype,
-            "setting": option.best.name,
-            "predicted attention": units.duration(option.best.attention_us or None),
-            "verified tokens/s": f"{trial.tokens_per_s:,.0f}" if trial else _NO_FIGURE,
-            "tokens that fit": f"{trial.cache_tokens:,}" if trial else _NO_FIGURE,
-            "kernel's error": units.share(option.error),
+    rows = [
+        {
+            "cache": "FP8" if kv_dtype else advice.question.deployment.dtype,
+            "setting": best.name,
+            "predicted attention": units.duration(best.attention_us or None),
+            "verified tokens/s": f"{best.verified.tokens_per_s:,.0f}" if best.verified else _DASH,
+            "tokens that fit": f"{best.verified.cache_tokens:,}" if best.verified else _DASH,
+            "kernel's error": units.share(best.error),
         }
-        rows.append(row)
+        for kv_dtype, best in advice.caches.items()
+    ]
     key = (
         "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
         "it is stored. What FP8 does to the model's quality is not measured."

@@ -1,6 +1,5 @@
 """A recommendation in sentences."""
 
-from attncore.advice.advice import Advice
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
 from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult
@@ -48,19 +47,20 @@ def step_name(step: Step, diffusion: bool = False) -> str:
     return f"{stage}, batch {step.batch}, {extent}"
 
 
-def purpose(question: Question, recommendation: Recommendation) -> str:
-    words = recommendation.scenario.purpose
+def purpose(recommendation: Recommendation) -> str:
+    words, engine = recommendation.scenario.purpose, recommendation.question.engine
     basis = "verified" if recommendation.verified else "predicted"
-    how = f" ({basis})" if recommendation.best and not question.engine.takes_any_backend else ""
-    return f"{words[0].upper()}{words[1:]} in {question.engine.title}{how}"
+    how = f" ({basis})" if recommendation.best and not engine.takes_any_backend else ""
+    return f"{words[0].upper()}{words[1:]} in {engine.title}{how}"
 
 
-def headline(question: Question, recommendation: Recommendation) -> str:
+def headline(recommendation: Recommendation) -> str:
     if not (best := recommendation.best):
         return "No recommendation"
     if not recommendation.keeps_default:
         return f"Use {best.name}"
-    return f"Keep {best.name}" if question.program else f"Keep the default, {best.name}"
+    is_captured = recommendation.question.program is not None
+    return f"Keep {best.name}" if is_captured else f"Keep the default, {best.name}"
 
 
 def marked_name(question: Question, result: SettingResult) -> str:
@@ -79,14 +79,14 @@ def why_left_out(exclusion: Exclusion, diffusion: bool) -> str:
     )
 
 
-def exclusions(question: Question, recommendation: Recommendation) -> list[str]:
+def exclusions(recommendation: Recommendation) -> list[str]:
     """The settings that are left out, with one line for each reason."""
     if not any(result.times or result.verified for result in recommendation.results):
         return []
     names: dict[str, list[str]] = {}
     for result in shown(recommendation):
         if result.exclusion:
-            why = why_left_out(result.exclusion, question.diffusion)
+            why = why_left_out(result.exclusion, recommendation.question.diffusion)
             names.setdefault(why, []).append(result.name)
     return [f"{'; '.join(some)}: {why}." for why, some in names.items()]
 
@@ -100,9 +100,15 @@ def shown(recommendation: Recommendation) -> list[SettingResult]:
     return [best, *kept] if best else kept
 
 
-def summary(advice: Advice, recommendation: Recommendation) -> str:
+def timed(recommendation: Recommendation) -> list[SettingResult]:
+    """Those whose predicted times are shown. The default's are, even if it is left out."""
+    results = (result for result in shown(recommendation) if result.times)
+    return [result for result in results if result.setting.is_default or not result.exclusion]
+
+
+def summary(recommendation: Recommendation) -> str:
     """What follows the headline."""
-    question, best, default = advice.question, recommendation.best, recommendation.default
+    question, best, default = recommendation.question, recommendation.best, recommendation.default
     if not best:
         return _why_none(question, recommendation)
     if recommendation.verified:
@@ -124,7 +130,7 @@ def summary(advice: Advice, recommendation: Recommendation) -> str:
         if best.cost_us(Cost.PLANNING):
             saved = percent(1 - best.total_us / default.total_us)
             sentences.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
-        if share := advice.gpu_time_saved(recommendation):
+        if share := recommendation.gpu_time_saved:
             sentences.append(f"That is about {percent(share)} of the program's GPU time.")
         if recommendation.tied_with:
             sentences.append(f"It ties with {'; '.join(recommendation.tied_with[:TIES_NAMED])}.")
@@ -143,17 +149,16 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
         f"{question.engine.title} {trial.engine_version} served {trial.tokens_per_s:,.0f} output "
         f"tokens/s with it, at {units.count(trial.batch or 0, 'request')} at once."
     ]
-    if default.exclusion:
-        why = why_left_out(default.exclusion, question.diffusion)
-        sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
     leads = [
         f"{_lead(best, rival)} than with {marked_name(question, rival)}"
         + (", which is a tie" if rival.name in recommendation.tied_with else "")
         for rival in recommendation.ranked
         if rival is not best and rival.verified
     ]
-    if leads:
-        sentences.insert(1, f"That is {'; and '.join(leads)}.")
+    sentences += [f"That is {'; and '.join(leads)}."] if leads else []
+    if default.exclusion:
+        why = why_left_out(default.exclusion, question.diffusion)
+        sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
     share = units.share(trial.attention_share)
     return " ".join([*sentences, f"Attention took {share} of a decode step."])
 
@@ -197,11 +202,11 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
         return f"The next best, {rival.name}, ties with it."
     if rival.total_us < best.total_us:
         return f"{rival.name} needs less planning, but its kernels are no faster."
-    planning = (
-        ", with planning" if rival.cost_us(Cost.PLANNING) or best.cost_us(Cost.PLANNING) else ""
-    )
+    plans = rival.cost_us(Cost.PLANNING) or best.cost_us(Cost.PLANNING)
     longer = percent(rival.total_us / best.total_us - 1)
-    return f"The next best, {rival.name}, takes {longer} longer{planning}."
+    return (
+        f"The next best, {rival.name}, takes {longer} longer{', with planning' if plans else ''}."
+    )
 
 
 def _why_none(question: Question, recommendation: Recommendation) -> str:
