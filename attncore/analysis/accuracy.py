@@ -31,8 +31,3 @@ def against_exact(view: View) -> pd.DataFrame:
     exact_us = rows["time_us"].where(rows["status"] == Status.OK).groupby(rows["case_id"])
     rows = rows.assign(gain=exact_us.transform("min") / rows["time_us"])
     return rows.dropna(subset=["gain", "rel_error"])
-
-
-def with_quality(view: View) -> pd.DataFrame:
-    """The sparse results whose distance from full attention was measured."""
-    return view.rows[view.rows["competes"]].dropna(subset=["full_attention_error", "speedup"])

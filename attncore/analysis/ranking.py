@@ -1,5 +1,6 @@
 """Who wins a case, and who is ahead over many. `statistics` says which rows take part."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -17,35 +18,30 @@ _DRIFT = 1 + DRIFT_PERCENT / 100
 
 def contests(view: View) -> pd.DataFrame:
     """For each case: the winner's row, with `tie`, `too_noisy`, its `margin` (a ratio of times)
-    over the runner-up, and `rival`: the fastest series that it cannot be told from, if any."""
+    over the `runner_up`, and `rival`: the fastest series that it cannot be told from, if any."""
     ranked = _ranked(view)
     first = ranked[ranked["place"] == 0].set_index("case_id")
     second = ranked[ranked["place"] == 1].set_index("case_id")
     # A case that is too noisy names the series that makes it so, even if a nearer one ties.
     close = ranked["in_doubt"] | (ranked["at_top"] & ~ranked["too_noisy"] & (ranked["place"] > 0))
     rivals = ranked[close].drop_duplicates("case_id").set_index("case_id")
-    return first.assign(margin=second["ratio"], rival=rivals["series"])
+    return first.assign(margin=second["ratio"], runner_up=second["series"], rival=rivals["series"])
 
 
 @dataclass(frozen=True)
 class Wins:
     """The cases with at least two results to compare. One that is too noisy counts for nobody."""
 
-    alone: dict[str, int]  # by series, most first
-    tied: dict[str, int]
+    alone: Counter[str]  # by series, most first
+    tied: Counter[str]
     contested: int
     too_noisy: int
 
     @property
     def leaders(self) -> list[str]:
         """The series that are at the top most often, and of those, alone there most often."""
-        scores = {
-            series: (
-                self.alone.get(series, 0) + self.tied.get(series, 0),
-                self.alone.get(series, 0),
-            )
-            for series in self.alone | self.tied
-        }
+        at_top = self.alone + self.tied
+        scores = {series: (cases, self.alone[series]) for series, cases in at_top.items()}
         return [series for series, score in scores.items() if score == max(scores.values())]
 
 
@@ -77,8 +73,8 @@ def _ranked(view: View) -> pd.DataFrame:
     return rank(rows)
 
 
-def _counts(series: "pd.Series[str]") -> dict[str, int]:
-    return {str(name): int(count) for name, count in series.value_counts().items() if count}
+def _counts(series: "pd.Series[str]") -> Counter[str]:
+    return Counter({str(name): int(n) for name, n in series.value_counts().items() if n})
 
 
 @dataclass(frozen=True)

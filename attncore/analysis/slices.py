@@ -77,9 +77,9 @@ def default_y(view: View, x: str) -> str | None:
     return max(counts, key=merit, default=None)
 
 
-def default_slice(view: View, second: Callable[[View, str], str | None] = default_facet) -> Slice:
+def default_slice(view: View) -> Slice:
     x = default_x(view)
-    return cut(view, [x, *filter(None, [second(view, x)])])
+    return cut(view, [x, *filter(None, [default_facet(view, x)])])
 
 
 def _tied(distinct: pd.DataFrame, places: list[str], name: str) -> bool:

@@ -14,7 +14,7 @@ def with_speedups(
     frame: pd.DataFrame, clock: str = "device", baseline: "pd.Series[bool] | None" = None
 ) -> pd.DataFrame:
     """Adds `time_us`, `time_low_us`, `time_high_us`, `tflops`, `gbps`, `speedup`, `speedup_low`,
-    `speedup_high`, and for video `theoretical_speedup` and `efficiency`.
+    `speedup_high`, the `baseline_case_id` that these are against, and `theoretical_speedup`.
 
     `baseline` marks the rows to compare with, so that all rows of a case have one denominator.
     Without it each run has its own, and speedups from different runs must not be ranked together.
@@ -29,7 +29,7 @@ def with_speedups(
     bases = frame.loc[is_baseline, keys].assign(
         base=time[is_baseline], low=low[is_baseline], high=high[is_baseline]
     )
-    dense_ids, theory = video_references(frame)
+    dense_ids, theory = _video_references(frame)
     wanted = frame[keys].assign(case_id=dense_ids)
     base = wanted.merge(bases.drop_duplicates(keys), how="left", on=keys).set_index(frame.index)
     itself = is_baseline & (dense_ids == frame["case_id"])
@@ -43,12 +43,12 @@ def with_speedups(
         speedup=speedup,
         speedup_low=(base["low"] / high).where(passed).mask(itself, 1.0),
         speedup_high=(base["high"] / low).where(passed).mask(itself, 1.0),
+        baseline_case_id=dense_ids,
         theoretical_speedup=theory,
-        efficiency=speedup / theory,
     )
 
 
-def video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
+def _video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
     """For each row, the id of the case that it is compared on, and its theoretical speedup."""
     cases = cases_of(frame[frame["workload"].isin(TILED)])
     # Any window that covers the canvas is a full one, so a run may spell it in its own way.

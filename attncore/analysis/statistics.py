@@ -60,7 +60,8 @@ def rank(rows: pd.DataFrame, case: str = "case_id") -> pd.DataFrame:
     timed = rows[rows["competes"] & (rows["time_us"] > 0)]
     timed = timed.sort_values("time_us", kind="stable")
     case_numbers = timed[case].factorize()[0]
-    by_case = timed.groupby(case_numbers)
+    # An imported time has no interval, and `first` would skip to that of the runner-up.
+    by_case = timed[["time_us", "time_high_us"]].fillna(0).groupby(case_numbers)
     best_us, best_high_us = (by_case[c].transform("first") for c in ("time_us", "time_high_us"))
     ratio = timed["time_us"] / best_us
     tied, in_doubt = closeness(ratio, timed["time_low_us"] <= best_high_us)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -32,15 +31,10 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
         places = frame["run_id"] + "-" + frame["row_number"].astype(str)
         frame["measurement_id"] = frame["measurement_id"].mask(nameless, places)
     frame["host_bound"] = frame["call_us"] > HOST_BOUND_RATIO * frame["device_us"]
-    cases = frame.drop_duplicates("case_id")
-    uneven = cases.loc[cases["lengths"].map(is_uneven), "case_id"]
+    lengths = frame.drop_duplicates("case_id").set_index("case_id")["lengths"].dropna()
+    uneven = [case_id for case_id, each in lengths.items() if len(set(each)) > 1]
     frame["uneven"] = frame["case_id"].isin(uneven)
     return with_labels(frame)
-
-
-def is_uneven(lengths: Any) -> bool:
-    """Whether a row's `lengths`, which may be missing, differ from one request to another."""
-    return hasattr(lengths, "__len__") and len(set(lengths)) > 1
 
 
 def in_workload_order(names: Collection[str]) -> list[str]:
@@ -158,16 +152,11 @@ def series_of(rows: pd.DataFrame, pooled: bool = False) -> "pd.Categorical":
         counts = rows.groupby("backend")[["run_id", "backend_version"]].nunique()
         repeated = set() if pooled else set(names[rows.duplicated(["backend", "case_id"])].unique())
         by_version = not pooled or runs.notna().any()
-        split = [
-            name
-            for name, in_runs, versions in counts.itertuples()
-            if in_runs > 1
-            and (
-                name in repeated
-                or (versions > 1 and by_version)
-                or not Series.parse(name).is_library
-            )
-        ]
+        split = []
+        for name, in_runs, builds in counts.itertuples():
+            may_differ = name in repeated or (builds > 1 and by_version)
+            if in_runs > 1 and (may_differ or not Series.parse(name).is_library):
+                split.append(name)
         names = names.mask(names.isin(split), names + " · " + rows["run_id"].map(tags))
     return pd.Categorical(names, sorted(names.unique()))
 

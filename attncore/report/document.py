@@ -129,12 +129,9 @@ def _workload(view: View, choices: Mapping[str, str]) -> Iterator[str]:
     wide = wide_table(view)
     cut_short = f", the first {_MAX_TABLE_ROWS:,}" if len(wide) > _MAX_TABLE_ROWS else ""
     yield f"<details><summary>Table of {units.count(len(wide), 'shape')}{cut_short}</summary>"
-    yield table(_cells(wide.head(_MAX_TABLE_ROWS)), list(wide.columns)) + "</details>"
-
-
-def _cells(wide: pd.DataFrame) -> Iterable[list[str]]:
-    for row in wide.itertuples(index=False):
-        yield [value if isinstance(value, str) else units.number(value) for value in row]
+    first = wide.head(_MAX_TABLE_ROWS).astype(object)
+    cells = first.map(lambda value: value if isinstance(value, str) else units.number(value))
+    yield table(cells.to_numpy(), list(wide.columns)) + "</details>"
 
 
 def chart(figure: Figure | None, *caption: str) -> str:

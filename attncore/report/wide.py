@@ -23,11 +23,9 @@ def _wide(view: View, every_field: bool) -> pd.DataFrame:
     shape = shape or ["seq_len"]
     if rows.duplicated([*map(column, shape), "by_phase", "series"]).any():
         shape.append("case_id")
-    groups = rows.groupby([column(f) for f in shape], observed=True)
-    table = groups.size().index.to_frame(index=False).set_axis(shape, axis=1)
-    if every_field:
-        firsts = rows.set_axis(groups.ngroup().to_numpy())
-        table = _with_numbers(table, firsts[~firsts.index.duplicated()].sort_index())
+    shape_numbers = rows.groupby([column(f) for f in shape], observed=True).ngroup()
+    rows = rows.set_axis(shape_numbers.to_numpy())
+    table = _shapes(rows[~rows.index.duplicated()].sort_index(), shape, as_numbers=every_field)
     shown = rows["status"].isin(CHARTED)
     numbers = {
         f"{clock_name(view)} (µs)": rows["time_us"],
@@ -36,12 +34,9 @@ def _wide(view: View, every_field: bool) -> pd.DataFrame:
         f"speedup over {against(view)}": rows["speedup"],
         "error (%)": 100 * rows["rel_error"].where(rows["status"] == "approximate"),
     }
-    long = pd.DataFrame({name: values.where(shown) for name, values in numbers.items()})
-    long = long.assign(status=rows["status"], phase=rows["by_phase"], series=rows["series"])
+    long = pd.DataFrame(numbers).where(shown, axis=0).assign(status=rows["status"])
     blocks = {"": table}
-    by_shape = long.set_axis(groups.ngroup().to_numpy())
-    for (phase, series), part in by_shape.groupby(["phase", "series"], observed=True):
-        part = part.drop(columns=["phase", "series"])
+    for (phase, series), part in long.groupby([rows["by_phase"], rows["series"]], observed=True):
         part = part[~part.index.duplicated()].dropna(axis=1, how="all")
         part = part.drop(columns="status") if (part["status"] == "ok").all() else part
         blocks[f"{series} {phase}"] = part.reindex(table.index)
@@ -50,9 +45,8 @@ def _wide(view: View, every_field: bool) -> pd.DataFrame:
 
 def wide_table(view: View, every_field: bool = False) -> pd.DataFrame:
     table = _wide(view, every_field)
-    return table.set_axis(
-        [": ".join(filter(None, pair)) for pair in table.columns.tolist()], axis=1
-    )
+    headings = [": ".join(filter(None, pair)) for pair in table.columns.tolist()]
+    return table.set_axis(headings, axis=1)
 
 
 def by_measure(view: View) -> pd.DataFrame:
@@ -63,17 +57,16 @@ def by_measure(view: View) -> pd.DataFrame:
     return table.set_axis(pd.MultiIndex.from_arrays([above, below]), axis=1)[list(above.unique())]
 
 
-def _with_numbers(labels: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """`rows` has one stored row for each row of `labels`."""
+def _shapes(rows: pd.DataFrame, fields: list[str], as_numbers: bool) -> pd.DataFrame:
     columns: dict[str, pd.Series] = {}
-    for field in labels.columns:
+    for field in fields:
         kind = FIELDS[field].kind if field in FIELDS else "text"
-        if field == "heads":
+        if as_numbers and field == "heads":
             columns |= {name: rows[name].astype("Int64") for name in ("heads_q", "heads_kv")}
-        elif kind in ("int", "real"):
+        elif as_numbers and kind in ("int", "real"):
             columns[field] = rows[field].astype("Int64" if kind == "int" else "Float64")
         else:
-            columns[field] = labels[field]
+            columns[field] = rows[column(field)]
     return pd.DataFrame(columns)
 
 

@@ -56,6 +56,12 @@ def test_a_tie_names_the_backend_that_ties_and_not_the_runner_up(store):
     assert fastest(view).sentence.startswith("naive and flex tie for fastest")
 
 
+def test_a_winner_without_an_interval_does_not_borrow_its_rivals(store):
+    imported = {"device_low_us": None, "device_high_us": None}
+    view = view_of(store, [result("flash2", 10, columns=imported), result("naive", 100)])
+    assert most_wins(view) == Finding("flash2 is fastest in 1 of 1 case.")
+
+
 def test_a_noisy_case_is_a_win_for_nobody(store):
     rows = [result("naive", 100, batch=batch) for batch in (1, 2)]
     rows += [result("flex", 10), result("flex", 50, columns={"device_high_us": 120.0}, batch=2)]

@@ -50,8 +50,22 @@ def test_runs_without_times_draw_what_they_can(store, row):
 
 def test_a_result_of_nans_is_drawn_beyond_its_bound(store):
     view = view_of(store, [result("flex", 5, "wrong", {"out_rel_error": np.nan})])
-    assert correctness.bounds_figure(view)["data"][0]["x"] == [1e4]
+    assert draw(correctness.BOUNDS, view).figure["data"][0]["x"] == [1e4]
     assert status_table(view).lines == [["flex", "1", "NaN or Inf"]]
+
+
+@pytest.mark.parametrize("chart", [correctness.BOUNDS, correctness.SPEED])
+def test_a_dot_shows_its_status_and_the_legend_explains_it(store, chart):
+    statuses = {"naive": "ok", "sage": "approximate", "flex": "wrong"}
+    view = view_of(store, [result(name, 5, status) for name, status in statuses.items()])
+    data = draw(chart, view).figure["data"]
+    assert {trace["name"]: trace["marker"]["symbol"] for trace in data} == {
+        "naive": ["circle"],
+        "sage": ["circle-open"],
+        "flex": ["x"],
+        "hollow: approximate": "circle-open",
+        "wrong": "x",
+    }
 
 
 def test_a_wrong_result_that_passed_the_bound_is_explained(store):
@@ -100,7 +114,7 @@ def test_the_winner_map_shows_margins_ties_and_why_a_cell_is_empty(store):
 def test_efficiency_is_actual_over_theoretical(store):
     rows = [result("naive", 910, tile_window=(2, 6, 10), **VIDEO)]
     view = view_of(store, [*rows, result("flex", 200, tile_window=(2, 6, 1), **VIDEO)])
-    figure = video.windows_figure(cut(view, ["tile_window"]), "efficiency")
+    figure = draw(video.EFFICIENCY, view).figure
     assert go.Figure(figure).data[0].y == pytest.approx([50], abs=0.05)
 
 

@@ -71,3 +71,10 @@ def test_drift_between_runs_makes_no_winner(store, new_us, tie):
     runs = labelled(store, v1=[result("sdpa", 100)], v2=[result("sdpa", new_us)])
     view = View.of(load_frame(runs))
     assert ["tie" in found(view).sentence for found in (fastest, most_wins)] == [tie, tie]
+
+
+def test_drift_between_runs_makes_no_best_window(store):
+    dense = result("naive", 1000, **VIDEO, tile_window=(2, 6, 10))
+    old, new = (result("flex", us, **VIDEO, tile_window=(2, 6, 1)) for us in (100, 96.5))
+    view = View.of(load_frame(labelled(store, v1=[dense, old], v2=[new])))
+    assert "flex · v1 ties with it" in fastest(view).details

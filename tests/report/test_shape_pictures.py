@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from attncore.cases.build import make_case
+from attncore.report.charts import style
 from attncore.report.charts.shape import lengths_figure, mask_picture
 
 SIZES = {"heads": 1, "head_dim": 8}
+WINDOW = {"causal": True, "window": 2}
 
 
 def pixels(**fields):
@@ -20,8 +22,10 @@ def test_a_small_mask_is_drawn_exactly():
 
 @pytest.mark.parametrize("tokens", [1000, 2**24])
 def test_a_thin_window_stays_visible_at_any_length(tokens):
-    picture = pixels(seq_len=tokens, causal=True, window=2)
-    assert picture.diagonal().min() > 0.3 and not np.triu(picture, 1).any()
+    [heat] = mask_picture(make_case(SIZES | {"seq_len": tokens} | WINDOW), 100)["data"]
+    picture, (faintest, shade) = np.array(heat["z"]), heat["colorscale"][1]
+    assert picture.diagonal().min() >= faintest and not np.triu(picture, 1).any()
+    assert shade == style.faded(style.GOOD, 0.6)
 
 
 def test_each_request_keeps_its_queries_when_sorted_by_length():

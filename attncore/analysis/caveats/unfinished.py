@@ -8,8 +8,6 @@ from attncore.caveat import Caveat, warning
 
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
-    cut_short = rows.loc[
-        rows["unfinished"].eq(True), ["run_id", "label", "suite"]
-    ].drop_duplicates()
-    for run in cut_short["label"].fillna(cut_short["suite"]).fillna(cut_short["run_id"]):
-        yield warning("unfinished_run", run=run)
+    runs = rows[["run_id", "label", "suite"]][rows["unfinished"].eq(True)].drop_duplicates()
+    for name in runs["label"].fillna(runs["suite"]).fillna(runs["run_id"]):
+        yield warning("unfinished_run", run=name)

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator
 
 from attncore.analysis.compare.comparison import TIMED, Comparison
-from attncore.backends.series import Series
 from attncore.caveat import Caveat, warning
 
 
@@ -31,11 +30,5 @@ def _about_pairing(comparison: Comparison) -> Iterator[Caveat]:
         if names:
             yield warning("no_counterpart", run=other, backends=names)
     if old and new:
-        was, now = ({Series.parse(name).base for name in names} for names in (old, new))
-        if len(old) == len(new) == 1:
-            pair = f"{old[0]}={new[0]}"
-        elif len(was) == len(now) == 1 and was != now:  # one kernel, with several series
-            pair = f"{was.pop()}={now.pop()}"
-        else:
-            pair = "OLD_BACKEND=NEW_BACKEND"
+        pair = f"{old[0]}={new[0]}" if len(old) == len(new) == 1 else "OLD_BACKEND=NEW_BACKEND"
         yield warning("may_be_renamed", option=f"--as {shlex.quote(pair)}")

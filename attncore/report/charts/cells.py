@@ -22,7 +22,7 @@ class Cell:
     x: int
     y: int
     kind: Kind
-    text: str  # these two are escape already
+    text: str  # these two are escaped already
     hover: str
     measurement_id: str = ""
 

@@ -1,6 +1,8 @@
 """Figures for comparing runs: every change between two, and one case across many."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -28,87 +30,55 @@ def changes_figure(comparison: Comparison, height: int = 300) -> Figure | None:
         return None
     counted = timed["verdict"].isin(_FLAGGED)
     shown = pd.concat([style.thinned(timed[~counted]), style.thinned(timed[counted])])
-    data: list[Part] = []
+    data = []
     for backend, rows in shown.groupby("backend"):
         flagged = rows["verdict"].isin(_FLAGGED).tolist()
-        hover = [
-            style.lines(
-                backend,
-                row["case"],
-                f"{units.duration(row['old_us'])} → {units.duration(row['new_us'])}",
-                f"{change(row['change'])}: {row['verdict']}",
-            )
-            for row in rows.to_dict("records")
-        ]
-        data.append(
-            style.trace(
-                "markers",
-                rows["old_us"],
-                1 + rows["change"],
-                name=style.escape(backend),
-                hovertext=hover,
-                marker={
-                    "color": style.colour(str(backend)),
-                    "line": {"width": 0},
-                    "size": [10 if counts else 6 for counts in flagged],
-                    "opacity": [1 if counts else 0.55 for counts in flagged],
-                },
-            )
-        )
+        marker = {
+            "color": style.colour(str(backend)),
+            "line": {"width": 0},
+            "size": [10 if counts else 6 for counts in flagged],
+            "opacity": [1 if counts else 0.55 for counts in flagged],
+        }
+        hovers = [_change_hover(row) for row in rows.to_dict("records")]
+        dots = style.trace("markers", rows["old_us"], 1 + rows["change"], hovertext=hovers)
+        data.append(dots | {"name": style.escape(backend), "marker": marker})
     limit = comparison.threshold_percent / 100
     limits = [ratio for ratio in (1 - limit, 1 + limit) if ratio > 0]
-    return style.figure(
-        data,
-        height,
-        showlegend=False,  # the table beside it has the colours
-        shapes=[style.rule("y", ratio) for ratio in limits],
-        xaxis=style.log_axis("time in the old run (µs)", shown["old_us"]),
-        yaxis=_ratio_axis([*(1 + shown["change"]), *limits]),
-    )
+    across = style.log_axis("time in the old run (µs)", shown["old_us"])
+    up = _ratio_axis([*(1 + shown["change"]), *limits])
+    rules = [style.rule("y", ratio) for ratio in limits]
+    # The table beside it has the colours.
+    return style.figure(data, height, across, up, showlegend=False, shapes=rules)
+
+
+def _change_hover(row: Mapping[Any, Any]) -> str:
+    times = f"{units.duration(row['old_us'])} → {units.duration(row['new_us'])}"
+    outcome = f"{change(row['change'])}: {row['verdict']}"
+    return style.lines(row["backend"], row["case"], times, outcome)
 
 
 def history_figure(points: pd.DataFrame, height: int = 300) -> Figure | None:
     """From `history`, for one card. Runs are evenly spaced, oldest first."""
     if points.empty:
         return None
-    runs = points.drop_duplicates("run_id").to_dict("records")
-    places = {run["run_id"]: place for place, run in enumerate(runs)}
-    data: list[Part] = []
+    runs = points.drop_duplicates("run_id")
+    places = {run_id: place for place, run_id in enumerate(runs["run_id"])}
+    data = []
     for backend, rows in points.groupby("backend"):
-        time, shade = rows["device_us"], style.colour(str(backend))
-        hover = [
-            style.lines(
-                backend, units.duration(row["device_us"]), row["backend_version"], row["run_id"]
-            )
-            for row in rows.to_dict("records")
-        ]
-        data.append(
-            style.trace(
-                "lines+markers",
-                rows["run_id"].map(places),
-                time,
-                name=style.escape(backend),
-                hovertext=hover,
-                line={"color": shade},
-                error_y={
-                    "array": style.numbers(rows["device_high_us"] - time),
-                    "width": 0,
-                    "arrayminus": style.numbers(time - rows["device_low_us"]),
-                },
-            )
-        )
-    labels = [
-        run["label"] if units.known(run["label"]) else _when(run["measured_at"]) for run in runs
-    ]
-    x = style.labelled_axis("", labels)
-    every = 1 + len(labels) // 12
-    x |= {key: x[key][::every] for key in ("tickvals", "ticktext")}
-    y = style.log_axis("device time (µs)", points["device_us"])
-    return style.figure(data, height, showlegend=True, xaxis=x, yaxis=y)
-
-
-def _when(time: pd.Timestamp) -> str:
-    return f"{time:%b %d %H:%M}" if units.known(time) else "undated"
+        time = rows["device_us"]
+        facts = zip(map(units.duration, time), rows["backend_version"], rows["run_id"], strict=True)
+        hovers = [style.lines(backend, *each) for each in facts]
+        trace = style.trace("lines+markers", rows["run_id"].map(places), time, hovertext=hovers)
+        above, below = rows["device_high_us"] - time, time - rows["device_low_us"]
+        whiskers = {"array": style.numbers(above), "arrayminus": style.numbers(below), "width": 0}
+        line = {"color": style.colour(str(backend))}
+        data.append(trace | {"name": style.escape(backend), "line": line, "error_y": whiskers})
+    dates = runs["measured_at"].dt.strftime("%b %d %H:%M").fillna("undated")
+    across = style.labelled_axis("", list(runs["label"].fillna(dates)))
+    every = 1 + len(runs) // 12
+    across |= {key: across[key][::every] for key in ("tickvals", "ticktext")}
+    up = style.log_axis("device time (µs)", points["device_us"])
+    return style.figure(data, height, across, up)
 
 
 def _ratio_axis(ratios: list[float]) -> Part:

@@ -1,7 +1,5 @@
 """What a chart can put on its vertical axis."""
 
-from dataclasses import dataclass
-
 import pandas as pd
 
 from attncore.analysis.views import View
@@ -14,17 +12,7 @@ METRICS = {
     "gbps": "Bandwidth",
     "peak_bytes": "Memory",
 }
-_ENDS = ("", "_low", "_high")
-
-
-@dataclass(frozen=True)
-class Measured:
-    """A metric for each row of a view, with its 95% interval where it has one."""
-
-    title: str
-    value: "pd.Series[float]"
-    low: "pd.Series[float]"
-    high: "pd.Series[float]"
+_RATES = {"tflops": "useful arithmetic (TFLOP/s)", "gbps": "useful bandwidth (GB/s)"}
 
 
 def default_metric(view: View) -> str:
@@ -32,25 +20,25 @@ def default_metric(view: View) -> str:
     return "speedup" if compared.any() else "time_us"
 
 
-def measure(view: View, metric: str) -> Measured:
+def measure(view: View, metric: str) -> tuple[str, pd.DataFrame]:
+    """The axis's title, and for each row `y` with the `low` and `high` ends of its interval."""
     rows = view.rows
-    value = rows[metric].astype(float)
+    speedups = rows[["speedup", "speedup_low", "speedup_high"]]
     if metric == "speedup":
-        title = f"speedup over {against(view)} (×)"
-        return Measured(title, value, rows["speedup_low"], rows["speedup_high"])
-    if metric == "efficiency":
-        ends = (100 * rows[f"speedup{end}"] / rows["theoretical_speedup"] for end in _ENDS)
-        return Measured(f"efficiency against {against(view)} (%)", *ends)
-    if metric == "peak_bytes":
-        mib = value / 2**20
-        return Measured("peak memory above inputs (MiB)", mib, mib, mib)
-    low, high = rows["time_low_us"], rows["time_high_us"]
-    if metric == "time_us":
-        unit, step = time_unit(value.median())
-        return Measured(f"{clock_name(view)} ({unit})", value / step, low / step, high / step)
-    work = value * rows["time_us"]
-    title = {"tflops": "useful arithmetic (TFLOP/s)", "gbps": "useful bandwidth (GB/s)"}[metric]
-    return Measured(title, value, work / high, work / low)
+        title, values = f"speedup over {against(view)} (×)", speedups
+    elif metric == "efficiency":
+        title = f"efficiency against {against(view)} (%)"
+        values = 100 * speedups.div(rows["theoretical_speedup"], axis=0)
+    elif metric == "peak_bytes":
+        title, values = "peak memory above inputs (MiB)", rows[[metric] * 3] / 2**20
+    elif metric == "time_us":
+        unit, step = time_unit(rows["time_us"].median())
+        title = f"{clock_name(view)} ({unit})"
+        values = rows[["time_us", "time_low_us", "time_high_us"]] / step
+    else:  # a rate is lowest where the time is highest
+        title, work = _RATES[metric], rows[metric] * rows["time_us"]
+        values = rows[["time_us", "time_high_us", "time_low_us"]].rdiv(work, axis=0)
+    return title, values.set_axis(["y", "low", "high"], axis=1)
 
 
 def time_unit(typical_us: float) -> tuple[str, int]:

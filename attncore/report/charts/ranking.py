@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 
 from attncore.analysis.ranking import mean_ranking, places, standings
@@ -110,42 +109,27 @@ def _bars_with_dots(
     """A bar for each mean, and a dot for each row's value of `column`."""
     looks, dotted = style.looks(rows), style.points(style.thinned(rows))
     shades = [looks[series].colour for series in means]
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "x": list(means.values()),
-        "y": list(range(len(means))),
-        "width": 0.72,
-        "marker": {
-            "color": [style.faded(shade, 0.45) for shade in shades],
-            "pattern": {"shape": [looks[series].pattern for series in means]},
-            "line": {"color": shades, "width": 1.5},
-        },
-        "hoverinfo": "skip",
+    fill = {
+        "color": [style.faded(shade, 0.45) for shade in shades],
+        "pattern": {"shape": [looks[series].pattern for series in means]},
+        "line": {"color": shades, "width": 1.5},
     }
-    place = np.array([list(means).index(series) for series in dotted["series"]], dtype=int)
-    dots = style.trace(
-        "markers",
-        dotted[column],
-        (place + np.random.default_rng(0).uniform(-0.24, 0.24, len(place))),
-        marker={
-            "color": [shades[n] for n in place],
-            "size": 7 if len(place) < 30 * len(means) else 5,
-            "opacity": 0.85,
-        },
-        **style.hovers(dotted),
-    )
+    lines = range(len(means))
+    bars = style.trace("bar", means.values(), lines, orientation="h", width=0.72, marker=fill)
+    marker = {
+        "color": [looks[series].colour for series in dotted["series"]],
+        "size": 7 if len(dotted) < 30 * len(means) else 5,
+        "opacity": 0.85,
+    }
+    heights = style.scattered(dotted["series"], list(means))
+    dots = style.trace("markers", dotted[column], heights, marker=marker, **style.hovers(dotted))
     ticks = []
     for series, mean in means.items():
         name = f"{style.escape(series, 40)} {counts.get(series, '')}"
         flag = f"<br><i>{style.escape(', '.join(flags[series]))}</i> " if flags.get(series) else ""
         ticks.append(f"{name} <b>{units.times(mean)}</b> {flag}")
     row_height = 36 if any(flags.get(series) for series in means) else 26
-    return style.figure(
-        [bars, dots],
-        80 + row_height * len(means),
-        showlegend=False,
-        xaxis=style.axis(title, rangemode="tozero", showgrid=True),
-        yaxis=style.downwards(list(means)) | {"ticktext": ticks},
-        shapes=[style.rule("x", 1)],
-    )
+    across = style.axis(title, rangemode="tozero")
+    up = style.downwards(list(means)) | {"ticktext": ticks}
+    height = 80 + row_height * len(means)
+    return style.figure([bars, dots], height, across, up, shapes=[style.rule("x", 1)])

@@ -13,7 +13,14 @@ from attncore.report.charts.style import Figure, Part
 from attncore.report.text.result import TENSOR_NAMES, clocks_of_result
 from attncore.store.schema import Row
 
-_SHADES = [[0, "#BBD7EA"], [1 / 3, style.GOOD], [1 / 3, "#F7C09B"], [1, "#B3261E"]]
+# By the logarithm of error over bound. The colour jumps where the error passes its bound.
+_SHADES = {-1: "#BBD7EA", 0: style.GOOD, 1e-9: "#F7C09B", 2: "#B3261E"}
+_COLOUR_BAR = {
+    "title": {"text": "error ÷ allowed", "side": "right"},
+    "thickness": 12,
+    "tickvals": [-1, 0, 1, 2],
+    "ticktext": ["≤ 0.1×", "1×", "10×", "≥ 100×"],
+}
 
 
 def samples_figure(row: Row, clock: str) -> Figure | None:
@@ -21,21 +28,12 @@ def samples_figure(row: Row, clock: str) -> Figure | None:
     if not samples or not median:
         return None
     unit, step = time_unit(median)
-    dots = style.trace(
-        "markers",
-        list(range(1, len(samples) + 1)),
-        np.array(samples, dtype=float) / step,
-        marker={"color": style.colour(row["backend"]), "size": 7},
-        hoverinfo="y",
-    )
-    return style.figure(
-        [dots],
-        170,
-        showlegend=False,
-        shapes=[style.rule("y", median / step)],
-        xaxis=style.axis("sample, in the order taken", dtick=math.ceil(len(samples) / 6)),
-        yaxis=style.axis(f"{clocks_of_result(row)[clock]} time ({unit})"),
-    )
+    order, times = range(1, len(samples) + 1), np.array(samples, dtype=float) / step
+    marker = {"color": style.colour(row["backend"]), "size": 7}
+    dots = style.trace("markers", order, times, marker=marker, hoverinfo="y")
+    across = style.axis("sample, in the order taken", dtick=math.ceil(len(samples) / 6))
+    up = style.axis(f"{clocks_of_result(row)[clock]} time ({unit})")
+    return style.figure([dots], 170, across, up, shapes=[style.rule("y", median / step)])
 
 
 def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
@@ -51,10 +49,8 @@ def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
         down, panels = heads, {slots: _grid(found["ratio"])}
         if "request_step" in found:
             down = ("request", int(found["request_step"]))
-            panels = {
-                slots: _grid(found["request_by_slot"]),
-                heads: _grid(found["request_by_head"]),
-            }
+            panels[slots] = _grid(found["request_by_slot"])
+            panels[heads] = _grid(found["request_by_head"])
             if panels[slots].shape[1] == 1:  # a decode has one row
                 del panels[slots]
     except (ValueError, TypeError, KeyError, RecursionError):
@@ -84,23 +80,9 @@ def _binned_axis(title: str, step: int, bins: int) -> Part:
 
 
 def _heatmap(ratio: NDArray[np.float64], x_step: int, y_step: int) -> Part:
-    return {
-        "type": "heatmap",
-        "z": [style.numbers(line) for line in np.log10(ratio.clip(0.1, 100))],
-        "x": [x_step * n - 0.5 for n in range(ratio.shape[1] + 1)],
-        "y": [y_step * n - 0.5 for n in range(ratio.shape[0] + 1)],
-        "hovertext": [[f"{x:g}× the allowed error" for x in line] for line in ratio],
-        "hoverinfo": "text",
-        "hoverongaps": False,
-        "xgap": 1,
-        "ygap": 1,
-        "zmin": -1,
-        "zmax": 2,
-        "colorscale": _SHADES,
-        "colorbar": {
-            "title": {"text": "error ÷ allowed", "side": "right"},
-            "thickness": 12,
-            "tickvals": [-1, 0, 1, 2],
-            "ticktext": ["≤ 0.1×", "1×", "10×", "≥ 100×"],
-        },
-    }
+    x = [x_step * n - 0.5 for n in range(ratio.shape[1] + 1)]
+    y = [y_step * n - 0.5 for n in range(ratio.shape[0] + 1)]
+    cells = style.heatmap(np.log10(ratio.clip(0.1, 100)), _SHADES, x=x, y=y, xgap=1, ygap=1)
+    texts = [[f"{each:g}× the allowed error" for each in line] for line in ratio]
+    hovers = {"hovertext": texts, "hoverinfo": "text", "hoverongaps": False}
+    return cells | hovers | {"colorbar": _COLOUR_BAR}

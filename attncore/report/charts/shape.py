@@ -6,15 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attncore.cases.case import Case
+from attncore.cases.masks.band import Ints
 from attncore.cases.spans import key_spans
 from attncore.report.charts import style
-from attncore.report.charts.style import Figure
+from attncore.report.charts.style import Figure, Part
 
 _MAX_BARS = 256
 _PIXELS = 96  # along each side of a mask
 _ROWS_FOR_A_PIXEL = 4
-_FAINTEST = 0.35  # a pixel with any attended pair is at least this dark, so that thin masks show
-_QUERIES = "#E69F00"
+_FAINTEST = 1e-6  # the least share that a pixel with any attended pair is drawn with
+UNSEEN, QUERIES = style.faded(style.GREY, 0.14), "#E69F00"
+
+Shares = NDArray[np.float64]  # for each pixel, the share of its pairs that are attended
 
 
 def lengths_figure(case: Case, height: int) -> Figure:
@@ -24,26 +27,16 @@ def lengths_figure(case: Case, height: int) -> Figure:
     shown = np.lexsort((-queries, -keys))[places]
     series = [("keys", keys, style.GOOD)]
     if (keys != queries).any() and queries.max() > 1:
-        series.append(("queries", queries, _QUERIES))
-    bars = [
-        {
-            "type": "bar",
-            "name": name,
-            "x": (places + 1).tolist(),
-            "y": lengths[shown].tolist(),
-            "width": (0.85 if len(places) < 64 else 1) * case.batch / len(places),
-            "marker": {"color": shade},
-            "hovertemplate": f"%{{y:,}} {name}<extra></extra>",
-        }
-        for name, lengths, shade in series
-    ]
-    return style.figure(
-        bars,
-        height,
-        barmode="overlay",
-        xaxis=style.axis("requests, longest first", tickvals=sorted({1, case.batch})),
-        yaxis=style.axis("tokens" if bars[1:] else "keys (tokens)", nticks=4, tickformat=",d"),
-    )
+        series.append(("queries", queries, QUERIES))
+    width = (0.85 if len(places) < 64 else 1) * case.batch / len(places)
+    data = []
+    for name, lengths, shade in series:
+        bars = style.trace("bar", places + 1, lengths[shown], name=name, width=width)
+        hover = {"hoverinfo": "y", "hovertemplate": f"%{{y:,}} {name}<extra></extra>"}
+        data.append(bars | hover | {"marker": {"color": shade}})
+    across = style.axis("requests, longest first", tickvals=sorted({1, case.batch}))
+    up = style.axis("tokens" if data[1:] else "keys (tokens)", nticks=4, tickformat=",d")
+    return style.figure(data, height, across, up, showlegend=len(data) > 1)
 
 
 def mask_picture(case: Case, height: int) -> Figure:
@@ -51,31 +44,23 @@ def mask_picture(case: Case, height: int) -> Figure:
     request = int(np.argmax(case.query_lengths))
     queries, keys = case.query_lengths[request], case.key_lengths[request]
     row_edges, key_edges = _edges(queries), _edges(keys)
-    share = attended_share(case, request, row_edges, key_edges)
-    heat = {
-        "type": "heatmap",
-        "z": np.where(share > 0, np.maximum(share, _FAINTEST), 0).round(2).tolist(),
-        "x": key_edges.tolist(),
-        "y": row_edges.tolist(),
-        "zmin": 0,
-        "zmax": 1,
-        "showscale": False,
-        "colorscale": [[0, style.faded(style.GREY, 0.14)], [1, style.GOOD]],
-        "hoverinfo": "skip",
-    }
+    share = _attended_share(case, request, row_edges, key_edges)
+    heat = mask_heatmap(share, row_edges, key_edges)
     bare = {"showgrid": False, "tickformat": ",d", "constrain": "domain"}
     square = {"scaleanchor": "x"} if queries == keys else {}
-    return style.figure(
-        [heat],
-        height,
-        xaxis=style.axis("keys", tickvals=[0, keys], **bare),
-        yaxis=style.axis("queries", tickvals=[0, queries], autorange="reversed", **bare, **square),
-    )
+    across = style.axis("keys", tickvals=[0, keys], **bare)
+    up = style.axis("queries", tickvals=[0, queries], autorange="reversed", **bare, **square)
+    return style.figure([heat], height, across, up)
 
 
-def attended_share(
-    case: Case, request: int, row_edges: NDArray[np.int64], key_edges: NDArray[np.int64]
-) -> NDArray[np.float64]:
+def mask_heatmap(share: Shares, row_edges: Ints, key_edges: Ints) -> Part:
+    """A pixel with any attended pair shows, however thin the mask, and is darker with more."""
+    shades = {0: UNSEEN, _FAINTEST: style.faded(style.GOOD, 0.6), 1: style.GOOD}
+    shown = np.where(share > 0, share.clip(_FAINTEST), 0).round(6)
+    return style.heatmap(shown, shades, x=key_edges.tolist(), y=row_edges.tolist())
+
+
+def _attended_share(case: Case, request: int, row_edges: Ints, key_edges: Ints) -> Shares:
     """For each pixel, from a few of its rows: counting all would take minutes on a long case."""
     share = np.zeros((len(row_edges) - 1, len(key_edges) - 1))
     for pixel, (first, end) in enumerate(itertools.pairwise(row_edges)):
@@ -86,5 +71,5 @@ def attended_share(
     return share
 
 
-def _edges(tokens: int) -> NDArray[np.int64]:
+def _edges(tokens: int) -> Ints:
     return np.unique(np.linspace(0, tokens, _PIXELS + 1).astype(np.int64))

@@ -14,7 +14,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from attncore.analysis.dimensions import records, values_of
 from attncore.analysis.slices import Slice
@@ -47,6 +49,11 @@ class Look:
     dash: str
     symbol: str
     pattern: str
+
+    def symbols(self, statuses: Iterable[str]) -> list[str]:
+        """Only an `ok` result is filled, and a wrong one is a cross."""
+        special = {"ok": self.symbol, "wrong": "x"}
+        return [special.get(status, f"{self.symbol}-open") for status in statuses]
 
 
 def colour(backend: str) -> str:
@@ -96,44 +103,55 @@ def points(rows: pd.DataFrame) -> pd.DataFrame:
 
 def hovers(rows: pd.DataFrame) -> Part:
     """A trace's share of `points`."""
-    return {"hoverinfo": "text"} | {key: rows[key].tolist() for key in ("hovertext", "customdata")}
+    return {key: rows[key].tolist() for key in ("hovertext", "customdata")}
 
 
-def dots(rows: pd.DataFrame, x: str, y: str, size: int = 10) -> list[Part]:
-    """A trace for each series, of one column against another. Only `ok` results are filled."""
+def dots(rows: pd.DataFrame, x: str, y: str, size: int = 6, **more: Any) -> list[Part]:
+    """A trace for each series, of one column against another, and then the key to the marks."""
+    wrong = rows["status"] == "wrong"
+    drawn = points(pd.concat([thinned(rows[~wrong]), thinned(rows[wrong])]))  # wrong ones on top
     found, data = looks(rows), []
-    for series, some in points(thinned(rows)).groupby("series", observed=True):
-        look = found[str(series)]
-        symbols = [look.symbol + ("" if status == "ok" else "-open") for status in some["status"]]
-        outline = {"color": look.colour, "width": 2}
-        marker = {"color": look.colour, "symbol": symbols, "size": size, "line": outline}
-        data.append(
-            trace(
-                "markers",
-                some[x],
-                some[y],
-                name=escape(series),
-                marker=marker | {"opacity": 0.8},
-                **hovers(some),
-            )
-        )
+    for series, some in drawn.groupby("series", observed=True):
+        look, is_wrong = found[str(series)], some["status"] == "wrong"
+        marker = {
+            "color": look.colour,
+            "opacity": 0.8,
+            "symbol": look.symbols(some["status"]),
+            "size": np.where(is_wrong, 13, size).tolist(),
+            "line": {"color": np.where(is_wrong, BAD, look.colour).tolist(), "width": 2},
+        }
+        marks = trace("markers", some[x], some[y], name=escape(series), **hovers(some))
+        data.append(marks | {"marker": marker, "cliponaxis": False} | more)
+    if wrong.any():
+        data.append(key_entry("wrong", symbol="x", size=13, line={"color": BAD, "width": 2}))
+    if others := sorted(set(rows["status"].unique()) - {"ok", "wrong"}):
+        data.append(key_entry(escape(f"hollow: {' or '.join(others)}"), symbol="circle-open"))
     return data
 
 
 def trace(mode: str, x: Iterable[Any], y: Iterable[Any], **more: Any) -> Part:
-    """Markers, lines or text. It has no hover unless it is given a `hovertext`."""
+    """Markers, lines, text or a "bar". It has no hover unless it is given a `hovertext`."""
+    kind = {"type": "bar"} if mode == "bar" else {"type": "scatter", "mode": mode}
     hover = "text" if "hovertext" in more else "skip"
-    return {
-        "type": "scatter",
-        "mode": mode,
-        "x": numbers(x),
-        "y": numbers(y),
-        "hoverinfo": hover,
-    } | more
+    return kind | {"x": numbers(x), "y": numbers(y), "hoverinfo": hover} | more
+
+
+def heatmap(grid: NDArray[Any], shades: Mapping[float, str], **more: Any) -> Part:
+    """`shades` has the colours at some values, from the least to the largest. NaN is blank."""
+    low, high = min(shades), max(shades)
+    scale = [[(value - low) / (high - low), shade] for value, shade in shades.items()]
+    colours = {"zmin": low, "zmax": high, "colorscale": scale, "showscale": False}
+    return {"type": "heatmap", "z": list(map(numbers, grid)), "hoverinfo": "skip"} | colours | more
 
 
 def numbers(values: Iterable[Any]) -> list[float | None]:
     return [float(v) if units.known(v) and math.isfinite(v) else None for v in values]
+
+
+def scattered(series: "pd.Series[str]", order: Sequence[str]) -> NDArray[np.float64]:
+    """Each row's place on an axis of series, moved a little so that its dots do not hide others."""
+    places = pd.Index(order).get_indexer(series)
+    return places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
 
 
 def thinned(rows: pd.DataFrame, most: int = MAX_POINTS) -> pd.DataFrame:
@@ -170,20 +188,16 @@ def downwards(labels: Sequence[str], title: str = "") -> Part:
 
 
 def log_axis(title: str, values: Iterable[Any], sparse: bool = False, **more: Any) -> Part:
-    """Ticks are spelt out, since Plotly labels the minor ones with a bare digit."""
+    """Left to itself, Plotly would label each of 1 to 9 in a decade, and with a bare digit."""
     logs = [math.log10(v) for v in numbers(values) if v and v > 0] or [0.0]
     room = 0.06 + 0.03 * (max(logs) - min(logs))
     low, high = min(logs) - room, max(logs) + room
-    span = high - low
-    steps = (
-        (1,) if span > 3 or sparse else (1, 2, 5) if span > 0.8 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
-    )
-    powers = range(math.floor(low), math.ceil(high) + 1)
-    stride = 1 + int(span // (5 if sparse else 8))
-    ticks = [step * 10.0**power for power in powers if power % stride == 0 for step in steps]
-    ticks = [tick for tick in ticks if low <= math.log10(tick) <= high]
-    texts = [f"{t:,.10g}" if t >= 1e-3 else f"{t:.1e}".replace(".0e", "e") for t in ticks]
-    return axis(title, type="log", range=[low, high], tickvals=ticks, ticktext=texts) | more
+    spec = axis(title, type="log", range=[low, high], tickformat=",~r")
+    if high - low > 3 or sparse:
+        spec["dtick"] = math.ceil((high - low) / (5 if sparse else 8))  # in decades
+    elif high - low > 0.8:
+        spec["dtick"] = "D2"  # 1, 2 and 5
+    return spec | more
 
 
 def rule(along: str, value: float, ref: str = "", shade: str = GREY) -> Part:
@@ -207,16 +221,21 @@ def key_entry(label: str, **marker: Any) -> Part:
     return trace("markers", [None], [None], name=label, marker={"color": GREY, "size": 10} | marker)
 
 
-def figure(data: list[Part], height: int, **layout: Any) -> Figure:
+def figure(data: list[Part], height: int, xaxis: Part, yaxis: Part, **layout: Any) -> Figure:
+    """It has a legend if any trace has a name. Bars lie over each other."""
+    has_legend = layout.get("showlegend", any("name" in each for each in data))
     base = {
         "height": height,
-        "margin": _margins(data, layout),
+        "xaxis": xaxis,
+        "yaxis": yaxis,
+        "margin": _margins(xaxis, yaxis, has_legend),
         "paper_bgcolor": CLEAR,
         "plot_bgcolor": CLEAR,
         "font": {"color": INK, "size": 13},
+        "barmode": "overlay",
         "dragmode": False,
-        "hovermode": "closest",
         "hoverlabel": {"align": "left"},
+        "showlegend": has_legend,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
     }
     return {"data": data, "layout": base | layout}
@@ -226,6 +245,11 @@ def panels(
     data: list[Part], titles: Sequence[str], x: Part, y: Part, height: int, **layout: Any
 ) -> Figure:
     """A grid of panels on shared scales. A trace joins panel n with `in_panel(n)`."""
+    named = set()
+    for each in (each for each in data if "name" in each):  # a name has one line in the legend
+        each.setdefault("showlegend", each["name"] not in named)
+        each["legendgroup"] = each["name"]
+        named.add(each["name"])
     layout |= _grid(titles, y, len(titles) if len(titles) <= 4 else 3, height)
     notes = []
     for n, title in enumerate(titles):
@@ -267,14 +291,13 @@ def in_panel(n: int) -> Part:
     return {"xaxis": f"x{panel_ref(n)}", "yaxis": f"y{panel_ref(n)}"}
 
 
-def _margins(data: list[Part], layout: Part) -> Part:
+def _margins(x: Part, y: Part, has_legend: bool) -> Part:
     """Plotly widens a margin that is too small, but draws the whole figure again to do so."""
-    x, y = layout["xaxis"], layout["yaxis"]
     tick_lines = (line for tick in y.get("ticktext", ()) for line in tick.split("<br>"))
     longest = max((len(re.sub("<.*?>", "", line)) for line in tick_lines), default=5)
     deep = 1 + max((tick.count("<br>") for tick in x.get("ticktext", ())), default=0)
     ticks = 12 + 17 * deep + 24 * bool(x["title"]["text"])
-    legend = 32 if layout.get("showlegend", len(data) > 1) else 6
+    legend = 32 if has_legend else 6
     top, bottom = (ticks, 6) if x.get("side") == "top" else (legend, ticks)
     left = 12 + min(round(6.6 * longest), 420) + 26 * bool(y["title"]["text"])
     return {"l": left, "r": 16, "t": top, "b": bottom}

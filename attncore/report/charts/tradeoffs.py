@@ -1,6 +1,6 @@
 """What speed costs in accuracy: for approximate kernels, and for sparse windows on real tensors."""
 
-from attncore.analysis.accuracy import against_exact, with_quality
+from attncore.analysis.accuracy import against_exact
 from attncore.analysis.slices import cut
 from attncore.analysis.views import View
 from attncore.cases.workloads import TILED
@@ -16,20 +16,12 @@ def _approximate(view: View, controls: Controls) -> Drawing | None:
     if rows.empty:
         return None
     rows = rows.assign(percent=100 * rows["rel_error"].clip(lower=1e-8))
-    key = style.key_entry("hollow: approximate", symbol="circle-open")
-    figure = style.figure(
-        [*style.dots(rows, "gain", "percent"), key],
-        380,
-        showlegend=True,
-        xaxis=style.axis("speed ÷ the best exact kernel's (×)", rangemode="tozero"),
-        yaxis=style.log_axis("error (%)", [*rows["percent"], rows["percent"].min() / 2]),
-        shapes=[style.rule("x", 1)],
-    )
-    caption = [
-        "A dot is one result; lower and further right is better.",
-        view.device,
-        sampling_note(view),
-    ]
+    across = style.axis("speed ÷ the best exact kernel's (×)", rangemode="tozero")
+    up = style.log_axis("error (%)", [*rows["percent"], rows["percent"].min() / 2])
+    dots = style.dots(rows, "gain", "percent", 10)
+    figure = style.figure(dots, 380, across, up, shapes=[style.rule("x", 1)])
+    key = "A dot is one result; lower and further right is better."
+    caption = [key, view.device, sampling_note(view)]
     method = (
         "These are the cases that an approximate kernel ran. Error is the output's relative L2 "
         "error against a high-precision reference. Averages are geometric means."
@@ -40,7 +32,7 @@ def _approximate(view: View, controls: Controls) -> Drawing | None:
 def _quality(view: View, controls: Controls) -> Drawing | None:
     """Each window is named at its fastest result."""
     part = cut(view, ["tile_window"], controls.hold)
-    rows = with_quality(part.view)
+    rows = part.view.rows.dropna(subset=["full_attention_error", "speedup"]).query("competes")
     if rows.empty:
         return None
     rows = rows.assign(percent=100 * rows["full_attention_error"])
@@ -48,15 +40,10 @@ def _quality(view: View, controls: Controls) -> Drawing | None:
     names = [f"  {style.escape(window, 24)}" for window in best["by_tile_window"]]
     labels = style.trace("text", best["speedup"], best["percent"], text=names)
     labels |= {"textposition": "middle right", "showlegend": False}
-    figure = style.figure(
-        [*style.dots(rows, "speedup", "percent"), labels],
-        370,
-        showlegend=True,
-        xaxis=style.axis(
-            f"speedup over {against(view)} (×)", range=[0, 1.2 * rows["speedup"].max()]
-        ),
-        yaxis=style.axis("distance from full attention (%)", rangemode="tozero"),
-    )
+    ends = [0, 1.2 * rows["speedup"].max()]
+    across = style.axis(f"speedup over {against(view)} (×)", range=ends)
+    up = style.axis("distance from full attention (%)", rangemode="tozero")
+    figure = style.figure([*style.dots(rows, "speedup", "percent", 10), labels], 370, across, up)
     key = (
         "A dot is one window on one backend. Its height is the relative L2 distance of that "
         "layer's output from full attention's, on your tensors. It is no score of the video."

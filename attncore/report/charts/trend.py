@@ -1,6 +1,7 @@
 """A metric against one field, with a panel for each value of another."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,8 @@ def trend_figure(
 ) -> Figure | None:
     """Lines along a size, and bars for anything else. None if there is nothing to draw."""
     view, (x, *facet) = part.view, part.axes
-    measured = measure(view, metric)
-    rows = view.rows.assign(y=measured.value, low=measured.low, high=measured.high)
+    y_title, values = measure(view, metric)
+    rows = pd.concat([view.rows, values], axis=1)
     rows = rows[rows["status"].isin(CHARTED) & rows["y"].notna()]
     if rows.empty:
         return None
@@ -41,19 +42,16 @@ def trend_figure(
         x=rows[column(x)].astype(str).map(places),
         panel=rows[column(facet[0])].astype(str).map(titles.index) if facet else 0,
     )
-    looks, data, named = style.looks(rows), [], set()
+    looks, data = style.looks(rows), []
     for (series, panel), some in slim.sort_values("x").groupby(["series", "panel"], observed=True):
         look = looks[str(series)]
         trace = _line(some, look, list(places.values())) if as_lines else _bars(some, look)
-        legend = {"name": style.escape(series), "legendgroup": style.escape(series)}
-        data.append(trace | legend | style.in_panel(int(str(panel))))
-        data[-1]["showlegend"] = series not in named
-        named.add(series)
-    if (slim["status"] == "approximate").any():
-        key = {"symbol": "diamond-open"} if as_lines else {"symbol": "square", "opacity": 0.35}
-        data.append(
-            style.key_entry("hollow: approximate" if as_lines else "pale: approximate", **key)
-        )
+        data.append(trace | {"name": style.escape(series)} | style.in_panel(int(str(panel))))
+    has_approximate = (slim["status"] == "approximate").any()
+    if has_approximate and as_lines:
+        data.append(style.key_entry("hollow: approximate", symbol="diamond-open"))
+    elif has_approximate:
+        data.append(style.key_entry("pale: approximate", symbol="square", opacity=0.35))
     if as_lines:
         data += _rings(slim[slim["host_bound"]])
     elif slim["host_bound"].any():
@@ -63,22 +61,14 @@ def trend_figure(
     if as_lines:
         across = _size_axis(fields.TITLES[x], places, 14 if len(titles) == 1 else 7)
     across = style.with_companions(across, part, x)
-    up = style.axis(measured.title, rangemode="tozero", tickformat=",~g")
+    up = style.axis(y_title, rangemode="tozero", tickformat=",~g")
     spread = rows["y"].min() > 0 and rows["y"].max() > 12 * rows["y"].min()
     if as_lines and spread and metric in ("time_us", "peak_bytes", "speedup"):
-        up = style.log_axis(measured.title, [*rows["y"], *rows["high"]])
+        up = style.log_axis(y_title, [*rows["y"], *rows["high"]])
     rules = [style.rule("y", 1, style.panel_ref(n)) for n in range(len(titles))]
+    shapes = rules if metric == "speedup" else []
     titles = [_panel_title(part, title) for title in titles] if facet else titles
-    return style.panels(
-        data,
-        titles,
-        across,
-        up,
-        height,
-        shapes=rules if metric == "speedup" else [],
-        barmode="group",
-        showlegend=True,
-    )
+    return style.panels(data, titles, across, up, height, shapes=shapes, barmode="group")
 
 
 def _panel_title(part: Slice, label: str) -> str:
@@ -87,15 +77,14 @@ def _panel_title(part: Slice, label: str) -> str:
     return ", ".join(fields.setting(*pair) for pair in list(settings.items())[:2])
 
 
-def _common(rows: pd.DataFrame, shade: str) -> Part:
+def _trace(mode: str, rows: pd.DataFrame, whisker_shade: str, **more: Any) -> Part:
     """An interval within 1% would be hidden by its own marker, so it is not drawn."""
     y, low, high = (rows[name].to_numpy(float) for name in ("y", "low", "high"))
-    trace = {"x": rows["x"].tolist(), "y": style.numbers(y), **style.hovers(rows)}
     if (wide := np.maximum(high - y, y - low) > 0.01 * y).any():
         above, below = (style.numbers(np.where(wide, d, np.nan)) for d in (high - y, y - low))
-        whiskers = {"type": "data", "color": shade, "thickness": 1.2, "width": 3}
-        trace["error_y"] = whiskers | {"array": above, "arrayminus": below}
-    return trace
+        whiskers = {"type": "data", "color": whisker_shade, "thickness": 1.2, "width": 3}
+        more["error_y"] = whiskers | {"array": above, "arrayminus": below}
+    return style.trace(mode, rows["x"], y, **style.hovers(rows), **more)
 
 
 def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
@@ -103,46 +92,26 @@ def _line(rows: pd.DataFrame, look: Look, places: list[float]) -> Part:
     if len(rows) < len(places):
         rows = rows.drop_duplicates("x").set_index("x").reindex(places).reset_index()
         rows = rows.fillna({"hovertext": "", "customdata": ""})
-    symbols = [
-        look.symbol if status == "ok" else f"{look.symbol}-open" for status in rows["status"]
-    ]
-    return _common(rows, look.colour) | {
-        "type": "scatter",
-        "mode": "lines+markers",
-        "line": {"color": look.colour, "dash": look.dash, "width": 2.5},
-        "marker": {"color": look.colour, "symbol": symbols, "size": 8},
-    }
+    line = {"color": look.colour, "dash": look.dash, "width": 2.5}
+    marker = {"color": look.colour, "symbol": look.symbols(rows["status"]), "size": 8}
+    return _trace("lines+markers", rows, look.colour, line=line, marker=marker)
 
 
 def _bars(rows: pd.DataFrame, look: Look) -> Part:
     fill_of = {"unchecked": style.CLEAR, "approximate": style.faded(look.colour, 0.35)}
     fills = [fill_of.get(status, look.colour) for status in rows["status"]]
-    marker = {"color": fills, "line": {"color": look.colour, "width": 1.5}}
-    return _common(rows, style.GREY) | {
-        "type": "bar",
-        "text": ["○" if bound else "" for bound in rows["host_bound"]],
-        "textposition": "outside",
-        "cliponaxis": False,
-        "offsetgroup": f"{look.colour}{look.dash}",
-        "marker": marker | {"pattern": {"shape": look.pattern}},
-    }
+    outline = {"color": look.colour, "width": 1.5}
+    marker = {"color": fills, "line": outline, "pattern": {"shape": look.pattern}}
+    rings = ["○" if bound else "" for bound in rows["host_bound"]]
+    bars = _trace("bar", rows, style.GREY, marker=marker, offsetgroup=look.colour + look.dash)
+    return bars | {"text": rings, "textposition": "outside", "cliponaxis": False}
 
 
-def _rings(rows: pd.DataFrame) -> list[Part]:
+def _rings(rows: pd.DataFrame) -> Iterator[Part]:
     marker = {"symbol": "circle-open", "size": 15, "color": style.faded(style.GREY, 0.75)}
-    return [
-        style.trace(
-            "markers",
-            some["x"],
-            some["y"],
-            marker=marker,
-            name="host-bound",
-            legendgroup="host-bound",
-            showlegend=n == 0,
-            **style.in_panel(int(str(panel))),
-        )
-        for n, (panel, some) in enumerate(rows.groupby("panel"))
-    ]
+    for panel, some in rows.groupby("panel"):
+        rings = style.trace("markers", some["x"], some["y"], name="host-bound", marker=marker)
+        yield rings | style.in_panel(int(str(panel)))
 
 
 def _size_axis(title: str, places: dict[Any, Any], most: int) -> Part:

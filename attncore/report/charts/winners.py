@@ -16,6 +16,7 @@ from attncore.report.text import fields
 from attncore.report.text.fields import scope
 from attncore.report.text.speed import TIE_RULE, most_wins
 from attncore.result import PASSED
+from attncore.store.schema import Row
 
 _CAPTION = (
     "Each cell names the fastest correct backend, and its speed as a multiple of the runner-up's."
@@ -24,8 +25,6 @@ _TIE = Kind("tie", "#C9CED6")
 _NOISY = Kind("too noisy to call", "#F0E0A0", "/")
 _EMPTY = Kind("no result", style.faded(style.GREY, 0.1), in_legend=False)
 _BLANDNESS = {"not timed": -1, "unsupported": 1, "unavailable": 2}  # a cell has room for one word
-
-Row = dict[str, Any]
 
 
 def winner_figure(part: Slice) -> Figure:
@@ -50,16 +49,16 @@ def winner_figure(part: Slice) -> Figure:
             why = min(map(_why, rows), key=lambda word: _BLANDNESS.get(word, 0), default="not run")
             first = rows[0]["measurement_id"] if rows else ""
             cells.append(Cell(i, j, _EMPTY, style.escape(why), hover, first))
-    left_axis = style.downwards(down, fields.TITLES[y[0]] if y else "")
-    return style.figure(
-        cell_traces(cells, shrink_text=roomy or len(across) > 12),
-        100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19),
-        barmode="overlay",
-        showlegend=True,
-        meta={"min_width": 90 + (84 if roomy else 46) * min(len(across), 12)},
-        xaxis=style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x),
-        yaxis=style.with_companions(left_axis, part, y[0], " / ") if y else left_axis,
-    )
+    x_axis = style.with_companions(style.labelled_axis(fields.TITLES[x], across), part, x)
+    y_axis = style.downwards(down)
+    if y:
+        y_axis = style.with_companions(
+            style.downwards(down, fields.TITLES[y[0]]), part, y[0], " / "
+        )
+    data = cell_traces(cells, shrink_text=roomy or len(across) > 12)
+    height = 100 + len(down) * (min(300 // len(down), 80) + 6 if roomy else 19)
+    min_width = 90 + (84 if roomy else 46) * min(len(across), 12)
+    return style.figure(data, height, x_axis, y_axis, meta={"min_width": min_width})
 
 
 def _won(contest: dict[Any, Any], looks: dict[str, Look], roomy: bool) -> tuple[Kind, str]:
@@ -80,18 +79,14 @@ def _why(row: Row) -> str:
     return "not timed" if row["status"] == "ok" else str(row["status"])
 
 
-def _error(row: Row) -> str:
-    if row["status"] != "approximate":
-        return ""
-    return f" (approximate, {units.share(row['rel_error'])} off)"
-
-
 def _hover(rows: list[Row]) -> str:
+    """The times, fastest first, and then why the other series have none."""
     timed = [row for row in rows if row["status"] in PASSED and units.known(row["time_us"])]
-    texts = [
-        f"{row['series']}: {units.duration(row['time_us'])}{_error(row)}"
-        for row in sorted(timed, key=lambda row: row["time_us"])
-    ]
+    texts = []
+    for row in sorted(timed, key=lambda row: row["time_us"]):
+        texts.append(f"{row['series']}: {units.duration(row['time_us'])}")
+        if row["status"] == "approximate":
+            texts[-1] += f" (approximate, {units.share(row['rel_error'])} off)"
     for row in (row for row in rows if row not in timed):
         reason = f" ({row['reason'][:60]})" if units.known(row["reason"]) else ""
         texts.append(f"{row['series']}: {_why(row)}{reason}")

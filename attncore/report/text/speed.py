@@ -79,7 +79,7 @@ def _wins_finding(view: View, won: Wins) -> Finding:
         return Finding(f"No case has two correct results to compare, of {names}.")
     if not (leaders := won.leaders):
         return Finding("These timings are too noisy to name a winner.")
-    alone, tied = won.alone.get(leaders[0], 0), won.tied.get(leaders[0], 0)
+    alone, tied = won.alone[leaders[0]], won.tied[leaders[0]]
     cases = count(won.contested, "case")
     if alone:
         ties = f", and tied in {tied:,} more" if tied else ""
@@ -174,14 +174,14 @@ def _leaders_wins(view: View) -> str:
     won, top = wins(view), places(view)[0].series
     if won.contested < 2 or won.too_noisy == won.contested:
         return ""
-    leader = max(top, key=lambda series: won.alone.get(series, 0))
-    alone, tied = won.alone.get(leader, 0), won.tied.get(leader, 0)
+    leader = max(top, key=lambda series: won.alone[series])
+    alone, tied = won.alone[leader], won.tied[leader]
     text = f"{leader if len(top) > 1 else 'It'} wins {alone:,} of {count(won.contested, 'case')}"
     text += f" and ties in {tied:,}" if tied else ""
-    rival = next((series for series in won.alone if series != leader), None)
-    rivals_wins = won.alone[rival] if rival else 0
-    text += f"; {rival} wins {rivals_wins:,}" if rival else ""
-    rest = won.contested - won.too_noisy - alone - tied - rivals_wins
+    rest = won.contested - won.too_noisy - alone - tied
+    if rival := next((series for series in won.alone if series != leader), None):
+        text += f"; {rival} wins {won.alone[rival]:,}"
+        rest -= won.alone[rival]
     return f"{text}; other backends win or share {rest:,}." if rest else f"{text}."
 
 

@@ -4,9 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from attncore.analysis.ranking import best_window
-from attncore.analysis.speedups import video_references
-from attncore.analysis.statistics import closeness
+from attncore.analysis.ranking import best_window, contests
 from attncore.analysis.views import View
 from attncore.report import units
 from attncore.report.text import Finding, Table
@@ -27,17 +25,8 @@ def window_finding(view: View, whole: View) -> Finding:
             f"The best in the whole run is {overall['series']}'s "
             f"{units.times(overall['speedup'])} over {against(view)}, {_on_its_canvas(overall)}."
         )
-    rows = view.rows[view.rows["competes"]].dropna(subset="speedup")
-    rows = rows.sort_values("speedup", ascending=False)
-    peers = rows[(rows["case_id"] == best["case_id"]) & (rows["series"] != best["series"])]
-    dense_ids, _ = video_references(rows)
-    dense = rows[rows["case_id"].isin(dense_ids[rows["case_id"] == best["case_id"]])]
-    return found.with_details(
-        *(_runner_up(best, row) for row in peers.head(1).to_dict("records")),
-        *(_against_dense(best, row, view) for row in dense.head(1).to_dict("records")),
-        _beyond_theory(best, view),
-        scope,
-    )
+    peers = _runner_up(best, view), _against_dense(best, view)
+    return found.with_details(*peers, _beyond_theory(best, view), scope)
 
 
 def _on_its_canvas(row: dict[Any, Any]) -> str:
@@ -52,22 +41,27 @@ def _beyond_theory(best: dict[Any, Any], view: View) -> str:
     return f"The theoretical {theory} is lower, as it assumes a kernel as fast as {view.baseline}."
 
 
-def _runner_up(best: dict[Any, Any], row: dict[Any, Any]) -> str:
-    overlaps = row["time_low_us"] <= best["time_high_us"]
-    tied, in_doubt = closeness(best["speedup"] / row["speedup"], overlaps)
-    if tied:
-        return f"With the same window, {row['series']} ties with it."
-    doubt = ", but the timings are too noisy to choose" if in_doubt else ""
-    return f"With the same window, {row['series']} reaches {units.times(row['speedup'])}{doubt}."
-
-
-def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> str:
-    """The baseline may be a slow dense kernel, which flatters any sparse one."""
-    if dense["series"] == view.baseline:
+def _runner_up(best: dict[Any, Any], view: View) -> str:
+    contest = contests(view).loc[best["case_id"]]
+    if contest["too_noisy"]:
+        return f"With the same window, {contest['rival']} is too noisy to tell from it."
+    if contest["tie"]:
+        return f"With the same window, {contest['rival']} ties with it."
+    if not units.known(contest["margin"]):
         return ""
-    gain = best["speedup"] / dense["speedup"]
+    speedup = units.times(best["speedup"] / contest["margin"])
+    return f"With the same window, {contest['runner_up']} reaches {speedup}."
+
+
+def _against_dense(best: dict[Any, Any], view: View) -> str:
+    """The baseline may be a slow dense kernel, which flatters any sparse one."""
+    dense = contests(view).to_dict("index").get(best["baseline_case_id"])
+    if not dense or dense["series"] == view.baseline:
+        return ""
+    gain = dense["time_us"] / best["time_us"]
     if gain < 1:
-        return f"But dense {dense['series']} is faster still, at {units.times(dense['speedup'])}."
+        speedup = units.times(best["speedup"] / gain)
+        return f"But dense {dense['series']} is faster still, at {speedup}."
     return (
         f"Against the fastest dense kernel, {dense['series']}, {best['series']} gains "
         f"{units.times(gain)}."
@@ -75,7 +69,7 @@ def _against_dense(best: dict[Any, Any], dense: dict[Any, Any], view: View) -> s
 
 
 def quality_finding(rows: pd.DataFrame, baseline: str) -> Finding:
-    """From `with_quality`."""
+    """For the ranked results whose distance from full attention was measured."""
     fastest_first = rows.sort_values("speedup", ascending=False).drop_duplicates("case_id")
     fast = fastest_first.iloc[0]
     close = fastest_first.sort_values("full_attention_error", kind="stable").iloc[0]
@@ -94,13 +88,11 @@ def window_table(view: View) -> Table:
     """For each window its theoretical speedup beside the best that was measured."""
     rows = view.rows.assign(rated=view.rows["speedup"].where(view.rows["competes"]))
     best = rows.sort_values("rated", ascending=False).drop_duplicates("case_id")
+    best = best.sort_values("theoretical_speedup")
     lines = [
-        [
-            row["by_tile_window"],
-            units.share(1 / row["theoretical_speedup"]),
-            units.times(row["theoretical_speedup"]),
-            units.times(row["rated"]),
-        ]
-        for row in best.sort_values("theoretical_speedup").to_dict("records")
+        [window, units.share(1 / theory), units.times(theory), units.times(actual)]
+        for window, theory, actual in best[
+            ["by_tile_window", "theoretical_speedup", "rated"]
+        ].values
     ]
     return Table(lines, ["window", "work left", "theoretical", "best actual"])
