@@ -16,6 +16,7 @@ _TIMES = ("time_us", "time_low_us", "time_high_us")
 _DRIFT = 1 + DRIFT_PERCENT / 100
 
 
+@lru_cache(maxsize=4)
 def contests(view: View) -> pd.DataFrame:
     """For each case: the winner's row, with `tie`, `too_noisy`, its `margin` (a ratio of times)
     over the `runner_up`, and `rival`: the fastest series that it cannot be told from, if any."""
@@ -189,8 +190,9 @@ def standings(view: View) -> Standings:
     return Standings(replace(view, rows=rows), counted, means, _count_wins(ranked))
 
 
+@lru_cache(maxsize=8)
 def best_window(view: View) -> dict[Any, Any] | None:
     """The row of a sliding-tile case with the largest speedup."""
     rows = view.rows
     speedups = rows["speedup"][rows["competes"] & (rows["theoretical_speedup"] > 1)].dropna()
-    return rows.loc[[speedups.idxmax()]].to_dict("records")[0] if len(speedups) else None
+    return dict(rows.loc[speedups.idxmax()]) if len(speedups) else None

@@ -50,13 +50,13 @@ def with_speedups(
 
 def _video_references(frame: pd.DataFrame) -> tuple["pd.Series[str]", "pd.Series[float]"]:
     """For each row, the id of the case that it is compared on, and its theoretical speedup."""
-    cases = cases_of(frame[frame["workload"].isin(TILED)])
+    ids, is_tiled = frame["case_id"], frame["workload"].isin(TILED)
+    if not is_tiled.any():
+        return ids, pd.Series(np.nan, index=frame.index)
+    cases = cases_of(frame[is_tiled])
     # Any window that covers the canvas is a full one, so a run may spell it in its own way.
     spelt = {full_window(case): name for name, case in cases.items() if not case.sparse}
     spelt |= {case: name for name, case in cases.items() if case == full_window(case)}
     dense = {n: spelt.get(full_window(case), "") for n, case in cases.items() if case.sparse}
     theory = {name: theoretical_speedup(case) for name, case in cases.items()}
-    ids = frame["case_id"]
-    if not cases:
-        return ids, pd.Series(np.nan, index=frame.index)
     return ids.map(dense).fillna(ids), ids.map(theory).astype(float)

@@ -7,7 +7,7 @@ from attncore.analysis.compare.comparison import compare
 from attncore.analysis.compare.history import history
 from attncore.errors import InputError
 from attncore.report.charts.changes import changes_figure
-from attncore.report.text.comparison import outcome, to_markdown, verdict_section
+from attncore.report.text.comparison import backends_section, outcome, to_markdown, verdict_section
 from tests.made_up_runs import dense, save, together
 from tests.synthetic import facts
 
@@ -30,37 +30,43 @@ def verdict(comparison):
     return comparison.results.set_index("backend").loc["flash4", "verdict"]
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "expected", "regressions"),
-    [
-        (100, 110, "slower", 1),
-        (4.0, 4.4, "slower", 1),
-        (100, 90, "faster", 0),
-        (100, 104.5, "same", 0),
-        (3.0, 3.25, "unclear", 0),
-        (100, WIDE, "unclear", 0),
-        (100, "wrong", "newly failing", 1),
-        (100, {"status": "wrong", "device_us": 10}, "newly failing", 1),
-        (100, "oom", "newly failing", 1),
-        (100, "unavailable", "newly failing", 1),
-        (ABSENT, "crashed", "newly failing", 1),
-        ("oom", "wrong", "newly failing", 1),
-        ("wrong", "timeout", "still failing", 0),
-        ({"status": "wrong", "device_us": 10}, 100, "fixed", 0),
-        (100, ABSENT, "missing", 0),
-        ("wrong", "unsupported", "missing", 0),
-        (ABSENT, 100, "new", 0),
-        ("unsupported", 100, "new", 0),
-        (100, CHECKED_ONLY, "untimed", 0),
-        ({"status": "unchecked", "device_us": 10}, 100, "untimed", 0),
-        ("unsupported", "unavailable", "not run", 0),
-    ],
-)
-def test_verdicts(store, old, new, expected, regressions):
-    comparison = pair(store, old, new)
-    assert (verdict(comparison), comparison.regressions) == (expected, regressions)
-    has_change = comparison.results.set_index("backend")["change"].notna()["flash4"]
-    assert has_change == (expected in ("slower", "faster", "same", "unclear"))
+VERDICTS = [  # the old result, the new one, the verdict, and whether it is a regression
+    (100, 110, "slower", 1),
+    (4.0, 4.4, "slower", 1),
+    (100, 90, "faster", 0),
+    (100, 104.5, "same", 0),
+    (3.0, 3.25, "unclear", 0),
+    (100, WIDE, "unclear", 0),
+    (100, "wrong", "newly failing", 1),
+    (100, {"status": "wrong", "device_us": 10}, "newly failing", 1),
+    (100, "oom", "newly failing", 1),
+    (100, "unavailable", "newly failing", 1),
+    (ABSENT, "crashed", "newly failing", 1),
+    ("oom", "wrong", "newly failing", 1),
+    ("wrong", "timeout", "still failing", 0),
+    ({"status": "wrong", "device_us": 10}, 100, "fixed", 0),
+    (100, ABSENT, "missing", 0),
+    ("wrong", "unsupported", "missing", 0),
+    (ABSENT, 100, "new", 0),
+    ("unsupported", 100, "new", 0),
+    (100, CHECKED_ONLY, "untimed", 0),
+    ({"status": "unchecked", "device_us": 10}, 100, "untimed", 0),
+    ("unsupported", "unavailable", "not run", 0),
+]
+
+
+def test_verdicts(store):
+    def run(side):
+        results = {f"k{n}": rule[side] for n, rule in enumerate(VERDICTS)}
+        return save(store, together(dense(), {k: r for k, r in results.items() if r is not ABSENT}))
+
+    comparison = compare(run(0), run(1))
+    found = comparison.results.set_index("backend")
+    for n, (old, new, expected, _) in enumerate(VERDICTS):
+        assert found.loc[f"k{n}", "verdict"] == expected, (old, new)
+    assert comparison.regressions == sum(rule[3] for rule in VERDICTS)
+    timed = found["verdict"].isin(("slower", "faster", "same", "unclear"))
+    assert list(found["change"].notna()) == list(timed)
 
 
 def test_a_change_must_pass_both_the_threshold_and_the_noise(store):
@@ -89,7 +95,7 @@ def test_a_measurement_is_never_the_same_as_itself(store):
     comparison = compare(save(store, rows), save(store, rows))
     assert comparison.counts == {"still failing": 1, "reused": 1}
     assert outcome(comparison) == "No times were compared"
-    assert comparison.by_backend() == []
+    assert backends_section(comparison).cells == []
     assert "reused_results" in facts(comparison_caveats(comparison))
 
 
@@ -106,7 +112,7 @@ def test_two_cards_and_what_differs_between_them(store):
     new = {"device_us": 140, "backend_version": "4.1", "sm_clock_mhz": 1410}
     comparison = pair(store, old, new, {"device": "Other GPU", "driver": "590"})
     assert verdict(comparison) == "slower"
-    assert {d.what: (d.old, d.new) for d in comparison.differences} == {
+    assert comparison.differences == {
         "device": ("Made-up GPU", "Other GPU"),
         "driver": ("580", "590"),
         "flash4": ("4.0", "4.1"),

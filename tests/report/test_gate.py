@@ -7,6 +7,7 @@ import pytest
 from attncore.analysis.compare.caveats import comparison_caveats
 from attncore.analysis.compare.comparison import compare
 from attncore.analysis.compare.gate import comparison_fails, strict_gaps
+from attncore.caveat import blocking
 from attncore.errors import InputError
 from attncore.report.text.comparison import to_markdown
 from tests.made_up_runs import dense, save, together
@@ -20,38 +21,43 @@ def runs(store, *results):
     return [save(store, together(dense(), {"sdpa": 50} | own)) for own in results]
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "gap"),
-    [
-        (100, 101, None),
-        (ROUGH, ROUGH, None),
-        ("wrong", 100, None),
-        (ABSENT, 100, None),
-        ("unsupported", 100, None),
-        (100, ABSENT, ("not_compared", "missing")),
-        ("wrong", "unsupported", ("not_compared", "missing")),
-        ("unsupported", "unsupported", ("not_compared", "not run")),
-        (ABSENT, "unavailable", ("not_compared", "not run")),
-        ("timeout", "timeout", ("not_compared", "still failing")),
-        ("oom", "oom", ("not_compared", "still failing")),
-        (ABSENT, "oom", ("new_and_not_passed", "oom")),
-        (ABSENT, "unchecked", ("new_and_not_passed", "unchecked")),
-        (100, {"status": "unchecked", "device_us": 1}, ("not_compared", "untimed")),
-        (100, {"status": "ok"}, ("not_compared", "untimed")),
-        (100, ROUGH, ("now_approximate", "approximate")),
-    ],
-)
-def test_what_is_no_regression_and_still_fails_the_gate(store, old, new, gap):
-    def run(result):
-        second = {"sdpa": 50} | ({} if result is ABSENT else {"my.f": result})
-        return save(store, together(dense(1), {"my.f": 9}), together(dense(2), second))
+GAPS = [  # a kernel's old result, its new one, and what the gate says
+    (100, 101, None),
+    (ROUGH, ROUGH, None),
+    ("wrong", 100, None),
+    (ABSENT, 100, None),
+    ("unsupported", 100, None),
+    (100, ABSENT, ("not_compared", "missing")),
+    ("wrong", "unsupported", ("not_compared", "missing")),
+    ("unsupported", "unsupported", ("not_compared", "not run")),
+    (ABSENT, "unavailable", ("not_compared", "not run")),
+    ("timeout", "timeout", ("not_compared", "still failing")),
+    ("oom", "oom", ("not_compared", "still failing")),
+    (ABSENT, "oom", ("new_and_not_passed", "oom")),
+    (ABSENT, "unchecked", ("new_and_not_passed", "unchecked")),
+    (100, {"status": "unchecked", "device_us": 1}, ("not_compared", "untimed")),
+    (100, {"status": "ok"}, ("not_compared", "untimed")),
+    (100, ROUGH, ("now_approximate", "approximate")),
+]
 
-    comparison = compare(run(old), run(new))
+
+def test_what_is_no_regression_and_still_fails_the_gate(store):
+    def run(side):
+        results = {f"my.f{n}": rule[side] for n, rule in enumerate(GAPS)}
+        present = {kernel: r for kernel, r in results.items() if r is not ABSENT}
+        return save(
+            store, together(dense(1), dict.fromkeys(results, 9)), together(dense(2), present)
+        )
+
+    comparison = compare(run(0), run(1))
     assert not comparison.regressions
-    assert facts(strict_gaps(comparison)) == (
-        {gap[0]: {"backend": "my.f", "why": gap[1], "results": 1}} if gap else {}
-    )
-    assert ("Refused by --strict" in to_markdown(comparison, strict=True)) == bool(gap)
+    assert set(strict_gaps(comparison)) == {
+        blocking(gap[0], backend=f"my.f{n}", why=gap[1], results=1)
+        for n, (_, _, gap) in enumerate(GAPS)
+        if gap
+    }
+    assert "Refused by --strict" in to_markdown(comparison, strict=True)
+    assert "--strict" not in to_markdown(compare(*runs(store, {}, {})), strict=True)
 
 
 def test_cached_rows_unfinished_runs_and_a_kernel_without_a_past_fail_it(store):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from attncore.analysis.compare.environments import Difference, differences
+from attncore.analysis.compare.environments import differences
 from attncore.analysis.compare.pairs import read_renames, renamed
 from attncore.analysis.dimensions import cases_of
-from attncore.analysis.statistics import DRIFT_FLOOR_US, DRIFT_PERCENT, geometric_mean
+from attncore.analysis.statistics import DRIFT_FLOOR_US, DRIFT_PERCENT
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.result import CHARTED, FAILURES, NOT_RUN, PASSED
@@ -42,7 +42,7 @@ class Comparison:
     # `timing_method` with the endings _old and _new. The worst come first.
     # `change` and `noise` are fractions of the old time, and only the TIMED verdicts have them.
     results: pd.DataFrame
-    differences: list[Difference]
+    differences: dict[str, tuple[str, str]]
     renames: dict[str, str]  # for a backend of the new run, the one that stood for it in the old
     # The backends that ran in one of the runs, and have no row at all in the other.
     only_old: list[str]
@@ -67,13 +67,6 @@ class Comparison:
     @property
     def across_cards(self) -> bool:
         return set(self.old.devices) != set(self.new.devices)
-
-    def by_backend(self) -> list[tuple[str, float, int]]:
-        """Each backend's geometric mean change, and over how many cases."""
-        return [
-            (str(backend), geometric_mean(1 + rows["change"]) - 1, len(rows))
-            for backend, rows in self.having(*TIMED).groupby("backend")
-        ]
 
 
 def compare(
@@ -104,7 +97,7 @@ def compare(
     change, noise = new_us / old_us - 1, _noise_us(pairs, drift_percent / 100) / old_us
     verdict = _verdicts(pairs, change, noise, threshold_percent / 100)
     timed = verdict.isin(TIMED)
-    names = {key: describe(case) for key, case in (cases_of(before) | cases_of(after)).items()}
+    names = {key: describe(case) for key, case in cases_of(pd.concat([before, after])).items()}
     results = pairs.filter(regex="^(case_id|backend|status|timing_method)").assign(
         case=pairs["case_id"].map(names),
         verdict=verdict,

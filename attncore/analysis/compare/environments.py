@@ -1,6 +1,7 @@
 """What differs between the machines, libraries and clocks of two runs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -12,31 +13,28 @@ _CLOCKS = ("sm_clock_mhz", "memory_clock_mhz")
 _CLOCK_TOLERANCE = 0.01
 
 
-@dataclass(frozen=True)
-class Difference:
-    what: str  # a column, or a backend whose version differs
-    old: str
-    new: str
-
-
-def differences(old: pd.DataFrame, new: pd.DataFrame) -> list[Difference]:
-    frames = (old, new)
-    found = [Difference(column, *(_values(f[column]) for f in frames)) for column in _COLUMNS]
-    # PyTorch's own backends carry its version, which is listed already.
-    libraries = [f[f["backend_version"] != f["torch"]].groupby("backend") for f in frames]
-    versions = [{str(n): _values(rows["backend_version"]) for n, rows in by} for by in libraries]
-    found += [Difference(n, v, versions[1][n]) for n, v in versions[0].items() if n in versions[1]]
+def differences(old: pd.DataFrame, new: pd.DataFrame) -> dict[str, tuple[str, str]]:
+    """The old and the new value, by column, or by backend for a version."""
+    before, after = _environment(old), _environment(new)
+    found = {
+        name: (was, after[name]) for name, was in before.items() if after.get(name, was) != was
+    }
     for column in _CLOCKS:
-        before, after = (frame[column].dropna().median() for frame in frames)
-        if abs(after - before) > _CLOCK_TOLERANCE * before:
-            found.append(Difference(column, f"{before:,.0f} MHz", f"{after:,.0f} MHz"))
-    shared = ("yes" if (frame["other_processes"] > 0).any() else "no" for frame in frames)
-    found.append(Difference("other_processes", *shared))
-    return [difference for difference in found if difference.old != difference.new]
+        was, now = (rows[column].dropna().median() for rows in (old, new))
+        if abs(now - was) > _CLOCK_TOLERANCE * was:
+            found[column] = f"{was:,.0f} MHz", f"{now:,.0f} MHz"
+    return found
 
 
-def _values(column: pd.Series) -> str:
-    texts = (f"{v:g}" if isinstance(v, float) else str(v) for v in column.dropna().unique())
-    return (
-        ", ".join(sorted({part for text in texts for part in text.split(", ") if part})) or "none"
-    )
+def _environment(rows: pd.DataFrame) -> dict[str, str]:
+    found = {column: _listed(rows[column].unique()) for column in _COLUMNS}
+    # PyTorch's own backends carry its version, which is listed already.
+    versions = rows["backend_version"][rows["backend_version"] != rows["torch"]]
+    found |= {str(name): _listed(own.unique()) for name, own in versions.groupby(rows["backend"])}
+    return found | {"other_processes": "yes" if (rows["other_processes"] > 0).any() else "no"}
+
+
+def _listed(values: Iterable[Any]) -> str:
+    texts = (f"{v:g}" if isinstance(v, float) else str(v) for v in values if pd.notna(v))
+    parts = {part for text in texts for part in text.split(", ") if part}
+    return ", ".join(sorted(parts)) or "none"

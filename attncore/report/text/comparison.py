@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from attncore.analysis.compare.caveats import comparison_caveats
 from attncore.analysis.compare.comparison import TIMED, Comparison
 from attncore.analysis.compare.gate import comparison_gaps, strict_gaps
-from attncore.analysis.statistics import DRIFT_FLOOR_US
+from attncore.analysis.statistics import DRIFT_FLOOR_US, geometric_mean
 from attncore.report import units
 from attncore.report.text.caveats import sentences
 from attncore.report.text.fields import VERDICT_TITLES
@@ -104,21 +104,16 @@ def threshold_rule(comparison: Comparison) -> str:
 
 def verdict_section(comparison: Comparison, verdict: str, most: int, quote: Quote = str) -> Section:
     results = comparison.having(verdict)
-    cells = [
-        (
-            quote(row["case"]),
-            quote(row["backend"]),
-            units.duration(row["old_us"]),
-            units.duration(row["new_us"]),
-            change(row["change"]),
-            change(row["noise"]).replace("+", "±"),
-            quote(_remark(row.to_dict())),
-        )
-        for _, row in results.head(most).iterrows()
-    ]
+    cells = [_cells(row, quote) for row in results.head(most).to_dict("records")]
     title = f"{VERDICT_TITLES[verdict].capitalize()} ({len(results):,})"
     headings = ("case", "backend", "old", "new", "change", "noise", "remark")
     return Section(title, headings, cells, len(results) - len(cells))
+
+
+def _cells(row: Mapping[Any, Any], quote: Quote) -> list[str]:
+    times = units.duration(row["old_us"]), units.duration(row["new_us"])
+    changes = change(row["change"]), change(row["noise"]).replace("+", "±")
+    return [quote(row["case"]), quote(row["backend"]), *times, *changes, quote(_remark(row))]
 
 
 def _remark(row: Mapping[Any, Any]) -> str:
@@ -133,15 +128,17 @@ def _remark(row: Mapping[Any, Any]) -> str:
 
 
 def backends_section(comparison: Comparison, quote: Quote = str) -> Section:
-    means = sorted(comparison.by_backend(), key=lambda mean: -abs(mean[1]))
+    changes = comparison.having(*TIMED).groupby("backend")["change"]
+    means = [(str(name), geometric_mean(1 + own) - 1, len(own)) for name, own in changes]
+    means.sort(key=lambda mean: -abs(mean[1]))
     cells = [(quote(backend), change(mean), str(cases)) for backend, mean, cases in means]
     return Section("By backend", ("backend", "geometric mean change", "cases"), cells)
 
 
 def environment_section(comparison: Comparison, quote: Quote = str) -> Section:
     cells = [
-        [quote(text) for text in (_COLUMN_TITLES.get(d.what, d.what), d.old, d.new)]
-        for d in comparison.differences
+        [quote(text) for text in (_COLUMN_TITLES.get(what, what), *values)]
+        for what, values in comparison.differences.items()
     ]
     return Section("Environment", ("what differs", "old", "new"), cells)
 
