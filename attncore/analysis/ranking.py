@@ -194,5 +194,5 @@ def standings(view: View) -> Standings:
 def best_window(view: View) -> dict[Any, Any] | None:
     """The row of a sliding-tile case with the largest speedup."""
     rows = view.rows
-    speedups = rows["speedup"][rows["competes"] & (rows["theoretical_speedup"] > 1)].dropna()
-    return dict(rows.loc[speedups.idxmax()]) if len(speedups) else None
+    speedups = rows["speedup"].where(rows["competes"] & (rows["theoretical_speedup"] > 1))
+    return rows.iloc[speedups.argmax()].to_dict() if speedups.notna().any() else None

@@ -170,7 +170,7 @@ def carry_out(request: "Request", store: "Store") -> "Run":
 
 
 def _introduce(plan: "Plan") -> None:
-    from attncore.analysis.caveats.device import CPU_TIMES
+    from attncore.analysis.caveats import CPU_TIMES
     from attncore.jobs.estimate import plan_seconds
     from attncore.report.text.caveats import sentence
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from attncore.analysis.caveats.device import CPU_TIMES
+from attncore.analysis.caveats import CPU_TIMES
 from attncore.backends.choice import kernels_in_folder
 from attncore.errors import InputError
 from attncore.jobs.background import active_job_for, list_jobs, start_job

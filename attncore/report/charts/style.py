@@ -150,7 +150,7 @@ def numbers(values: Iterable[Any]) -> list[float | None]:
 
 def scattered(series: "pd.Series[str]", order: Sequence[str]) -> NDArray[np.float64]:
     """Each row's place on an axis of series, moved a little so that its dots do not hide others."""
-    places = pd.Index(order).get_indexer(series)
+    places = pd.Index(order).get_indexer(pd.Index(series))
     return places + np.random.default_rng(0).uniform(-0.25, 0.25, len(places))
 
 
