@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 from attncore.cases.describe import describe
-from attncore.fuzz.pins import Pins
 from attncore.fuzz.session import Session, fuzz_request
 from attncore.store.runs import Store
 
@@ -27,7 +26,7 @@ def first_finding(function: str, seed: int, store: Store) -> str:
             raise KeyboardInterrupt
 
     request = fuzz_request([], [f"{PLANTED}:{function}"], device="cpu", timeout_s=10)
-    session, began = Session(request, Pins(), 120, seed, stop_when_shrunk), time.monotonic()
+    session, began = Session(request, {}, 120, seed, stop_when_shrunk), time.monotonic()
     session.run(store)
     cases = [describe(f.case) for search in session.searches.values() for f in search.findings]
     return f"{time.monotonic() - began:5.1f} s  {cases[0] if session.interrupted else 'not done'}"

@@ -13,10 +13,9 @@ from attncore.cases.masks.band import Band
 from attncore.cases.masks.causal import Causal
 from attncore.cases.masks.chunked import Chunked
 from attncore.cases.masks.full import Full
-from attncore.cases.masks.sliding_window import SlidingWindow
 from attncore.cases.masks.tiles import Tiling, Triple
-from attncore.cases.masks.two_sided_window import TwoSidedWindow
-from attncore.cases.parsers import boolean, choice, integer, one_size, real
+from attncore.cases.masks.window import Window
+from attncore.cases.parsers import MAX_BATCH, boolean, choice, integer, one_size, real
 from attncore.cases.requests import parse_requests
 from attncore.cases.workloads import WORKLOADS, Workload
 from attncore.errors import InputError, unknown
@@ -32,6 +31,9 @@ _RAGGED = ("varlen", "decode", "paged")
 _PAGED = ("decode", "paged")
 _VIDEO = ("video",)
 _count = partial(one_size, low=0)
+_channels = partial(one_size, high=4096)
+_page_order = partial(choice, names=("shuffled", "sequential"))
+_inputs = partial(choice, names=("normal", "outliers", "extreme"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,78 +56,26 @@ class TensorSpec:
 class Case:
     """Each field is declared here and nowhere else. docs/suites.md says what they mean."""
 
-    workload: str = declare_size(
-        "dense", partial(choice, names=tuple(WORKLOADS)), "text", "workload"
-    )
-    phase: str = declare_size(
-        "fwd", parsers.phase_name, "text", "phase", headings="mode pass profile_pass direction"
-    )
-    dtype: str = declare_size(
-        "fp16", parsers.dtype_name, "text", "dtype", headings="data_type q_dtype precision"
-    )
-    batch: int = declare_size(
-        1,
-        partial(one_size, high=parsers.MAX_BATCH),
-        "int",
-        "batch (requests)",
-        headings="b bs bsz batch_size",
-    )
+    workload: str = declare_size("dense", partial(choice, names=WORKLOADS), "text", "workload")
+    phase: str = declare_size("fwd", parsers.phase_name, "text", "phase")
+    dtype: str = declare_size("fp16", parsers.dtype_name, "text", "dtype")
+    batch: int = declare_size(1, partial(one_size, high=MAX_BATCH), "int", "batch (requests)")
     # `seq_len` and `kv_len` are the slots of each request, padding included.
-    seq_len: int = declare_size(
-        REQUIRED,
-        one_size,
-        "int",
-        "sequence length (tokens)",
-        headings="s n seq seq_length sequence_length seqlen_q q_len q_seqlen q_tokens s_qo n_ctx "
-        "total_q length",
-    )
-    kv_len: int = declare_size(
-        REQUIRED,
-        one_size,
-        "int",
-        "KV length (tokens)",
-        headings="seqlen_k seqlen_kv kv_seqlen s_kv total_kv kv_length context_len context_length",
-    )
+    seq_len: int = declare_size(REQUIRED, one_size, "int", "sequence length (tokens)")
+    kv_len: int = declare_size(REQUIRED, one_size, "int", "KV length (tokens)")
     heads: tuple[int, int] = declare_size(REQUIRED, parsers.head_counts, "pair", "heads (query/KV)")
-    head_dim: int = declare_size(
-        REQUIRED,
-        partial(one_size, high=4096),
-        "int",
-        "head size (channels)",
-        headings="d dim hdim head_size d_head head_dimension head_dim_qk",
-    )
-    head_dim_v: int | None = declare(
-        None,
-        partial(one_size, high=4096),
-        "int",
-        "V head size (channels)",
-        headings="v_head_dim head_dim_vo d_v dv hdim_v",
-    )
+    head_dim: int = declare_size(REQUIRED, _channels, "int", "head size (channels)")
+    head_dim_v: int | None = declare(None, _channels, "int", "V head size (channels)")
     mla: bool = declare(False, boolean, "flag", "MLA", _PAGED)
-    kv_dtype: str | None = declare(
-        None, parsers.cache_dtype, "text", "KV dtype", _PAGED, "kv_cache_dtype"
-    )
-    causal: bool = declare(False, boolean, "flag", "causal", _TRAINING, "is_causal")
-    window: int | None = declare(
-        None,
-        parsers.window_size,
-        "int",
-        "sliding window (tokens)",
-        _TEXT,
-        "window_size sliding_window sliding_window_size",
-    )
-    chunk: int | None = declare(
-        None, one_size, "int", "chunk (tokens)", _TEXT, "attention_chunk_size"
-    )
-    deterministic: bool = declare(
-        False, boolean, "flag", "deterministic", _TRAINING, "deterministic_bwd"
-    )
-    dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING, "dropout_p")
+    kv_dtype: str | None = declare(None, parsers.cache_dtype, "text", "KV dtype", _PAGED)
+    causal: bool = declare(False, boolean, "flag", "causal", _TRAINING)
+    window: int | None = declare(None, parsers.window_size, "int", "sliding window (tokens)", _TEXT)
+    chunk: int | None = declare(None, one_size, "int", "chunk (tokens)", _TEXT)
+    deterministic: bool = declare(False, boolean, "flag", "deterministic", _TRAINING)
+    dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING)
     row_pad: int = declare_size(0, _count, "int", "row padding (elements)", _TRAINING)
     packed_qkv: bool = declare_size(False, boolean, "flag", "packed QKV", _TRAINING)
-    requests: str | None = declare_size(
-        None, parse_requests, "text", "requests", ("paged",), "batch_spec"
-    )
+    requests: str | None = declare_size(None, parse_requests, "text", "requests", ("paged",))
     q_lengths: tuple[int, ...] | None = declare(
         None, parsers.length_list, "ints", "query lengths (tokens)", ("varlen", "paged")
     )
@@ -138,15 +88,10 @@ class Case:
         None, partial(real, low=0.01, high=10), "real", "spread of lengths (sigma)", _RAGGED
     )
     page_size: int = declare_size(
-        16, one_size, "int", "page size (tokens)", _PAGED, "block_size", blank_elsewhere=True
+        16, one_size, "int", "page size (tokens)", _PAGED, blank_elsewhere=True
     )
     page_order: str = declare_size(
-        "shuffled",
-        partial(choice, names=("shuffled", "sequential")),
-        "text",
-        "page order",
-        _PAGED,
-        blank_elsewhere=True,
+        "shuffled", _page_order, "text", "page order", _PAGED, blank_elsewhere=True
     )
     canvas: Triple | None = declare_size(None, parsers.triple, "triple", "canvas (tokens)", _VIDEO)
     tile: Triple | None = declare_size(None, parsers.triple, "triple", "tile (tokens)", _VIDEO)
@@ -160,25 +105,12 @@ class Case:
     text_slots: int = declare_size(
         0, _count, "int", "text slots (tokens)", _VIDEO, blank_elsewhere=True
     )
-    scale: float | None = declare(
-        None,
-        partial(real, low=0.002, high=100),
-        "real",
-        "softmax scale",
-        headings="softmax_scale sm_scale",
-    )
+    scale: float | None = declare(None, partial(real, low=0.002, high=100), "real", "softmax scale")
     softcap: float | None = declare(
-        None,
-        partial(real, low=0.1, high=1000),
-        "real",
-        "softcap",
-        _TEXT,
-        "logit_cap logits_soft_cap attn_logit_softcapping",
+        None, partial(real, low=0.1, high=1000), "real", "softcap", _TEXT
     )
-    sinks: bool = declare(False, boolean, "flag", "sinks", _TEXT, "has_sink")
-    inputs: str = declare_size(
-        "normal", partial(choice, names=("normal", "outliers", "extreme")), "text", "inputs"
-    )
+    sinks: bool = declare(False, boolean, "flag", "sinks", _TEXT)
+    inputs: str = declare_size("normal", _inputs, "text", "inputs")
     seed: int = declare_size(0, partial(integer, low=0, high=2**32 - 1), "int", "seed")
     tensors_sha256: str | None = declare_size(None, None, "text", "tensors")
 
@@ -304,7 +236,7 @@ class Case:
         if self.chunk:
             return (Chunked(self.chunk),)
         if self.window:
-            return (TwoSidedWindow(self.window) if self.two_sided else SlidingWindow(self.window),)
+            return (Window(self.window, ahead=self.window - 1 if self.two_sided else 0),)
         return (Causal() if self.causal else Full(),)
 
     @property

@@ -20,7 +20,6 @@ class Field:
     kind: Kind
     title: str
     workloads: tuple[str, ...] = tuple(WORKLOADS)
-    headings: str = ""  # other names for its column in a table, between spaces
     # A field is a feature unless it says otherwise: when it is set, only the backends that
     # declare it may run the case. Sizes, and the values of the inputs, are not features.
     feature: bool = True

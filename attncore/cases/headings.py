@@ -7,16 +7,35 @@ from collections.abc import Iterable, Mapping
 from attncore.cases.case import SUITE_FIELDS
 from attncore.tables.table import Table, plain, spellings
 
-# A table has a column for each of the two head counts.
-_HEADINGS = {name: field.headings for name, field in SUITE_FIELDS.items() if name != "heads"} | {
+# Other names for a field's column. A table has a column for each of the two head counts, and the
+# usual columns come first, since an error message names the first few.
+_OTHER_NAMES = {
+    "batch": "b bs bsz batch_size",
+    "seq_len": "s n seq seq_length sequence_length seqlen_q q_len q_seqlen q_tokens s_qo n_ctx "
+    "total_q length",
     "heads_q": "h hq heads nheads num_heads nheads_q num_heads_q q_heads num_q_heads query_heads "
     "num_attention_heads num_qo_heads n_head",
     "heads_kv": "hkv hk kv_heads nheads_kv nheads_k num_heads_kv num_kv_heads num_key_value_heads "
     "n_kv_heads",
+    "head_dim": "d dim hdim head_size d_head head_dimension head_dim_qk",
+    "causal": "is_causal",
+    "dtype": "data_type q_dtype precision",
+    "kv_len": "seqlen_k seqlen_kv kv_seqlen s_kv total_kv kv_length context_len context_length",
+    "phase": "mode pass profile_pass direction",
+    "head_dim_v": "v_head_dim head_dim_vo d_v dv hdim_v",
+    "kv_dtype": "kv_cache_dtype",
+    "window": "window_size sliding_window sliding_window_size",
+    "chunk": "attention_chunk_size",
+    "deterministic": "deterministic_bwd",
+    "dropout": "dropout_p",
+    "requests": "batch_spec",
+    "page_size": "block_size",
+    "scale": "softmax_scale sm_scale",
+    "softcap": "logit_cap logits_soft_cap attn_logit_softcapping",
+    "sinks": "has_sink",
 }
-_USUAL = ("batch", "seq_len", "heads_q", "heads_kv", "head_dim", "causal", "dtype", "kv_len")
-# The usual columns come first, since an error message names the first few.
-SHAPE_COLUMNS = spellings({name: _HEADINGS[name] for name in (*_USUAL, *_HEADINGS)})
+_COLUMNS = [*_OTHER_NAMES, *(name for name in SUITE_FIELDS if name != "heads")]
+SHAPE_COLUMNS = spellings({name: _OTHER_NAMES.get(name, "") for name in _COLUMNS})
 _REMARK = re.compile(r"(model|config)?name|label|model|id|description|(note|remark|comment)s?")
 _OF_A_CASE = re.compile(
     "batch|seq|len|token|head|dim|size|shape|mask|caus|window|local|spars|bias|alibi|type|prec|"

@@ -9,6 +9,13 @@ MAX_REQUESTS = 2**25
 MAX_LENGTHS = 2**22  # a request with a length of its own costs far more to list
 
 
+class TooManyRequests(InputError):
+    """It is about all the cases, so that leaving out the last one is no answer."""
+
+    def __init__(self, limit: int, things: str) -> None:
+        super().__init__(f"the cases so far have more than the limit of {limit:,} {things}")
+
+
 class RequestCounter:
     """Adds up the requests of cases as they are built, and refuses too many."""
 
@@ -20,15 +27,7 @@ class RequestCounter:
         if case.ragged or case.requests:
             self._lengths += case.batch
         if self._requests > MAX_REQUESTS:
-            raise _too_many(MAX_REQUESTS, "requests")
+            raise TooManyRequests(MAX_REQUESTS, "requests")
         if self._lengths > MAX_LENGTHS:
-            raise _too_many(MAX_LENGTHS, "requests with lengths of their own")
+            raise TooManyRequests(MAX_LENGTHS, "requests with lengths of their own")
         return case
-
-
-class TooManyRequests(InputError):
-    """It is about all the cases, so that leaving out the last one is no answer."""
-
-
-def _too_many(limit: int, things: str) -> TooManyRequests:
-    return TooManyRequests(f"the cases so far have more than the limit of {limit:,} {things}")

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 
 from attncore.errors import InputError, unknown
 
@@ -124,7 +125,7 @@ def probability(value: object) -> float:
     return parsed + 0.0  # never -0.0
 
 
-def choice(value: object, names: tuple[str, ...], aliases: dict[str, str] | None = None) -> str:
+def choice(value: object, names: Collection[str], aliases: dict[str, str] | None = None) -> str:
     text = str(value).strip().lower().removeprefix("torch.")
     text = (aliases or {}).get(text, text)
     if text not in names:

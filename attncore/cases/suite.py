@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from attncore.cases.build import full_window
-from attncore.cases.case import SUITE_FIELDS, Case, parse_field
+from attncore.cases.case import SUITE_FIELDS, Case
 from attncore.cases.limits import MAX_CASES, MAX_SUITE_BYTES, RequestCounter
-from attncore.cases.parsers import integer
 from attncore.cases.shapes import read_shapes
 from attncore.cases.sweep import Sweep, as_list, take_names, take_text
 from attncore.errors import InputError, located, unknown
@@ -21,9 +20,6 @@ from attncore.tables.text import check_size, decode_text, read_limited
 _BUILT_IN = Path(__file__).with_name("suites")
 _KEYS = ("name", "description", "backends", "baseline", "sweep")
 _MAX_DEPTH = 8
-
-# A case leaves these fields empty at their defaults, which `--only` may still spell out.
-_AS_USED = {"head_dim_v": "dim_v"}
 
 
 @dataclass(frozen=True)
@@ -149,30 +145,6 @@ def full_windows(cases: Sequence[Case]) -> dict[Case, Case]:
     spelt = {full_window(case): case for case in cases if not case.sparse}
     needed = {case: full_window(case) for case in cases if case.sparse}
     return {case: spelt.get(full, full) for case, full in needed.items()}
-
-
-def select(cases: Sequence[Case], only: Sequence[str]) -> list[Case]:
-    """Keeps the cases that match `FIELD=VALUE`: any value of one field, and every field."""
-    wanted: dict[str, list[Any]] = {}
-    for name, text in map(split_condition, only):
-        if name == "case_id":
-            matches = [case.id for case in cases if case.id.startswith(text)]
-            wanted.setdefault("id", []).extend(matches)
-        else:
-            value = integer(text) if name in ("heads_q", "heads_kv") else parse_field(name, text)
-            name = _AS_USED.get(name, name)
-            wanted.setdefault(name, []).append(value)
-    kept = [c for c in cases if all(getattr(c, n) in values for n, values in wanted.items())]
-    if only and not kept:
-        raise InputError(f"--only: none of the {len(cases)} cases has {' and '.join(only)}")
-    return kept
-
-
-def split_condition(condition: str) -> tuple[str, str]:
-    name, equals, text = condition.partition("=")
-    if not equals:
-        raise InputError(f"--only {condition}: write it as FIELD=VALUE")
-    return name.strip(), text.strip()
 
 
 def _is_nested_deeper(value: object, levels: int) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from attncore.cli.common import DeviceOption, ResultsOption, errors, printable, say
+from attncore.cli.common import DeviceOption, ResultsOption, errors, printable, repeatable, say
 from attncore.errors import InputError
 from attncore.report.units import count
 
@@ -19,21 +19,16 @@ _LEAST_TIMEOUT_S = 10.0
 
 def fuzz(
     kernels: Annotated[
-        list[str] | None,
-        typer.Option("--kernel", metavar="FILE.py:FUNCTION", help="Your own kernel. Repeatable."),
+        list[str] | None, repeatable("--kernel", "FILE.py:FUNCTION", "Your own kernel.")
     ] = None,
     backends: Annotated[
-        list[str] | None,
-        typer.Option("--backend", metavar="NAME", help="A built-in backend. Repeatable."),
+        list[str] | None, repeatable("--backend", "NAME", "A built-in backend.")
     ] = None,
     seconds: Annotated[
         float, typer.Option(help="The time for everything, imports and shrinking included.")
     ] = 60,
     seed: Annotated[int, typer.Option(help="Another seed draws other cases.")] = 0,
-    only: Annotated[
-        list[str] | None,
-        typer.Option("--only", metavar="FIELD=VALUE", help="Pins a field. Repeatable."),
-    ] = None,
+    only: Annotated[list[str] | None, repeatable("--only", "FIELD=VALUE", "Pins a field.")] = None,
     label: Annotated[str, typer.Option(help="A name for this run, such as v2.")] = "",
     device: DeviceOption = "auto",
     timeout: Annotated[
@@ -46,7 +41,7 @@ def fuzz(
     results: ResultsOption = None,
 ) -> None:
     """Check a kernel on awkward cases, and shrink those that it fails."""
-    from attncore.fuzz.pins import Pins
+    from attncore.fuzz.draw import parse_pins
     from attncore.fuzz.session import Session, fuzz_request
     from attncore.jobs.request import DEFAULT_TIMEOUT_S
     from attncore.report.text.fuzz import session_lines
@@ -61,7 +56,7 @@ def fuzz(
     request = fuzz_request(
         backends or [], kernels or [], label=label, device=device, timeout_s=timeout
     )
-    session, store = Session(request, Pins.parse(only or ()), seconds, seed), Store(results)
+    session, store = Session(request, parse_pins(only or ()), seconds, seed), Store(results)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     say(f"Fuzzing for {seconds:g} s with seed {seed}.")
     with errors.status("") as status:

@@ -7,9 +7,11 @@ from random import Random
 from typing import Any
 
 from attncore.cases.case import FIELDS, ITEM_BYTES, Case
+from attncore.cases.lengths import DRAWN_FROM
+from attncore.cases.only import Conditions, meets, parse_conditions
 from attncore.cases.requests import read_requests
 from attncore.cases.workloads import WORKLOADS, Workload
-from attncore.fuzz.pins import Pins
+from attncore.errors import InputError
 from attncore.fuzz.recipe import Recipe, Requests
 
 # Libraries compile a kernel for each set of options, so several cases in a row share theirs.
@@ -47,21 +49,39 @@ _GRID_LIMIT = 2**16  # CUDA's, along a grid's second and third axes
 _COPIES_IF_STRIDED, _COPIES_IF_PAGED, _COPIES_IF_DENSE = 5, 14, 24
 
 
+def parse_pins(only: Sequence[str]) -> Conditions:
+    """The fields that the fuzzer may not choose freely."""
+    pins = parse_conditions(only)
+    for name in pins.keys() & {*DRAWN_FROM, "len_sigma", "case_id"}:
+        raise InputError(f"--only {name}: the fuzzer draws the lengths; pin seq_len or kv_len")
+    if not _workloads(pins):
+        raise InputError(f"--only: no workload has {' and '.join(only)}")
+    return pins
+
+
+def _workloads(pins: Conditions) -> list[str]:
+    """Those that have every field that is pinned to something other than its default."""
+    pinned = pins.keys() & FIELDS.keys()
+    needed = [FIELDS[name] for name in pinned if FIELDS[name].default not in pins[name]]
+    allowed = pins.get("workload", list(WORKLOADS))
+    return [name for name in allowed if all(name in field.workloads for field in needed)]
+
+
 @dataclass(frozen=True)
 class Drawer:
     seed: int
-    pins: Pins
+    pins: Conditions
     gpu_bytes: int = 0  # the GPU's memory; 0 on a CPU, where cases are smaller
 
     def case(self, number: int) -> Case:
         """Raises InputError if what was drawn does not go together."""
-        variant, workloads = number // _CASES_FOR_A_VARIANT, self.pins.workloads
+        variant, workloads = number // _CASES_FOR_A_VARIANT, _workloads(self.pins)
         kind = WORKLOADS[workloads[variant % len(workloads)]]
         options = self._options(kind, Random(f"options {self.seed} {variant}"))
         random = Random(f"sizes {self.seed} {number}")
         if self.gpu_bytes and number % _LARGE_EVERY == _LARGE_EVERY - 1:
             large = self._large(kind, options, random)
-            if large and self.pins.allow(case := large.case()):
+            if large and meets(case := large.case(), self.pins):
                 return case
         most_cost = 2**28 if self.gpu_bytes else 2**21
         tried = []
@@ -72,7 +92,7 @@ class Drawer:
         return min(tried, key=_cost)
 
     def _pinned(self, name: str, drawn: Any, random: Random) -> Any:
-        return random.choice(self.pins.values.get(name, [drawn]))
+        return random.choice(self.pins.get(name, [drawn]))
 
     def _options(self, kind: Workload, random: Random) -> dict[str, Any]:
         # Few libraries have many features, and some bugs need several at once.
@@ -99,7 +119,7 @@ class Drawer:
             kv_heads = math.gcd(kv_heads, query_heads)
         kv_heads = self._pinned("heads_kv", kv_heads, random)
         options["heads"] = (query_heads or kv_heads * group, kv_heads)
-        for name, values in self.pins.values.items():
+        for name, values in self.pins.items():
             if name in (*_OPTIONS, "head_dim", "heads"):
                 options[name] = random.choice(values)
         return options
@@ -111,7 +131,7 @@ class Drawer:
             video = self._video(options["heads"][0], random)
             return Recipe(kind.name, options | video, ((1, 1),) * batch)
         requests = self._requests(kind, batch, bool(options.get("packed_qkv")), random)
-        is_free = not self.pins.values.keys() & {"seq_len", "kv_len"}
+        is_free = not self.pins.keys() & {"seq_len", "kv_len"}
         spare_slots = random.choice((0, 0, 0, 1, 70)) if is_free else 0
         return Recipe(kind.name, options, requests, spare_slots)
 
@@ -167,15 +187,15 @@ class Drawer:
         if random.random() < 0.25:
             canvas[random.randrange(3)] += 1
         video: dict[str, Any] = {"tile": tile, "canvas": tuple(canvas)}
-        by_head = heads > 1 and random.random() < 0.2 and "tile_window" not in self.pins.values
-        if by_head or any(self.pins.values.get("head_windows", ())):
+        by_head = heads > 1 and random.random() < 0.2 and "tile_window" not in self.pins
+        if by_head or any(self.pins.get("head_windows", ())):
             video["head_windows"] = (window(), window())
         else:
             video["tile_window"] = window()
         if random.random() < 0.4:
             slots = self._pinned("text_slots", random.choice((1, 32, 77, 128)), random)
             video |= {"text_slots": slots, "text_len": random.randint(0, slots)}
-        for name, values in self.pins.values.items():
+        for name, values in self.pins.items():
             if name in FIELDS and FIELDS[name].workloads == ("video",):
                 video[name] = random.choice(values)
         return video

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from attncore.cases.case import Case
+from attncore.cases.only import meets
 from attncore.errors import InputError
 from attncore.fuzz.draw import Drawer
 from attncore.fuzz.recipe import complexity, traits
@@ -87,7 +88,7 @@ class Search:
                 continue
             if case in self.drawn:
                 continue
-            if not self.drawer.pins.allow(case):
+            if not meets(case, self.drawer.pins):
                 self._invalid["the fields in --only do not go together"] += 1
             elif reason := self.refusal(case):
                 self._note_refusal(case, reason)
@@ -136,9 +137,8 @@ class Search:
             return  # wrong outputs all look alike, so those are shrunk when there is time to spare
         self._shrink(finding)
         for at, known in enumerate(earlier):
-            if known.may_explain(finding.case, result) and traits(known.case) == traits(
-                finding.case
-            ):
+            same_traits = traits(known.case) == traits(finding.case)
+            if same_traits and _symptom(known.result) == _symptom(result):
                 earlier[at] = min(known, finding, key=lambda found: complexity(found.case))
                 self.findings = earlier
                 return
@@ -148,7 +148,7 @@ class Search:
 
     def _shrink(self, finding: Finding) -> None:
         def allowed(case: Case) -> bool:
-            return self.drawer.pins.allow(case) and not self.refusal(case)
+            return meets(case, self.drawer.pins) and not self.refusal(case)
 
         def fails_alike(case: Case) -> bool:
             self._tries_to_shrink += case not in self._results

@@ -4,22 +4,22 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from attncore.backends.choice import Choice
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
+from attncore.cases.only import Conditions
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.fuzz.draw import Drawer
-from attncore.fuzz.pins import Pins
 from attncore.fuzz.recipe import PLAIN
 from attncore.fuzz.search import Search
 from attncore.jobs.execute import WAITING, device_to_ourselves, task_rows
-from attncore.jobs.plan import Plan, Task, plan_for
+from attncore.jobs.plan import Task, plan_for
 from attncore.jobs.probe import ask_availability, probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
@@ -36,7 +36,7 @@ class OutOfTime(BaseException):
 @dataclass
 class Session:
     request: Request  # from `fuzz_request`
-    pins: Pins
+    pins: Conditions
     seconds: float
     seed: int
     report: Callable[[str], None] = lambda activity: None
@@ -49,7 +49,6 @@ class Session:
 
     def run(self, store: Store) -> Run | None:
         """Returns the stored run, or None if no case ran."""
-        self._rows: dict[tuple[Choice, Case], Row] = {}
         shared = {"label": self.request.label or None}
         with (
             contextlib.closing(RunWriter(store, self.request.suite.name, shared)) as writer,
@@ -70,10 +69,10 @@ class Session:
 
     def _search(self, supervisor: Supervisor) -> None:
         with self._doing("starting PyTorch and importing the kernels"):
-            plan = plan_for(self.request, lambda names: [probe(supervisor, names)])
+            plan = self._plan = plan_for(self.request, lambda names: [probe(supervisor, names)])
             self.device = plan.machine.environment["device"]
             for choice in plan.tasks[0].choices:
-                self._add_search(choice, plan, supervisor)
+                self._add_search(choice, supervisor)
         with contextlib.ExitStack() as stack:
             if plan.needs_device_alone:
                 with self._doing(WAITING):
@@ -86,44 +85,41 @@ class Session:
                 else:
                     del spent_s[choice]
 
-    def _add_search(self, choice: Choice, plan: Plan, supervisor: Supervisor) -> None:
-        machine = plan.machine
+    def _add_search(self, choice: Choice, supervisor: Supervisor) -> None:
+        machine, availability = self._plan.machine, self._plan.availability(choice)
         if choice.kernel:
             availability, _ = ask_availability(supervisor, choice)
-        else:
-            availability = plan.availability(choice)
         if reason := availability.reason:
             self.unavailable[choice] = reason
             return
         on_gpu = machine.device_type == "cuda"
+        gpu_bytes = machine.environment["device_memory_bytes"] if on_gpu else 0
         self.searches[choice] = Search(
-            Drawer(
-                self.seed, self.pins, machine.environment["device_memory_bytes"] if on_gpu else 0
-            ),
+            Drawer(self.seed, self.pins, gpu_bytes),
             refusal=partial(choice.refusal, arch=machine.arch),
-            check=partial(self._check, choice, plan, supervisor),
+            check=partial(self._check, choice, supervisor),
         )
 
-    def _check(self, choice: Choice, plan: Plan, supervisor: Supervisor, case: Case) -> Result:
+    def _check(self, choice: Choice, supervisor: Supervisor, case: Case) -> Result:
         with self._doing(f"{choice.name} on {describe(case)}"):
-            results = supervisor.measure(case, [choice], check_only=True)
-        if (choice, case) not in self._rows:  # a second check does not replace the first
-            (row,) = task_rows(plan, Task(case, (choice,)), lambda _: results)
-            self._rows[choice, case] = row | {"baseline": choice.name}
-        return results[choice.name]
+            return supervisor.measure(case, [choice], check_only=True)[choice.name]
 
     def _rows_to_store(self) -> list[Row]:
         """The findings, and then every case that was drawn. Tries at shrinking are left out."""
-        rows = {}
+        results = {}
         for choice, search in self.searches.items():
             for finding in search.findings:
-                row = self._rows[choice, finding.case]
-                notes = (row["note"], f"a finding of the fuzzer, with seed {self.seed}")
-                rows[choice, finding.case] = row | {"note": "; ".join(filter(None, notes))}
+                notes = (finding.result.note, f"a finding of the fuzzer, with seed {self.seed}")
+                note = "; ".join(filter(None, notes))
+                results[choice, finding.case] = replace(finding.result, note=note)
         for choice, search in self.searches.items():
-            for case in search.drawn:
-                rows.setdefault((choice, case), self._rows[choice, case])
-        return list(rows.values())
+            for case, result in search.drawn.items():
+                results.setdefault((choice, case), result)
+        return [
+            row | {"baseline": choice.name}
+            for (choice, case), result in results.items()
+            for row in task_rows(self._plan, Task(case, (choice,)), {choice.name: result})
+        ]
 
     @contextlib.contextmanager
     def _doing(self, activity: str) -> Iterator[None]:

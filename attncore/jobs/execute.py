@@ -8,9 +8,8 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -107,26 +106,28 @@ def _kernel_sources(kernels: dict[str, str]) -> Iterator[LoadedFile]:
 def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
     """Measures the case's backends together."""
     request = plan.request
-    settings: dict[str, Any] = {"baseline": plan.baseline, "check_only": request.check_only}
-    settings |= {"tensors": request.tensors, "tensors_layout": request.tensors_layout}
-    return task_rows(plan, task, partial(supervisor.measure, task.case, **settings))
+    results = supervisor.measure(
+        task.case,
+        [choice for choice in task.choices if not plan.skip_reason(task.case, choice)],
+        baseline=plan.baseline,
+        check_only=request.check_only,
+        tensors=request.tensors,
+        tensors_layout=request.tensors_layout,
+    )
+    return task_rows(plan, task, results)
 
 
-def task_rows(
-    plan: Plan, task: Task, measure: Callable[[list[Choice]], dict[str, Result]]
-) -> list[Row]:
-    """A whole row for each backend. `measure` gets those that may be able to run the case."""
-    results = {}
-    for choice in task.choices:
-        if reason := plan.skip_reason(task.case, choice):
-            status = Status.UNSUPPORTED if plan.availability(choice).ready else Status.UNAVAILABLE
-            results[choice.name] = Result(status, reason)
-    results |= measure([choice for choice in task.choices if choice.name not in results])
+def task_rows(plan: Plan, task: Task, results: dict[str, Result]) -> list[Row]:
+    """A whole row for each backend. One that is skipped needs no result."""
     shared = case_columns(task.case) | plan.machine.environment
     shared |= {"sitting_id": uuid.uuid4().hex[:16], "measured_at": datetime.now(UTC)}
     rows = []
     for choice in task.choices:
-        result = results[choice.name]
+        if reason := plan.skip_reason(task.case, choice):
+            status = Status.UNSUPPORTED if plan.availability(choice).ready else Status.UNAVAILABLE
+            result = Result(status, reason)
+        else:
+            result = results[choice.name]
         if choice.kernel and not choice.spec.file:  # its name alone could be a file's
             result = replace(result, settings=result.settings | {"module": choice.spec.source})
         identity = {

@@ -14,7 +14,8 @@ from attncore.backends.user.kernel import UserKernel
 from attncore.backends.user.signature import name_of
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
-from attncore.cases.suite import Suite, select
+from attncore.cases.only import select
+from attncore.cases.suite import Suite
 from attncore.checker.checks import check_kernel
 from attncore.checker.layout_hint import add_layout_hint
 from attncore.checker.runner import synchronise

@@ -12,8 +12,9 @@ from attncore.backends.table import BACKENDS
 from attncore.backends.user.files import kernel_files, module_files, not_installed
 from attncore.backends.user.spec import KernelSpec
 from attncore.cases.case import Case
+from attncore.cases.only import select
 from attncore.cases.real import TensorShapes, cases_for_tensors
-from attncore.cases.suite import full_windows, select
+from attncore.cases.suite import full_windows
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.probe import Availability, Machine, installed_packages, modification_times

@@ -21,7 +21,7 @@ from attncore.result import Result, Status
 
 def main(device: str, lifeline: int) -> None:
     fork_reaper(lifeline)
-    requests, events = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    requests, events = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
@@ -34,9 +34,7 @@ def main(device: str, lifeline: int) -> None:
     loading: list[Choice] = []  # the one that is being imported or prepared, if any
 
     def emit(**event: object) -> None:
-        line = memoryview(json.dumps(event).encode() + b"\n")
-        while line:
-            line = line[events.write(line) :]
+        print(json.dumps(event), file=events, flush=True)
 
     def report_loaded(running: list[Choice]) -> None:
         tracker.look(running)

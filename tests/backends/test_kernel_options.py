@@ -121,9 +121,9 @@ def test_a_bound_keyword_is_never_overridden(bound, fields, refusal):
     ("function", "words"),
     [
         (partial(tunable, blok=1), "unknown option 'blok'; did you mean 'block'"),
-        (partial(lambda q, k, v: q, block=1), "it takes none after q, k and v"),
+        (partial(lambda q, k, v: q, block=1), "must name it, after q, k and v"),
         (partial(lambda q, k, v, **more: q, k=1), "unknown option 'k'"),
-        (lambda qkv: qkv, r"def wrapper\(q, k, v\):\n +return f\(qkv=\.\.\.\)"),
+        (lambda qkv: qkv, r"f\(qkv\) must take q, k and v as its first three arguments"),
         (tunable, r"with :block=VALUE(.|\n)*return f\(q, k, v, block=\.\.\., causal=causal"),
         (Layer, "give an instance"),
     ],
@@ -139,7 +139,7 @@ def takes_anything(q, k, v, block=64, **more):
 
 def test_a_misspelt_option_is_an_error_even_with_kwargs():
     assert import_kernel(KernelSpec(__name__, "takes_anything", {"block": 8}))
-    with pytest.raises(InputError, match=r"'blok'; did you mean 'block'.*\*\*more"):
+    with pytest.raises(InputError, match=r"'blok'; did you mean 'block'.*\*\*kwargs"):
         import_kernel(KernelSpec(__name__, "takes_anything", {"blok": 8}))
     assert UserKernel(partial(takes_anything, warps=4), "f", "")  # the user's own code may do so
 

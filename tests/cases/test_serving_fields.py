@@ -11,9 +11,10 @@ from attncore.analysis.views import load_frame
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
+from attncore.cases.only import select
 from attncore.cases.ranges import parse_values
 from attncore.cases.spans import key_spans
-from attncore.cases.suite import Suite, parse_suite, select, suite_from_data
+from attncore.cases.suite import Suite, parse_suite, suite_from_data
 from attncore.cases.sweep import Sweep
 from attncore.cases.work import bytes_moved, flops
 from attncore.errors import InputError

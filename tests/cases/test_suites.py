@@ -3,7 +3,8 @@ import pytest
 from attncore.backends.choice import choose_backend
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
-from attncore.cases.suite import built_in_suites, load_suite, parse_suite, select
+from attncore.cases.only import select
+from attncore.cases.suite import built_in_suites, load_suite, parse_suite
 from attncore.errors import InputError
 from attncore.store.schema import case_columns, case_of
 
@@ -87,6 +88,13 @@ def test_only_takes_any_value_of_a_field_and_every_field():
     assert [(case.heads_q, case.seq_len) for case in kept] == [(8, 1024), (8, 4096)]
     with pytest.raises(InputError, match="none of the 6 cases has batch=2"):
         select(cases, ["batch=2"])
+
+
+def test_only_takes_none_and_values_that_follow_from_other_fields():
+    plain, capped = make_case(BASE), make_case(BASE | {"seq_len": 9, "softcap": 30})
+    assert select([plain, capped], ["softcap=none"]) == [plain]
+    assert select([plain, capped], ["head_dim_v=64", "lengths=9"]) == [capped]
+    assert select([plain, capped], [f"case_id={capped.id[:6]}", "case_id=z"]) == [capped]
 
 
 def test_spelling_out_the_default_scale_gives_the_same_case():

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from attncore.fuzz.pins import Pins
+from attncore.fuzz.draw import parse_pins
 from attncore.fuzz.session import Session, fuzz_request
 from attncore.paths import child_environment
 
@@ -55,7 +55,7 @@ def test_the_deadline_breaks_off_a_hang(store):
             signal.setitimer(signal.ITIMER_REAL, 0.5)
 
     request = fuzz_request([], [f"{PLANTED}:hangs_on_a_tail"], device="cpu", timeout_s=900)
-    pins = Pins.parse(TWO_CASES.replace("kv_len=64 ", "").split())
+    pins = parse_pins(TWO_CASES.replace("kv_len=64 ", "").split())
     session = Session(request, pins, 500, 0, report)
     assert session.run(store) is None
     assert "KV65" in session.cut_short[0]

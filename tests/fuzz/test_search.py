@@ -11,8 +11,7 @@ from attncore.cases.case import SUITE_FIELDS
 from attncore.cases.describe import describe
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
-from attncore.fuzz.draw import Drawer
-from attncore.fuzz.pins import Pins
+from attncore.fuzz.draw import Drawer, parse_pins
 from attncore.fuzz.recipe import Recipe
 from attncore.fuzz.search import Search
 from attncore.result import Result, Status
@@ -22,7 +21,7 @@ OK, WRONG = Result(Status.OK), Result(Status.WRONG, "it is off")
 
 
 def draws(count, *only, seed=0, gpu_bytes=0):
-    drawer, cases = Drawer(seed, Pins.parse(only), gpu_bytes), []
+    drawer, cases = Drawer(seed, parse_pins(only), gpu_bytes), []
     for number in range(count):
         with contextlib.suppress(InputError):
             cases.append(drawer.case(number))
@@ -32,7 +31,7 @@ def draws(count, *only, seed=0, gpu_bytes=0):
 def search(check, steps, *only, seed=0, refusal=lambda case: None, first_only=False):
     """Returns the search, and every case that it checked."""
     checked = []
-    found = Search(Drawer(seed, Pins.parse(only)), refusal, lambda c: checked.append(c) or check(c))
+    found = Search(Drawer(seed, parse_pins(only)), refusal, lambda c: checked.append(c) or check(c))
     for _ in range(steps):
         if not found.step() or (first_only and found.findings):
             break
@@ -96,7 +95,7 @@ def test_offsets_pass_two_to_the_31_only_where_memory_allows():
 def test_pins_hold_while_drawing_and_shrinking(only):
     found, checked = search(lambda case: WRONG, 10, *only.split())
     assert len(found.drawn) == 10
-    for name, values in Pins.parse(only.split()).values.items():
+    for name, values in parse_pins(only.split()).items():
         used = {"lengths": "key_lengths", "head_dim_v": "dim_v"}.get(name, name)
         assert {getattr(case, used) for case in checked} <= set(values)
 
@@ -112,7 +111,7 @@ def test_pins_hold_while_drawing_and_shrinking(only):
 )
 def test_a_bad_pin_is_named(only, words):
     with pytest.raises(InputError, match=words):
-        Pins.parse(only.split())
+        parse_pins(only.split())
 
 
 @pytest.mark.parametrize("name", ["flash2", "flashmla", "attncore", "sage"])
@@ -166,7 +165,7 @@ def test_shrinking_a_hang_takes_few_hangs(seed):
 
 def test_a_failure_is_kept_if_the_search_is_stopped_while_it_shrinks():
     answers = iter([WRONG, WRONG])
-    found = Search(Drawer(0, Pins()), lambda case: None, lambda case: next(answers, 0) or 1 / 0)
+    found = Search(Drawer(0, {}), lambda case: None, lambda case: next(answers, 0) or 1 / 0)
     with pytest.raises(ZeroDivisionError):
         found.step()
     (finding,) = found.findings

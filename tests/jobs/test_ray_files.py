@@ -6,7 +6,7 @@ from attncore.backends.choice import choose_kernel, choose_kernels
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
 from attncore.jobs.ray.card import CardActor
-from attncore.jobs.ray.files import pack
+from attncore.jobs.ray.files import pack, unpack
 from attncore.jobs.request import Request
 
 NEEDED = {
@@ -29,7 +29,7 @@ def request_for(folder, files):
 
 def test_a_kernel_travels_with_what_it_needs_and_nothing_else(tmp_path):
     request = request_for(tmp_path / "home", NEEDED | {"private.py": "", "notes.txt": ""})
-    moved = pack(request).unpack(tmp_path / "node")
+    moved = unpack(pack(request), tmp_path / "node")
     there = Path(moved[str(tmp_path / "home" / "mine.py")]).parent
     files = (path for path in there.rglob("*") if path.is_file())
     assert {path.relative_to(there).as_posix(): path.read_text() for path in files} == NEEDED
@@ -37,7 +37,7 @@ def test_a_kernel_travels_with_what_it_needs_and_nothing_else(tmp_path):
 
 def test_a_kernel_with_a_syntax_error_travels_too(tmp_path):
     files = pack(request_for(tmp_path, {"mine.py": "def ("}))
-    assert files.folders == {str(tmp_path): {"mine.py": b"def ("}}
+    assert files == {str(tmp_path): {"mine.py": b"def ("}}
 
 
 def test_too_much_is_refused(tmp_path):
@@ -52,7 +52,7 @@ def test_a_file_travels_once_for_all_its_options_and_a_module_not_at_all(tmp_pat
     (tmp_path / "mine.py").write_text("")
     kernels = (f"{tmp_path}/mine.py:attention:block=64,128", "on_the_nodes.ops:attention")
     files = pack(Request(load_suite("quick"), kernels=kernels))
-    assert files.folders == {str(tmp_path): {"mine.py": b""}}
+    assert files == {str(tmp_path): {"mine.py": b""}}
     card = CardActor("cpu", 1, files)
     here = choose_kernels(kernels[0])[1]
     there, module = card._local(here), choose_kernel(kernels[1])

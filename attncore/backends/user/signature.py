@@ -1,6 +1,5 @@
 """What a user's callable takes and declares, seen through partials and modules."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -27,7 +26,6 @@ _USUAL_NAMES = {
 }
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_QKV = ("q", "k", "v")
 
 
 def declared(function: Callable[..., Any], attribute: str, default: Any = None) -> Any:
@@ -54,37 +52,22 @@ def free_parameters(
 
     Raises InputError if the function cannot be called with the tensors and `options` alone.
     """
-    *partials, inner = _layers(function)
+    inner = _layers(function)[-1]
     if inspect.isclass(inner) and hasattr(inner, "forward"):
-        is_autograd_function = hasattr(inner, "backward")
-        fix = f"a function that calls {name}.apply" if is_autograd_function else "an instance of it"
-        raise InputError(f"{name} is a class; give {fix}")
-    if not (signature := _signature(inner)):
+        raise InputError(f"{name} is a class; give an instance, or a function that calls it")
+    if not (signature := _signature(function)):
         return {}
-    filled = sum(len(layer.args) for layer in partials if isinstance(layer, partial))
-    parameters = list(signature.parameters.values())
-    positional = [p for p in parameters if p.kind in _POSITIONAL]
-    tensors = positional[filled : filled + 3]
-    others = [p for p in parameters if p not in positional[: filled + 3]]
-    kinds = {p.kind for p in others}
-    others = [p for p in others if p.kind not in _VARIADIC]
-
-    bound = bound_keywords(function)
-    keywords = [p.name for p in others if p.kind is not Parameter.POSITIONAL_ONLY]
-    for keyword in bound:
-        is_tensor = keyword in [p.name for p in tensors]
-        if keyword not in keywords and (is_tensor or Parameter.VAR_KEYWORD not in kinds):
-            nothing = "" if keywords else "; it takes none after q, k and v"
-            raise InputError(f"{name}: {unknown('option', keyword, keywords)}{nothing}")
-    free = {p.name: p for p in others if p.name not in bound}
-
-    if len(tensors) < 3 and Parameter.VAR_POSITIONAL not in kinds:
-        needed = [*tensors, *(p for p in free.values() if p.default is p.empty)]
-        call = ", ".join(f"{p.name}={p.name if p.name in _QKV else '...'}" for p in needed)
+    kinds = [p.kind for p in signature.parameters.values()]
+    if sum(kind in _POSITIONAL for kind in kinds) < 3 and Parameter.VAR_POSITIONAL not in kinds:
         raise InputError(
             f"{name}{signature} must take q, k and v as its first three arguments. "
-            f"Wrap it:\n\n{_wrapper(name, [], call)}"
+            "Wrap it in a function that does."
         )
+    bound = bound_keywords(function)
+    # The user's own partial may bind a keyword that goes to `**kwargs`.
+    takes_any = Parameter.VAR_KEYWORD in kinds
+    refuse_unnamed(function, name, bound.keys() & {"q", "k", "v"} if takes_any else bound)
+    free = {p.name: p for p in _after_tensors(signature) if p.name not in bound}
     for p in free.values():
         if p.default is p.empty and p.name not in options:
             problem = str(unknown("argument", p.name, options))
@@ -93,24 +76,20 @@ def free_parameters(
             raise InputError(
                 f"{name}: {problem}\n"
                 f"Give it a value, with :{p.name}=VALUE after --kernel's function or with "
-                f"functools.partial. Or wrap the function:\n\n{_adapter(name, free, options)}"
+                f"functools.partial. Or wrap the function:\n\n{_wrapper(name, free, options)}"
             )
     return free
 
 
 def refuse_unnamed(function: Callable[..., Any], name: str, keywords: Collection[str]) -> None:
     """`**kwargs` would swallow a misspelt keyword, and every value of it would time the same."""
-    signature = _signature(_layers(function)[-1])
-    parameters = list(signature.parameters.values()) if signature else []
-    if not parameters or parameters[-1].kind is not Parameter.VAR_KEYWORD:
+    if not (signature := _signature(function)):
         return
-    named = [p.name for p in parameters if p.kind not in _VARIADIC]
+    named = [p.name for p in _after_tensors(signature) if p.kind is not p.POSITIONAL_ONLY]
     for keyword in keywords:
         if keyword not in named:
-            problem = unknown("option", keyword, [each for each in named if each not in _QKV])
-            raise InputError(
-                f"{name}: {problem} (the signature must name it; {parameters[-1]} does not count)"
-            )
+            rule = "its signature must name it, after q, k and v; **kwargs does not count"
+            raise InputError(f"{name}: {unknown('option', keyword, named)} ({rule})")
 
 
 def renaming_hint(name: str, option: str, free: Mapping[str, Parameter]) -> str:
@@ -123,10 +102,19 @@ def renaming_hint(name: str, option: str, free: Mapping[str, Parameter]) -> str:
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    """That of the innermost function, less the positions that partials have filled."""
+    *outer, inner = _layers(function)
+    filled = [value for layer in outer if isinstance(layer, partial) for value in layer.args]
     try:
-        return inspect.signature(getattr(function, "forward", function))
+        return inspect.signature(partial(getattr(inner, "forward", inner), *filled))
     except (TypeError, ValueError):  # a compiled function may have none
         return None
+
+
+def _after_tensors(signature: inspect.Signature) -> list[Parameter]:
+    parameters = list(signature.parameters.values())
+    tensors = [p for p in parameters[:3] if p.kind in _POSITIONAL]
+    return [p for p in parameters[len(tensors) :] if p.kind not in _VARIADIC]
 
 
 def _layers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
@@ -135,21 +123,15 @@ def _layers(function: Callable[..., Any]) -> list[Callable[..., Any]]:
     return [function] if inner is None else [function, *_layers(inner)]
 
 
-def _adapter(name: str, free: Mapping[str, Parameter], options: Collection[str]) -> str:
-    """A wrapper that passes our options under the function's names, with `...` for the rest."""
-    arguments, taken = list(_QKV), []
+def _wrapper(name: str, free: Mapping[str, Parameter], options: Collection[str]) -> str:
+    """A function that passes our options under this one's names, with `...` for the rest."""
+    parameters, arguments = ["q", "k", "v"], ["q", "k", "v"]
     for p in free.values():
         ours = p.name if p.name in options else _USUAL_NAMES.get(p.name)
-        if not ours and p.default is not p.empty:
-            continue
-        ours = ours or next(iter(difflib.get_close_matches(p.name, options, 1, 0.8)), None)
-        if ours and ours not in taken:
-            taken.append(ours)
-        keyword = "" if p.kind is Parameter.POSITIONAL_ONLY else f"{p.name}="
-        arguments.append(keyword + (ours or "..."))
-    return _wrapper(name, taken, ", ".join(arguments))
-
-
-def _wrapper(name: str, options: list[str], arguments: str) -> str:
-    parameters = ", ".join([*_QKV, "*", *options] if options else _QKV)
-    return f"    def wrapper({parameters}):\n        return {name}({arguments})"
+        if ours and ours not in parameters:
+            parameters.append(ours)
+        if ours or p.default is p.empty:
+            keyword = "" if p.kind is p.POSITIONAL_ONLY else f"{p.name}="
+            arguments.append(keyword + (ours or "..."))
+    call = f"{name}({', '.join(arguments)})"
+    return f"    def wrapper({', '.join(parameters)}):\n        return {call}"

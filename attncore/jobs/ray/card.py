@@ -12,7 +12,7 @@ from attncore.cases.real import TensorShapes
 from attncore.jobs.execute import device_to_ourselves, measure_task
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.probe import Machine, probe, tensor_shapes
-from attncore.jobs.ray.files import FileBundle
+from attncore.jobs.ray.files import FileBundle, unpack
 from attncore.jobs.supervisor import Supervisor
 from attncore.store.loaded import LoadedFile, changed_here
 from attncore.store.schema import Row
@@ -28,9 +28,9 @@ class CardActor:
     def __init__(self, device: str, timeout_s: float, files: FileBundle) -> None:
         self._stack = ExitStack()
         self._moved: dict[str, str] = {}
-        if files.folders:
+        if files:
             folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="attncore-"))
-            self._moved = files.unpack(Path(folder).resolve())
+            self._moved = unpack(files, Path(folder).resolve())
         self._supervisor = self._stack.enter_context(Supervisor(device, timeout_s))
 
     def probe(self, names: list[str]) -> Machine:

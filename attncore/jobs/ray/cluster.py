@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -18,7 +19,7 @@ from attncore.jobs.plan import Task
 from attncore.jobs.probe import Machine
 from attncore.jobs.ray.card import CardActor
 from attncore.jobs.ray.connect import connected
-from attncore.jobs.ray.files import FileBundle, pack
+from attncore.jobs.ray.files import pack
 from attncore.jobs.request import Request
 from attncore.measure.messages import without_colour
 from attncore.store.loaded import LoadedFile
@@ -38,15 +39,23 @@ class CardHandle:
     claimed: bool = False
     tasks: list[Task] = field(default_factory=list)  # the first is being measured
 
+    @property
+    def model(self) -> str:
+        """Empty until it has answered."""
+        return self.machine.environment["device"] if self.machine else ""
+
 
 class Cluster:
     def __init__(self, request: Request) -> None:
         self._request, self._stack = request, contextlib.ExitStack()
-        self.cards: list[CardHandle] = []
+        self._held: list[CardHandle] = []
         self.left_out: dict[str, str] = {}  # by node, why it cannot measure
         self._model: str | None = None  # of the cards that measure, once that is settled
-        # Cards of another model on a node that is in use. Ray would hand out a freed one again.
-        self._set_aside: list[CardHandle] = []
+
+    @property
+    def cards(self) -> list[CardHandle]:
+        """Those that take part. Times from two models cannot be compared."""
+        return [card for card in self._held if self._is_wanted(card.model)]
 
     def __enter__(self) -> Self:
         return self
@@ -54,15 +63,15 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         with self._stack, contextlib.suppress(RayError, ConnectionError):
             # A busy actor would not answer; killing it ends its worker too.
-            if closing := [card.actor.close.remote() for card in self.cards if card.call is None]:
+            if closing := [card.actor.close.remote() for card in self._held if card.call is None]:
                 ray.wait(closing, num_returns=len(closing), timeout=5)
-            for card in [*self.cards, *self._set_aside]:
+            for card in self._held:
                 ray.kill(card.actor)
 
     def probe(self, names: list[str]) -> list[Machine]:
         """Connects, and waits for the cards. The commonest model is used, or comes first."""
         request, self._names = self._request, names
-        files = FileBundle() if request.ray == "local" else pack(request)
+        files = {} if request.ray == "local" else pack(request)
         self._stack.enter_context(connected(str(request.ray)))
         self._files, self._actor_class = ray.put(files), ray.remote(CardActor)
         self._gpus = request.device != "cpu" and any(has.get("GPU") for has in _nodes().values())
@@ -75,14 +84,11 @@ class Cluster:
                 break
             if any(card.machine for card in self.cards):
                 deadline = min(deadline, time.monotonic() + _LATECOMERS_S)
-        machines = [card.machine for card in self.cards if card.machine]
-        models = [machine.environment["device"] for machine in machines]
-        machines.sort(key=lambda m: (-models.count(m.environment["device"]), repr(m)))
+        models = Counter(card.model for card in self.cards if card.model)
+        self._held.sort(key=lambda card: (-models[card.model], repr(card.machine)))
         if request.device != "all":
-            self._model = machines[0].environment["device"]
-            for card in list(self.cards):
-                self._set_aside_if_unwanted(card)
-        return [machine for machine in machines if self._is_wanted(machine.environment["device"])]
+            self._model = self.cards[0].model
+        return [card.machine for card in self.cards if card.machine]
 
     def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
         card = next(card for card in self.cards if card.machine)
@@ -102,6 +108,7 @@ class Cluster:
 
     def answers(self) -> Iterator[tuple[CardHandle, Any]]:
         """Waits briefly. Yields each card whose measuring has ended, with its result or error."""
+        self._release_other_models()
         self._enlist()
         busy = {card.call: card for card in self.cards if card.call is not None}
         for call in ray.wait(list(busy), timeout=_POLL_S)[0] if busy else ():
@@ -109,7 +116,7 @@ class Cluster:
             try:
                 answer = ray.get(call)
             except RayError as error:
-                self.dismiss(card)
+                self._dismiss(card)
                 if card.tasks:
                     yield card, error
                 else:
@@ -120,35 +127,30 @@ class Cluster:
             elif card.machine:
                 card.claimed = True
             elif (version := answer.environment["attncore_version"]) != __version__:
-                self.dismiss(card)
+                self._dismiss(card)
                 self.left_out[card.node] = f"it has attncore {version}, and this is {__version__}"
             else:
                 card.machine = answer
-                self._set_aside_if_unwanted(card)
 
-    def dismiss(self, card: CardHandle) -> None:
-        self.cards.remove(card)
+    def _dismiss(self, card: CardHandle) -> None:
+        self._held.remove(card)
         ray.kill(card.actor)
 
     def _is_wanted(self, model: str) -> bool:
+        if not model:
+            return True
         if self._model:
             return model == self._model
         if self._request.device in ("auto", "cpu", "cuda", "all"):
             return True
         return bool(re.search(rf"\b{re.escape(self._request.device)}\b", model, re.IGNORECASE))
 
-    def _set_aside_if_unwanted(self, card: CardHandle) -> None:
-        """Times from two models cannot be compared. A node with no card of ours is let go."""
-        if not card.machine or self._is_wanted(model := card.machine.environment["device"]):
-            return
-        self.cards.remove(card)
-        self._set_aside.append(card)
-        if all(other.node != card.node for other in self.cards):
-            wanted = self._model or self._request.device
-            self.left_out[card.node] = f"it has {model}, and this run is on {wanted}"
-            for other in [other for other in self._set_aside if other.node == card.node]:
-                self._set_aside.remove(other)
-                ray.kill(other.actor)
+    def _release_other_models(self) -> None:
+        """On a node that is in use they stay held, since Ray would hand a freed card out again."""
+        in_use, wanted = {card.node for card in self.cards}, self._model or self._request.device
+        for card in [card for card in self._held if card.node not in in_use]:
+            self._dismiss(card)
+            self.left_out[card.node] = f"it has {card.model}, and this run is on {wanted}"
 
     def _enlist(self) -> None:
         """Starts an actor for each GPU, or without GPUs for each node. Ray queues those in use."""
@@ -158,14 +160,14 @@ class Cluster:
                 continue
             cpus = int(has.get("CPU", 0))
             room = int(has.get("GPU", 0)) if self._gpus else min(cpus, 1)
-            taken = sum(card.node == name for card in [*self.cards, *self._set_aside])
+            taken = sum(card.node == name for card in self._held)
             for _ in range(room - taken):
                 actor: Any = self._actor_class.options(
                     num_gpus=int(self._gpus),
                     num_cpus=0 if self._gpus else cpus,
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
                 ).remote(device, self._request.timeout_s, self._files)
-                self.cards.append(CardHandle(name, actor, actor.probe.remote(self._names)))
+                self._held.append(CardHandle(name, actor, actor.probe.remote(self._names)))
         if not self.cards:
             causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"
             raise InputError(f"ray: no node can measure: {causes}")

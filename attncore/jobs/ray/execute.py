@@ -46,18 +46,18 @@ class _Dispatcher:
         return "\n".join(filter(None, [*nodes, *self._events, *self._printed.values()]))
 
     def measure(self, writer: RunWriter, progress: Progress) -> None:
-        plan, cards, began = self._plan, self._cluster.cards, time.monotonic()
+        plan, cluster, began = self._plan, self._cluster, time.monotonic()
         total_s, done_s = sum(task_seconds(plan, task) for task in plan.to_measure), 0.0
         progress.seconds_left = plan_seconds(plan)
-        while self._queue or any(card.tasks for card in cards):
+        while self._queue or any(card.tasks for card in cluster.cards):
             self._hand_out()
-            busy = [describe(card.tasks[0].case) for card in cards if card.tasks]
+            busy = [describe(card.tasks[0].case) for card in cluster.cards if card.tasks]
             progress.waiting = not busy
             shown = busy if len(busy) <= 2 else [*busy[:2], "…"]
             progress.activity = "; ".join(shown) or "waiting for a card"
             self._report(progress)
             progress.rows = []
-            for card, answer in self._cluster.answers():
+            for card, answer in cluster.answers():
                 task = card.tasks[0]
                 if rows := self._rows(card, answer, writer):
                     writer.append(rows)
@@ -95,7 +95,7 @@ class _Dispatcher:
             return []
         lost = Result(Status.CRASHED, f"its Ray actor was lost {_MAX_LOSSES} times")
         there = replace(self._plan, machine=card.machine)
-        return task_rows(there, task, lambda able: {choice.name: lost for choice in able})
+        return task_rows(there, task, {choice.name: lost for choice in task.choices})
 
 
 def _for_one_card(tasks: list[Task]) -> list[list[Task]]:

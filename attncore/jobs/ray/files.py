@@ -1,34 +1,17 @@
 """A user's kernels and tensors, sent to nodes that share no disk with the driver."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from attncore.backends.choice import choose_kernels
 from attncore.backends.user.files import kernel_files
 from attncore.errors import InputError
+from attncore.files import write_atomically
 from attncore.jobs.request import Request
 
 MAX_BYTES = 2**30
 _TENSORS = (".pt", ".safetensors")
 
-
-@dataclass
-class FileBundle:
-    """For each of the driver's folders, the files in it that a node needs."""
-
-    folders: dict[str, dict[str, bytes]] = field(default_factory=dict)
-
-    def unpack(self, root: Path) -> dict[str, str]:
-        """Returns where each of the driver's paths now is."""
-        moved = {}
-        for number, (folder, files) in enumerate(self.folders.items()):
-            moved[folder] = str(root / str(number))
-            for name, content in files.items():
-                path = Path(moved[folder], name)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
-                moved[str(Path(folder, name))] = str(path)
-        return moved
+FileBundle = dict[str, dict[str, bytes]]  # for each of the driver's folders, the files to send
 
 
 def pack(request: Request) -> FileBundle:
@@ -44,13 +27,21 @@ def pack(request: Request) -> FileBundle:
     try:
         if sum(path.stat().st_size for paths in wanted.values() for path in paths) > MAX_BYTES:
             raise InputError(f"ray: the files to send are over the limit of {MAX_BYTES >> 30} GiB")
-        return FileBundle(
-            {
-                str(folder): {
-                    path.relative_to(folder).as_posix(): path.read_bytes() for path in paths
-                }
-                for folder, paths in wanted.items()
-            }
-        )
+        return {
+            str(folder): {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+            for folder, paths in wanted.items()
+        }
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def unpack(bundle: FileBundle, root: Path) -> dict[str, str]:
+    """Returns where each of the driver's paths now is."""
+    moved = {}
+    for number, (folder, files) in enumerate(bundle.items()):
+        moved[folder] = str(root / str(number))
+        for name, content in files.items():
+            path = Path(moved[folder], name)
+            write_atomically(path, content)
+            moved[str(Path(folder, name))] = str(path)
+    return moved
