@@ -26,17 +26,11 @@ def package(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(info.parent))
 
 
-def test_a_plugin_is_measured_cached_and_refused_what_it_does_not_name(
-    package, attncore_process, store, tmp_path
-):
-    command = ("run", "suite.toml", "--device=cpu", "--backend=fast", "--backend=naive")
-    done = attncore_process(*command)
+def test_a_plugin_is_measured_and_refused_what_it_does_not_name(package, attncore_process, store):
+    done = attncore_process("run", "suite.toml", "--device=cpu", "--backend=fast")
     assert done.returncode == 0, done.stderr
     assert "'naive' is left out: a built-in backend has that name" in done.stderr
     rows = store.find().frame().query("backend == 'fast'")
     assert rows["status"].tolist() == ["ok", "unsupported"]
     assert set(rows["backend_version"]) == {"1.2"}
     assert rows["reason"].iloc[1] == "the function takes no `causal`"
-    assert "4 results, 4 cached" in attncore_process(*command, "--dry-run").stdout
-    (tmp_path / "site" / "fast_attention.py").write_text(f"{KERNEL}\n# edited, at the same version")
-    assert "4 results, 0 cached" in attncore_process(*command, "--dry-run").stdout

@@ -15,6 +15,7 @@ from attncore.fuzz.session import Session, fuzz_request
 from attncore.paths import child_environment
 
 PLANTED = Path(__file__).with_name("planted.py")
+TORCHLESS = Path(__file__).parents[1] / "jobs" / "torchless.py"
 # These leave two cases to draw, so that the search ends by itself.
 TWO_CASES = (
     "workload=dense phase=fwd dtype=fp16 batch=1 heads=1 head_dim=64 head_dim_v=64 causal=false "
@@ -49,13 +50,14 @@ def test_a_crash_is_survived_stored_and_reproduced(attncore, store, tmp_path):
     assert os.listdir(tmp_path) == ["results"]
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_the_deadline_breaks_off_a_hang(store):
     def report(activity):
         if "KV65" in activity:  # the deadline comes a moment after the worker is asked
             signal.setitimer(signal.ITIMER_REAL, 0.5)
 
-    request = fuzz_request([], [f"{PLANTED}:hangs_on_a_tail"], device="cpu", timeout_s=900)
-    pins = parse_pins(TWO_CASES.replace("kv_len=64 ", "").split())
+    request = fuzz_request([], [f"{TORCHLESS}:hangs"], device="cpu", timeout_s=900)
+    pins = parse_pins(TWO_CASES.replace("seq_len=8 kv_len=64", "seq_len=32").split())
     session = Session(request, pins, 500, 0, report)
     assert session.run(store) is None
     assert "KV65" in session.cut_short[0]

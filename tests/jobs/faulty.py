@@ -1,9 +1,7 @@
-"""Kernels that fail in every way. Those that do so once leave a file beside the results."""
+"""Kernels that fail in every way."""
 
 import ctypes
 import os
-import signal
-import time
 
 import torch
 
@@ -31,12 +29,6 @@ def _exit(q):
     raise SystemExit(3)
 
 
-def _kill_once(q):
-    if not os.path.exists(flag := os.path.join(os.environ["TMPDIR"], f"killed-{os.getppid()}")):
-        os.mkdir(flag)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-
 def _illegal_address(q):
     wild = torch._C._construct_storage_from_data_pointer(2**44, q.device, 1024)
     torch.empty(0, device=q.device).set_(wild).zero_()
@@ -44,10 +36,8 @@ def _illegal_address(q):
 
 raises = _on_the_first_case(_raise)
 exits = _on_the_first_case(_exit)
-hangs = _on_the_first_case(lambda q: time.sleep(1000))
 segfaults = _on_the_first_case(lambda q: ctypes.string_at(0))
 takes_all_memory = _on_the_first_case(lambda q: q.new_ones(2**42))
-is_killed_once = _on_the_first_case(_kill_once)
 writes_to_stdout = _on_the_first_case(lambda q: os.write(1, b'{"answer": 1}\n'))
 illegal_address = _on_the_first_case(_illegal_address)
 device_assert = _on_the_first_case(lambda q: q[torch.tensor([99], device=q.device)])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +16,9 @@ from attncore.jobs.background import read_job, start_job
 from attncore.jobs.request import Request
 from attncore.paths import child_environment
 
+pytestmark = pytest.mark.usefixtures("torch_free_worker")
+
+TORCHLESS = Path(__file__).with_name("torchless.py")
 CASES = 8
 SUITE = f"""backends = ["naive", "sdpa-flash"]
 [[sweep]]
@@ -43,25 +47,11 @@ job = start_job(Request(load_suite(sys.argv[1]), device="cpu"), Store(sys.argv[2
 print(job.id, psutil.Process().children()[0].pid, flush=True)
 os.kill(os.getpid(), 9)
 """
-# In a process group of its own, as ninja does.
-STARTS_A_COMPILER = """
-import pathlib, subprocess
-compiler = subprocess.Popen(["sleep", "600"], process_group=0)
-pathlib.Path(__file__).with_name(f"{compiler.pid}.pid").touch()
-compiler.wait()
-def attention(q, k, v): return q
-"""
 INTERRUPTED_IMPORT = """
 import signal, sys, attncore.__main__
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(lambda event, args: event == "import" and signal.raise_signal(signal.SIGINT))
 attncore.__main__.main()
-"""
-FLOODS = """
-import os
-def attention(q, k, v):
-    print("first words", "noise " * 150_000, "last words", flush=True)
-    os._exit(3)
 """
 
 
@@ -103,6 +93,15 @@ def start(store, suite):
         process.stderr.close()
 
 
+@pytest.fixture
+def rerun(attncore, suite, monkeypatch):
+    def finish_quickly():
+        monkeypatch.setenv("SECONDS_FOR_A_RESULT", "0")
+        return attncore("run", suite, "--device", "cpu").returncode
+
+    return finish_quickly
+
+
 def until(condition):
     deadline = time.monotonic() + 180
     while not (found := condition()):
@@ -134,8 +133,7 @@ def assert_complete(store, kept):
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-@pytest.mark.usefixtures("torch_free_worker")
-def test_the_supervisor_is_stopped(start, store, stop, code):
+def test_the_supervisor_is_stopped(start, rerun, store, stop, code):
     process = start()
     a_case_is_saved(store)
     (worker,) = process.children()
@@ -143,14 +141,14 @@ def test_the_supervisor_is_stopped(start, store, stop, code):
     assert process.wait(60) == code
     until(lambda: gone(worker))
     kept = measurements(store)
-    assert start().wait(180) == 0
+    assert rerun() == 0
     assert_complete(store, kept)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGHUP])
-def test_a_kernels_compiler_ends_with_the_command(start, tmp_path, stop):
-    (tmp_path / "mine.py").write_text(STARTS_A_COMPILER)
-    process = start("--kernel", f"{tmp_path}/mine.py:attention")
+def test_a_kernels_compiler_ends_with_the_command(start, tmp_path, monkeypatch, stop):
+    monkeypatch.setenv("PID_FOLDER", str(tmp_path))
+    process = start("--kernel", f"{TORCHLESS}:starts_a_compiler")
     compiler = psutil.Process(int(until(lambda: next(tmp_path.glob("*.pid"), None)).stem))
     process.send_signal(stop)
     until(lambda: gone(compiler))
@@ -162,14 +160,12 @@ def test_ctrl_c_while_the_commands_load_prints_nothing():
     assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 
-def test_a_flood_of_output_is_cut_short(attncore, suite, tmp_path):
-    (tmp_path / "mine.py").write_text(FLOODS)
-    done = attncore("run", suite, "--kernel", "mine.py:attention", "--only", "seq_len=101")
+def test_a_flood_of_output_is_cut_short(attncore, suite):
+    done = attncore("run", suite, "--kernel", f"{TORCHLESS}:floods", "--only", "seq_len=101")
     assert "first words" in done.stderr and "last words" in done.stderr
     assert done.returncode == 1 and len(done.stderr + done.stdout) < 20_000
 
 
-@pytest.mark.usefixtures("torch_free_worker")
 def test_the_worker_is_killed(start, store):
     process = start()
     a_case_is_saved(store)
@@ -179,14 +175,13 @@ def test_the_worker_is_killed(start, store):
     assert_complete(store, kept)
 
 
-@pytest.mark.usefixtures("torch_free_worker")
-def test_the_disk_fills_up(start, store):
+def test_the_disk_fills_up(start, rerun, store):
     process = start(program=("-c", FULL_DISK))
     assert "No space left on device; the rows saved so far are kept" in process.communicate()[1]
     assert process.returncode == 2
     assert not list(store.root.glob("**/*.tmp"))
     kept = measurements(store)
-    assert start().wait(180) == 0
+    assert rerun() == 0
     assert_complete(store, kept)
 
 
@@ -200,13 +195,12 @@ def test_an_unwritable_folder_is_reported_before_any_measuring(
         pytest.skip("root writes anywhere")
     else:
         store.root.mkdir(mode=0o555)
-    (tmp_path / "mine.py").write_text("open('imported', 'w')\ndef attention(q, k, v): return q")
-    result = attncore("run", suite, "--kernel", "mine.py:attention")
+    (tmp_path / "torchless.py").write_text("open('imported', 'w')\ndef attention(case): ...")
+    result = attncore("run", suite, "--kernel", "torchless.py:attention")
     assert result.returncode == 2 and f"cannot save results in {store.root}" in result.stderr
     assert not (tmp_path / "imported").exists()
 
 
-@pytest.mark.usefixtures("torch_free_worker")
 def test_two_jobs_take_turns_on_a_device_and_lose_nothing(start, store):
     both = [start("--force", "--only", "seq_len=101", "--only", "seq_len=102") for _ in range(2)]
     assert [process.wait(180) for process in both] == [0, 0]
@@ -216,8 +210,9 @@ def test_two_jobs_take_turns_on_a_device_and_lose_nothing(start, store):
     assert first["measured_at"].max() < second["measured_at"].min()
 
 
-@pytest.mark.usefixtures("torch_free_worker")
-def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(store, suite):
+def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(
+    store, suite, monkeypatch
+):
     command = [sys.executable, "-c", DOOMED_SERVER, suite, store.root]
     job_id, pid = subprocess.run(
         command, env=child_environment(), stdout=subprocess.PIPE
@@ -227,13 +222,13 @@ def test_a_background_job_outlives_its_starter_and_is_resumed_after_a_kill(store
     os.kill(int(pid), signal.SIGKILL)
     until(lambda: read_job(folder).state == "interrupted")
     kept = measurements(store)
+    monkeypatch.setenv("SECONDS_FOR_A_RESULT", "0")
     again = read_job(folder).resume(store)
     until(lambda: not read_job(again.folder).active)
     assert read_job(again.folder).state == "finished"
     assert_complete(store, kept)
 
 
-@pytest.mark.usefixtures("torch_free_worker")
 def test_a_second_job_queues_until_the_first_is_cancelled(store, suite):
     request = Request(load_suite(suite), device="cpu")
     first = start_job(request, store)

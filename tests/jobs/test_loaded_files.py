@@ -125,12 +125,15 @@ def test_an_edit_to_one_kernel_says_nothing_of_another(stop, store, project, reb
     assert changed == ["first.attention"]
 
 
-def test_a_rebuilt_plug_in_is_measured_again_even_after_a_reuse(plan, store, supervisor, rebuild):
+@pytest.mark.parametrize("file", ["site/plugged.py", "site/plugged_ops/core.py"])
+def test_a_rebuilt_plug_in_is_measured_again_even_after_a_reuse(
+    plan, store, supervisor, rebuild, file
+):
     first = run_plan(plan(backends=("plug",)), store, supervisor)
     second = run_plan(plan(backends=("plug",)), store, supervisor)
     store.delete(first)
     assert dict(second.statuses) == {"ok": 2} and not plan(backends=("plug",)).to_measure
-    rebuild("site/plugged_ops/core.py")
+    rebuild(file)
     assert len(plan(backends=("plug",)).to_measure) == 2
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import json
 import secrets
 import shutil
 import socket
@@ -9,14 +10,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import psutil
 import pytest
-import torch
 from filelock import FileLock
 
-from attncore.paths import child_environment
+from attncore.cases.real import TensorShapes
+from attncore.paths import PACKAGE, child_environment
 
 pytest.importorskip("ray")
 
@@ -31,20 +33,27 @@ head_dim = 16
 seq_len = [8, 16, 24, 32, 40, 48]
 """
 # Each node announces its first case, and holds it until the test lets it go on.
-KERNEL = """
+HELPER = """
 import os, pathlib, time
-from helper import attend
 
-def attention(q, k, v):
+def hold(seq_len):
     signals = pathlib.Path(os.environ["SIGNALS"])
-    (signals / os.environ["NODE"]).write_text(f"{q.shape[2]} {__file__}")
+    (signals / os.environ["NODE"]).write_text(f"{seq_len} {__file__}")
     while not (signals / "go").exists():
         time.sleep(0.05)
-    return attend(q, k, v)
+"""
+KERNEL = """
+from torch.nn.functional import scaled_dot_product_attention
+from helper import hold
+
+def attention(q, k, v):
+    hold(q.shape[2])
+    return scaled_dot_product_attention(q, k, v)
 
 attention.layout = "bhsd"
 """
-HELPER = "from torch.nn.functional import scaled_dot_product_attention as attend\n"
+TORCHLESS = "from helper import hold\ndef attention(case): hold(case['seq_len'])"
+FILES = {"six.toml": SUITE, "helper.py": HELPER, "mine.py": KERNEL, "torchless.py": TORCHLESS}
 
 
 def wait_until(condition, process):
@@ -99,7 +108,7 @@ def spawn(tmp_path, store):
     root, processes = Path(tempfile.mkdtemp(dir="/tmp")), []  # short, for Ray's sockets
     token = secrets.token_hex()
     (tmp_path / "signals").mkdir()
-    for name, text in {"six.toml": SUITE, "mine.py": KERNEL, "helper.py": HELPER}.items():
+    for name, text in FILES.items():
         (tmp_path / name).write_text(text)
 
     def start(name, *arguments, cwd=tmp_path, **variables):
@@ -137,6 +146,7 @@ def start_node(spawn, tmp_path, name, port, gpus=0, **variables):
     return node
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path):
     port, client_port = free_port(), free_port()
     head = start_node(spawn, tmp_path, "head", port)
@@ -160,7 +170,7 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
         *run,
         f"ray://127.0.0.1:{client_port}",
         "--kernel",
-        "mine.py:attention",
+        "torchless.py:attention",
         **LOOPBACK,
     )
     signals = tmp_path / "signals"
@@ -176,7 +186,7 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     saved = store.find()
     rows = saved.frame()
     assert sorted(zip(rows["seq_len"], rows["backend"], rows["status"], strict=True)) == [
-        (n, backend, "ok") for n in range(8, 49, 8) for backend in ("mine.attention", "sdpa")
+        (n, backend, "ok") for n in range(8, 49, 8) for backend in ("sdpa", "torchless.attention")
     ]
     assert (rows.groupby("case_id")["sitting_id"].nunique() == 1).all()
     assert f"was lost during dense fwd fp32 B1 S{held} " in store.log_path(saved.id).read_text()
@@ -186,14 +196,14 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     # While another job has the head's CPU, a new node with another environment does the work.
     start_node(spawn, tmp_path, "third", port, OMP_NUM_THREADS="2")
     (tmp_path / "qkv").mkdir()
-    for name in ("query", "key", "value"):
-        torch.save(torch.randn(1, 20, 2, 16), tmp_path / "qkv" / f"{name}.pt")
+    shapes = TensorShapes(1, 20, 20, 2, 2, 16, 16, "fp32", None, None, "made up")
+    (tmp_path / "qkv" / "query.pt").write_text(json.dumps(asdict(shapes)))
     locks = psutil.Process(head.pid).environ()["ATTNCORE_LOCKS"]
     with FileLock(Path(locks, "attncore-cpu.lock")):
         driver = spawn("driver", *run, f"127.0.0.1:{port}", "--tensors", "qkv", **LOOPBACK)
         assert driver.wait(PATIENCE_S) == 0
     [row] = store.find().frame().to_dict("records")
-    assert (row["seq_len"], row["cpu_threads"]) == (20, min(2, psutil.cpu_count(logical=False)))
+    assert (row["seq_len"], row["cpu_threads"]) == (20, 2)
 
     # The nodes still have the files that they loaded, so the result is reused.
     driver = spawn("driver", *run, f"127.0.0.1:{port}", "--tensors", "qkv", **LOOPBACK)
@@ -201,7 +211,8 @@ def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path)
     assert list(store.find().frame()["measurement_id"]) == [row["measurement_id"]]
 
     # GPUs are used if there are any, and one that does not work never turns into CPU times.
-    start_node(spawn, tmp_path, "gpus", port, gpus=1, CUDA_VISIBLE_DEVICES="99")
+    with_torch = {"PYTHONPATH": str(PACKAGE.parent), "CUDA_VISIBLE_DEVICES": "99"}
+    start_node(spawn, tmp_path, "gpus", port, gpus=1, **with_torch)
     assert spawn("driver", *run, f"127.0.0.1:{port}", **LOOPBACK).wait(PATIENCE_S) == 2
     log = (tmp_path / "driver.log").read_text()
     assert "no node can measure: device: there is no cuda:0" in log

@@ -15,6 +15,7 @@ from attncore.jobs.supervisor import Supervisor
 from attncore.store.schema import result_columns
 
 FAULTY = Path(__file__).with_name("faulty.py")
+TORCHLESS = FAULTY.with_name("torchless.py")
 FIRST, SECOND = (make_case({"seq_len": n, "heads": 2, "head_dim": 64}) for n in (32, 64))
 ENDS_A_PROCESS = """
 import os, signal, time
@@ -30,21 +31,26 @@ def measure(supervisor, case, choices):
     return {name: result_columns(r) for name, r in supervisor.measure(case, choices).items()}
 
 
-def sweep(device, *functions, timeout_s=300):
-    choices = [choose_backend("naive"), *(choose_kernel(f"{FAULTY}:{f}") for f in functions)]
-    with Supervisor(device, timeout_s) as supervisor:
-        rows = [measure(supervisor, case, choices) for case in (FIRST, SECOND)]
-        assert [row["status"] for row in rows[1].values()] == ["ok"] * len(choices)
-        assert rows[0].pop("naive")["status"] == "ok"
-        return {name.partition(".")[2]: row for name, row in rows[0].items()}, supervisor.output()
+@pytest.fixture(scope="module")
+def supervisor():
+    with Supervisor("cpu") as running:
+        yield running
+
+
+def sweep(supervisor, *functions, file=FAULTY):
+    choices = [choose_backend("naive"), *(choose_kernel(f"{file}:{f}") for f in functions)]
+    rows = [measure(supervisor, case, choices) for case in (FIRST, SECOND)]
+    assert [row["status"] for row in rows[1].values()] == ["ok"] * len(choices)
+    assert rows[0].pop("naive")["status"] == "ok"
+    return {name.partition(".")[2]: row for name, row in rows[0].items()}
 
 
 def statuses(rows):
     return {name: row["status"] for name, row in rows.items()}
 
 
-def test_exceptions_and_output_stay_with_their_kernel():
-    rows, printed = sweep("cpu", "raises", "exits", "takes_all_memory", "writes_to_stdout")
+def test_exceptions_and_output_stay_with_their_kernel(supervisor):
+    rows = sweep(supervisor, "raises", "exits", "takes_all_memory", "writes_to_stdout")
     assert statuses(rows) == {
         "raises": "crashed",
         "exits": "crashed",
@@ -53,16 +59,24 @@ def test_exceptions_and_output_stay_with_their_kernel():
     }
     assert rows["raises"]["reason"] == "ValueError: no good"
     assert "in _raise" in rows["raises"]["detail"] and "second line" in rows["raises"]["detail"]
-    assert "about to fail" in printed
+    assert "about to fail" in supervisor.output()
 
 
-def test_a_dead_worker_is_replaced_and_the_others_are_measured_again():
-    rows, _ = sweep("cpu", "segfaults", "is_killed_once", "fine")
-    assert statuses(rows) == {"segfaults": "crashed", "is_killed_once": "ok", "fine": "ok"}
+def test_a_dead_worker_is_replaced_and_the_others_are_measured_again(supervisor):
+    rows = sweep(supervisor, "segfaults", "fine")
+    assert statuses(rows) == {"segfaults": "crashed", "fine": "ok"}
     assert "SIGSEGV" in rows["segfaults"]["reason"]
     assert "faulty.py" in rows["segfaults"]["detail"]
 
 
+@pytest.mark.usefixtures("torch_free_worker")
+def test_a_kernel_is_not_blamed_for_one_kill():
+    with Supervisor("cpu") as supervisor:
+        rows = sweep(supervisor, "is_killed_once", file=TORCHLESS)
+    assert statuses(rows) == {"is_killed_once": "ok"}
+
+
+@pytest.mark.usefixtures("torch_free_worker")
 def test_a_slow_supervisor_still_gets_all_that_a_dying_kernel_printed(monkeypatch):
     receive = WorkerProcess.receive
 
@@ -73,25 +87,23 @@ def test_a_slow_supervisor_still_gets_all_that_a_dying_kernel_printed(monkeypatc
 
     monkeypatch.setattr(WorkerProcess, "receive", late)
     with Supervisor("cpu") as supervisor:
-        (row,) = measure(supervisor, FIRST, [choose_kernel(f"{FAULTY}:segfaults")]).values()
-    assert row["detail"].startswith("Fatal Python error") and "faulty.py" in row["detail"]
+        (row,) = measure(supervisor, FIRST, [choose_kernel(f"{TORCHLESS}:segfaults")]).values()
+    assert row["detail"].startswith("Fatal Python error") and "torchless.py" in row["detail"]
 
 
+@pytest.mark.usefixtures("torch_free_worker")
 def test_a_hang_is_a_timeout():
-    rows, _ = sweep("cpu", "hangs", timeout_s=8)
-    assert (rows["hangs"]["status"], rows["hangs"]["reason"]) == (
-        "timeout",
-        "it had not finished after 8 s",
-    )
+    with Supervisor("cpu", timeout_s=2) as supervisor:
+        row = sweep(supervisor, "hangs", file=TORCHLESS)["hangs"]
+    assert (row["status"], row["reason"]) == ("timeout", "it had not finished after 2 s")
 
 
-def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
+def test_a_file_that_does_not_import_shows_the_whole_error(supervisor, tmp_path):
     coloured = "import os; os.write(2, b'\\x1b[31mno launch\\x1b[0m'); os._exit(3)"
     (tmp_path / "dies.py").write_text(coloured)
     (tmp_path / "broken.py").write_text("raise RuntimeError('nvcc failed\\nkernel.cu(7): error')")
-    with Supervisor("cpu") as supervisor:
-        (row,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
-        (dead,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/dies.py:f")]).values()
+    (row,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/broken.py:f")]).values()
+    (dead,) = measure(supervisor, FIRST, [choose_kernel(f"{tmp_path}/dies.py:f")]).values()
     assert dead["detail"] == "no launch"
     assert row["status"] == "crashed"
     assert "kernel.cu(7): error" in row["detail"]
@@ -99,7 +111,8 @@ def test_a_file_that_does_not_import_shows_the_whole_error(tmp_path):
 
 @pytest.mark.gpu
 def test_a_poisoned_cuda_context_costs_one_row():
-    rows, _ = sweep("cuda:0", "illegal_address", "takes_all_memory", "device_assert", "fine")
+    with Supervisor("cuda:0") as supervisor:
+        rows = sweep(supervisor, "illegal_address", "takes_all_memory", "device_assert", "fine")
     assert statuses(rows) == {
         "illegal_address": "crashed",
         "takes_all_memory": "oom",

@@ -1,4 +1,4 @@
-"""The cache, through real sweeps on one worker."""
+"""The cache, through whole sweeps. The results are made up, unless a test takes `real_worker`."""
 
 import shutil
 import uuid
@@ -38,9 +38,25 @@ attention.layout = "bhsd"
 
 
 @pytest.fixture(scope="module")
-def supervisor():
+def real_worker():
     with Supervisor("cpu") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def quick_worker():
+    with Supervisor("cpu") as running:
+        yield running
+
+
+@pytest.fixture
+def supervisor(request, quick_worker, monkeypatch):
+    """Each starts its process when it is first asked."""
+    if "real_worker" in request.fixturenames:
+        return request.getfixturevalue("real_worker")
+    request.getfixturevalue("torch_free_worker")
+    monkeypatch.setenv("SECONDS_FOR_A_RESULT", "0")
+    return quick_worker
 
 
 @pytest.fixture
@@ -58,6 +74,7 @@ def stop_after_one_case(progress):
         raise KeyboardInterrupt
 
 
+@pytest.mark.usefixtures("real_worker")
 def test_a_rerun_reuses_every_row_under_its_first_identity(run, plan):
     first = run(label="a").frame()
     assert not plan().to_measure
@@ -167,6 +184,7 @@ def test_a_damaged_part_costs_a_stopped_run_only_that_case(run, stop, plan):
     assert f"{part.parent.name}/{part.name}" in plan().resume_note
 
 
+@pytest.mark.usefixtures("real_worker")
 def test_another_copy_of_a_library_has_other_cache_keys(plan):
     here = plan()
     naive = here.machine.backends["naive"]
@@ -199,6 +217,7 @@ def test_a_lock_that_cannot_be_made_says_what_to_set(tmp_path, monkeypatch):
         pass
 
 
+@pytest.mark.usefixtures("real_worker")
 def test_the_difference_from_another_baseline_is_not_passed_off_as_this_ones(run):
     assert run().frame()["max_abs_diff"].notna().all()
     again = run(backends=("sdpa-flash", "naive")).frame()
@@ -223,6 +242,7 @@ def test_checks_on_a_cpu_do_not_wait_for_a_job_that_is_timing(run, plan):
             run(never_waits)
 
 
+@pytest.mark.usefixtures("real_worker")
 def test_checks_and_imports_are_never_hits(run, plan, store, supervisor, tmp_path):
     assert run(check_only=True).frame()["device_us"].isna().all()
     elsewhere = Store(tmp_path / "elsewhere")
@@ -328,6 +348,7 @@ def test_a_crash_is_kept_when_resuming_and_retried_afterwards(run, plan, supervi
     assert [task.case.seq_len for task in plan().to_measure] == [16]
 
 
+@pytest.mark.usefixtures("real_worker")
 def test_a_baseline_that_is_not_installed_gives_way_and_says_so(run):
     frame = run(suite=replace(REQUEST.suite, baseline="flash2"), only=("seq_len=16",)).frame()
     assert dict(zip(frame["backend"], frame["status"], strict=True))["flash2"] == "unavailable"
