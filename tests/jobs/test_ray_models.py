@@ -98,6 +98,14 @@ def test_a_latecomer_takes_part_only_if_it_is_of_that_model(ray):
         assert set(cluster.left_out) == {"c", "d"}
 
 
+def test_a_lost_card_is_taken_again_although_its_neighbour_is_of_another_model(ray):
+    with cluster_for("auto") as cluster:
+        cluster.probe([])
+        cluster._dismiss(next(card for card in cluster.cards if card.node == "a"))
+        list(cluster.answers())
+        assert models(card.machine for card in cluster.cards) == [H100] * 2
+
+
 def test_a_model_that_is_not_there_is_refused_with_those_that_are(ray):
     with pytest.raises(InputError, match=f"it has {A10}, and this run is on B200"):
         cluster_for("B200").probe([])

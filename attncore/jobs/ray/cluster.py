@@ -108,8 +108,11 @@ class Cluster:
 
     def answers(self) -> Iterator[tuple[CardHandle, Any]]:
         """Waits briefly. Yields each card whose measuring has ended, with its result or error."""
-        self._release_other_models()
         self._enlist()
+        self._release_other_models()
+        if not self.cards:
+            causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"
+            raise InputError(f"ray: no node can measure: {causes}")
         busy = {card.call: card for card in self.cards if card.call is not None}
         for call in ray.wait(list(busy), timeout=_POLL_S)[0] if busy else ():
             card, card.call = busy[call], None
@@ -168,9 +171,6 @@ class Cluster:
                     scheduling_strategy=NodeAffinitySchedulingStrategy(name, soft=False),
                 ).remote(device, self._request.timeout_s, self._files)
                 self._held.append(CardHandle(name, actor, actor.probe.remote(self._names)))
-        if not self.cards:
-            causes = "; ".join(dict.fromkeys(self.left_out.values())) or "none is left"
-            raise InputError(f"ray: no node can measure: {causes}")
 
 
 def _nodes() -> dict[str, dict[str, float]]:
