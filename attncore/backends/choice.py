@@ -62,11 +62,9 @@ class Choice:
         return Series.parse(self.name).refusal(case, arch)
 
     def declaration(self, case: Case, arch: int) -> str:
-        """What the backend declares for a case: how the library is called, or why it is not."""
+        """How a built-in backend's library is called for a case that it can run."""
         call = None if self.kernel else self.backend.call_for(case, arch)
-        if call is None:
-            return self.refusal(case, arch) or ""
-        return f"{call.function} {call.layout(case)} {call.note} {self.options}"
+        return f"{call.function} {call.layout(case)} {call.note} {self.options}" if call else ""
 
 
 def choose_backend(text: str) -> Choice:

@@ -101,7 +101,7 @@ class Plan:
         source = self.code_hashes.get(choice.name) or choice.source_hash()
         library = self.availability(choice)
         backend = [choice.name, library.version, library.origin, source]
-        declared = choice.declaration(case, self.machine.arch)
+        declared = self.skip_reason(case, choice) or choice.declaration(case, self.machine.arch)
         checks = [_checker_hash(), self.request.check_only]
         return _digest([case.id, backend, declared, environment, checks])
 

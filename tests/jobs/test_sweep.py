@@ -11,6 +11,7 @@ import pytest
 
 from attncore.backends import choice as choices
 from attncore.backends.table import BACKENDS
+from attncore.cases.bugs import Bug
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
@@ -129,6 +130,13 @@ def test_a_refusal_is_not_reused_once_the_table_allows_the_case(run, plan, monke
         assert dict(run().statuses) == {"ok": 3, "unsupported": 3}
         assert not plan().to_measure
     assert len(plan().to_measure) == 3
+
+
+def test_a_bug_that_needs_a_gpu_shares_no_row_with_the_same_case_on_a_cpu(run):
+    bug = Sweep(SWEEP, ("naive",), only_on="cuda", bug=Bug("It is wrong", "", "cuda"))
+    assert dict(run(backends=("naive",)).statuses) == {"ok": 3}
+    assert dict(run(suite=Suite("bugs", (bug,))).statuses) == {"unsupported": 3}
+    assert dict(run(backends=("naive",)).statuses) == {"ok": 3}
 
 
 @pytest.mark.parametrize(
