@@ -117,10 +117,8 @@ def _server_step(deployment: Deployment, batch: Batch, queries: int, absorbed: b
     query_lengths = [queries] * len(decodes) + ([chunk.queries] if chunk else [])
     key_lengths = [*decodes, *([chunk.keys] if chunk else [])]
     stage = "mixed" if chunk and decodes else "prefill" if chunk else "decode"
-    parts: tuple[Step, ...] = ()
-    if stage == "mixed":
-        halves = (replace(batch, decodes=()), replace(batch, chunk=None))
-        parts = tuple(_server_step(deployment, half, queries, absorbed) for half in halves)
+    halves = (replace(batch, decodes=()), replace(batch, chunk=None)) if stage == "mixed" else ()
+    parts = tuple(_server_step(deployment, half, queries, absorbed) for half in halves)
     if parts and deployment.model.uses_mla:
         # MLA's prefill and decode are different computations, so no kernel runs them together.
         both = parts[0].layers | parts[1].layers

@@ -9,7 +9,7 @@ import pytest
 from attncore.advice.advice import answer
 from attncore.advice.engines import ENGINES
 from attncore.advice.question import GPU_ARCHS
-from attncore.advice.timing import Reason
+from attncore.advice.timing import Cost, Reason
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.errors import InputError
@@ -18,6 +18,7 @@ from attncore.jobs.cards import Card
 from attncore.models.captured import Captured
 from attncore.models.config import parse_config
 from attncore.report.advice_json import advice_json
+from attncore.report.text.advice_tables import figures
 from attncore.traffic.mixes import MIXES
 from tests.advice.made_up import LLAMA, XQA, advise, caveats, excluded, question, recommend
 from tests.made_up_runs import save, together
@@ -345,3 +346,13 @@ def test_refusals(options, message):
 
 def test_allowed_backends_narrow_the_settings_but_keep_the_default():
     assert list(settings(question(allowed=["vllm-triton"]))) == ["FLASH_ATTN", "TRITON_ATTN"]
+
+
+def test_planning_is_explained_only_beside_its_column(store):
+    """The one setting that plans is left out, so its times are not shown."""
+    planning = {"device_us": 100, "plan_us": 50}
+    asked = question(traffic=MIXES["speculative"], decode_batches=(4,), stages=("decode",))
+    found = recommend(store, asked, lambda case, name: name == "flashinfer" and planning)
+    assert any(each.cost_us(Cost.PLANNING) for each in found.results)
+    [table] = figures(found)
+    assert "planning" not in table.headings and not table.key

@@ -85,7 +85,7 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
 
 def test_a_verified_tie_keeps_the_default_and_needs_no_prediction(store, pretend):
     pretend(ATTNCORE={"step_ms": 9.9})
-    advice = verify(store, "qwen3-0.6b", backends=["attncore", "vllm-flash"])
+    advice = verify(store, "qwen3-0.6b", backends=["attncore", "vllm-flash"], decode_batches=8)
     [serving] = advice.recommendations
     assert serving.verified and serving.keeps_default and "ATTNCORE" in serving.tied_with
     assert json.loads(advice_json(advice))["recommendations"][0]["gain"] is None
