@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from os import PathLike, fspath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from attncore.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -12,6 +15,7 @@ if TYPE_CHECKING:
     from attncore.advice.advice import Advice
     from attncore.cases.suite import Suite
     from attncore.recording.session import Calls
+    from attncore.store.runs import Store
 
 Pathish = str | PathLike[str]
 Sizes = int | str | Iterable[int | str]
@@ -38,11 +42,8 @@ def run(
     `suite` is a built-in name, a file, or a dict: a whole suite, or the fields of one sweep.
     A kernel that fails is a row with its `status`; bad input raises ValueError.
     """
-    from pathlib import Path
-
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
-    from attncore.store.runs import Store
 
     request = Request(
         _suite(suite),
@@ -58,7 +59,7 @@ def run(
         force=force,
         ray=ray,
     )
-    with launch(request, Store(_path("results", results) if results else None)) as (_, carry_out):
+    with launch(request, _store(results)) as (_, carry_out):
         return _with_rates(carry_out(lambda progress: None).frame())
 
 
@@ -76,7 +77,6 @@ def check(
     raises ValueError.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line and the reasons, not this code
-    from attncore.errors import InputError
     from attncore.jobs.in_process import check_function, complaint
     from attncore.store.schema import to_table
 
@@ -120,12 +120,10 @@ def advise(
     from attncore.advice.advice import answer
     from attncore.advice.question import ask
     from attncore.cases.case import parse_field
-    from attncore.errors import InputError
     from attncore.jobs.advice_run import advice_request, check_measuring_options
     from attncore.jobs.launch import launch
     from attncore.models import captured
     from attncore.models.presets import load_model
-    from attncore.store.runs import Store
     from attncore.traffic.logs import load_traffic
     from attncore.traffic.usage import Usage, sizes, stage_names
     from attncore.trials import verify as trials
@@ -151,7 +149,7 @@ def advise(
         usage,
         _texts("backends", backends, "sdpa"),
     )
-    store = Store(_path("results", results) if results else None)
+    store = _store(results)
     python = _path("engine_python", engine_python) if engine_python else None
     check_measuring_options(measure, verify, python, card, device, ray)
     if measure:
@@ -170,8 +168,6 @@ def capture(
     Afterwards, what it yielded has `suite`, `notes`, `gpu_share` and `save(path)`. With
     `save_tensors`, that folder gets Q, K and V of call number `layer`, counting from 0.
     """
-    from pathlib import Path
-
     from attncore.recording.session import recording
 
     folder = Path(_path("save_tensors", save_tensors)).absolute() if save_tensors else None
@@ -184,14 +180,17 @@ def load(run: Pathish | None = None, *, results: Pathish | None = None) -> "pd.D
     One row for each case and backend: the file's columns, and for `ok` and `approximate` rows
     `speedup` (over the run's baseline), `tflops` and `gbps`, all by device time.
     """
-    from attncore.errors import InputError
-    from attncore.store.runs import Store
-
-    store = Store(_path("results", results) if results else None)
+    store = _store(results)
     found = store.find(_path("run", run) if run else None)
     if not run and found.origin == "example":  # which a script would take for its own numbers
         raise InputError(f"there are no runs in {store.root}; {found.id} is a shipped example")
     return _with_rates(found.frame())
+
+
+def _store(results: Pathish | None) -> "Store":
+    from attncore.store.runs import Store
+
+    return Store(_path("results", results) if results else None)
 
 
 def _suite(source: Pathish | Mapping[str, Any]) -> "Suite":
@@ -204,16 +203,12 @@ def _suite(source: Pathish | Mapping[str, Any]) -> "Suite":
 
 
 def _path(name: str, given: object) -> str:
-    from attncore.errors import InputError
-
     if not isinstance(given, str | PathLike):
         raise InputError(f"{name}: takes a name or a path, not {given!r:.60}")
     return str(fspath(given))
 
 
 def _texts(name: str, given: str | Iterable[str], example: str) -> tuple[str, ...]:
-    from attncore.errors import InputError
-
     texts = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not all(isinstance(text, str) for text in texts) or isinstance(given, Mapping):
         raise InputError(f"{name}: takes text such as {example!r}, not {given!r}")

@@ -26,7 +26,7 @@ from attncore.backends.choice import choose_backend
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
-from attncore.cli.run import carry_out
+from attncore.cli.measuring import carry_out
 from attncore.jobs.advice_run import suite_of
 from attncore.jobs.cards import visible_cards
 from attncore.jobs.request import Request

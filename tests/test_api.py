@@ -15,7 +15,8 @@ def test_importing_loads_nothing_heavy():
     code = "import sys, attncore; print(*sorted(sys.modules))"
     loaded = subprocess.check_output([sys.executable, "-c", code], env=child_environment())
     names = set(loaded.decode().split())
-    assert {name for name in names if name.startswith("attncore")} == {"attncore", "attncore.api"}
+    ours = {name for name in names if name.startswith("attncore.")}
+    assert ours == {"attncore.api", "attncore.errors"}
     assert not names & {"torch", "pandas", "numpy", "pyarrow", "typer", "streamlit", "ray"}
     assert package.__all__ == ["advise", "capture", "check", "load", "run"]
 

@@ -8,7 +8,7 @@ import typer
 
 from attncore import __version__
 from attncore.cli import advise, capture, compare, fuzz, machine, results, run
-from attncore.cli.common import errors, printable
+from attncore.cli.common import say_aside
 from attncore.errors import InputError
 
 commands = typer.Typer(
@@ -51,5 +51,5 @@ def main() -> None:
     try:
         commands(prog_name="attncore")
     except InputError as error:
-        errors.print(printable(f"error: {error}"), soft_wrap=True)
+        say_aside(f"error: {error}")
         sys.exit(2)

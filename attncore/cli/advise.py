@@ -10,7 +10,6 @@ from typer import Option
 
 from attncore.cli import common
 from attncore.cli.common import DeviceOption, RayOption, ResultsOption, repeatable
-from attncore.cli.run import carry_out
 from attncore.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,6 +97,7 @@ def advise(
     from attncore import api
     from attncore.advice.advice import answer
     from attncore.cli import advice_output
+    from attncore.cli.measuring import carry_out
     from attncore.jobs.advice_run import advice_request, check_measuring_options
     from attncore.report.advice_html import advice_html
     from attncore.report.advice_json import advice_json

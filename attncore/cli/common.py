@@ -27,6 +27,7 @@ DeviceOption = Annotated[
         metavar="cpu|cuda:N", help="Default: the first GPU, else the CPU.", show_default=False
     ),
 ]
+Texts = list[str] | None  # of a repeatable option
 RayOption = Annotated[
     str | None,
     typer.Option(
@@ -62,3 +63,8 @@ def write_out(path: Path, content: bytes) -> None:
 def say(text: str, style: str = "") -> None:
     """`style` is one of Rich's, or the tone of a `Line`."""
     output.print(printable(text), style=style, soft_wrap=True)
+
+
+def say_aside(text: str) -> None:
+    """On the error stream, which holds all that is not the command's answer."""
+    errors.print(printable(text), soft_wrap=True)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, output, say
+from attncore.cli.common import ResultsOption, Texts, output, repeatable, say
 from attncore.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,12 +32,8 @@ def compare(
     ] = False,
     every_row: Annotated[bool, typer.Option("--all", help="List every result.")] = False,
     pair: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--as",
-            metavar="OLD_BACKEND=NEW_BACKEND",
-            help="Compare two differently named kernels. Repeatable.",
-        ),
+        Texts,
+        repeatable("--as", "OLD_BACKEND=NEW_BACKEND", "Compare two differently named kernels."),
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Also exit 1 if a result could not be compared.")
@@ -81,10 +77,8 @@ def _print(comparison: "Comparison", every_row: bool, strict: bool) -> None:
             print_table(headings, cells, left=2)
             if more:
                 say(f"--all lists {more:,} more.", "small")
-    for section, left in (
-        (words.backends_section(comparison), 1),
-        (words.environment_section(comparison), 3),
-    ):
+    means, differences = words.backends_section(comparison), words.environment_section(comparison)
+    for section, left in ((means, 1), (differences, 3)):
         if section.cells:
             output.print()
             print_table(section.headings, section.cells, left)

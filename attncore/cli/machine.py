@@ -1,6 +1,5 @@
 """Commands about this machine: what it can run, and serving the dashboard from it."""
 
-import importlib.util
 import os
 import sys
 from typing import Annotated
@@ -9,8 +8,7 @@ import typer
 from rich.text import Text
 
 from attncore import __version__
-from attncore.cli.common import DeviceOption, ResultsOption, output, printable, say
-from attncore.errors import InputError
+from attncore.cli.common import DeviceOption, ResultsOption, say
 from attncore.paths import APP_ROOT, child_environment, results_dir
 
 
@@ -18,7 +16,7 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
     """Show the device, versions, and each backend: ready, or why not and how to install it."""
     from attncore.backends.choice import folder_kernels
     from attncore.backends.table import BACKENDS
-    from attncore.cli.tables import new_table
+    from attncore.cli.tables import print_table
     from attncore.jobs.probe import probe_machine
     from attncore.jobs.request import check_device
 
@@ -26,25 +24,21 @@ def doctor(device: DeviceOption = "auto", results: ResultsOption = None) -> None
     machine = probe_machine(device, afresh=True)
     remark = " (no NVIDIA GPU in use)" if machine.device_type == "cpu" else ""
     versions = ", ".join(machine.versions)
-    output.print(f"Device: {machine.environment['device']}{remark}", style="bold")
-    output.print(f"attncore {__version__}, {versions}\nResults: {results_dir(results)}\n")
+    say(f"Device: {machine.environment['device']}{remark}", "title")
+    say(f"attncore {__version__}, {versions}\nResults: {results_dir(results)}\n")
     if machine.unused_gpu:
-        output.print(f"{machine.why_no_gpu}\n", style="yellow", soft_wrap=True)
-    table = new_table("backend", "state", "version, or what is missing", left=3)
+        say(f"{machine.why_no_gpu}\n", "warn")
+    rows: list[tuple[str, str | Text, str]] = []
     commands = []
     for name, state in machine.backends.items():
-        backend = BACKENDS[name]
-        detail = state.version or state.reason or ""
-        word = Text("ready", "green") if state.ready else Text("unavailable", "yellow")
-        table.add_row(name, word, printable(detail))
-        if not state.ready and backend.install:
-            commands.append(f"  {name}: {backend.install}")
-    for kernel in folder_kernels():
-        table.add_row(printable(kernel.name), "yours", "in $ATTNCORE_KERNELS")
-    output.print(table)
+        word = Text("ready", "good") if state.ready else Text("unavailable", "warn")
+        rows.append((name, word, state.version or state.reason or ""))
+        if not state.ready and BACKENDS[name].install:
+            commands.append(f"\n  {name}: {BACKENDS[name].install}")
+    rows += [(kernel.name, "yours", "in $ATTNCORE_KERNELS") for kernel in folder_kernels()]
+    print_table(("backend", "state", "version, or what is missing"), rows, left=3)
     if commands:
-        output.print("\nTo install, in an environment with a CUDA build of torch:")
-        say("\n".join(commands))
+        say(f"\nTo install, in an environment with a CUDA build of torch:{''.join(commands)}")
 
 
 def app(
@@ -70,8 +64,6 @@ def app(
     results: ResultsOption = None,
 ) -> None:
     """Start the dashboard."""
-    if not all(map(importlib.util.find_spec, ("streamlit", "plotly"))):
-        raise InputError("the dashboard needs Streamlit and Plotly: pip install streamlit plotly")
     # Streamlit reads the .streamlit/ folder beside app.py, whichever folder it is started in.
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP_ROOT / "app.py")]
     command += [f"--server.address={host}", *([f"--server.port={port}"] if port else [])]

@@ -2,16 +2,13 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from attncore.cli.common import ResultsOption, errors, output, printable, repeatable, say, write_out
+from attncore.cli.common import ResultsOption, Texts, errors, repeatable, say, say_aside, write_out
 from attncore.errors import InputError
 from attncore.report.units import count
-
-if TYPE_CHECKING:
-    from attncore.store.runs import Store
 
 _RUN_HELP = "A run's label, the id of a run or a verification or its start, or a parquet file."
 RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
@@ -19,7 +16,7 @@ RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
 
 def show(run: RunArgument = None, results: ResultsOption = None) -> None:
     """Print a run or a verification; with no RUN, the newest run and a list of the others."""
-    from attncore.cli.tables import new_table, print_run, print_verification, print_verifications
+    from attncore.cli.tables import print_run, print_runs, print_verification, print_verifications
     from attncore.store.runs import Run, Store
     from attncore.store.trials import find_saved, list_verifications
 
@@ -27,7 +24,7 @@ def show(run: RunArgument = None, results: ResultsOption = None) -> None:
     listing = store.list()
     verifications, unreadable = list_verifications(store)
     for sentence in (*listing.skipped, *unreadable):
-        errors.print(printable(f"skipped: {sentence}"), soft_wrap=True)
+        say_aside(f"skipped: {sentence}")
     newest_readable = not run and listing.runs  # the damaged ones were named just above
     shown = listing.runs[0] if newest_readable else find_saved(store, run or "")
     if isinstance(shown, Run):
@@ -35,14 +32,7 @@ def show(run: RunArgument = None, results: ResultsOption = None) -> None:
     else:
         print_verification(shown)
     if run is None and len(listing.runs) > 1:
-        table = new_table("other runs", "label", "device", "results", left=3)
-        for other in listing.runs[1:]:
-            remarks = [other.label, "" if other.origin == "measured" else f"({other.origin})"]
-            remarks.append("" if other.finished else "(unfinished)")
-            cells = (other.id, " ".join(filter(None, remarks)), ", ".join(other.devices))
-            table.add_row(*map(printable, cells), f"{other.rows:,}")
-        output.print()
-        output.print(table)
+        print_runs(listing.runs[1:])
     if run is None and verifications:
         print_verifications(verifications)
 
@@ -63,7 +53,7 @@ def export(
 
     store = Store(results)
     by_id = {found.id: found for found in (find_saved(store, name) for name in run or [""])}
-    if store.keeps_runs_at(out) or _is_stored_elsewhere(store, out, by_id):
+    if store.keeps_runs_at(out) or _is_stored_elsewhere(out, by_id):
         raise InputError(
             f"--out {out}: that would replace a stored run or verification, or be taken for one"
         )
@@ -78,24 +68,21 @@ def export(
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
             task = bar.add_task("Exporting", total=1)
             content = export_runs(
-                runs,
-                kind,
-                progress=lambda share: bar.update(task, completed=share),
-                warn=lambda warning: errors.print(warning, soft_wrap=True),
+                runs, kind, progress=lambda done: bar.update(task, completed=done), warn=say_aside
             )
     write_out(out, content)
     say(f"Wrote {', '.join(by_id)} to {out}")
 
 
-def _is_stored_elsewhere(store: "Store", file: Path, exported: Container[str]) -> bool:
+def _is_stored_elsewhere(file: Path, exported: Container[str]) -> bool:
     """In any results folder a file is named after its id, as an earlier export seldom is."""
-    from attncore.store.runs import file_stem
+    from attncore.store.runs import Store, file_stem
     from attncore.store.trials import find_saved
 
     if not file.is_file():
         return False
     try:
-        held = find_saved(store, str(file)).id
+        held = find_saved(Store(), str(file)).id
     except InputError:
         return False
     return file.stem == file_stem(held) and (held not in exported or file.parent.name == "trials")
@@ -112,20 +99,17 @@ def import_(
         str, typer.Option(metavar="NAME", help="The card that it was timed on, likewise.")
     ] = "",
     fixed: Annotated[
-        list[str] | None,
-        repeatable("--set", "FIELD=VALUE", "What the script held fixed, such as heads=32/8."),
+        Texts, repeatable("--set", "FIELD=VALUE", "What the script held fixed, such as heads=32/8.")
     ] = None,
     columns: Annotated[
-        list[str] | None,
+        Texts,
         repeatable(
             "--column",
             "HEADING=MEANING",
             "Reads a column as a field, a time such as fwd_ms, or a backend's as 'NAME (ms)'.",
         ),
     ] = None,
-    ignore: Annotated[
-        list[str] | None, repeatable("--ignore", "HEADING", "Leaves a column out.")
-    ] = None,
+    ignore: Annotated[Texts, repeatable("--ignore", "HEADING", "Leaves a column out.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show how the rows are read; save nothing.")
     ] = False,
@@ -137,9 +121,8 @@ def import_(
     from attncore.store.runs import Store
     from attncore.tables.text import read_limited
 
-    hints = Hints(
-        backend, device, parse_columns(columns or (), ignore or ()), parse_fixed(fixed or ())
-    )
+    meanings = parse_columns(columns or (), ignore or ())
+    hints = Hints(backend, device, meanings, parse_fixed(fixed or ()))
     reading = read_results(read_limited(file, MAX_IMPORT_BYTES), file.name, hints)
     lines = [*(f"Skipped {sentence}" for sentence in reading.skipped), *reading.remarks]
     if dry_run:

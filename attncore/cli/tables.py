@@ -1,4 +1,4 @@
-"""A run or a verification as tables in a terminal."""
+"""Runs and verifications as tables in a terminal."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ import pandas as pd
 from rich import box
 from rich.segment import Segment, Segments
 from rich.style import Style
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from attncore.analysis.caveats import caveats_of
@@ -36,19 +36,15 @@ _SHOWN = (
 _ROWS_AT_ONCE = 2000
 
 
-def new_table(*headings: str, left: int = 1) -> Table:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str | Text]], left: int = 1
+) -> None:
     """The first `left` columns hold text, and the others numbers."""
-    columns = (
-        Column(heading, justify="left" if at < left else "right", overflow="fold")
-        for at, heading in enumerate(headings)
-    )
-    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    table = new_table(*headings, left=left)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for at, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if at < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(printable, row))
+        table.add_row(*(cell if isinstance(cell, Text) else printable(cell) for cell in row))
     output.print(table)
 
 
@@ -57,18 +53,16 @@ def print_run(run: Run, every_row: bool) -> None:
     frame = load_frame([run])
     views = split_views(frame)
     if every_row:
-        _print_rows(
-            pd.concat(view.rows[list(_SHOWN)] for view in views.values()), case_names(frame)
-        )
+        rows = pd.concat(view.rows[list(_SHOWN)] for view in views.values())
+        _print_rows(rows, case_names(frame))
     _print_means(views)
     for line in summary_of_views(views):
         say(*line)
     found = caveats_of(frame)
     for text in caveats.small_print(found):
         say(text, "cyan")
-    for text in caveats.warnings(
-        found + [c for view in views.values() for c in view_caveats(view)]
-    ):
+    found += [caveat for view in views.values() for caveat in view_caveats(view)]
+    for text in caveats.warnings(found):
         say(text, "warn")
     output.print()
     for line in (*reasons(frame), *known_bugs.for_terminal(bug_results(frame))):
@@ -85,6 +79,16 @@ def print_verification(verification: Verification) -> None:
     say(trials.FIGURES_KEY, "small")
     for line in trials.failures(verification):
         say(line, "bad")
+
+
+def print_runs(runs: Sequence[Run]) -> None:
+    rows = []
+    for run in runs:
+        remarks = [run.label, "" if run.origin == "measured" else f"({run.origin})"]
+        label = " ".join(filter(None, (*remarks, "" if run.finished else "(unfinished)")))
+        rows.append((run.id, label, ", ".join(run.devices), f"{run.rows:,}"))
+    output.print()
+    print_table(("other runs", "label", "device", "results"), rows, left=3)
 
 
 def print_verifications(verifications: Sequence[Verification]) -> None:
@@ -105,14 +109,9 @@ def _print_rows(rows: pd.DataFrame, cases: dict[str, str]) -> None:
 
     def line(backend: str, status: str, *numbers: str) -> list[Segment]:
         cells = "".join(f" {x:>{w}}" for x, w in zip(numbers, (8, 8, 7, 8, 9, 7, 0), strict=False))
-        return [
-            Segment(f"  {printable(backend):<{width}} "),
-            Segment(
-                f"{printable(status):<{status_width}}",
-                output.get_style(_STYLES.get(status, "none")),
-            ),
-            Segment(f"{cells}\n"),
-        ]
+        style = output.get_style(_STYLES.get(status, "none"))
+        name, word = printable(backend).ljust(width), printable(status).ljust(status_width)
+        return [Segment(f"  {name} "), Segment(word, style), Segment(f"{cells}\n")]
 
     lines, last_case = line("", "", "device", "call", "speedup", "TFLOP/s", "memory", "error"), None
     for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -128,18 +127,14 @@ def _print_rows(rows: pd.DataFrame, cases: dict[str, str]) -> None:
 
 
 def _print_means(views: dict[tuple[str, str], View]) -> None:
-    table = new_table("workload", "backend", "results", "speedup", "cases", left=3)
+    rows: list[Sequence[str | Text]] = []
     for (_, workload), view in views.items():
-        ranking = mean_ranking(view)
-        for at, (backend, statuses) in enumerate(
-            view.rows.groupby("backend", sort=False)["status"]
-        ):
+        ranking, by_backend = mean_ranking(view), view.rows.groupby("backend", sort=False)
+        for at, (backend, statuses) in enumerate(by_backend["status"]):
             counts = Counter(statuses).most_common()
-            tally = Text(", ").join(
-                Text(printable(f"{n} {s}"), _STYLES.get(s, "")) for s, n in counts
-            )
+            tally = (Text(printable(f"{n} {word}"), _STYLES.get(word, "")) for word, n in counts)
             mean = ranking.means.get(str(backend))
             figures = (units.times(mean), str(ranking.cases)) if mean else ("–", "–")
-            table.add_row("" if at else printable(workload), printable(backend), tally, *figures)
+            rows.append(("" if at else workload, str(backend), Text(", ").join(tally), *figures))
     output.print()
-    output.print(table)
+    print_table(("workload", "backend", "results", "speedup", "cases"), rows, left=3)

@@ -1,4 +1,4 @@
-"""A rough guess at how long measuring takes. It feeds progress bars, never results."""
+"""A rough guess at how long measuring takes. It is shown as progress, and never stored."""
 
 from attncore.cases.work import bytes_moved, flops
 from attncore.jobs.plan import Plan, Task

@@ -47,14 +47,17 @@ class Request:
             require_unicode("backend", name)
 
     @property
-    def named_backends(self) -> list[str]:
+    def kernel_names(self) -> set[str]:
+        return {kernel.name for text in self.kernels for kernel in choose_kernels(text)}
+
+    @property
+    def named_backends(self) -> set[str]:
         """The series that were asked for by name, rather than through the suite."""
-        kernels = [kernel for text in self.kernels for kernel in choose_kernels(text)]
-        return [choice.name for choice in (*map(choose_backend, self.backends), *kernels)]
+        return {choose_backend(name).name for name in self.backends} | self.kernel_names
 
     def with_folder_kernels(self) -> "Request":
         """Adds the kernels in $ATTNCORE_KERNELS that the suite names, unless they are given."""
-        given = {kernel.name for text in self.kernels for kernel in choose_kernels(text)}
+        given = self.kernel_names
         names = [self.suite.baseline or "", *(() if self.backends else self.suite.backends)]
         found = kernels_in_folder(name for name in dict.fromkeys(names) if name not in given)
         return replace(self, kernels=(*self.kernels, *(str(kernel.kernel) for kernel in found)))

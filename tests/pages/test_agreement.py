@@ -12,6 +12,7 @@ from attncore.analysis.dimensions import records
 from attncore.analysis.ranking import mean_ranking, standings
 from attncore.analysis.views import View, load_frame
 from attncore.cli import commands
+from attncore.cli.measuring import introduce
 from attncore.report.charts.catalogue import CHARTS
 from attncore.report.document import html_report
 from attncore.report.text.caveats import sentence, sentences
@@ -100,10 +101,9 @@ def test_show_holds_only_a_few_rows_as_objects_at_once(store, monkeypatch):
 
 
 def test_a_run_on_every_device_of_a_cluster_without_gpus_has_the_cpu_caveat(capsys):
-    from attncore.cli.run import _introduce
     from tests.cases.test_known_bugs import SWEEP, plan, suite
 
     planned = plan(suite(SWEEP), "cpu", device="all", ray="local")
     planned.machine.environment["device"] = "CPU"
-    _introduce(planned)
+    introduce(planned)
     assert sentence(CPU_TIMES) in capsys.readouterr().out
