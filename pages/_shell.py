@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 PAGES = [
     st.Page("overview/overview.py", title="Overview", default=True),
     st.Page("run/run.py", title="Run"),
-    st.Page("explore/explore.py", title="Explore"),
+    st.Page("explore.py", title="Explore"),
     st.Page("correctness.py", title="Correctness"),
     st.Page("video.py", title="Video"),
     st.Page("advisor/advisor.py", title="Advisor"),

@@ -1,6 +1,5 @@
 """The Compare page: what changed between two runs, and one case across all of them."""
 
-import pandas as pd
 import streamlit as st
 
 from attncore.analysis.compare.caveats import comparison_caveats
@@ -25,20 +24,17 @@ from attncore.report.text.comparison import (
 from attncore.store.runs import Run
 from pages.widgets import data, text, url
 from pages.widgets.charts import chart
+from pages.widgets.downloads import download
 
 _ROWS, _CASES = 200, 2000  # the most in a table, and in the list of cases
-_RUN_TWICE = (
-    "No suite has been run twice yet.\n"
-    "Run one again with “Ignore cache” (--force), or add a teammate's run on the Results page."
-)
+cached = st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
 
 
 def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     """By default the newest run that has an earlier one of its suite, and that one."""
     by_id, names = {run.id: run for run in runs}, data.run_names(runs)
-    for asked in filter(None, map(st.query_params.get, ("old", "new"))):
-        if asked not in by_id:
-            text.notice(f"The run {asked} is not here, so another is shown.", "warn")
+    data.note_missing(by_id, "old")
+    data.note_missing(by_id, "new")
     earlier: dict[str, Run] = {}
     before = {}
     for run in sorted(runs, key=lambda run: run.started_at):
@@ -75,7 +71,7 @@ def case_history(comparison: Comparison, runs: list[Run]) -> None:
     cases = text.cut_list(comparison.results.drop_duplicates("case_id"), _CASES, "cases")
     names = dict(zip(cases["case_id"], cases["case"], strict=True))
     with st.container(horizontal=True):
-        points = history_of(tuple(runs), url.select("History of one case", "case", names))
+        points = cached(history)(runs, url.select("History of one case", "case", names))
         if len(cards := list(points["device"].dropna().unique())) > 1:
             usual = next(iter(comparison.new.devices), None)
             points = points[points["device"] == url.select("Card", "device", cards, usual)]
@@ -85,16 +81,6 @@ def case_history(comparison: Comparison, runs: list[Run]) -> None:
         chart(figure, "history", clickable=False)
     else:
         text.small("No run has a correct, timed result for this case.")
-
-
-@st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
-def comparison_of(old: Run, new: Run, threshold: float, drift: float, pair: str) -> Comparison:
-    return compare(old, new, threshold, drift, [pair] if pair else [])
-
-
-@st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: repr})
-def history_of(runs: tuple[Run, ...], case_id: str) -> pd.DataFrame:
-    return history(runs, case_id)
 
 
 def conclusion(comparison: Comparison) -> None:
@@ -114,7 +100,10 @@ text.page_title(
 )
 runs = data.saved_runs()
 if len(runs) < 2:
-    text.empty(_RUN_TWICE)
+    text.empty(
+        "No suite has been run twice yet.\n"
+        "Run one again with “Ignore cache” (--force), or add a teammate's run on the Results page."
+    )
     st.stop()
 body = st.container(gap="xsmall")
 with body, st.container(horizontal=True, vertical_alignment="bottom"):
@@ -126,22 +115,11 @@ with body, st.container(horizontal=True, vertical_alignment="bottom"):
         drift = url.entry("Drift (%)", "drift", f"{DRIFT_PERCENT:g}", help=hint)
         hint = "Compares two differently named kernels, as --as does."
         pair = url.entry("Renamed", "as", placeholder="OLD=NEW", help=hint).strip()
-    download = st.empty()
-try:
-    limits = percentage("threshold", threshold), percentage("drift", drift)
-    comparison = comparison_of(old, new, *limits, pair)
-except InputError as error:
-    text.empty(str(error))
-    st.stop()
-download.download_button(
-    "Markdown",
-    to_markdown(comparison),
-    "comparison.md",
-    "text/markdown",
-    on_click="ignore",
-    icon=":material/download:",
-    help="For a pull request.",
-)
+    beside_options = st.empty()
+limits = percentage("threshold", threshold), percentage("drift", drift)
+comparison = cached(compare)(old, new, *limits, [pair] if pair else [])
+with beside_options:
+    download("Markdown", to_markdown(comparison), "comparison.md", help="For a pull request.")
 with body:
     conclusion(comparison)
     if figure := changes_figure(comparison, height=350):

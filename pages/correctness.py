@@ -15,7 +15,7 @@ from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
 from pages.widgets import data, text, url
 from pages.widgets.charts import pick_chart, show_chart, show_warnings
-from pages.widgets.detail import show_clicked, where_wrong, whole_row
+from pages.widgets.detail import find_result, show_clicked, where_wrong
 
 MAX_FAILURES_LISTED = 500
 
@@ -33,8 +33,8 @@ def where(view: View) -> None:
         row["measurement_id"]: f"{n}. {row['series']}: {cases[row['case_id']]}"
         for n, row in enumerate(rows, 1)
     }
-    if row := whole_row(runs, url.select("Result", "result", names)):
-        where_wrong(row, "error_map")
+    if found := find_result(runs, url.select("Result", "result", names)):
+        where_wrong(found[1], "error_map")
 
 
 def suits(run: Run, view: str) -> bool:
@@ -60,7 +60,7 @@ def in_order(runs: Sequence[Run], view: str) -> list[Run]:
 
 saved = data.saved_runs()
 with st.container(gap="xsmall"):
-    with text.page_header(
+    with text.page_title(
         "Is each kernel right?", "Each result is checked against a float64 reference."
     ):
         more = {"where": "Where it is wrong"}

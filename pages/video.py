@@ -16,7 +16,7 @@ from attncore.store.runs import Store
 from pages.widgets import data, text, url
 from pages.widgets.charts import chart, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
-from pages.widgets.filters import pick_approximate, pick_baseline, pick_clock
+from pages.widgets.filters import pick_view
 
 MASK_FIELDS = {
     "canvas": ("Canvas (T×H×W tokens)", "12x48x80"),
@@ -69,10 +69,7 @@ def measured(shown: Chart) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         runs = data.pick_runs(holders, width=280)
-        device = data.pick_device(runs, "video")
-        rows = data.rows_of(runs, device, "video")
-        choices = pick_baseline(rows, 160), pick_clock(rows), pick_approximate(rows)
-    view = data.view_of(runs, device, "video", *choices)
+        view = pick_view(runs, data.pick_device(runs, "video"), "video", in_a_row=True)
     show_warnings(view)
     show_chart(shown, view)
     show_clicked(runs)
@@ -80,7 +77,7 @@ def measured(shown: Chart) -> None:
 
 with st.container(gap="xsmall"):
     answers = "How much faster a video model's attention gets when each tile sees only a window."
-    with text.page_header("Sliding tile attention", answers):
+    with text.page_title("Sliding tile attention", answers):
         shown = pick_chart("video", "video", {"mask": "The mask"})
     if shown == "mask":
         mask()

@@ -83,10 +83,6 @@ def export_verifications(verifications: Sequence[trials.Verification], kind: str
     return write_workbook({"trials": sheet}, _no_progress)
 
 
-def table_csv(table: pd.DataFrame) -> bytes:
-    return write_csv(_frame_sheet(table), _no_progress)
-
-
 def _frame_sheet(frame: pd.DataFrame) -> pa.Table:
     table = pa.Table.from_pandas(frame, preserve_index=False)
     return to_sheet(table, table.schema)

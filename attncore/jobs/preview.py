@@ -33,7 +33,7 @@ def plan_for_any_gpu(request: Request) -> Plan:
     """A plan for a machine that cannot be asked, such as a cluster's. It is never carried out."""
     everything = dict.fromkeys(BACKENDS, Availability())
     machine = Machine({"device_type": "cuda"}, "", {}, everything)
-    return plan_for(request, lambda names: [machine])
+    return plan_for(request.with_folder_kernels(), lambda names: [machine])
 
 
 def support_for(case: Case, choice: Choice, plan: Plan | None) -> Support:

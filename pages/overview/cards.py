@@ -22,12 +22,6 @@ from attncore.result import FAILURES
 from pages.widgets import data, text
 from pages.widgets.charts import chart
 
-_PAGE_FILES = {
-    "explore": "explore/explore.py",
-    "correctness": "correctness.py",
-    "video": "video.py",
-}
-
 
 @lru_cache(maxsize=8)
 def cached_topics(runs: data.Runs) -> list[Topic]:
@@ -52,7 +46,7 @@ def _card(topic: Topic, runs: data.Runs, is_pooled: bool) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(title + (f" · {view.device}" if names_device else ""), "eyebrow")
         st.page_link(
-            _PAGE_FILES[shown.page],
+            f"{shown.page}.py",
             label="Explore",
             query_params=query,
             icon=":material/arrow_forward:",

@@ -3,11 +3,12 @@
 Label and Delete are buttons on a run's own line, so they never depend on what is selected.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from attncore.analysis import defaults
 from attncore.errors import InputError
@@ -27,14 +28,6 @@ from pages.widgets.downloads import export_menu, verification_menu
 RUNS_ON_A_PAGE = 20
 
 
-def described(run: Saved) -> str:
-    if isinstance(run, Verification):
-        when = f"{run.trials[0].measured_at:%Y-%m-%d %H:%M} UTC"
-        return f"the verification of {trials.verification_name(run)}, of {when}"
-    label = f"labelled “{run.label}”" if run.label else "with no label"
-    return f"the {run.suite} run {label}, of {run.started_at:%Y-%m-%d %H:%M} UTC"
-
-
 def titled(run: Saved) -> str:
     if isinstance(run, Verification):
         return f"{trials.verification_name(run)} · {trials.where_and_when(run)}"
@@ -44,7 +37,7 @@ def titled(run: Saved) -> str:
 def toolbar(runs: list[Run]) -> list[str]:
     """Returns the ids of the runs that are ticked."""
     by_id = {run.id: run for run in runs}
-    for missing in (name for name in st.query_params.get_all("run") if name and name not in by_id):
+    for missing in (name for name in data.named_runs() if name not in by_id):
         text.notice(f"The run {missing} is not here.", "warn")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         hint = "Tick runs below to export them in one file, or search here"
@@ -65,109 +58,82 @@ def listing(runs: list[Run], verifications: list[Verification], ticked: list[str
         last_ticked = [run.id for run in runs].index(ticked[-1]) if ticked else 0
         usual = list(pages)[last_ticked // RUNS_ON_A_PAGE]
         first = int(url.select("Runs shown", "from", pages, usual, width=200)) - 1
-    shown = runs[first : first + RUNS_ON_A_PAGE]
-    groups: dict[str, Sequence[Saved]] = {
-        "Your runs": [run for run in shown if run.origin != "example"],
-        "Your verifications": [each for each in verifications if each.origin != "example"],
-        "Examples that come with attncore": [run for run in shown if run.origin == "example"],
-        "Verifications that come with attncore": [
-            each for each in verifications if each.origin == "example"
-        ],
+    shown: list[Saved] = [*runs[first : first + RUNS_ON_A_PAGE], *verifications]
+    groups = {
+        "Your runs and verifications": [each for each in shown if each.origin != "example"],
+        "Examples that come with attncore": [each for each in shown if each.origin == "example"],
     }
     for heading, members in groups.items():
         if members:
             text.say(heading, "eyebrow")
         for each in members:
             if isinstance(each, Run):
-                line(each, ticked)
+                run_line(each, ticked)
             else:
                 verification_line(each)
 
 
-def line(run: Run, ticked: list[str]) -> None:
+def line(saved: Saved) -> tuple[DeltaGenerator, ...]:
+    """A box, and in it the places for a name, a tally and buttons."""
+    box = st.container(border=True, gap="xxsmall", key=f"run_line_{saved.id}")
+    about, counts, buttons = box.columns([5, 4, 3], gap="xsmall", vertical_alignment="center")
+    about = about.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False)
+    buttons = buttons.container(
+        horizontal=True, horizontal_alignment="right", vertical_alignment="center"
+    )
+    if saved.origin != "example" and not access.read_only():
+        with buttons:
+            change_buttons(saved)
+    return box, about, counts, buttons
+
+
+def change_buttons(saved: Saved) -> None:
+    button = partial(st.button, type="tertiary")
+    if isinstance(saved, Run) and button("Label", f"label_{saved.id}", icon=":material/edit:"):
+        relabel(saved)
+    if button("Delete", f"delete_{saved.id}", icon=":material/delete:"):
+        noun = "run" if isinstance(saved, Run) else "verification"
+        st.dialog(f"Delete this {noun}?")(confirm_delete)(saved, noun)
+
+
+def run_line(run: Run, ticked: list[str]) -> None:
     def tick() -> None:
         others = [name for name in ticked if name != run.id]
         st.query_params["run"] = [*others, run.id] if st.session_state[key] else others or ""
 
+    _, about, counts, buttons = line(run)
     key = f"tick_{run.id}"
     st.session_state[key] = run.id in ticked
-    with st.container(border=True, gap="xxsmall", key=f"run_line_{run.id}"):
-        about, counts, buttons = st.columns([5, 4, 3], gap="xsmall", vertical_alignment="center")
-        with (
-            about,
-            st.container(horizontal=True, vertical_alignment="center", gap="xsmall", wrap=False),
-        ):
-            st.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
-            with st.container(gap=None):
-                text.say(run_name(run), "name")
-                text.small(f"{', '.join(run.devices)} · {provenance(run)}")
-        with counts:
-            failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
-            tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
-            text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
-        with (
-            buttons,
-            st.container(
-                horizontal=True, horizontal_alignment="right", vertical_alignment="center"
-            ),
-        ):
-            if run.origin != "example" and not access.read_only():
-                if st.button(
-                    "Label", key=f"label_{run.id}", type="tertiary", icon=":material/edit:"
-                ):
-                    relabel(run)
-                delete_button(run)
-            st.page_link(
-                "overview/overview.py",
-                label="Open",
-                icon=":material/arrow_forward:",
-                query_params={"run": run.id},
-            )
-        if run.id in ticked:
-            text.small(versions(run))
+    about.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
+    with about.container(gap=None):
+        text.say(run_name(run), "name")
+        text.small(f"{', '.join(run.devices)} · {provenance(run)}")
+    with counts:
+        failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
+        tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
+        text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
+    link, arrow = {"run": run.id}, ":material/arrow_forward:"
+    buttons.page_link("overview/overview.py", label="Open", icon=arrow, query_params=link)
 
 
 def verification_line(verification: Verification) -> None:
-    with st.container(border=True, gap="xxsmall", key=f"run_line_{verification.id}"):
-        about, counts, buttons = st.columns([5, 4, 3], gap="xsmall", vertical_alignment="center")
-        with about, st.container(gap=None):
-            text.say(trials.verification_name(verification), "name")
-            text.small(trials.where_and_when(verification))
-        failures = trials.failures(verification)
-        with counts:
-            text.say(trials.tally(verification), "notice bad" if failures else "")
-        with (
-            buttons,
-            st.container(
-                horizontal=True, horizontal_alignment="right", vertical_alignment="center"
-            ),
-        ):
-            if verification.origin != "example" and not access.read_only():
-                delete_button(verification)
-            verification_menu(verification)
-        with st.expander("Its trials", type="compact"):
-            text.table(*trials.trials_table(verification))
-            text.small(trials.FIGURES_KEY, *failures, verification.id)
-
-
-def delete_button(run: Saved) -> None:
-    if st.button("Delete", key=f"delete_{run.id}", type="tertiary", icon=":material/delete:"):
-        noun = "run" if isinstance(run, Run) else "verification"
-        st.dialog(f"Delete this {noun}?")(confirm_delete)(run, noun)
-
-
-def versions(run: Run) -> str:
-    rows = run.table(["backend", "backend_version"]).to_pandas().dropna().drop_duplicates()
-    parts = [*(f"torch {v}" for v in run.torch), *(f"driver {v}" for v in run.drivers)]
-    parts += [
-        f"{backend} {version}" for backend, version in rows.to_numpy() if version not in run.torch
-    ]
-    return " · ".join([run.id, *parts])
+    box, about, counts, buttons = line(verification)
+    with about.container(gap=None):
+        text.say(trials.verification_name(verification), "name")
+        text.small(trials.where_and_when(verification))
+    failures = trials.failures(verification)
+    with counts:
+        text.say(trials.tally(verification), "notice bad" if failures else "")
+    with buttons:
+        verification_menu(verification)
+    with box.expander("Its trials", type="compact"):
+        text.table(*trials.trials_table(verification))
+        text.small(trials.FIGURES_KEY, *failures, verification.id)
 
 
 @st.dialog("Label this run")
 def relabel(run: Run) -> None:
-    text.say(f"This is {described(run)}.")
+    text.say(titled(run))
     with st.form("relabel", border=False):
         label = st.text_input("Label", run.label, max_chars=80, placeholder="such as v2")
         if st.form_submit_button("Save label", type="primary"):
@@ -176,15 +142,14 @@ def relabel(run: Run) -> None:
 
 def confirm_delete(run: Saved, noun: str) -> None:
     rows = (run.rows, "result") if isinstance(run, Run) else (len(run.trials), "trial")
-    text.say(f"This deletes {described(run)}, with its {units.count(*rows)}.")
-    text.small(run.id, f"You can undo it for {trash.KEPT_DAYS} days.")
+    text.say(titled(run))
+    text.say(f"It has {units.count(*rows)}. You can undo this for {trash.KEPT_DAYS} days.")
+    text.small(run.id)
 
     def delete(store: Store) -> None:
         trash.move_to_trash(store, run)
         st.session_state["just_deleted"] = run.id
-        st.query_params["run"] = [
-            name for name in st.query_params.get_all("run") if name != run.id
-        ] or ""
+        st.query_params["run"] = [name for name in data.named_runs() if name != run.id] or ""
 
     with st.container(horizontal=True):
         confirmed = st.button(f"Delete {noun}", type="primary")
@@ -222,14 +187,13 @@ def change(action: Callable[[Store], None]) -> None:
 
 
 def recently_deleted() -> None:
-    deleted = trash.list_trash(Store())
-    if deleted and deleted[0].run.id == st.session_state.get("just_deleted"):
+    if not (deleted := trash.list_trash(Store())):
+        return
+    if deleted[0].run.id == st.session_state.get("just_deleted"):
         with st.container(horizontal=True, vertical_alignment="center"):
-            text.notice(f"Deleted {described(deleted[0].run)}.")
+            text.notice(f"Deleted {titled(deleted[0].run)}.")
             if st.button("Undo", key=f"undo_{deleted[0].folder.name}", icon=":material/undo:"):
                 change(partial(trash.restore, deleted=deleted[0]))
-    if not deleted:
-        return
     with st.expander(f"Recently deleted: {len(deleted):,}"):
         for each in deleted:
             with st.container(horizontal=True, vertical_alignment="center"):

@@ -52,10 +52,8 @@ def with_baseline(suite: Suite) -> Suite:
     if not suite.uses_its_list:
         return suite
     hint = "Speedups are against this one."
-    return replace(
-        suite,
-        baseline=url.select("Baseline", "baseline", suite.backends, suite.baseline, help=hint),
-    )
+    baseline = url.select("Baseline", "baseline", suite.backends, suite.baseline, help=hint)
+    return replace(suite, baseline=baseline)
 
 
 def _spelt_alike(names: list[str]) -> list[str]:

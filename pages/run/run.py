@@ -1,22 +1,20 @@
 """The Run page: choose shapes and backends, see what will be measured, and start a job."""
 
 import shlex
-from dataclasses import replace
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from attncore.analysis.caveats import CPU_TIMES
-from attncore.backends.choice import kernels_in_folder
 from attncore.errors import InputError
 from attncore.jobs.background import active_job_for, list_jobs, start_job
 from attncore.jobs.estimate import plan_seconds
-from attncore.jobs.launch import make_plan
+from attncore.jobs.launch import launch
 from attncore.jobs.plan import Plan
 from attncore.jobs.preview import plan_for_any_gpu
 from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
-from attncore.jobs.supervisor import Supervisor
 from attncore.report.text.caveats import sentence
 from attncore.report.units import count, roughly
 from attncore.store.runs import Store, file_stem
@@ -24,7 +22,8 @@ from pages.run import backend_choice, shapes
 from pages.run.preview import preview
 from pages.server import access
 from pages.widgets import text, url
-from pages.widgets.jobs import jobs_in_brief, jobs_panel
+from pages.widgets.downloads import download
+from pages.widgets.jobs import jobs_panel
 
 
 def restore_form() -> None:
@@ -36,56 +35,43 @@ def restore_form() -> None:
         st.query_params.from_dict(form)
 
 
-def look_at_machine() -> tuple[str, Machine | None, str]:
+def look_at_machine(options: DeltaGenerator) -> tuple[str, Machine | None, str]:
     """The device to use, its machine, and why nothing can be measured if there is none."""
     try:
         with st.spinner("Finding out what this machine can run…"):
             machine = probe_machine()
             if len(machine.devices) == 1:
                 return "auto", machine, ""
-            device = st.query_params.get("device", "")
-            device = device if device in machine.devices else "cuda:0"
+            with options:
+                devices = {key: f"{key}: {name}" for key, name in machine.devices.items()}
+                device = url.select("Device", "device", devices, "cuda:0")
             return device, probe_machine(device), ""
     except InputError as error:
         return "auto", None, str(error)
 
 
-def form(device: str, machine: Machine | None, ray: str | None) -> Request | None:
+def form(device: str, machine: Machine | None, force: bool, ray: str | None) -> Request | None:
     sources = {name: name.capitalize() for name in shapes.SOURCES}
     source = url.switch("Shapes", "shapes", sources, width="stretch", help=shapes.SOURCES_HELP)
     suite = shapes.SOURCES[source](machine is not None and machine.device_type == "cpu")
-    backend_choice.keep_apart(
-        repr((source, suite and (suite.name, suite.backends, suite.baseline)))
-    )
+    identity = suite and (suite.name, suite.backends, suite.baseline)
+    backend_choice.keep_apart(repr((source, identity)))
     if not suite:
         return None
     suite = backend_choice.with_backends(suite, machine, uploaded=source == "file")
     with st.container(horizontal=True, gap="xsmall"):
         suite = backend_choice.with_baseline(suite)
         label = url.entry("Label", "label", placeholder="such as v2").strip()
-    kernels = tuple(str(kernel.kernel) for kernel in kernels_in_folder(suite.backends))
-    force = st.query_params.get("force") == "True"
-    request = Request(suite, kernels=kernels, label=label, device=device, force=force, ray=ray)
     # "Ignore cache" starts afresh. A stopped job has a Resume button of its own.
-    return replace(request, resume=False) if force else request
-
-
-def advanced_options(device: str, machine: Machine | None) -> None:
-    in_use = st.query_params.get("ray") or st.query_params.get("force") == "True"
-    with st.expander("Advanced options", expanded=bool(in_use)):
-        url.toggle("Ignore cache", "force", help="Measures again what has been measured before.")
-        if machine and len(machine.devices) > 1:
-            devices = {key: f"{key}: {name}" for key, name in machine.devices.items()}
-            url.select("Device", "device", devices, device)
-        hint = "Spreads the cases over a cluster's GPUs. `local` uses all of this machine's."
-        url.entry("Ray address", "ray", placeholder="none, local or ray://HOST:10001", help=hint)
+    resume = False if force else None
+    return Request(suite, label=label, device=device, force=force, resume=resume, ray=ray)
 
 
 def plan_of(request: Request, machine: Machine | None) -> Plan:
     if not machine:
         return plan_for_any_gpu(request)
-    with Supervisor(request.device) as supervisor:
-        return make_plan(request, access.writable_store(), supervisor)
+    with launch(request, access.writable_store()) as (plan, _):
+        return plan
 
 
 def forecast(plan: Plan, machine: Machine | None) -> str:
@@ -99,11 +85,13 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
     return f"{cases}, {results}, {plan.cached_results:,} cached: {wait}"
 
 
-def suite_file(request: Request) -> tuple[str, str]:
-    """Its name and its text. It names the user's kernels, and a comment says where they are."""
+def offer_suite_file(request: Request) -> None:
+    """It names the user's kernels, and a comment says where they are."""
     name = f"{file_stem(request.suite.name)}.toml"
     command = shlex.join(["attncore", "run", name, *(f"--kernel={k}" for k in request.kernels)])
-    return name, f"# {' '.join(command.splitlines())}\n{request.suite.to_toml()}"
+    content = f"# {' '.join(command.splitlines())}\n{request.suite.to_toml()}"
+    hint = "This form as a file, for `attncore run FILE.toml` on any machine."
+    download("Suite file", content, name, help=hint)
 
 
 def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
@@ -115,15 +103,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
             "Start", type="primary", icon=":material/play_arrow:", disabled=pointless
         )
         text.say(forecast(plan, machine))
-        name, content = suite_file(request)
-        st.download_button(
-            "Suite file",
-            content,
-            name,
-            on_click="ignore",
-            icon=":material/download:",
-            help="This form as a file, for `attncore run FILE.toml` on any machine.",
-        )
+        offer_suite_file(request)
     if under_way:
         text.small("A job is measuring this now.")
     elif saved:
@@ -165,7 +145,7 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
     if shown == "jobs":
         jobs_panel()
         return
-    jobs_in_brief()
+    jobs_panel(in_brief=True)
     if plan:
         preview(plan, machine_is_known=machine is not None)
     else:
@@ -174,21 +154,27 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
 
 def page() -> None:
     restore_form()
-    ray = st.query_params.get("ray", "").strip() or None
     wide_form = st.query_params.get("shapes") == "table"
     left, right = st.columns([3, 2] if wide_form else [9, 10], gap="medium")
     plan = None
-    with left, st.container(gap="xsmall"):
-        device, machine, obstacle = ("auto", None, "") if ray else look_at_machine()
-        with st.container(gap="xsmall"):  # what follows keeps its place, and so stays open
-            try:
-                if request := form(device, machine, ray):
-                    plan = plan_of(request, machine)
-                    start(plan, machine, obstacle)
-            except InputError as error:
-                text.notice(str(error), "bad")
-            about_machine(machine, obstacle)
-        advanced_options(device, machine)
+    left = left.container(gap="xsmall")
+    usual = left.container(gap="xsmall")  # what follows keeps its place, and so stays open
+    in_use = st.query_params.get("ray") or st.query_params.get("force") == "True"
+    with (options := left.expander("Advanced options", expanded=bool(in_use))):
+        hint = "Measures again what has been measured before."
+        force = url.toggle("Ignore cache", "force", help=hint)
+        hint = "Spreads the cases over a cluster's GPUs. `local` uses all of this machine's."
+        example = "none, local or ray://HOST:10001"
+        ray = url.entry("Ray address", "ray", placeholder=example, help=hint).strip() or None
+    with usual:
+        device, machine, obstacle = ("auto", None, "") if ray else look_at_machine(options)
+        try:
+            if request := form(device, machine, force, ray):
+                plan = plan_of(request, machine)
+                start(plan, machine, obstacle)
+        except InputError as error:
+            text.notice(str(error), "bad")
+        about_machine(machine, obstacle)
     with right, st.container(gap="xsmall"):
         side_panel(plan, machine)
     st.session_state["run_form"] = {key: st.query_params.get_all(key) for key in st.query_params}

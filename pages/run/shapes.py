@@ -23,30 +23,15 @@ from pages.widgets import text, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
 _REQUESTS = "Requests are in vLLM's notation: 63q1s1k is 63 requests with 1 query and 1k keys."
-_PREFILL = {"seq_len": "1k..8k", "batch": "1", "heads": "32/8", "head_dim": "128", "causal": "yes"}
+_LAYER = {"heads": "32/8", "head_dim": "128"}
+_PREFILL = {"seq_len": "1k..8k", "batch": "1", **_LAYER, "causal": "yes"}
+_TILES = {"canvas": "12x48x80", "tile": "6x8x8", "tile_window": "2x3x3, 2x6x1"}
 _ON_GPU = {
     "dense": _PREFILL,
     "varlen": _PREFILL | {"seq_len": "1k..4k", "batch": "8", "min_len": "64"},
-    "decode": {
-        "kv_len": "1k..8k",
-        "batch": "1, 16",
-        "heads": "32/8",
-        "head_dim": "128",
-        "page_size": "16",
-    },
-    "paged": {
-        "requests": "32q4s4k, q2ks8k_63q1s1k",
-        "heads": "32/8",
-        "head_dim": "128",
-        "page_size": "16",
-    },
-    "video": {
-        "canvas": "12x48x80",
-        "tile": "6x8x8",
-        "tile_window": "2x3x3, 2x6x1",
-        "heads": "24",
-        "head_dim": "128",
-    },
+    "decode": {"kv_len": "1k..8k", "batch": "1, 16", **_LAYER, "page_size": "16"},
+    "paged": {"requests": "32q4s4k, q2ks8k_63q1s1k", **_LAYER, "page_size": "16"},
+    "video": _TILES | _LAYER | {"heads": "24"},
 }
 _ON_CPU = {
     "seq_len": "128..512",
@@ -97,31 +82,21 @@ def sweep(on_cpu: bool) -> Suite:
 
 
 def table(on_cpu: bool) -> Suite:
-    sizes = ("256", "512") if on_cpu else ("2k", "8k")
-    heads = {"heads_q": "4", "heads_kv": "2"} if on_cpu else {"heads_q": "32", "heads_kv": "8"}
-    rows = [
-        {
-            "batch": "1",
-            "seq_len": size,
-            **heads,
-            "head_dim": "64" if on_cpu else "128",
-            "causal": "yes",
-            "dtype": "fp32" if on_cpu else "fp16",
-            "phase": "fwd",
-            "workload": "dense",
-            "kv_len": "",
-        }
-        for size in sizes
-    ]
+    columns = ["batch", "seq_len", "heads_q", "heads_kv", "head_dim", "causal", "dtype"]
+    if on_cpu:
+        rows = [["1", length, "4", "2", "64", "yes", "fp32"] for length in ("256", "512")]
+    else:
+        rows = [["1", length, "32", "8", "128", "yes", "fp16"] for length in ("2k", "8k")]
+    example = pd.DataFrame(rows, columns=columns).assign(phase="fwd", workload="dense", kv_len="")
     # The editor holds its changes only while it is shown, so it comes back on its last contents.
     if "shapes" not in st.session_state:
-        st.session_state["shapes_start"] = st.session_state.get("shapes_last", pd.DataFrame(rows))
+        st.session_state["shapes_start"] = st.session_state.get("shapes_last", example)
     edited = st.data_editor(
         st.session_state["shapes_start"],
         num_rows="dynamic",
         hide_index=True,
         key="shapes",
-        column_config={name: {"width": 38 + 7 * len(name)} for name in rows[0]},
+        column_config={name: {"width": 38 + 7 * len(name)} for name in example.columns},
     )
     st.session_state["shapes_last"] = edited.reset_index(drop=True)
     text.small("A row is one case. Rows can be pasted from a spreadsheet.")

@@ -2,17 +2,20 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
 
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
-from starlette.responses import PlainTextResponse
+from starlette.responses import FileResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from streamlit import config, net_util
 from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
 from pages.server.access import REFUSAL, is_private, read_only
-from pages.server.plotly_script import serving_plotly
 
+# The installed package's plotly.js is served, so that the dashboard needs no internet.
+PLOTLY_SCRIPT = f"plotly-{version('plotly')}.js"
 _UNKNOWN_HOST = (
     "This dashboard does not answer under this host name. To serve it through a proxy, start it "
     "with `attncore app --read-only`, or with `--writable`."
@@ -32,20 +35,26 @@ async def lifespan(app: object) -> AsyncIterator[None]:
     yield
 
 
-def _refusal(path: str, headers: Headers) -> str | None:
+def _own_answer(path: str, headers: Headers) -> Response | None:
+    """None for a request that is left to Streamlit."""
     # Streamlit refuses only the page's WebSocket, which would leave it loading for ever.
     if is_private() and not is_host_allowed(headers.get("host")):
-        return _UNKNOWN_HOST
-    # Streamlit takes a file before any page sees it.
-    return REFUSAL if "/upload_file/" in path and read_only(headers) else None
+        return PlainTextResponse(_UNKNOWN_HOST, 403)
+    if "/upload_file/" in path and read_only(headers):  # it takes a file before any page sees it
+        return PlainTextResponse(REFUSAL, 403)
+    if path.endswith(f"/{PLOTLY_SCRIPT}"):  # under whatever base path the pages have
+        bundle = str(files("plotly") / "package_data" / "plotly.min.js")
+        keep = {"Cache-Control": "max-age=31536000, immutable"}
+        return FileResponse(bundle, headers=keep, media_type="text/javascript")
+    return None
 
 
-def _refusing(app: ASGIApp) -> ASGIApp:
+def _answering(app: ASGIApp) -> ASGIApp:
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = scope["type"] == "http" and _refusal(scope["path"], Headers(scope=scope))
-        await (PlainTextResponse(refusal, 403) if refusal else app)(scope, receive, send)
+        answer = scope["type"] == "http" and _own_answer(scope["path"], Headers(scope=scope))
+        await (answer or app)(scope, receive, send)
 
     return serve
 
 
-MIDDLEWARE = [Middleware(_refusing), Middleware(serving_plotly)]
+MIDDLEWARE = [Middleware(_answering)]

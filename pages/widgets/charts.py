@@ -18,7 +18,7 @@ from attncore.report.text import Finding, caveats
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.speed import fastest
 from attncore.store.runs import file_stem
-from pages.server.plotly_script import PLOTLY_SCRIPT
+from pages.server.middleware import PLOTLY_SCRIPT
 from pages.widgets import text, url
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")

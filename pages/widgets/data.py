@@ -29,15 +29,9 @@ def rows_of(runs: Runs, device: str, workload: str | None) -> pd.DataFrame:
 
 
 @lru_cache(maxsize=16)
-def view_of(
-    runs: Runs,
-    device: str,
-    workload: str | None,
-    baseline: str = "",
-    clock: str = "",
-    allow_approximate: bool = False,
-) -> View:
-    return View.of(rows_of(runs, device, workload), baseline, clock, allow_approximate)
+def view_of(runs: Runs, device: str, workload: str | None, *choices: Any) -> View:
+    """`choices` are the baseline, the clock, and whether approximate kernels are ranked."""
+    return View.of(rows_of(runs, device, workload), *choices)
 
 
 def saved_runs() -> list[Run]:
@@ -101,8 +95,9 @@ def chosen_runs() -> list[str]:
     return list(st.session_state.get("runs_chosen", []))
 
 
-def note_missing(known: Container[str]) -> None:
-    if missing := [name for name in named_runs() if name not in known]:
+def note_missing(known: Container[str], key: str = "run") -> None:
+    """Says so if the URL names a run that this page cannot show."""
+    if missing := [name for name in st.query_params.get_all(key) if name and name not in known]:
         saved = any(run.id == missing[0] for run in Store().list().runs)
         why = "has nothing for this view" if saved else "is not here"
         text.notice(f"The run {missing[0]} {why}, so another is shown.", "warn")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -13,13 +14,19 @@ from attncore.store.trials import Verification
 from pages.widgets import text
 
 _AT_ONCE_UP_TO = 5000  # rows
-_FORMATS = {
-    "html": ("HTML report", "text/html"),
-    "xlsx": ("Excel workbook", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
-    "csv": ("CSV", "text/csv"),
-    "json": ("JSON", "application/json"),
-    "parquet": ("Parquet", "application/vnd.apache.parquet"),
+_TITLES = {
+    "html": "HTML report",
+    "xlsx": "Excel workbook",
+    "csv": "CSV",
+    "json": "JSON",
+    "parquet": "Parquet",
 }
+
+
+def download(
+    label: str, content: str | bytes | Callable[[], bytes], name: str, **more: Any
+) -> None:
+    st.download_button(label, content, name, on_click="ignore", icon=":material/download:", **more)
 
 
 def export_menu(
@@ -35,32 +42,25 @@ def export_menu(
                 "The other files hold every row of its runs.",
             )
         is_large = sum(run.rows for run in runs) > _AT_ONCE_UP_TO
-        for suffix in _FORMATS:
-            name = f"{stem}.{suffix}"
+        for suffix, title in _TITLES.items():
             if is_large:
-                _prepare_first(export, suffix, name)
+                _prepare_first(title, partial(export, suffix), f"{stem}.{suffix}")
             else:
-                _download(export, suffix, name)
+                download(title, partial(export, suffix), f"{stem}.{suffix}", width="stretch")
 
 
 def verification_menu(verification: Verification) -> None:
-    export = partial(export_verifications, [verification])
     with st.popover("Export", type="tertiary", icon=":material/download:"):
-        for suffix in (suffix for suffix in _FORMATS if suffix in TABLE_FORMATS):
+        for suffix in (suffix for suffix in _TITLES if suffix in TABLE_FORMATS):
+            export = partial(export_verifications, [verification], suffix)
             name = f"{file_stem(verification.id)}.{suffix}"
-            _download(export, suffix, name, key=f"download_{verification.id}_{suffix}")
-
-
-def _download(export: Callable[..., bytes], suffix: str, name: str, key: str | None = None) -> None:
-    label, mime = _FORMATS[suffix]
-    content = partial(export, suffix)
-    st.download_button(label, content, name, mime, key=key, on_click="ignore", width="stretch")
+            key = f"download_{verification.id}_{suffix}"
+            download(_TITLES[suffix], export, name, key=key, width="stretch")
 
 
 @st.fragment
-def _prepare_first(export: Callable[..., bytes], suffix: str, name: str) -> None:
+def _prepare_first(label: str, export: Callable[..., bytes], name: str) -> None:
     """A download button cannot show progress or a warning, so a large file is made first."""
-    label, mime = _FORMATS[suffix]
     place = st.empty()
     if not place.button(f"Prepare the {label}", width="stretch"):
         return
@@ -70,10 +70,9 @@ def _prepare_first(export: Callable[..., bytes], suffix: str, name: str) -> None
 
     show(0)
     try:
-        content = export(suffix, progress=show, warn=text.small)
+        content = export(progress=show, warn=text.small)
     except InputError as error:
         text.notice(str(error), "bad")
         return
-    place.download_button(
-        f"Save the {label}", content, name, mime, on_click="ignore", type="primary", width="stretch"
-    )
+    with place:
+        download(f"Save the {label}", content, name, type="primary", width="stretch")

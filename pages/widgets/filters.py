@@ -1,36 +1,37 @@
 """Controls that several pages put over their charts."""
 
-from typing import Literal
-
-import pandas as pd
+import streamlit as st
 
 from attncore.analysis.kinds import CaseKind
 from attncore.analysis.statistics import competes
-from attncore.analysis.views import View, baselines_of, clocks_of
+from attncore.analysis.views import View, baselines_of, clocks_of, versions
 from attncore.report.text.fields import KIND_TITLES
-from pages.widgets import url
+from pages.widgets import data, url
 
 _CLOCKS_HELP = (
     "**Device**: what the GPU spends on one call, on a cold cache and without launch gaps. "
     "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
 )
+_APPROXIMATE_HELP = "They use FP8 or INT8 arithmetic, and have larger errors than exact kernels."
 
 
-def pick_baseline(rows: pd.DataFrame, width: int | Literal["stretch"] = "stretch") -> str:
-    return url.select("Baseline", "baseline", baselines_of(rows), width=width)
-
-
-def pick_clock(rows: pd.DataFrame, width: Literal["stretch", "content"] = "content") -> str:
+def pick_view(runs: data.Runs, device: str, workload: str, in_a_row: bool = False) -> View:
+    """The baseline, the clock, and whether to rank approximate kernels if that changes anything."""
+    rows = data.rows_of(runs, device, workload)
+    above = st.container(width=160 if in_a_row else "stretch", gap="xsmall")
     clocks = {clock: clock.capitalize() for clock in clocks_of(rows)}
-    return url.switch("Clock", "clock", clocks, help=_CLOCKS_HELP, width=width)
-
-
-def pick_approximate(rows: pd.DataFrame) -> bool:
-    """Whether to rank approximate kernels. It is asked only where that changes something."""
-    if competes(rows).equals(competes(rows, allow_approximate=True)):
-        return False
-    hint = "They use FP8 or INT8 arithmetic, and have larger errors than exact kernels."
-    return url.toggle("Rank approximate kernels", "approximate", help=hint)
+    width = "content" if in_a_row else "stretch"
+    clock = url.switch("Clock", "clock", clocks, help=_CLOCKS_HELP, width=width)
+    approximate = False
+    if not competes(rows).equals(competes(rows, allow_approximate=True)):
+        approximate = url.toggle("Rank approximate kernels", "approximate", help=_APPROXIMATE_HELP)
+    with above:
+        baseline = url.select("Baseline", "baseline", baselines_of(rows))
+        view = data.view_of(runs, device, workload, baseline, clock, approximate)
+        if len(series := versions(view.rows, baseline)) <= 1:
+            return view
+        baseline = url.select("Baseline's version", "baseline_version", series)
+    return data.view_of(runs, device, workload, baseline, clock, approximate)
 
 
 def pick_cases(view: View) -> View:

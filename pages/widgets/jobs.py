@@ -30,35 +30,32 @@ class Picture(NamedTuple):
     caption: str
 
 
-def jobs_panel() -> None:
-    """Polls only while a job is active."""
+def jobs_panel(in_brief: bool = False) -> None:
+    """In brief, it has only a line for each active job. It polls only while there is one."""
     active = any(job.active for job in list_jobs(Store()))
-    st.fragment(_jobs, run_every=1.5 if active else None)(active)
+    if active or not in_brief:
+        st.fragment(_jobs, run_every=1.5 if active else None)(active, in_brief)
 
 
-def jobs_in_brief() -> None:
-    """A line for each active job, for where the panel is not shown."""
-    if any(job.active for job in list_jobs(Store())):
-        st.fragment(_lines, run_every=1.5)()
+def _title(job: Job) -> str:
+    return " · ".join(filter(None, (job.suite, job.label, job.state)))
 
 
-def _lines() -> None:
-    if not (active := [job for job in reversed(list_jobs(Store())) if job.active]):
-        st.rerun()
-    for job in active:
-        text.notice(" · ".join(filter(None, (job.suite, job.label, job.state, _done(job)))))
+def _progress(job: Job) -> str:
+    of_all = f"results, {job.cached:,} cached" if job.kind == "run" else "trials"
+    done = f"{job.done:,} of {job.total:,} {of_all}" if job.total else ""
+    left = f"about {units.roughly(job.seconds_left)} left" if job.seconds_left else ""
+    return " · ".join(filter(None, (done, left, job.activity))) if job.active else done
 
 
-def _done(job: Job) -> str:
-    things = "results" if job.kind == "run" else "trials"
-    return f"{job.done:,} of {job.total:,} {things}" if job.total else ""
-
-
-def _jobs(polling: bool) -> None:
+def _jobs(polling: bool, in_brief: bool) -> None:
     jobs = list_jobs(Store())
     active = [job for job in reversed(jobs) if job.active]
     if polling != bool(active):
         st.rerun()
+    if in_brief:
+        text.notice("\n".join(f"{_title(job)} · {_progress(job)}" for job in active))
+        return
     ended = [job for job in jobs if not job.active]
     shown = [job for n, job in enumerate(ended) if n < _ENDED_SHOWN or job.state != "finished"]
     for n, job in enumerate(active + shown):
@@ -73,17 +70,14 @@ def _jobs(polling: bool) -> None:
 
 def _job(job: Job, with_chart: bool) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
-        text.say(" · ".join(filter(None, (job.suite, job.label, job.state))), "finding")
+        text.say(_title(job), "finding")
         if job.run_id and job.done:
-            st.page_link("explore/explore.py", label="Explore", query_params={"run": job.run_id})
+            st.page_link("explore.py", label="Explore", query_params={"run": job.run_id})
         if not access.read_only():
             _buttons(job)
-    counts = _done(job) + (f", {job.cached:,} cached" if job.total and job.kind == "run" else "")
-    left = f"about {units.roughly(job.seconds_left)} left" if job.seconds_left else ""
     if job.active:
         st.progress(job.done / job.total if job.total else 0.0)
-    text.small(" · ".join(filter(None, (counts, *((left, job.activity) if job.active else ())))))
-    text.small(job.resume_note)
+    text.small(_progress(job), job.resume_note)
     if job.error and not access.read_only():  # it may hold this machine's paths
         text.notice(job.error, "bad")
     if job.run_id and with_chart:
@@ -129,9 +123,5 @@ def _picture(job: Job) -> Picture | None:
     last = frame.iloc[-1]
     same = (frame["workload"] == last["workload"]) & (frame["device"] == last["device"])
     part = default_slice(View.of(frame[same]))
-    return Picture(
-        verdict(frame),
-        has_failures(frame),
-        trend_figure(part, "time_us", 340),
-        f"{last['workload']} · {scope(part.view, part.axes)}",
-    )
+    caption = f"{last['workload']} · {scope(part.view, part.axes)}"
+    return Picture(verdict(frame), has_failures(frame), trend_figure(part, "time_us", 340), caption)

@@ -19,13 +19,8 @@ def say(text: str, look: str = "") -> None:
         st.html(markup.paragraph(text, look))
 
 
-def page_title(title: str, answers: str) -> None:
-    """Every page starts with this: its title, and one plain line on what it answers."""
-    st.html(markup.heading(title, answers))
-
-
-def page_header(title: str, answers: str) -> DeltaGenerator:
-    """`page_title`, in a row that has room for controls beside it."""
+def page_title(title: str, answers: str) -> DeltaGenerator:
+    """A page's title and one plain line on what it answers, in a row with room for controls."""
     row = st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
     row.html(markup.heading(title, answers))
     return row
@@ -45,10 +40,6 @@ def folded(summary: str, *lines: str) -> None:
     """Method and exclusions, a click away. What changes the conclusion does not belong here."""
     if any(lines):
         st.html(markup.folded(summary, lines))
-
-
-def title(text: str, about: str = "") -> None:
-    st.html(markup.paragraph(text, "title") + markup.paragraph(about, "small"))
 
 
 def small(*lines: str) -> None:

@@ -9,25 +9,16 @@ from typing import Any
 import streamlit as st
 
 Options = Mapping[str, str] | Sequence[str]  # values, with or without a label for each
+Widget = Callable[..., object]
 
 
 def select(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
-    labels, value = _current(key, options, default)
-    st.selectbox(label, list(labels), format_func=labels.__getitem__, **_bound(key, value, **more))
-    return value
+    return _one_of(st.selectbox, label, key, options, default, **more)
 
 
 def switch(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
     """Its labels are read as Markdown, so they must be our own words."""
-    labels, value = _current(key, options, default)
-    st.segmented_control(
-        label,
-        list(labels),
-        format_func=labels.__getitem__,
-        required=True,
-        **_bound(key, value, **more),
-    )
-    return value
+    return _one_of(st.segmented_control, label, key, options, default, required=True, **more)
 
 
 def several(
@@ -36,13 +27,8 @@ def several(
     labels = _labels(options)
     given = st.query_params.get_all(key) if key in st.query_params else default
     values = [value for value in dict.fromkeys(given) if value in labels]
-    st.multiselect(
-        label,
-        list(labels),
-        format_func=labels.__getitem__,
-        select_all=False,
-        **_bound(key, values, **more),
-    )
+    arguments = _bound(key, values, select_all=False, **more)
+    st.multiselect(label, list(labels), format_func=labels.__getitem__, **arguments)
     return values
 
 
@@ -68,10 +54,14 @@ def _labels(options: Options) -> Mapping[str, str]:
     return options if isinstance(options, Mapping) else {value: value for value in options}
 
 
-def _current(key: str, options: Options, default: str | None) -> tuple[Mapping[str, str], str]:
+def _one_of(
+    widget: Widget, label: str, key: str, options: Options, default: str | None, **more: Any
+) -> str:
     labels = _labels(options)
     wanted = (st.query_params.get(key), default, *labels)
-    return labels, next(str(value) for value in wanted if value in labels)
+    value = next(str(each) for each in wanted if each in labels)
+    widget(label, list(labels), format_func=labels.__getitem__, **_bound(key, value, **more))
+    return value
 
 
 def _bound(

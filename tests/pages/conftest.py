@@ -9,9 +9,14 @@ import sys
 import time
 
 import pytest
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from websockets.sync.client import connect
 
+from attncore.jobs.background import list_jobs
 from attncore.paths import APP_ROOT, child_environment
 from attncore.store.runs import Store
+from tests.conftest import has_gpu
 
 PATIENCE_S = 90
 
@@ -48,6 +53,20 @@ class Server:
         self.process.kill()
         self.process.wait()
 
+    def draw(self, page, host="localhost", headers=None):
+        """What a browser would be sent for a page. The host's name is sent, and never looked up."""
+        options = {"additional_headers": headers, "max_size": None, "max_queue": None}
+        with (
+            socket.create_connection(("127.0.0.1", self.port)) as link,
+            connect(f"ws://{host}/_stcore/stream", sock=link, **options) as stream,
+        ):
+            stream.send(BackMsg(rerun_script={"page_name": page}).SerializeToString())
+            sent = [stream.recv(PATIENCE_S)]
+            while not ForwardMsg.FromString(sent[-1]).HasField("script_finished"):
+                sent.append(stream.recv(PATIENCE_S))
+        assert not any(ForwardMsg.FromString(m).delta.new_element.exception.type for m in sent)
+        return b"".join(sent)
+
 
 @pytest.fixture
 def serve():
@@ -65,7 +84,8 @@ def serve():
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("shared") / "results")
+    on_the_cpu = {"CUDA_VISIBLE_DEVICES": ""} if has_gpu() else {}
+    server = Server(tmp_path_factory.mktemp("shared") / "results", **on_the_cpu)
     yield server
     server.stop()
 
@@ -75,11 +95,23 @@ def dashboard(shared_server):
     """A dashboard that is already running, on an emptied `dashboard.store`."""
     shutil.rmtree(shared_server.results)
     shared_server.results.mkdir()
-    return shared_server
+    yield shared_server
+    for job in list_jobs(shared_server.store):
+        job.cancel()
+    wait_for_jobs(shared_server.store)
+
+
+def wait_for_jobs(store):
+    """Returns the states in which they ended."""
+    deadline = time.monotonic() + 2 * PATIENCE_S
+    while any(job.active for job in list_jobs(store)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return [job.state for job in list_jobs(store)]
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One for all of a file's tests, since a new tab compiles every script anew."""
     found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
     if not (executable := next(found, None)):
         missing = pytest.fail if os.environ.get("ATTNCORE_REQUIRE_BROWSER") else pytest.skip
@@ -91,16 +123,18 @@ def browser():
     environment = {name: value for name, value in os.environ.items() if name != "TMPDIR"}
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=executable, env=environment)
-        yield chromium
+        page = chromium.new_page()
+        page.set_default_timeout(PATIENCE_S * 1000)
+        yield page
         chromium.close()
 
 
 @pytest.fixture
-def page(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 720})
-    context.set_default_timeout(PATIENCE_S * 1000)
-    yield context.new_page()
-    context.close()
+def page(tab):
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    tab.context.set_offline(False)
+    tab.goto("about:blank")
 
 
 @pytest.fixture
@@ -115,9 +149,8 @@ def open_page(store, monkeypatch):
 
     def run(name, **query):
         app = AppTest.from_file(APP_ROOT / "pages" / "_shell.py", default_timeout=PATIENCE_S)
-        app.switch_page(
-            f"{name}/{name}.py" if (APP_ROOT / "pages" / name).is_dir() else f"{name}.py"
-        )
+        is_alone = (APP_ROOT / "pages" / f"{name}.py").exists()
+        app.switch_page(f"{name}.py" if is_alone else f"{name}/{name}.py")
         app.query_params.update(query)
         app.run()
         assert not app.exception

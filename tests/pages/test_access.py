@@ -1,12 +1,9 @@
 """What a dashboard on loopback allows a request that did not come straight from this machine."""
 
 import http.client
-import socket
 
 import pytest
-from streamlit.proto.BackMsg_pb2 import BackMsg
 from websockets.exceptions import InvalidStatus
-from websockets.sync.client import connect
 
 from tests.pages.conftest import PATIENCE_S
 from tests.synthetic import result, save
@@ -16,15 +13,8 @@ FORWARDED = {"X-Forwarded-For": "192.0.2.1"}
 
 
 def offers_to_delete(server, host, headers=None):
-    """Opens the Results page as a browser does. The name is only sent, and never looked up."""
-    with (
-        socket.create_connection(("127.0.0.1", server.port)) as link,
-        connect(f"ws://{host}/_stcore/stream", sock=link, additional_headers=headers) as stream,
-    ):
-        stream.send(BackMsg(rerun_script={"page_name": "results"}).SerializeToString())
-        seen = b""
-        while b"run_line_run-1" not in seen or b"Examples that come" not in seen:
-            seen += stream.recv(PATIENCE_S)
+    seen = server.draw("results", host, headers)
+    assert b"run_line_run-1" in seen
     return b"delete_run-1" in seen
 
 
@@ -36,15 +26,14 @@ def answer(server, method, path, headers):
     return text
 
 
-def test_by_default_a_foreign_host_is_refused_and_a_proxy_only_reads(store, serve):
-    save(store, [result("naive", 1)])
-    server = serve(store.root)
-    assert offers_to_delete(server, "localhost:9000")
-    assert not offers_to_delete(server, "localhost", FORWARDED)
-    assert "read-only" in answer(server, "PUT", "/_stcore/upload_file/session/file", FORWARDED)
+def test_by_default_a_foreign_host_is_refused_and_a_proxy_only_reads(dashboard):
+    save(dashboard.store, [result("naive", 1)])
+    assert offers_to_delete(dashboard, "localhost:9000")
+    assert not offers_to_delete(dashboard, "localhost", FORWARDED)
+    assert "read-only" in answer(dashboard, "PUT", "/_stcore/upload_file/session/file", FORWARDED)
     with pytest.raises(InvalidStatus, match="403"):
-        offers_to_delete(server, FOREIGN)
-    assert "--read-only" in answer(server, "GET", "/", {"Host": FOREIGN})
+        offers_to_delete(dashboard, FOREIGN)
+    assert "--read-only" in answer(dashboard, "GET", "/", {"Host": FOREIGN})
 
 
 def test_writable_serves_a_proxy_under_its_own_name(store, serve):

@@ -1,12 +1,10 @@
-"""The Advisor and Compare pages, and Ray from the Run page."""
+"""The Advisor and Compare pages."""
 
 import json
 import re
 
-import pytest
 from playwright.sync_api import expect
 
-from attncore.jobs.background import list_jobs
 from attncore.traffic.mixes import MIXES
 from tests.advice.made_up import measure, question
 from tests.made_up_runs import dense, save, together
@@ -34,12 +32,11 @@ def assert_inert(page):
     expect(page.locator('img[src="x"], a[href*="x.invalid"]')).to_have_count(0)
 
 
-def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
+def test_from_an_uploaded_config_to_measured_advice(dashboard, page):
     config = {"n_embd": 64, "n_head": 4, "n_layer": 2}
     unknown = config | {"n_layer": 3, "layer_types": [HOSTILE[4:], "local", "local"]}
-    server = serve(store.root, CUDA_VISIBLE_DEVICES="")
     page.goto(
-        f"{server.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive&engine=pytorch"
+        f"{dashboard.url}/advisor?context=32&dtype=fp32&stage=decode&backend=naive&engine=pytorch"
     )
     expect(page.get_by_text("Not measured: 2 of 2 cases")).to_be_visible()
     settled(page)
@@ -63,7 +60,7 @@ def test_from_an_uploaded_config_to_measured_advice(store, serve, page):
     expect(page.get_by_test_id("stCode")).to_contain_text("scores = einsum(")
     [choice] = json.loads(download(page, "JSON"))["choices"]
     assert (choice["backend"], choice["batch"], choice["layers"]) == ("naive", 2, 2)
-    assert choice["layer_us"] in store.find().frame()["device_us"].tolist()
+    assert choice["layer_us"] in dashboard.store.find().frame()["device_us"].tolist()
     assert_inert(page)
 
 
@@ -106,25 +103,6 @@ def test_compare_opens_on_two_cards_and_says_which_is_faster(open_page, store):
     assert "New card is faster than Old card in 1 of 1 result" in text_of(app)
     assert "regression" not in text_of(app)
     assert "New card" in app.selectbox[0].options[0] and "Old card" in app.selectbox[0].options[1]
-
-
-def test_the_run_page_starts_a_job_on_ray(store, serve, page, tmp_path):
-    pytest.importorskip("ray")
-    server = serve(store.root, HOME=str(tmp_path), CUDA_VISIBLE_DEVICES="")
-    form = "shapes=sweep&dense.seq_len=16..32&dense.heads=2&dtype=fp32&backend=naive"
-    page.goto(f"{server.url}/run?{form}&ray=nowhere")
-    expect(page.get_by_text("ray: must be local")).to_be_visible()
-    enter(page, "Ray address", "local")
-    expect(page.get_by_text("2 cases, on Ray at local")).to_be_visible()
-    settled(page)
-    try:
-        button(page, "Start").click()
-        expect(page.get_by_text("dense · finished")).to_be_visible()
-    finally:
-        for job in list_jobs(store):
-            job.cancel()
-    assert json.loads((job.folder / "request.json").read_text())["ray"] == "local"
-    assert dict(store.find().statuses) == {"ok": 2}
 
 
 def test_a_read_only_advisor_measures_nothing(open_page, monkeypatch):

@@ -3,16 +3,15 @@
 import html
 import json
 import re
-import subprocess
-import sys
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import streamlit as st
 
 from attncore.errors import InputError
 from attncore.jobs.background import list_jobs
-from attncore.paths import APP_ROOT, EXAMPLES, child_environment
+from attncore.paths import APP_ROOT, EXAMPLES
 from attncore.store.trash import move_to_trash
 from pages.server import access
 from tests.synthetic import HOSTILE, import_results, result, save, sweep
@@ -190,25 +189,15 @@ def test_read_only_refuses_a_press_of_a_button_that_is_gone(
         access.writable_store()
 
 
-def test_no_page_imports_torch(store):
-    save(store, sweep())
-    script = f"""
-import pathlib, re, sys
-from streamlit.testing.v1 import AppTest
-import app
-pages = re.findall('st.Page."(.*?)"', pathlib.Path("pages/_shell.py").read_text())
-for page in pages:
-    test = AppTest.from_file({str(APP_ROOT / "pages/_shell.py")!r}, default_timeout=300)
-    test.switch_page(page).run()
-    paragraphs = [e for e in test.get("html") if not e.proto.body.startswith("<style")]
-    assert paragraphs and not test.exception, page
-assert "attncore.jobs.plan" in sys.modules and "torch" not in sys.modules
-"""
-    variables = {"ATTNCORE_RESULTS": str(store.root), "ATTNCORE_READ_ONLY": "0"}
-    command = [sys.executable, "-c", script]
-    assert (
-        subprocess.run(command, cwd=APP_ROOT, env=child_environment() | variables).returncode == 0
-    )
+def test_no_page_imports_torch(dashboard):
+    save(dashboard.store, sweep())
+    shell = (APP_ROOT / "pages" / "_shell.py").read_text()
+    for page, title in re.findall(r'(\w+)\.py", title="(\w+)"', shell):
+        drawn = dashboard.draw(page)
+        assert f"{title} · attncore".encode() in drawn
+        assert b'<h1 class="prose title">' in drawn, page
+    libraries = str(psutil.Process(dashboard.process.pid).memory_maps())
+    assert "libarrow" in libraries and "libtorch" not in libraries
 
 
 def test_a_list_of_failures_that_is_cut_says_so(store, open_page):

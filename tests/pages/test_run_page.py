@@ -2,15 +2,18 @@
 
 import re
 import shlex
-import time
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 from attncore.cases.suite import parse_suite
+from attncore.errors import InputError
 from attncore.files import read_json, write_json
 from attncore.jobs.background import list_jobs, start_job
+from attncore.jobs.probe import probe_machine
 from attncore.jobs.request import Request
+from tests.pages.conftest import wait_for_jobs
 from tests.pages.test_browser import settled
 from tests.pages.test_pages import press, text_of
 
@@ -37,13 +40,6 @@ def downloads(monkeypatch):
 def upload(app, head):
     app.session_state["shapes_file"] = ((head + SWEEP).encode(), "mine.toml")
     return app.button_group("url_shapes").set_value("file").run()
-
-
-def until_jobs_end(store):
-    deadline = time.monotonic() + 120
-    while any(job.active for job in list_jobs(store)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert {job.state for job in list_jobs(store)} == {"finished"}
 
 
 def test_an_uploaded_suite_keeps_its_backends_and_a_typo_is_refused(open_page, downloads):
@@ -88,14 +84,54 @@ def test_starting_twice_gives_one_job_and_one_run(open_page, store):
     first, second = (open_page("run", **TINY, backend="naive") for _ in range(2))
     press(first, "Start")
     press(second, "Start")
-    until_jobs_end(store)
+    assert wait_for_jobs(store) == ["finished"]
     [job] = list_jobs(store)
     assert "A saved run has all of this" in text_of(first.run())
     again = start_job(Request.from_json(read_json(job.folder / "request.json")), store)
-    until_jobs_end(store)
+    assert wait_for_jobs(store) == ["finished", "finished"]
     assert [run.id for run in store.list(examples=False).runs] == [job.run_id]
     assert (list_jobs(store)[0].id, list_jobs(store)[0].run_id) == (again.id, job.run_id)
     assert "A saved run" not in text_of(open_page("run", **TINY, backend="naive", label="v2"))
+
+
+@pytest.mark.usefixtures("torch_free_worker")
+def test_a_job_starts_on_ray(open_page, store, tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    app = open_page("run", **TINY | {"dense.seq_len": "16..32"}, backend="naive", ray="nowhere")
+    assert "ray: must be local" in text_of(app)
+    assert "2 cases, on Ray at local" in text_of(app.text_input("url_ray").set_value("local").run())
+    try:
+        press(app, "Start")
+        assert wait_for_jobs(store) == ["finished"]
+    finally:
+        for job in list_jobs(store):
+            job.cancel()
+    assert "dense · finished" in text_of(app.run())
+    assert read_json(job.folder / "request.json")["ray"] == "local"
+    assert dict(store.find().statuses) == {"ok": 2}
+
+
+def test_a_gpu_that_does_not_start_can_be_left_for_another(open_page, monkeypatch):
+    machine = replace(probe_machine("cpu"), devices={"cpu": "CPU", "cuda:0": "A", "cuda:1": "B"})
+
+    def probe(device="auto"):
+        if device == "cuda:1":
+            raise InputError("It has fallen off the bus.")
+        return machine
+
+    monkeypatch.setattr("attncore.jobs.probe.probe_machine", probe)
+    app = open_page("run", **TINY, backend="naive", device="cuda:1")
+    assert "It has fallen off the bus." in text_of(app)
+    assert "0 cached: about" in text_of(app.selectbox("url_device").set_value("cpu").run())
+
+
+def test_an_active_job_has_a_line_above_the_preview(store, open_page):
+    state = {"state": "starting", "suite": "dense", "done": 1, "total": 4}
+    write_json(store.root / "jobs" / "one" / "state.json", state)
+    words = text_of(open_page("run", **TINY, backend="naive", panel="preview"))
+    assert "dense · starting · 1 of 4 results" in words and "The largest case" in words
 
 
 def test_the_jobs_stay_in_view_when_the_last_one_ends(store, open_page):

@@ -103,7 +103,7 @@ def test_delete_removes_the_run_on_its_own_line_and_can_be_undone(dashboard, pag
     for label, left in (("two", {"one", "theirs"}), ("one", {"theirs"})):
         expect(dialog).to_have_count(0)
         click(line(label), "Delete")
-        expect(dialog).to_contain_text(f"labelled “{label}”")
+        expect(dialog).to_contain_text(f"made-up · {label} · measured")
         click(dialog, "Delete run")
         expect(line(label)).to_have_count(0)
         assert labels() == left

@@ -1,50 +1,63 @@
 """The Explore page: one workload of some runs, as charts and as a table."""
 
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
+from attncore.analysis.defaults import Subject, best_first, subjects_of
+from attncore.analysis.kinds import is_serving
 from attncore.analysis.slices import narrow
-from attncore.analysis.views import View, has_failures, versions
-from attncore.exchange.export import table_csv
+from attncore.analysis.views import View, has_failures, in_workload_order
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.text.accuracy import verdict
-from attncore.report.text.fields import scope
+from attncore.report.text.fields import scope, workload_title
 from attncore.report.text.speed import fastest
-from attncore.report.wide import by_measure, wide_table
-from pages.explore.subject import pick_subject
+from attncore.report.wide import by_measure
+from attncore.store.runs import Run
 from pages.widgets import data, text, url
-from pages.widgets.charts import (
-    CONTROLS,
-    conclude,
-    pick_chart,
-    show_chart,
-    show_warnings,
-)
+from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import export_menu
-from pages.widgets.filters import (
-    pick_approximate,
-    pick_baseline,
-    pick_cases,
-    pick_clock,
-)
+from pages.widgets.filters import pick_cases, pick_view
 
 
-def choose_view(runs: data.Runs, workload: str, device: str) -> View:
-    rows = data.rows_of(runs, device, workload)
-    baseline, beneath_baseline = pick_baseline(rows), st.empty()
-    choices = pick_clock(rows, "stretch"), pick_approximate(rows)
-    view = data.view_of(runs, device, workload, baseline, *choices)
-    if len(series := versions(view.rows, baseline)) > 1:
-        with beneath_baseline:
-            baseline = url.select("Baseline's version", "baseline_version", series)
-        view = data.view_of(runs, device, workload, baseline, *choices)
+def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
+    """Every saved run's workloads and cards are offered. Runs that the URL names come first."""
+    by_id = {run.id: run for run in saved}
+    named = [by_id[name] for name in data.named_runs() if name in by_id]
+    chosen = [by_id[name] for name in data.chosen_runs() if name in by_id]
+    own = [run for run in saved if run.origin != "example"]
+    first_choice = (named or chosen or own)[:1]
+
+    def forget_runs_that_lack_it() -> None:
+        workload, device = (st.session_state[f"url_{key}"] for key in ("workload", "device"))
+        st.query_params["run"] = [run.id for run in named if (workload, device) in subjects_of(run)]
+
+    workloads = workloads_in(saved)
+    usual = workloads_in(first_choice) or [w for w in workloads if is_serving(w)]
+    titles = {name: workload_title(name) for name in workloads}
+    workload = url.select(
+        "Workload", "workload", titles, next(iter(usual), None), on_change=forget_runs_that_lack_it
+    )
+    holders = best_first(saved, workload)
+    likeliest = [*named, *chosen, *holders]
+    devices = [d for run in likeliest for w, d in sorted(subjects_of(run)) if w == workload]
+    cards = {device: device.removeprefix("NVIDIA ") for device in sorted(devices)}
+    device = url.select("Card", "device", cards, devices[0], on_change=forget_runs_that_lack_it)
+    runs = [run for run in holders if (workload, device) in subjects_of(run)]
+    return (workload, device), data.pick_runs(runs, many=True)
+
+
+def workloads_in(runs: Sequence[Run]) -> list[str]:
+    return in_workload_order({workload for run in runs for workload, _ in subjects_of(run)})
+
+
+def pick_backends(view: View) -> View:
     names = sorted(view.rows["backend"].unique())
     if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
         view = view.filtered(view.rows["backend"].isin(chosen))
-    return pick_cases(view)
+    return view
 
 
 def table(view: View) -> View:
@@ -68,21 +81,12 @@ def table(view: View) -> View:
         placeholder="–",
         height=400 if len(wide) > 10 else "content",
     )
-    with st.container(horizontal=True, vertical_alignment="center"):
-        text.small(scope(view))
-        st.download_button(
-            "This table as CSV",
-            partial(lambda v: table_csv(wide_table(v, True)), view),
-            "attncore-table.csv",
-            "text/csv",
-            on_click="ignore",
-            icon=":material/download:",
-        )
+    text.small(scope(view))
     return view
 
 
 saved = data.saved_runs()
-header = text.page_header("Explore", "Pick a workload and a card, and see which kernel wins where.")
+header = text.page_title("Explore", "Pick a workload and a card, and see which kernel wins where.")
 left, right = st.columns([2, 8], gap="medium")
 side = left.container(gap="xsmall")
 with side:
@@ -93,7 +97,7 @@ with side:
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
         chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
-    view = choose_view(chosen_runs, workload, device)
+    view = pick_cases(pick_backends(pick_view(chosen_runs, device, workload)))
     text.small("" if has_failures(view.rows) else verdict(view.rows), "Click a result for details.")
 with right, st.container(gap="xsmall"):
     show_warnings(view)

@@ -1,1 +1,0 @@
-"""The Explore page and its parts."""
