@@ -6,7 +6,7 @@ from collections import Counter
 import typer
 from rich.text import Text
 
-from attncore.analysis.caveats import CPU_TIMES
+from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.analysis.defaults import has_status
 from attncore.analysis.gate import run_gaps, without_verdict
 from attncore.backends.series import Series

@@ -5,7 +5,7 @@ import shlex
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from attncore.analysis.caveats import CPU_TIMES
+from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.errors import InputError
 from attncore.jobs.background import active_job_for, list_jobs, start_job
 from attncore.jobs.estimate import plan_seconds

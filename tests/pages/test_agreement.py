@@ -7,7 +7,8 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from attncore.analysis.caveats import CPU_TIMES, caveats_of
+from attncore.analysis.caveats import caveats_of
+from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.analysis.dimensions import records
 from attncore.analysis.ranking import mean_ranking, standings
 from attncore.analysis.views import View, load_frame
