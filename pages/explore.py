@@ -1,6 +1,7 @@
 """The Explore page: one workload of some runs, as charts and as a table."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -9,6 +10,7 @@ from attncore.analysis.defaults import Subject, best_first, subjects_of
 from attncore.analysis.kinds import is_serving
 from attncore.analysis.slices import narrow
 from attncore.analysis.views import View, has_failures, in_workload_order
+from attncore.exchange.export import table_csv
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope, workload_title
@@ -18,7 +20,7 @@ from attncore.store.runs import Run
 from pages.widgets import data, text, url
 from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
-from pages.widgets.downloads import export_menu
+from pages.widgets.downloads import download, export_menu
 from pages.widgets.filters import pick_cases, pick_view
 
 
@@ -81,7 +83,9 @@ def table(view: View) -> View:
         placeholder="–",
         height=400 if len(wide) > 10 else "content",
     )
-    text.small(scope(view))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        text.small(scope(view))
+        download("This table as CSV", partial(table_csv, view), "attncore-table.csv")
     return view
 
 

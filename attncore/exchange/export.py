@@ -14,7 +14,7 @@ from attncore.exchange.cells import to_json
 from attncore.exchange.importing import exceeded_limit
 from attncore.exchange.spreadsheets import Progress, to_sheet, write_csv, write_workbook
 from attncore.report.document import html_report
-from attncore.report.wide import wide_tables
+from attncore.report.wide import wide_table, wide_tables
 from attncore.store import trials
 from attncore.store.parquet import encode
 from attncore.store.runs import Run
@@ -81,6 +81,10 @@ def export_verifications(verifications: Sequence[trials.Verification], kind: str
     if kind == "csv":
         return write_csv(sheet, _no_progress)
     return write_workbook({"trials": sheet}, _no_progress)
+
+
+def table_csv(view: View) -> bytes:
+    return write_csv(_frame_sheet(wide_table(view, every_field=True)), _no_progress)
 
 
 def _frame_sheet(frame: pd.DataFrame) -> pa.Table:

@@ -101,7 +101,7 @@ def run_line(run: Run, ticked: list[str]) -> None:
         others = [name for name in ticked if name != run.id]
         st.query_params["run"] = [*others, run.id] if st.session_state[key] else others or ""
 
-    _, about, counts, buttons = line(run)
+    box, about, counts, buttons = line(run)
     key = f"tick_{run.id}"
     st.session_state[key] = run.id in ticked
     about.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
@@ -114,6 +114,16 @@ def run_line(run: Run, ticked: list[str]) -> None:
         text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
     link, arrow = {"run": run.id}, ":material/arrow_forward:"
     buttons.page_link("overview/overview.py", label="Open", icon=arrow, query_params=link)
+    if run.id in ticked:
+        with box:
+            text.small(versions(run))
+
+
+def versions(run: Run) -> str:
+    rows = run.table(["backend", "backend_version"]).to_pandas().dropna().drop_duplicates()
+    parts = [*(f"torch {v}" for v in run.torch), *(f"driver {v}" for v in run.drivers)]
+    parts += [f"{name} {version}" for name, version in rows.to_numpy() if version not in run.torch]
+    return " · ".join([run.id, *parts])
 
 
 def verification_line(verification: Verification) -> None:

@@ -16,7 +16,7 @@ from attncore.analysis.views import View, load_frame
 from attncore.cli import commands
 from attncore.errors import InputError
 from attncore.exchange import importing
-from attncore.exchange.export import export_runs
+from attncore.exchange.export import export_runs, table_csv
 from attncore.paths import child_environment
 from attncore.report.text.speed import fastest
 from attncore.store.runs import Store
@@ -160,3 +160,11 @@ def test_a_headless_server_exports_rows_without_the_dashboards_libraries(
         text=True,
     )
     assert (done.returncode, complaint in done.stderr) == (2 if complaint else 0, True)
+
+
+def test_the_table_of_a_view_has_a_row_for_each_case(store):
+    run = save(store, [result("flash2", n / 8, seq_len=n) for n in (512, 4096)])
+    view = View.of(load_frame([run]))
+    rows = list(csv.DictReader(io.StringIO(table_csv(view).decode("utf-8-sig"))))
+    [times] = [heading for heading in rows[0] if heading.endswith("(µs)")]
+    assert [(row["seq_len"], float(row[times])) for row in rows] == [("512", 64), ("4096", 512)]
