@@ -23,7 +23,9 @@ test-gpu: .venv/installed-dev
 	$(BIN)/pytest -m gpu
 
 # Our settings, through the real vLLM and SGLang. It needs no GPU, but 8 GB of disk.
+# Before that, every checked family of models, against transformers' own.
 test-engines: .venv/installed-dev $(ENGINES)/installed
+	ATTNCORE_ALL_FAMILIES=1 $(BIN)/pytest tests/models/test_families.py
 	ATTNCORE_ENGINES_PYTHON=$(abspath $(ENGINES))/bin/python $(BIN)/pytest tests/engines
 
 lint: .venv/installed-dev

@@ -101,6 +101,8 @@ def advise(
     contexts: Sizes = (),
     batches: Sizes = (),
     decode_batches: Sizes = (),
+    resolution: str | None = None,
+    frames: int | None = None,
     stages: str | Iterable[str] = (),
     backends: str | Iterable[str] = (),
     card: str | None = None,
@@ -125,7 +127,7 @@ def advise(
     from attncore.models import captured
     from attncore.models.presets import load_model
     from attncore.traffic.logs import load_traffic
-    from attncore.traffic.usage import Usage, sizes, stage_names
+    from attncore.traffic.usage import Usage, frame_count, resolution_of, sizes, stage_names
     from attncore.trials import verify as trials
 
     if not isinstance(tp, int | None):
@@ -142,6 +144,8 @@ def advise(
         kv_dtype=kv_dtype,
         traffic=load_traffic(_path("traffic", traffic)) if traffic else None,
         eager=eager,
+        resolution=resolution_of(resolution),
+        frames=frame_count(frames),
     )
     question = ask(
         captured.read(name) if name.lower().endswith(".toml") else load_model(name),

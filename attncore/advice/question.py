@@ -49,6 +49,9 @@ class Question:
     def caveats(self) -> list[Caveat]:
         """Those that hold whatever was measured."""
         found = [*self.model.caveats, *self.engine.caveats(self.deployment)]
+        if self.deployment.usage.gives_sample:
+            given = warning("given_length", sample=self.deployment.sample)
+            found = [given, *(caveat for caveat in found if caveat.kind != "default_length")]
         if self.model.image_masks and not self.engine.takes_any_backend:
             found.append(warning("text_alone", engine=self.engine.title))
         return found

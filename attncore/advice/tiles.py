@@ -34,10 +34,13 @@ def tile_cases(question: Question) -> dict[Case, Case]:
     steps = [step for step, _ in question.plan.listed if step.stage == "prefill"]
     if len(set(steps)) != 1:  # its time would not be that of the whole scenario
         return {}
+    deployment, canvases = question.deployment, list(CANVASES)
+    if deployment.sample and deployment.usage.gives_sample:  # an upright clip has as many tokens
+        canvases = [canvas for canvas in CANVASES if canvas == deployment.sample.canvas]
     return {
         _tiled(full, canvas, window): full
         for full in steps[0].layers
-        for canvas in CANVASES
+        for canvas in canvases
         if full.seq_len == full.kv_len == math.prod(canvas)
         for window in WINDOWS
     }

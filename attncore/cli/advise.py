@@ -64,6 +64,13 @@ def advise(
     decode_batches: Annotated[
         Texts, repeatable("--decode-batch", "N", "Default: as --batch, else 1 and 32.")
     ] = None,
+    resolution: Annotated[
+        str | None,
+        Option(metavar="WxH", help="Of a diffusion model's image or clip, such as 832x480."),
+    ] = None,
+    frames: Annotated[
+        int | None, Option(metavar="N", help="Of a video model's clip, such as 81.")
+    ] = None,
     stages: Annotated[
         Texts, repeatable("--stage", "NAME", "training, prefill, decode or denoising.")
     ] = None,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from attncore.cases.masks.tiles import Triple
 from attncore.caveat import Caveat, Severity
 from attncore.errors import InputError
+from attncore.models.samples import Patching, Sample
 
 # "image" and "video" are diffusion transformers.
 Kind = Literal["decoder", "encoder", "image", "video"]
@@ -36,7 +36,7 @@ class Layer:
     # Under MLA, the heads and sizes above are those of training and prefill, which expand the
     # cache into K and V for every head. Decode has the same `softmax_scale`.
     latent: Latent | None = None
-    # Cross-attention: the queries read this many keys of a prompt, in place of their own.
+    # Cross-attention: the queries read this many keys of a prompt or image, and not their own.
     cross_keys: int | None = None
 
     @property
@@ -66,7 +66,8 @@ class Model:
     # The one length to advise on by default: that of a fixed input, or of a typical image or clip.
     # It includes a prompt's tokens where they join self-attention.
     usual_tokens: int | None = None
-    canvas: Triple | None = None  # that clip's latent grid, if it divides into tiles
+    sample: Sample | None = None  # that image or clip
+    patching: Patching | None = None  # of a diffusion model whose VAE is known
     image_masks: bool = False  # it also takes images, whose tokens see each other both ways
     padded: bool = False  # a captured program's batches came with a mask for their padding
     caveats: tuple[Caveat, ...] = ()  # what is assumed, not understood or not modelled

@@ -1,16 +1,18 @@
 """Built-in models, with the attention figures of their published configs."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from attncore.caveat import warning
 from attncore.errors import InputError, unknown
 from attncore.models import bodies
 from attncore.models.bodies import gpt_oss, llama, mistral, mixtral, qwen2, qwen3, qwen3_moe
 from attncore.models.config import CONFIG_FILES, read_config
+from attncore.models.config.caveats import about_layers
 from attncore.models.config.diffusion import read_diffusion
 from attncore.models.config.keys import Keys
+from attncore.models.config.layer_types import FULL, LINEAR
 from attncore.models.hub import is_hub_id, read_hub_model
 from attncore.models.model import Latent, Layer, Model
 
@@ -33,9 +35,8 @@ def _with_images(name: str, family: str, context: int, *layers: Layer) -> Model:
 
 def _hybrid(name: str, family: str, context: int, layer: Layer, others: dict[str, int]) -> Model:
     """`others` counts the layers without softmax attention, by their type."""
-    uncounted = sum(others.values())
-    caveat = warning("other_layers", layers=uncounted, total=uncounted + layer.count, types=others)
-    return replace(_decoder(name, 1, context, layer, family=family), caveats=(caveat,))
+    caveats = about_layers([FULL] * layer.count + list(Counter(others).elements()))
+    return replace(_decoder(name, 1, context, layer, family=family), caveats=tuple(caveats))
 
 
 def _encoder(name: str, context: int, *layers: Layer, family: str = "") -> Model:
@@ -90,7 +91,7 @@ _ALL = (
     _whole("qwen3-32b", 2, _40K, qwen3(5120, 25600), Layer(64, (64, 8), 128)),
     _whole("qwen3-30b-a3b", 1, _40K, qwen3_moe(2048, 768), Layer(48, (32, 4), 128)),
     _whole("qwen3-235b-a22b", 8, _40K, qwen3_moe(4096, 1536), Layer(94, (64, 4), 128)),
-    _hybrid("qwen3.5-27b", "qwen3_5", _256K, Layer(16, (24, 4), 256), {"linear attention": 48}),
+    _hybrid("qwen3.5-27b", "qwen3_5", _256K, Layer(16, (24, 4), 256), {LINEAR: 48}),
     _decoder("deepseek-v3", 8, _160K, _mla(61, 128, yarn_factor=40)),
     _decoder("kimi-k2", 8, _256K, _mla(61, 64, yarn_factor=64)),
     _whole("gpt-oss-20b", 1, _128K, gpt_oss(experts=32), *_gpt_oss_layers(12)),
@@ -101,7 +102,7 @@ _ALL = (
         "nemotron_h",
         _256K,
         Layer(6, (32, 2), 128),
-        {"Mamba": 23, "feed-forward": 23},
+        {"mamba": 23, "mlp": 23},
     ),
     _whole(
         "mistral-7b-v0.1",

@@ -11,8 +11,9 @@ from attncore.cases.case import Case
 from attncore.errors import InputError
 from attncore.models.captured import Captured
 from attncore.models.model import Layer
+from attncore.models.samples import Sample
 from attncore.traffic.schedule import Batch, Schedule
-from attncore.traffic.usage import DECODE_BATCHES, Deployment, default_contexts, stages_of
+from attncore.traffic.usage import DECODE_BATCHES, Deployment, stages_of
 
 MAX_STEPS = 1000
 _VIDEO_TILE = (6, 8, 8)
@@ -44,7 +45,9 @@ def equal_steps(deployment: Deployment, paged: bool = True) -> list[Step]:
     A cache that is not `paged` is contiguous, is expanded under MLA, and holds only a window.
     """
     model, usage = deployment.model, deployment.usage
-    if not (contexts := usage.contexts or default_contexts(model)):
+    if not (contexts := deployment.contexts):
+        if model.patching:
+            raise InputError("resolution: this model has no usual clip; give it and the frames")
         raise InputError("context: this config has no length; give the image's or clip's tokens")
     decode_batches = usage.decode_batches or usage.batches or DECODE_BATCHES
     grids = {
@@ -101,15 +104,28 @@ def _equal_step(deployment: Deployment, stage: str, batch: int, context: int, pa
             fields |= {"seq_len": 1, "kv_len": keys}
         elif layer.cross_keys:
             fields |= {"seq_len": context, "kv_len": layer.cross_keys}
-        elif model.canvas and context == model.usual_tokens:  # the video suite's full-window case
-            grid = [size // step for size, step in zip(model.canvas, _VIDEO_TILE, strict=True)]
-            text = context - model.canvas[0] * model.canvas[1] * model.canvas[2]
-            fields |= {"workload": "video", "canvas": model.canvas, "tile": _VIDEO_TILE}
-            fields |= {"tile_window": grid, "text_slots": text}
+        elif tiles := _whole_tiles(deployment.sample, context):
+            fields |= tiles
         else:
             fields |= {"seq_len": context, "causal": layer.causal}
         counts[_case(fields)] += layer.count
     return Step(stage, batch, context, dict(counts))
+
+
+def _whole_tiles(sample: Sample | None, context: int) -> Fields:
+    """The video suite's full-window case, for a clip with text whose canvas divides into tiles."""
+    if not (sample and sample.patching.text_tokens and context == sample.tokens):
+        return {}
+    sides = list(zip(sample.canvas, _VIDEO_TILE, strict=True))
+    if any(size % step for size, step in sides):
+        return {}
+    return {
+        "workload": "video",
+        "canvas": sample.canvas,
+        "tile": _VIDEO_TILE,
+        "tile_window": [size // step for size, step in sides],
+        "text_slots": sample.patching.text_tokens,
+    }
 
 
 def _server_step(deployment: Deployment, batch: Batch, queries: int, absorbed: bool) -> Step:

@@ -9,6 +9,7 @@ from attncore.cases.parsers import MAX_BATCH, MAX_TOKENS, integer
 from attncore.cases.ranges import split_list
 from attncore.errors import InputError, located, unknown
 from attncore.models.model import Model
+from attncore.models.samples import Resolution, Sample, parse_resolution
 from attncore.traffic.mixes import Traffic
 from attncore.traffic.schedule import CHUNK_TOKENS
 
@@ -32,7 +33,13 @@ class Usage:
     kv_dtype: str | None = None  # "fp8", or "auto" for the model's own dtype
     traffic: Traffic | None = None
     eager: bool = False  # rank by the call clock
+    resolution: Resolution | None = None  # of a diffusion model's image or clip
+    frames: int | None = None
     chunk_tokens: int = CHUNK_TOKENS  # nobody asks for it: a server sets it to suit the card
+
+    @property
+    def gives_sample(self) -> bool:
+        return bool(self.resolution or self.frames)
 
     @property
     def clock(self) -> str:
@@ -57,6 +64,18 @@ class Deployment:
         if self.usage.traffic and not self.model.causal:
             raise InputError("traffic: this model has no KV cache, so it has no server's steps")
         self.model.check_tensor_parallel(self.tensor_parallel)
+        _asked_sample(self.model, self.usage)  # raises if the model cannot make it
+
+    @property
+    def sample(self) -> Sample | None:
+        """A diffusion model's image or clip: the one that was asked for, or its usual one."""
+        return _asked_sample(self.model, self.usage) or self.model.sample
+
+    @property
+    def contexts(self) -> tuple[int, ...]:
+        if asked := _asked_sample(self.model, self.usage):
+            return (asked.tokens,)
+        return self.usage.contexts or default_contexts(self.model)
 
     @property
     def tensor_parallel(self) -> int:
@@ -86,6 +105,37 @@ class Deployment:
     def using(self, **changes: Any) -> "Deployment":
         """With some other fields of `Usage`."""
         return Deployment(self.model, replace(self.usage, **changes))
+
+
+def _asked_sample(model: Model, usage: Usage) -> Sample | None:
+    """Of a resolution and a frame count, the one that is not given is the usual sample's."""
+    if not usage.gives_sample:
+        return None
+    option = "resolution" if usage.resolution else "frames"
+    if not model.diffusion:
+        raise InputError(f"{option}: it is for a diffusion model, and {model.name} is not one")
+    if not model.patching:
+        raise InputError(
+            f"{option}: the sizes of this model's VAE and patches are not known, so give the "
+            "image's or clip's tokens as the context"
+        )
+    if usage.contexts:
+        raise InputError(f"{option}: the tokens follow from it, so leave out the context")
+    resolution, frames = usage.resolution, usage.frames
+    if model.sample:
+        resolution, frames = resolution or model.sample.resolution, frames or model.sample.frames
+    if not resolution or (model.patching.frames and not frames):
+        raise InputError(f"{option}: this model has no usual clip; give both resolution and frames")
+    return Sample(model.patching, resolution, frames)
+
+
+def resolution_of(given: str | None) -> Resolution | None:
+    return None if given in (None, "") else parse_resolution(given)
+
+
+def frame_count(given: int | str | None) -> int | None:
+    with located("frames"):
+        return None if given in (None, "") else integer(given)
 
 
 def sizes(field: str, given: int | str | Iterable[int | str]) -> tuple[int, ...]:

@@ -33,6 +33,8 @@ from attncore.traffic.usage import (
     Usage,
     default_contexts,
     default_page_size,
+    frame_count,
+    resolution_of,
     sizes,
     stages_of,
 )
@@ -98,6 +100,19 @@ def pick_traffic() -> tuple[str, UploadedFile | None]:
         return url.select("Traffic", "traffic", mixes, disabled=bool(table)), table
 
 
+def pick_sample(model: Model) -> tuple[str, str]:
+    """The resolution and the frames as typed, for a model whose tokens follow from them."""
+    if not model.patching:
+        return "", ""
+    usual, frames = model.sample, ""
+    with st.container(horizontal=True, gap="xsmall"):
+        hint = "x".join(map(str, usual.resolution)) if usual else "WIDTHxHEIGHT"
+        resolution = url.entry("Resolution", "resolution", placeholder=hint)
+        if model.patching.frames:
+            frames = url.entry("Frames", "frames", placeholder=str(usual.frames) if usual else "")
+    return resolution.strip(), frames.strip()
+
+
 def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
     """Every setting is drawn before any is parsed, so that a mistake hides none of them."""
     serves = engine.serves
@@ -111,9 +126,11 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
         if paged:
             caches = {"auto": "as dtype", "fp8": "FP8"}
             kv_dtype = url.select("KV cache", "kv_dtype", caches, model.kv_dtype)
+    resolution, frames = pick_sample(model)
     with more:
         dtype = url.select("Dtype", "dtype", ("bf16", "fp16", "fp32"), model.dtype)
         usual = "the traffic's" if serves else listed(default_contexts(model))
+        usual = "from the size above" if resolution or frames else usual
         contexts = url.entry(
             "Tokens" if model.diffusion else "Contexts", "context", placeholder=usual
         )
@@ -137,6 +154,8 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
         tuple(chosen),
         kv_dtype,
         parse_traffic(table.getvalue(), table.name) if table else MIXES.get(mix),
+        resolution=resolution_of(resolution),
+        frames=frame_count(frames),
     )
 
 

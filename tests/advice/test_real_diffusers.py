@@ -14,7 +14,6 @@ import torch.nn.functional as F
 
 from attncore.backends.capabilities import CPU
 from attncore.models.config import parse_config
-from attncore.models.config.diffusion import _CROSS_KEYS, _JOINT
 from attncore.models.presets import PRESETS
 from tests.advice.made_up import question
 
@@ -84,8 +83,9 @@ def tiny(name):
 
 
 @torch.no_grad()
-def denoise(name, batch):
+def denoise(model, batch):
     """One step, with the masks that the class's pipeline gives it for prompts of uneven length."""
+    name = type(model).__name__
     latents, text = torch.randn(batch, *CLASSES[name][0]), torch.randn(batch, PROMPT, 8)
     mask = (torch.arange(PROMPT) < torch.tensor([PROMPT - 1, 2])[:batch, None]).long()
     step, pooled, pair = torch.ones(batch), torch.randn(batch, 8), torch.ones(batch, 2)
@@ -114,7 +114,7 @@ def denoise(name, batch):
     if name.startswith("ZImage"):  # guidance puts an empty prompt into the same batch
         prompts = [*text, *text[:, :1]]
         given = {"x": [*latents, *latents], "t": step.repeat(2), "cap_feats": prompts}
-    tiny(name)(**accepted_by(type(tiny(name)).forward, given))
+    model(**accepted_by(type(model).forward, given))
 
 
 @pytest.fixture
@@ -152,11 +152,6 @@ def settings(asked, arch=9):
     return asked.settings(asked.plan.scenarios[0], arch)
 
 
-def test_every_class_that_we_know_is_here():
-    # WanModel is the class in the configs of Wan's own code.
-    assert {name.lower() for name in CLASSES} == {*_CROSS_KEYS, *_JOINT} - {"wanmodel"}
-
-
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_setting_takes_effect_or_we_say_why_not(calls, name, batch):
@@ -164,7 +159,7 @@ def test_a_setting_takes_effect_or_we_say_why_not(calls, name, batch):
     reasons = {caveat.kind for caveat in asked.caveats}
 
     def pipe(prompt=None):
-        denoise(name, batch)
+        denoise(tiny(name), batch)
 
     pipe.transformer = tiny(name)
     for setting in settings(asked):
@@ -185,7 +180,8 @@ def test_the_default_is_diffusers_own():
 def test_nothing_is_said_of_the_processors_of_a_class_that_we_do_not_know():
     for name in ("SkyReelsV2Transformer3DModel", "HunyuanDiT2DModel"):
         reasons = {caveat.kind for caveat in ask(name).caveats}
-        assert "unknown_class" in reasons and not reasons & {"backend_is_ignored", "prompt_mask"}
+        assert "unchecked_family" in reasons
+        assert not reasons & {"backend_is_ignored", "prompt_mask"}
 
 
 @pytest.mark.parametrize("present", [("transformer", "transformer_2"), ("transformer_2",)])

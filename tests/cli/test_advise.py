@@ -33,6 +33,7 @@ def test_nothing_is_claimed_until_it_is_measured(attncore, tmp_path):
         (["llama-3-8b", "--backend", "flash5"], "unknown backend 'flash5'"),
         (["llama-3-8b", "--out", "choices.csv"], "must end in .json"),
         (["llama-3-8b", "--engine", "vllm", "--measure", "--device", "cpu"], "need an NVIDIA GPU"),
+        (["wan2.1-14b", "--resolution", "832x480", "--frames", "80"], "such as 77 or 81"),
         (["llama-3-8b", "--traffic", "chats"], "did you mean 'chat'"),
     ],
 )

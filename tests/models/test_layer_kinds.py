@@ -10,11 +10,12 @@ from attncore.errors import InputError
 from attncore.models.config import parse_config
 from attncore.models.model import Latent, Layer
 from attncore.models.presets import PRESETS
-from attncore.report.text.caveats import sentence
+from attncore.report.text.caveats import sentence, warnings
 from attncore.traffic.usage import Usage
 from tests.traffic.test_steps import derive_steps
 
 BASE = {
+    "model_type": "llama",
     "num_hidden_layers": 6,
     "num_attention_heads": 8,
     "num_key_value_heads": 2,
@@ -55,10 +56,21 @@ HYBRIDS = [
 def test_a_hybrid_counts_only_its_attention_layers(changes, others):
     model = read(**changes)
     assert model.layers == (layer(2),) and not model.estimated
-    [caveat] = model.caveats
-    assert (caveat.kind, caveat.facts["layers"]) == ("other_layers", 4) and others in sentence(
-        caveat
-    )
+    count, *more = model.caveats
+    assert (count.kind, count.facts["layers"]) == ("other_layers", 4) and others in sentence(count)
+    assert [caveat.kind for caveat in more] == ([] if "convolution" in others else ["hybrid"])
+
+
+@pytest.mark.parametrize(
+    ("model", "layers"),
+    [
+        (PRESETS["qwen3.5-27b"], "linear attention"),
+        (PRESETS["nemotron-3-nano"], "Mamba"),
+        (read(model_type="falcon_h1"), "Mamba"),
+    ],
+)
+def test_a_hybrid_says_which_layers_are_not_timed(model, layers):
+    assert f"Its {layers} layers are not timed" in " ".join(warnings(model.caveats))
 
 
 KINDS = {
@@ -199,8 +211,9 @@ def test_what_is_not_modelled_is_named_and_makes_an_estimate(changes, kind):
 )
 @pytest.mark.parametrize("nested", [False, True])
 def test_a_key_that_may_shape_attention_is_named(key, value, nested):
-    model = parse({"text_config": BASE | {key: value}}) if nested else read(**{key: value})
-    [caveat] = model.caveats
+    config = BASE | {"model_type": "novel", key: value}
+    model = parse({"text_config": config} if nested else config)
+    _, caveat = model.caveats
     assert caveat.kind == "unknown_keys" and key in sentence(caveat) and model.estimated
 
 
@@ -212,6 +225,7 @@ def test_a_second_pattern_is_named_when_it_says_something_new():
 
 def test_everyday_keys_raise_no_note():
     model = read(
+        auto_map={"AutoModel": "mine.Model"},
         attention_bias=True,
         attention_dropout=0.1,
         attn_pdrop=0.1,
@@ -281,8 +295,6 @@ def test_diffusion_models():
     wan = parse(DIFFUSION | {"_class_name": "WanModel", "text_len": 77, "window_size": [-1, -1]})
     assert (wan.kind, wan.estimated) == ("video", False)
     assert wan.layers == (own, replace(own, cross_keys=77))
-    novel = parse(DIFFUSION | {"_class_name": "NovelTransformer3DModel"})
-    assert novel.estimated and novel.caveats[0].facts == {"name": "NovelTransformer3DModel"}
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,11 @@ def test_measuring_is_offered_only_where_it_can_give_advice(open_page, monkeypat
         assert ("Measure here" in labels) == offered
 
 
+def test_a_clips_size_gives_its_tokens(open_page):
+    app = open_page("advisor", model="wan2.1-14b", resolution="832x480", frames="33")
+    assert "14,040 tokens" in text_of(app)
+
+
 def test_a_read_only_advisor_offers_no_upload(open_page, monkeypatch):
     assert len(open_page("advisor").get("file_uploader")) == 2
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")

@@ -16,13 +16,14 @@ _UNMODELLED = {
     "relative_attention": RELATIVE_BIAS,
     "relative_attention_num_buckets": RELATIVE_BIAS,
     "blocksparse_block_size": blocking("block_sparsity"),
+    "dual_chunk_attention_config": blocking("own_form_of_attention"),
     "prefix_lm": blocking("prefix_lm"),
     "add_cross_attention": warning("uncounted_part", part="cross-attention"),
     "vision_config": warning("uncounted_part", part="vision tower"),
     "audio_config": warning("uncounted_part", part="audio tower"),
 }
 
-# The words of a key that may shape attention.
+# The words of a key that may shape attention, in a model whose code was not checked.
 _SUSPECT = re.compile(
     r"sparse|hybrid|linear|att(n|ention)|window|sliding|chunk|sink(?!horn)|causal|pattern"
     r"|compress|softcap"
@@ -34,15 +35,14 @@ _SUSPECT = re.compile(
 _HARMLESS = (
     # Other parts of the model, and layers that only draft tokens.
     r"(^|_)(moe|mlp|ffn|experts?|mtp|nextn|vision|audio|image|ple|ngram|intermediate)(_|$)",
-    r"^(decoder_sparse_step|num_dense_layers|num_hash_layers|activation_sparsity_pattern)$",
+    r"^(decoder_sparse_step|num_dense_layers|num_hash_layers)$",
     r"^(chunk_size_feed_forward|chunk_size_lm_head|final_logit_softcapping|pruned_heads)$",
     r"_(token_)?(id|index)$|^(ignore|bos|eos|pad|unk|mask)_",
     # What happens to Q, K and V before the call, and to its output afterwards.
     r"rope_(theta|base|local|interleave)|(^|_)(attn|attention)_(\w+_)?(dropout|pdrop)",
-    r"^(attention_bias|attention_out_bias|attn_bias|add_bias_linear|linear_bias)$",
+    r"^(attention_bias|attn_bias|add_bias_linear|linear_bias)$",
     r"^(attn|attention|mla|use)_(\w+_)?gate$|^(mla_use_nope|mla_scale_(q|kv)_lora)$",
-    r"^(attention_(value_scale|in_multiplier|out_multiplier|k_eq_v)|parallel_attn)$",
-    r"^(attn_temperature_tuning|attn_scale|num_kv_shared_layers|qk_rope_head_dim)$",
+    r"^(attention_value_scale|parallel_attn|num_kv_shared_layers|qk_rope_head_dim)$",
     r"^(attention_hidden_size|learnable_sink_init|alibi_bias_max)$",
     r"^relative_attention_max_distance$",
     # Which code runs, and in what precision.
@@ -76,6 +76,14 @@ def about_layers(kinds: list[str]) -> Iterator[Caveat]:
             yield blocking("unknown_layers", layers=layers, total=total, type=kind[:40])
     if others:
         yield warning("other_layers", layers=others.total(), total=total, types=dict(others))
+    if mixers := [types.NO_ATTENTION[kind] for kind in types.RECURRENT if kind in kinds]:
+        yield warning("hybrid", types=mixers)
+
+
+def about_windows(keys: Keys, count: int) -> Iterator[Caveat]:
+    sides = types.window_sides(keys, count) if keys.raw("sliding_windows") else []
+    if uneven := sum(right not in (0, 1, left) for left, right in sides):
+        yield blocking("uneven_window", layers=uneven, total=count)
 
 
 def unmodelled(*sections: Keys) -> Iterator[Caveat]:
@@ -90,26 +98,32 @@ def unmodelled(*sections: Keys) -> Iterator[Caveat]:
             yield ALIBI if positions == "alibi" else RELATIVE_BIAS
 
 
-def not_understood(count: int, kinds: set[str], *sections: Keys) -> Iterator[Caveat]:
-    """Names the keys that nothing has read, and that look as if they shape attention.
+def reject_suspects(count: int, kinds: set[str], keys: Keys) -> None:
+    """Rejects the keys that nothing has read, and that look as if they shape attention.
 
     The model has `count` layers, of the types in `kinds`.
     """
     details = [_DETAILS[kind] for kind in kinds if kind in _DETAILS]
-    suspects = {}
-    for keys in sections:
-        for name in ("attention_type", "attn_type"):
-            keys.accept(name)
-            if keys.text(name) not in ("", "multiquery_attention", *_USUAL_TYPES):
-                keys.reject(name)
-        for key, value in keys.unread().items():
-            words = _snake_case(key)
-            explained = any(re.search(pattern, words) for pattern in (*_HARMLESS, *details))
-            is_off = value is False or value in (None, "", [], {})
-            if not (explained or is_off) and (_SUSPECT.search(words) or _by_layer(value, count)):
-                suspects[key[:60]] = value
-    if suspects:
-        yield blocking("unknown_keys", keys=[_with_value(*pair) for pair in suspects.items()])
+    for name in ("attention_type", "attn_type"):
+        if keys.text(name) not in ("", "multiquery_attention", *_USUAL_TYPES):
+            keys.reject(name)
+    for key, value in keys.unread().items():
+        words = _snake_case(key)
+        explained = any(re.search(pattern, words) for pattern in (*_HARMLESS, *details))
+        if not explained and (_SUSPECT.search(words) or _by_layer(value, count)):
+            keys.reject(key)
+
+
+def not_understood(*sections: Keys) -> Iterator[Caveat]:
+    """Names the rejected keys, but for those that are switched off."""
+    rejected = {
+        key[:60]: value
+        for keys in sections
+        for key, value in keys.unusable().items()
+        if not (value is False or value in (None, "", [], {}))
+    }
+    if rejected:
+        yield blocking("unknown_keys", keys=[_with_value(*pair) for pair in rejected.items()])
 
 
 def assumed(keys: Keys, model_type: str) -> Iterator[Caveat]:

@@ -18,13 +18,15 @@ MAX_LAYERS = MAX_HEADS = 4096
 # The name that transformers prefers, and other families' names for the same value.
 _NAMES = {
     "num_attention_heads": "n_head n_heads num_heads attention_heads num_query_heads "
-    "encoder_attention_heads num_encoder_attention_heads",
+    "encoder_attention_heads num_encoder_attention_heads encoder_num_attention_heads",
     "num_key_value_heads": "num_kv_heads n_kv_heads n_head_kv kv_n_heads multi_query_group_num "
-    "num_query_groups num_attention_groups",
+    "num_query_groups num_attention_groups encoder_num_key_value_heads",
     "num_hidden_layers": "n_layer n_layers num_layers num_transformer_layers encoder_layers "
-    "num_encoder_layers num_mmdit_layers",
+    "num_encoder_layers encoder_num_hidden_layers num_mmdit_layers num_blocks n_blocks depth "
+    "layers",
     "num_single_layers": "num_single_dit_layers",
-    "hidden_size": "n_embd n_embed d_model dim emb_dim model_dim",
+    "num_refiner_layers": "n_refiner_layers",
+    "hidden_size": "n_embd n_embed d_model dim emb_dim model_dim embed_dim",
     "head_dim": "attention_head_dim d_kv kv_channels head_size d_head dim_head attention_head_size",
     "max_position_embeddings": "n_positions n_ctx max_seq_len seq_length max_sequence_length "
     "max_context_length model_max_length max_source_positions",
@@ -48,6 +50,7 @@ class Keys:
     overrides: dict[str, Any] = field(default_factory=dict)  # one layer's own values
     assumed: dict[str, Any] = field(default_factory=dict)  # the defaults that were used
     understood: set[str] = field(default_factory=set)  # every key that was asked for
+    rejected: set[str] = field(default_factory=set)  # those whose values could not be used
     _values: dict[str, Any] = field(default_factory=dict)  # `given`, under its `plain` keys
 
     def __post_init__(self) -> None:
@@ -74,12 +77,15 @@ class Keys:
 
     def reject(self, name: str) -> None:
         """Marks a key as not understood after all, since its value has an unknown form."""
-        self.understood.difference_update(_spelt(name))
+        self.rejected.update(_spelt(name))
 
     def unread(self) -> dict[str, Any]:
         return {
             key: value for key, value in self.given.items() if plain(key) not in self.understood
         }
+
+    def unusable(self) -> dict[str, Any]:
+        return {key: value for key, value in self.given.items() if plain(key) in self.rejected}
 
     def overridden(self, values: dict[str, Any]) -> "Keys":
         return replace(self, overrides=self.overrides | values)

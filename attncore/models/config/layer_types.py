@@ -23,6 +23,7 @@ NO_ATTENTION = {
     "conv": "convolution",
     "mlp": "feed-forward",
 }
+RECURRENT = (LINEAR, "mamba", "recurrent")  # those that stand in for attention, with a state
 
 # A "hybrid" layer has softmax attention beside a recurrent part.
 _OTHER_NAMES = {
@@ -97,6 +98,14 @@ def per_layer(keys: Keys, name: str, count: int) -> list[Any]:
     if not isinstance(listed, list) or not count <= len(listed) <= count + drafting:
         raise InputError(f"{name}: must have an entry for each of the {count} layers")
     return listed[:count]
+
+
+def window_sides(keys: Keys, count: int) -> list[list[int]]:
+    """How far each layer's window reaches to the left and to the right, as Moonshine lists it."""
+    pairs = per_layer(keys, "sliding_windows", count)
+    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise InputError("sliding_windows: must have a left and a right size for each layer")
+    return [_numbers("sliding_windows", pair, 0, 2**20) for pair in pairs]
 
 
 def _numbers(name: str, values: list[Any], low: int, high: int) -> list[int]:
@@ -218,6 +227,7 @@ def _without_rope(keys: Keys, name: str, count: int) -> list[str]:
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(_LISTS, _names),
     "block_types": _griffin_blocks,
+    "sliding_windows": lambda keys, name, count: [SLIDING] * count,  # Moonshine
     "hybrid_override_pattern": _nemotron_letters,
     "block_configs": _nemotron_blocks,
     "hybrid_layer_pattern": partial(_flags, FULL, SLIDING),  # MiMo

@@ -6,7 +6,7 @@ from typing import Any
 from attncore.errors import InputError
 from attncore.models.config.families import Family
 from attncore.models.config.keys import MAX_HEADS, Keys
-from attncore.models.config.layer_types import CHUNKED, COMPRESSED, SLIDING, per_layer
+from attncore.models.config.layer_types import CHUNKED, COMPRESSED, SLIDING, per_layer, window_sides
 from attncore.models.model import Latent, Layer
 
 _MAX_HEAD_DIM = 4096
@@ -38,14 +38,28 @@ def layer_keys(keys: Keys, family: Family, types: list[str]) -> list[Keys]:
             raise InputError("per_layer_config: must have an object for each layer's number")
         if int(index) < len(types):
             own[int(index)] |= given
+    if keys.raw("sliding_windows"):
+        for values, sides in zip(own, window_sides(keys, len(types)), strict=True):
+            values |= _two_sided(*sides)
     if isinstance(blocks := keys.raw("block_configs"), list):
         for values, block in zip(own, blocks, strict=False):
             values |= _nemotron_sizes(keys, block)
     return [keys.overridden(values) for values in own]
 
 
+def _two_sided(left: int, right: int) -> dict[str, Any]:
+    """A window that does not look ahead is causal. Any other counts as a centred one as wide."""
+    if right <= 1:
+        return {"sliding_window": left, "is_causal": True}
+    return {"local_attention": left + right - 1}
+
+
 def _sliding_sizes(keys: Keys, family: Family) -> dict[str, Any]:
     sizes = {name: value for name in _SIZES if (value := keys.raw(f"swa_{name}"))}
+    # Step 3.5 has either of these.
+    other_heads = keys.section("attention_other_setting").raw("num_attention_heads")
+    if heads := keys.raw("num_sliding_attention_heads") or other_heads:
+        sizes["num_attention_heads"] = heads
     if family.sliding_kv_factor > 1 and (kv_heads := keys.number("num_key_value_heads")):
         sizes.setdefault("num_key_value_heads", kv_heads * family.sliding_kv_factor)
     return sizes
@@ -71,6 +85,7 @@ def _nemotron_sizes(keys: Keys, block: Any) -> dict[str, Any]:
 
 
 def read_layer(keys: Keys, family: Family, kind: str, causal: bool) -> Layer:
+    causal = causal or keys.overrides.get("is_causal") is True
     queries = keys.required("num_attention_heads", MAX_HEADS)
     kv_heads = _kv_heads(keys, queries)
     if rank := keys.number("kv_lora_rank", 0, _MAX_HEAD_DIM // 2):
@@ -90,8 +105,8 @@ def read_layer(keys: Keys, family: Family, kind: str, causal: bool) -> Layer:
         heads=(queries, kv_heads),
         head_dim=head_dim,
         head_dim_v=None if head_dim_v == head_dim else head_dim_v,
-        causal=causal,
-        window=read_window(keys, causal) if sliding else None,
+        causal=causal and not family.denoises_blocks,
+        window=read_window(keys, family, causal) if sliding else None,
         chunk=keys.number("attention_chunk_size") if kind == CHUNKED and causal else None,
         sinks=family.sinks or _has_sinks(keys, sliding),
         softcap=keys.real("attn_logit_softcapping", 0.1, 1000),
@@ -100,7 +115,7 @@ def read_layer(keys: Keys, family: Family, kind: str, causal: bool) -> Layer:
     )
 
 
-def read_window(keys: Keys, causal: bool) -> int | None:
+def read_window(keys: Keys, family: Family, causal: bool) -> int | None:
     """The window of the layers that have one, as `Case` counts it."""
     # An encoder's config gives the window's whole width, or its reach to each side.
     if width := keys.number("local_attention", low=0):
@@ -112,7 +127,8 @@ def read_window(keys: Keys, causal: bool) -> int | None:
         return None
     if causal:
         return window
-    return window // 2 + 1 if keys.raw("use_bidirectional_attention") else window + 1
+    is_width = family.window_is_width or keys.raw("use_bidirectional_attention")
+    return window // 2 + 1 if is_width else window + 1
 
 
 def _kv_heads(keys: Keys, queries: int) -> int:

@@ -2,23 +2,25 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from attncore.caveat import Caveat, blocking, warning
 from attncore.errors import InputError
-from attncore.models.config import caveats, layer_types
+from attncore.models.config import caveats, checked, layer_types
 from attncore.models.config.families import Family, find_family
 from attncore.models.config.keys import Keys
 from attncore.models.config.layer_types import ATTENTION, FULL, SLIDING
 from attncore.models.config.layers import layer_keys, read_layer, read_window
 from attncore.models.model import Kind, Layer, Model
 
-_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config", "encoder")
+_TEXT_SECTIONS = ("thinker_config", "text_config", "llm_config", "language_config")
+_ENCODER_SECTIONS, _DECODER_SECTIONS = ("encoder", "encoder_config"), ("decoder", "decoder_config")
+# What marks an encoder of a family that was not checked: its `model_type`, or else its keys.
 _ENCODER_TYPES = re.compile(
-    r"bert|electra|mpnet|dino|clip|siglip|wav2vec2|wavlm|encoder|embedding|vision(_model)?$"
+    r"bert|mpnet|dino|clip|siglip|wav2vec2|wavlm|encoder|embedding|vision(_model)?$"
     r"|(^|_)(vit|esm|esmc|neomme)(_|$)"
 )
-# Keys that BERT's relatives, and models of images and sound, have and language models lack.
 _ENCODER_KEYS = (
     *("type_vocab_size", "type_vocab_sizes"),
     *("num_channels", "patch_size", "conv_stride", "num_mel_bins"),
@@ -28,13 +30,15 @@ _WITH_IMAGE_MASKS = ("bagel", "gemma3", "molmo2", "moondream3", "paligemma", "sh
 
 
 def read_transformer(outer: Keys, name: str) -> Model:
-    keys, model_type = _language_model(outer)
+    has_encoder = _is_encoder_decoder(outer)
+    keys, model_type = _part_to_read(outer, has_encoder)
     family = find_family(model_type)
-    keys.defaults = family.defaults | (family.nested_defaults if keys.given != outer.given else {})
-    kind, limits = _kind(keys, outer, model_type), []
+    keys = _as_family_reads(keys, outer, family)
+    has_encoder = has_encoder or bool(keys.flag("is_encoder_decoder"))
+    kind, limits = _kind(keys, outer, model_type, has_encoder), []
     if kind == "decoder":
         keys = _decoder_half(keys)
-    elif keys.flag("is_encoder_decoder") or outer.flag("is_encoder_decoder"):
+    elif has_encoder:
         keys.accept("decoder_layers", "decoder_attention_heads", "num_decoder_layers")
         limits.append(warning("uncounted_part", part="decoder"))
     causal = kind == "decoder" or model_type == "clip_text_model"
@@ -45,7 +49,7 @@ def read_transformer(outer: Keys, name: str) -> Model:
     if types is None:
         types, guesses = _unstated_types(keys, family, count, causal)
         limits += guesses
-    types = layer_types.refine(keys, types)
+    types = layer_types.refine(keys, [*types[:-1], FULL] if family.ends_full else types)
     if not set(types) & set(ATTENTION):
         found = ", ".join(repr(kind[:40]) for kind in sorted(set(types))[:5])
         raise InputError(f"none of its layers has softmax attention of a known type: {found}")
@@ -81,17 +85,63 @@ def read_transformer(outer: Keys, name: str) -> Model:
     if family.unmodelled:
         limits.append(family.unmodelled)
     limits += caveats.about_layers(types)
+    limits += caveats.about_windows(keys, count)
     limits += caveats.unmodelled(keys, outer)
-    present = {*types, "mamba"} if family.beside_mamba else set(types)
-    limits += caveats.not_understood(count, present, keys, outer, *_per_layer_sections(keys))
+    limits += _about_unread_parts(keys, outer, model_type, types)
     limits += caveats.assumed(keys, model_type)
     return replace(model, caveats=tuple(dict.fromkeys(limits)))
 
 
-def _language_model(outer: Keys) -> tuple[Keys, str]:
-    """The part of the config to read, and its `model_type`."""
+def _as_family_reads(keys: Keys, outer: Keys, family: Family) -> Keys:
+    defaults = find_family(outer.text("model_type")).defaults | family.defaults
+    if keys.given != outer.given:
+        defaults |= family.nested_defaults
+    overrides = dict.fromkeys(family.ignored_keys)
+    if family.depth_key and (depth := keys.raw(family.depth_key)):
+        overrides["num_hidden_layers"] = depth
+    return replace(keys, defaults=defaults, overrides=overrides)
+
+
+def _about_unread_parts(
+    keys: Keys, outer: Keys, model_type: str, types: list[str]
+) -> Iterator[Caveat]:
+    """Keys are judged by their names only where the model's code may not be the checked one."""
+    names = (outer.text("model_type") or model_type, model_type)
+    unchecked = [name for name in names if not checked.is_checked(name)]
+    if unchecked:
+        yield warning("unchecked_family", family=unchecked[0][:60], library="transformers")
+    sections = [keys, outer, *_per_layer_sections(keys)]
+    if unchecked or outer.raw("auto_map"):
+        for section in sections:
+            caveats.reject_suspects(len(types), set(types), section)
+    for name in find_family(model_type).unmodelled_keys:
+        keys.reject(name)
+    yield from caveats.not_understood(*sections)
+
+
+def _is_encoder_decoder(outer: Keys) -> bool:
+    """Whether it has an encoder to read, and a decoder beside it."""
+    has_encoder = _first_section(outer, _ENCODER_SECTIONS) is not None
+    if _first_section(outer, _DECODER_SECTIONS):
+        return has_encoder
+    if (stated := outer.flag("is_encoder_decoder")) is not None:
+        return stated
+    return outer.text("model_type") in checked.ENCODER_DECODERS
+
+
+def _first_section(keys: Keys, names: tuple[str, ...]) -> Keys | None:
+    return next((section for name in names if (section := keys.section(name)).given), None)
+
+
+def _part_to_read(outer: Keys, has_encoder: bool) -> tuple[Keys, str]:
+    """An encoder-decoder's encoder, or else the language model, and its `model_type`."""
     keys, model_type = outer, outer.text("model_type")
-    for name in _SECTIONS:
+    names: tuple[str, ...] = _TEXT_SECTIONS
+    if has_encoder:
+        names = _ENCODER_SECTIONS + names
+    elif not _first_section(outer, names) and "num_attention_heads" not in outer:
+        names = _DECODER_SECTIONS + _ENCODER_SECTIONS + names
+    for name in names:
         if (section := keys.section(name)).given:
             keys, model_type = section, section.text("model_type") or model_type
     attention = keys.section("attn_config").given  # MPT and DBRX keep a section for it
@@ -99,23 +149,23 @@ def _language_model(outer: Keys) -> tuple[Keys, str]:
     return Keys(attention | keys.given, understood=outer.understood), model_type
 
 
-def _kind(keys: Keys, outer: Keys, model_type: str) -> Kind:
+def _kind(keys: Keys, outer: Keys, model_type: str, has_encoder: bool) -> Kind:
     architectures = outer.text("architectures")
-    has_encoder = keys.flag("is_encoder_decoder") or outer.flag("is_encoder_decoder")
     both_ways = keys.text("use_bidirectional_attention") in ("true", "all")
+    name = model_type.removesuffix("_text")
     if "forconditionalgeneration" in architectures and not has_encoder:
         if both_ways:  # in the prompt only, as PaliGemma does
             keys.reject("use_bidirectional_attention")
         return "decoder"
     if both_ways or keys.flag("is_causal") is False:
         return "encoder"
-    if keys.flag("is_decoder") or model_type == "modernbert-decoder":
+    if keys.flag("is_decoder"):
         return "decoder"
-    if has_encoder:
+    if has_encoder or name in checked.ENCODERS or "formaskedlm" in architectures:
         return "encoder"
-    if "forcausallm" in architectures:
+    if name in checked.DECODERS or "forcausallm" in architectures:
         return "decoder"
-    if "formaskedlm" in architectures or _ENCODER_TYPES.search(model_type):
+    if _ENCODER_TYPES.search(model_type):
         return "encoder"
     return "encoder" if any(name in keys for name in _ENCODER_KEYS) else "decoder"
 
@@ -134,11 +184,13 @@ def _unstated_types(
     keys: Keys, family: Family, count: int, causal: bool
 ) -> tuple[list[str], list[Caveat]]:
     """The types of a config that has no pattern of layers, and a caveat if they are a guess."""
+    if family.lists_layers:
+        return [FULL] * count, [blocking("attention_in_which_layers")]
     if family.layer_type:
         return [family.layer_type] * count, []
     if isinstance(keys.raw("sliding_window"), list):
         return [SLIDING] * count, []  # a layer whose entry is null or 0 gets no window
-    if not read_window(keys, causal):
+    if not read_window(keys, family, causal):
         return [FULL] * count, []
     if (first := keys.number("max_window_layers", low=0)) is not None:
         return [SLIDING if i >= first else FULL for i in range(count)], []

@@ -44,7 +44,7 @@ def _layer(layer: Layer) -> str:
     sizes = f"{layer.head_dim}/{layer.head_dim_v}" if layer.head_dim_v else layer.head_dim
     features = {
         "MLA": layer.latent,
-        f"cross-attention to {layer.cross_keys} prompt tokens": layer.cross_keys,
+        f"cross-attention to {layer.cross_keys} tokens": layer.cross_keys,
         f"a window of {layer.window or 0:,}": layer.window,
         f"chunks of {layer.chunk or 0:,}": layer.chunk,
         "sinks": layer.sinks,

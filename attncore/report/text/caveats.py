@@ -7,11 +7,23 @@ from string import Formatter
 from typing import Any
 
 from attncore.caveat import Caveat, Severity
+from attncore.models.samples import Sample
 from attncore.report import units
 from attncore.report.text.fields import VERDICT_TITLES
 from attncore.report.units import listed
 
 _TEMPLATES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def _sample(sample: Sample) -> str:
+    size, text = "×".join(map(str, sample.resolution)), sample.patching.text_tokens
+    words = f"an image of {size}"
+    if sample.frames:
+        words = f"a clip of {units.count(sample.frames, 'frame')} at {size}"
+    if text is None:
+        return words
+    return f"{words}, with {text} text tokens" if text else f"{words}, with no text"
+
 
 # What may follow the colon in a field, beside Python's own formats.
 _FORMATS: dict[str, Callable[[Any], str]] = {
@@ -20,6 +32,8 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "case": lambda count: units.count(count, "case"),
     "request": lambda count: units.count(count, "request"),
     "result": lambda count: units.count(count, "result"),
+    "sample": _sample,
+    "family": lambda name: f"The family {name}" if name else "This config names no family, so it",
     "times": units.times,
     "share": units.share,
     "verdict": VERDICT_TITLES.__getitem__,
