@@ -50,9 +50,9 @@ OWN_VALUES = {
     "deepseek_v32": YARN,
     "deepseek_v4": {"num_key_value_heads": 1, "compress_ratios": [0, 0, 4, 128, 4, 128, 4]},
     "dots1": EXPERTS,
-    "ernie4_5_vl_moe": {"hidden_size": 1536},
+    "ernie4_5_vl_moe": {"hidden_size": 1536, "num_attention_heads": 12},
     "esm": {"vocab_size": 33, "pad_token_id": 1},
-    "esmc": {"num_key_value_heads": 12, "head_dim": 48},
+    "esmc": {"num_key_value_heads": None, "head_dim": 48},
     "gemma3n": {"num_kv_shared_layers": 2},
     "gemma4": GEMMA4,
     "gemma4_unified": GEMMA4,
@@ -64,7 +64,7 @@ OWN_VALUES = {
     },
     "laguna": {
         "layer_types": [F, S, S] * 2 + [F],
-        "num_attention_heads_per_layer": [12, 18, 18] * 2 + [12],
+        "num_attention_heads_per_layer": [24, 48, 48] * 2 + [24],
     },
     "lfm2": {"full_attn_idxs": [2, 5]},
     "lfm2_moe": {"layer_types": ["conv", "conv", F] * 2 + ["conv"]},
@@ -81,7 +81,7 @@ OWN_VALUES = {
     "qwen3_next": {"full_attention_interval": 3},
     "step3p5": {
         "layer_types": [F, S, S] * 2 + [F],
-        "attention_other_setting": {"num_attention_heads": 18},
+        "attention_other_setting": {"num_attention_heads": 24},
     },
 }
 # The model that is built, where transformers has the family only within another. Gemma 3n's
@@ -104,27 +104,27 @@ def architecture(model_type):
     return name if isinstance(name, str) else name[0]
 
 
-def values_for(config, own):
+def values_for(config, values, own):
     """`config` has its class's defaults."""
     names = {field.name for field in dataclasses.fields(config)}
-    spelt = {config.attribute_map.get(key, key): VALUES[key] for key in reversed(VALUES)}
+    spelt = {config.attribute_map.get(key, key): values[key] for key in reversed(values)}
     given = {name: value for name, value in spelt.items() if name in names}
     if "kv_lora_rank" in given:
-        given["num_key_value_heads"] = 12
+        given["num_key_value_heads"] = values["num_attention_heads"]
         given.pop("head_dim", None)
     sections = {
-        name: values_for(section, own)
+        name: values_for(section, values, own)
         for name in SECTIONS
         if isinstance(section := getattr(config, name, None), transformers.PreTrainedConfig)
     }
     return {"model_type": config.model_type} | given | (sections or own)
 
 
-def written(family, **changes):
+def written(family, values=VALUES, **changes):
     """A file that leaves to the defaults whatever it can, as older and hand-written files do."""
     model_type = BUILT_AS.get(family, family)
     defaults = transformers.AutoConfig.for_model(model_type)
-    file = values_for(defaults, OWN_VALUES.get(family, {}) | changes)
+    file = values_for(defaults, values, OWN_VALUES.get(family, {}) | changes)
     if family == "moonshine_streaming":  # its decoder reads a key that its class does not declare
         file["num_key_value_heads"] = 12
     return file | {"architectures": [architecture(model_type)]}

@@ -11,7 +11,7 @@ import pytest
 from attncore.models.config import checked, parse_config
 
 pytest.importorskip("transformers")
-from tests.models.distinctive import loaded, written
+from tests.models.distinctive import VALUES, loaded, written
 from tests.models.meta_device import tally, transformers_calls
 
 # One for each way in which a config is read.
@@ -21,6 +21,12 @@ USUAL = """
     t5gemma2 moonshine_streaming whisper
 """
 FAMILIES = sorted(checked.FAMILIES) if os.environ.get("ATTNCORE_ALL_FAMILIES") else USUAL.split()
+# Every family's default number of KV heads divides these.
+MANY_HEADS = VALUES | {"num_attention_heads": 480, "hidden_size": 23040}
+OPTIONAL = (
+    *("head_dim", "num_key_value_heads", "v_head_dim", "kv_lora_rank", "sliding_window"),
+    *("use_sliding_window", "attention_multiplier"),
+)
 # Keys that make another model of a family.
 VARIANTS = [
     ("llama", {"is_causal": False}),
@@ -64,9 +70,12 @@ def test_a_family_is_read_as_its_model_runs(family, changes):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_head_size_that_is_left_out_is_the_familys_own(family):
-    file = without("head_dim", written(family))
-    assert parse(file).head_sizes <= parse(saved(file)).head_sizes or parse(file).estimated
+def test_a_size_that_is_left_out_is_the_familys_own(family):
+    file = written(family, values=MANY_HEADS)
+    for key in OPTIONAL:
+        shorter = without(key, file)
+        if shorter != file and not parse(shorter).estimated:
+            assert parse(shorter).layers == parse(saved(shorter)).layers, key
 
 
 def test_the_usual_families_are_on_the_list():

@@ -145,7 +145,10 @@ KINDS = {
         {"model_type": "recurrent_gemma", "attention_window_size": 32},
         [layer(2, window=32)],
     ),
-    "two calls in a layer": ({"model_type": "longcat_flash"}, [layer(12)]),
+    "two calls in a layer": (
+        {"model_type": "longcat_flash", "kv_lora_rank": 0, "v_head_dim": 64},
+        [layer(12)],
+    ),
     "a two-sided window": (
         {"model_type": "modernbert", "local_attention": 16},
         [layer(2, causal=False), layer(4, causal=False, window=9)],

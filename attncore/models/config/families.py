@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from attncore.caveat import Caveat, blocking, warning
+from attncore.models.config.default_sizes import default_sizes
 
 ALIBI = blocking("score_bias", bias="ALiBi")
 RELATIVE_BIAS = blocking("score_bias", bias="relative positions")
@@ -24,6 +25,7 @@ class Family:
     denoises_blocks: bool = False  # it decodes a block of tokens that all see each other
     sinks: bool = False
     scale: Callable[[int], float] | None = None  # of the head size, where it is not 1/√size
+    v_from_hidden: bool = False  # with no `v_head_dim`, the heads of V share `hidden_size`
     sliding_kv_factor: int = 1  # sliding layers have this many times the KV heads
     ignored_keys: tuple[str, ...] = ()  # its code does not use them as other families' does
     unmodelled_keys: tuple[str, ...] = ()  # where one is set, its code does what no `Layer` says
@@ -87,7 +89,7 @@ _FAMILIES = {
     "hy_v4 hy_v4_vl": Family(layer_type="indexed_attention", sinks=True),
     "mimo_v2_flash": Family({"add_swa_attention_sink_bias": True}, sliding_kv_factor=2),
     "cohere2 olmo3 exaone4": Family({"sliding_window_pattern": 4}),
-    "qwen2 qwen2_vl qwen2_5_vl qwen3": Family({"use_sliding_window": False}),
+    "qwen2 qwen2_vl qwen2_5_vl qwen2_5_omni qwen3": Family({"use_sliding_window": False}),
     "qwen2_moe": Family({"use_sliding_window": False}, ignored_keys=("max_window_layers",)),
     "qwen3_moe": Family({"use_sliding_window": False}, layer_type="sliding_attention"),
     "qwen3_omni_moe": Family(ignored_keys=("sliding_window",)),
@@ -95,6 +97,7 @@ _FAMILIES = {
     "bailing_hybrid jamba kimi_linear olmo_hybrid qwen4 qwen4_moe": Family(lists_layers=True),
     "minimax": Family(lists_layers=True, unmodelled_keys=("sliding_window",)),
     "axk2 deepseek_v32 glm_moe_dsa mistral_large4": Family(layer_type="indexed_attention"),
+    "minicpm3": Family(v_from_hidden=True),
     "mistral4": Family({"rope_parameters": {"factor": 128, "mscale_all_dim": 1}}),
     "gpt2 gpt-sw3": Family(unmodelled_keys=("scale_attn_by_inverse_layer_idx",)),
     "ergo": Family(unmodelled_keys=("global_attention_scale",)),
@@ -119,23 +122,9 @@ _FAMILIES = {
     ),
 }
 _BY_NAME = {name: family for names, family in _FAMILIES.items() for name in names.split()}
-# The families whose head size, where the file leaves it out, is not hidden_size / heads.
-_HEAD_DIMS = {
-    64: "gpt_oss muse_spark openai_privacy_filter param2moe sarvam_moe",
-    128: "afmoe beam cohere2_moe cwm ernie4_5 flint glm glm4 helium hy_v3 internlm3 iquestcoder "
-    "kolibri1 laguna lara_mini lfm3 llama4 mellum minicpm5_moe minimax_m2 minimax_m3_vl ministral3 "
-    "molmo2 molmo3 muse_glimmer nemotron_h paddleocr_vl qwen3 qwen3_vl seed_oss solar_open step3p5 "
-    "voxtral zaya",
-    192: "mimo_v2_flash",
-    256: "diffusion_gemma embedding_gemma2 gemma gemma2 gemma3 gemma3n gemma4 gemma4_unified "
-    "qwen3_5 qwen3_5_moe qwen3_next qwen4 qwen4_moe t5_gemma_module t5gemma2 vaultgemma",
-}
-_HEAD_DIM_OF = {name: size for size, names in _HEAD_DIMS.items() for name in names.split()}
 
 
 def find_family(model_type: str) -> Family:
     name = model_type.removesuffix("_text")
     family = _BY_NAME.get(name, Family())
-    if name in _HEAD_DIM_OF:
-        return replace(family, defaults=family.defaults | {"head_dim": _HEAD_DIM_OF[name]})
-    return family
+    return replace(family, defaults=family.defaults | default_sizes(name))

@@ -87,18 +87,20 @@ def _nemotron_sizes(keys: Keys, block: Any) -> dict[str, Any]:
 def read_layer(keys: Keys, family: Family, kind: str, causal: bool) -> Layer:
     causal = causal or keys.overrides.get("is_causal") is True
     queries = keys.required("num_attention_heads", MAX_HEADS)
-    kv_heads = _kv_heads(keys, queries)
     if rank := keys.number("kv_lora_rank", 0, _MAX_HEAD_DIM // 2):
         rope = keys.number("qk_rope_head_dim", 0, _MAX_HEAD_DIM // 2)
         nope = keys.number("qk_nope_head_dim", 0, _MAX_HEAD_DIM // 2)
         if rope is None or not nope:
             raise InputError("kv_lora_rank: MLA also needs qk_nope_head_dim and qk_rope_head_dim")
-        keys.accept("head_dim", "qk_head_dim", "q_head_dim")  # each family has its own use for them
+        # Each family has its own use for these.
+        keys.accept("head_dim", "qk_head_dim", "q_head_dim", "num_key_value_heads")
         # A case of MLA needs channels for positions. A note says so where the model has none.
         kv_heads, head_dim, latent = queries, nope + rope, Latent(rank + (rope or 64), rank)
     else:
-        head_dim, latent = _head_dim(keys, queries), None
+        kv_heads, head_dim, latent = _kv_heads(keys, queries), _head_dim(keys, queries), None
     head_dim_v = keys.number("v_head_dim", high=_MAX_HEAD_DIM)
+    if family.v_from_hidden and not head_dim_v:
+        head_dim_v = keys.required("hidden_size", 2**24) // queries
     sliding = kind in (SLIDING, COMPRESSED)
     return Layer(
         count=family.calls_per_layer,
@@ -120,10 +122,13 @@ def read_window(keys: Keys, family: Family, causal: bool) -> int | None:
     # An encoder's config gives the window's whole width, or its reach to each side.
     if width := keys.number("local_attention", low=0):
         return max(width // 2, 1) if causal else width // 2 + 1
+    if keys.flag("use_sliding_window") is False:
+        keys.accept("sliding_window")
+        return None
     window = keys.number("sliding_window", low=-1) or 0
     if window <= 0 and "attention_layers" in keys:  # GPT-Neo
         window = keys.number("window_size") or 0
-    if window <= 0 or keys.flag("use_sliding_window") is False:
+    if window <= 0:
         return None
     if causal:
         return window

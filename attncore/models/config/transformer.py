@@ -96,6 +96,10 @@ def _as_family_reads(keys: Keys, outer: Keys, family: Family) -> Keys:
     defaults = find_family(outer.text("model_type")).defaults | family.defaults
     if keys.given != outer.given:
         defaults |= family.nested_defaults
+    # With a default that does not divide its heads, the file was not written for that class.
+    heads, kv_heads = keys.raw("num_attention_heads"), defaults.get("num_key_value_heads")
+    if kv_heads and isinstance(heads, int) and heads % kv_heads:
+        del defaults["num_key_value_heads"]
     overrides = dict.fromkeys(family.ignored_keys)
     if family.depth_key and (depth := keys.raw(family.depth_key)):
         overrides["num_hidden_layers"] = depth
@@ -188,7 +192,7 @@ def _unstated_types(
         return [FULL] * count, [blocking("attention_in_which_layers")]
     if family.layer_type:
         return [family.layer_type] * count, []
-    if isinstance(keys.raw("sliding_window"), list):
+    if "sliding_window" in keys and isinstance(keys.raw("sliding_window"), list):
         return [SLIDING] * count, []  # a layer whose entry is null or 0 gets no window
     if not read_window(keys, family, causal):
         return [FULL] * count, []
