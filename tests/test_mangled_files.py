@@ -46,6 +46,9 @@ CONFIG = """{"model_type": "gemma3_text", "num_hidden_layers": 2, "hidden_size":
 "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 64, "sliding_window": 128,
 "layer_types": ["sliding_attention", "full_attention"], "max_position_embeddings": 4096,
 "rope_scaling": {"factor": 8}, "torch_dtype": "bfloat16", "attn_logit_softcapping": 50.0}"""
+TRACE = """{"input_length": 600, "output_length": 9, "hash_ids": [0, 1], "error": null}
+{"input_length": 900, "output_length": 20, "hash_ids": [0, 2], "usage": {"cost": 3}}"""
+BENCH = '{"input_lens": [600, 900], "output_lens": [9, 0], "errors": ["", "timed out"]}'
 
 
 def read_suite(content, name):
@@ -61,6 +64,8 @@ FILES = {
     "suite.toml": (SUITE, read_suite),
     "shapes.csv": (SHAPES, read_suite),
     "traffic.csv": ("prompt,output,count\n1000,250,3\n", parse_traffic),
+    "trace.jsonl": (TRACE, parse_traffic),
+    "bench.json": (BENCH, parse_traffic),
     "times.csv": (TIMES, read_import),
     "vllm.csv": (VLLM, read_import),
     "tritonbench.csv": (TRITONBENCH, read_import),

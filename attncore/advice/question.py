@@ -64,10 +64,11 @@ class Question:
     def subject_id(self) -> str:
         """Names all that a trial depends on, but for its flags, its card and the versions."""
         deployment, schedule = self.deployment, self.plan.schedule
-        traffic = schedule and (schedule.traffic.requests, schedule.traffic.queries)
+        traffic = schedule and schedule.traffic
+        lengths = traffic and (traffic.requests, traffic.queries, *traffic.cached)
         batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches} - {0})
         sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
-        facts = (self.engine.name, self.model.config, *sizes, traffic, batches)
+        facts = (self.engine.name, self.model.config, *sizes, lengths, batches)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def with_other_cache(self) -> "Question | None":

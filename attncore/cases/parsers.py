@@ -28,6 +28,8 @@ def integer(value: object, low: int = 1, high: int = MAX_TOKENS) -> int:
     if type(value) is int and low <= value <= high:  # a list may have a million of these
         return value
     text = str(value).strip().lower().replace("−", "-")
+    if text.isdecimal() and len(text) < 10 and low <= int(text) <= high:  # and a log, of these
+        return int(text)
     if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
         raise InputError(f"{value!r} is ambiguous: write {text[:-4]} or {text.replace('.', '')}")
     if _GROUPED.fullmatch(text) and isinstance(value, str):

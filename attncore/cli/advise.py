@@ -36,8 +36,8 @@ def advise(
     traffic: Annotated[
         str | None,
         Option(
-            metavar="NAME|FILE.csv",
-            help="chat, long-context, speculative, or a table of prompt and output lengths.",
+            metavar="NAME|FILE",
+            help="chat, long-context, speculative, or a log of requests with their lengths.",
         ),
     ] = None,
     tp: Annotated[

@@ -16,6 +16,7 @@ from attncore.report.text import advice as words
 from attncore.report.text import caveats
 from attncore.report.text.recommendation import headline, step_name, summary, why_left_out
 from attncore.result import Status
+from attncore.traffic.mixes import Traffic
 from attncore.traffic.steps import Step
 
 Data = dict[str, Any]
@@ -33,8 +34,7 @@ def advice_json(advice: Advice) -> str:
         "clock": question.deployment.usage.clock,
         "engine": question.engine.name,
         "engine_version": question.engine.version,
-        "traffic": schedule
-        and {"name": schedule.traffic.name, "assumptions": words.traffic(advice)},
+        "traffic": schedule and _traffic(schedule.traffic) | {"assumptions": words.traffic(advice)},
         "estimated": question.model.estimated,
         "notes": caveats.warnings(advice.caveats),
         "cautions": caveats.small_print(advice.caveats),
@@ -48,6 +48,13 @@ def advice_json(advice: Advice) -> str:
         "measured_settings": list(map(words.options_of, words.same_model(advice))),
     }
     return json.dumps(data, indent=2, allow_nan=False) + "\n"
+
+
+def _traffic(traffic: Traffic) -> Data:
+    means = {
+        name: getattr(traffic, name) for name in ("mean_prompt", "mean_output", "cached_share")
+    }
+    return {"name": traffic.name, "requests": traffic.request_count} | means
 
 
 def _recommendation(recommendation: Recommendation) -> Data:

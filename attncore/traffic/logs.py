@@ -1,29 +1,29 @@
-"""Reading a server's traffic from a table of its requests."""
+"""Reading a server's traffic from a log of its requests."""
 
 import re
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from attncore.cases.parsers import MAX_TOKENS, integer
-from attncore.caveat import detail
-from attncore.errors import InputError, unknown
-from attncore.tables.reading import read_tables
-from attncore.tables.table import spellings
+from attncore.caveat import Caveat, detail
+from attncore.errors import InputError, located, unknown
+from attncore.tables.table import Table, plain
 from attncore.tables.text import read_limited
+from attncore.traffic import prefixes
+from attncore.traffic.log_columns import NAMES, counts_the_cache_apart, log_columns
+from attncore.traffic.log_files import log_table
 from attncore.traffic.mixes import MIXES, Traffic
 
-_COLUMNS = spellings(
-    {
-        "prompt": "prompt_tokens prompt_len prompt_length input input_tokens input_len "
-        "input_length context_tokens request_tokens num_prefill_tokens isl",
-        "output": "output_tokens output_len output_length completion completion_tokens "
-        "generated_tokens response_tokens num_decode_tokens osl",
-        "count": "requests",
-    }
-)
+_NO_ERROR = ("", "0", "00", "false", "no", "none", "null", "nan", "na", "ok")  # as `plain` has them
+_EMPTY = -1
+
+Ints = NDArray[np.int64]
 
 
 def load_traffic(source: str) -> Traffic:
-    """A mix by name, or a table of prompt and output lengths."""
+    """A mix by name, or a log."""
     path, name = Path(source).expanduser(), re.sub(r"[\s_]+", "-", source.strip().lower())
     if name in MIXES and not path.is_file():
         return MIXES[name]
@@ -33,35 +33,73 @@ def load_traffic(source: str) -> Traffic:
 
 
 def parse_traffic(content: bytes, filename: str) -> Traffic:
-    table, *others = read_tables(content, filename, _COLUMNS)
-    if others:
-        also = others[0].source.removeprefix(f"{filename}, ")
-        raise InputError(f"{table.source} holds lengths, and so does {also}; keep one of them")
-    columns = table.columns(_COLUMNS)
-    for column in ("prompt", "output"):
-        if column not in columns:
-            raise InputError(
-                f"{filename}: there is no column of {column} lengths; name one {column}"
-            )
-
-    def number(row: int, cells: dict[str, object], column: str, low: int) -> int:
-        try:
-            if columns[column] not in cells:
-                raise InputError("the cell is empty")
-            return integer(cells[columns[column]], low=low)
-        except InputError as error:
-            raise InputError(f"{filename}, row {row}, {columns[column]}: {error}") from None
-
-    requests = []
-    for row, cells in table.rows:
-        prompt, output = number(row, cells, "prompt", 1), number(row, cells, "output", 0)
-        if prompt + output > MAX_TOKENS:
-            raise InputError(f"{filename}, row {row}: a request has at most {MAX_TOKENS:,} tokens")
-        count = number(row, cells, "count", 1) if "count" in columns else 1
-        requests.append((prompt, output, count))
-    total = sum(count for _, _, count in requests)
-    prompt_mean, output_mean = (sum(r[at] * r[2] for r in requests) / total for at in (0, 1))
-    source = detail(
-        "logged_lengths", file=filename, requests=total, prompt=prompt_mean, output=output_mean
+    log = log_table(content, filename, NAMES)
+    columns = log_columns(log)
+    prompts, outputs, counts, cached, written = (
+        _numbers(log, columns.get(name))
+        for name in ("prompt", "output", "count", "cached", "written")
     )
-    return Traffic(filename, source, tuple(requests))
+    cached = cached.clip(0)
+    if "count" not in columns:
+        counts = np.ones_like(prompts)
+    if counts_the_cache_apart(columns):
+        prompts = np.where(prompts == _EMPTY, _EMPTY, prompts + cached + written.clip(0))
+    lacks_length = (prompts == _EMPTY) | (outputs == _EMPTY)
+    failed = lacks_length | (prompts == 0) | _has_error(log, columns.get("error"))
+    if "count" in columns:  # in a histogram, an empty cell is a slip and not a failed request
+        _refuse(log, lacks_length | (counts == _EMPTY), "it lacks a length or its count")
+    _refuse(log, prompts + outputs > MAX_TOKENS, f"a request has at most {MAX_TOKENS:,} tokens")
+    _refuse(log, ~failed & (cached > prompts), "more tokens are cached than its prompt has")
+    if cached.max() == 1:
+        raise InputError(f"{filename}: {columns['cached']} must count tokens, but is only 0 or 1")
+    served = np.flatnonzero(~failed & (counts > 0))
+    if not len(served):
+        raise InputError(f"{filename}: no request has a prompt, an output and no error")
+
+    caveats: list[Caveat] = []
+    if failed.any():
+        first = log.rows[failed.argmax()][0]
+        caveats.append(detail("failed_requests", requests=int(counts[failed].sum()), row=first))
+    if "hashes" in columns:
+        hashes = [prefixes.hashes_in(log.rows[at][1].get(columns["hashes"])) for at in served]
+        with located(f"{filename}, {columns['hashes']}"):
+            size = prefixes.block_size(prompts[served].tolist(), hashes)
+        cached[served] = size * np.array(prefixes.cached_blocks(hashes))
+        caveats.append(detail("hashed_prefixes", tokens=size))
+    if unread := [heading for heading in log.headings if heading not in columns.values()]:
+        caveats.append(detail("unread_log_columns", columns=unread))
+
+    # An engine computes the last token of a prompt again, since that gives the first output.
+    cached = np.minimum(cached, prompts - 1)[served]
+    requests = zip(*(each[served].tolist() for each in (prompts, outputs, counts)), strict=True)
+    prompt, output = (np.average(x[served], weights=counts[served]) for x in (prompts, outputs))
+    total = int(counts[served].sum())
+    source = detail("logged_lengths", file=filename, requests=total, prompt=prompt, output=output)
+    return Traffic(
+        filename,
+        source,
+        tuple(requests),
+        cached=tuple(cached.tolist()) if cached.any() else (),
+        caveats=tuple(caveats),
+    )
+
+
+def _numbers(log: Table, heading: str | None) -> Ints:
+    numbers = np.full(len(log.rows), _EMPTY)
+    for at, (row, cells) in enumerate(log.rows if heading else ()):
+        if (cell := cells.get(heading or "")) is not None:
+            try:
+                numbers[at] = integer(cell, low=0)
+            except InputError as error:
+                raise InputError(f"{log.source}, row {row}, {heading}: {error}") from None
+    return numbers
+
+
+def _has_error(log: Table, heading: str | None) -> NDArray[np.bool_]:
+    cells = (cells.get(heading or "") for _, cells in log.rows)
+    return np.array([bool(cell) and plain(cell) not in _NO_ERROR for cell in cells])
+
+
+def _refuse(log: Table, rows: NDArray[np.bool_], problem: str) -> None:
+    if rows.any():
+        raise InputError(f"{log.source}, row {log.rows[rows.argmax()][0]}: {problem}")

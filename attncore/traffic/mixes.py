@@ -2,7 +2,11 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
 
 from attncore.caveat import Caveat, detail
 
@@ -18,6 +22,49 @@ class Traffic:
     batches: tuple[int, ...] = ()  # requests that decode at once; empty: derived from the lengths
     queries: int = 1  # of each decoding request in a step; more than one is speculation
     tokens_per_step: int = 1  # that each request gains by it
+    # For each of `requests`, the tokens at the start of its prompt that are cached; empty: none.
+    cached: tuple[int, ...] = field(default=(), repr=False)
+    caveats: tuple[Caveat, ...] = ()  # from reading a log
+
+    @cached_property
+    def columns(self) -> NDArray[np.float64]:
+        """The prompts, the outputs, the counts and the cached tokens."""
+        lengths = np.array(self.requests, dtype=np.float64).T
+        return np.vstack([lengths, self.cached or np.zeros(len(self.requests))])
+
+    @cached_property
+    def decodes_by_context(self) -> NDArray[np.float64]:
+        """Some contexts in order, and how many tokens are decoded at a shorter one than each.
+
+        A request decodes once at each context from its prompt to its end.
+        """
+        prompts, outputs, counts, _ = self.columns
+        edges = np.concatenate([prompts, prompts + outputs])
+        order = np.argsort(edges, kind="stable")
+        in_flight = np.cumsum(np.concatenate([counts, -counts])[order])[:-1]
+        below = np.cumsum(in_flight * np.diff(edges[order]))
+        return np.vstack([edges[order], np.append(0, below)])
+
+    @property
+    def is_logged(self) -> bool:
+        return self.source.kind == "logged_lengths"
+
+    @property
+    def request_count(self) -> int:
+        return int(self.columns[2].sum())
+
+    @property
+    def mean_prompt(self) -> float:
+        return float(np.average(self.columns[0], weights=self.columns[2]))
+
+    @property
+    def mean_output(self) -> float:
+        return float(np.average(self.columns[1], weights=self.columns[2]))
+
+    @property
+    def cached_share(self) -> float:
+        """Of all prompts' tokens."""
+        return float(np.average(self.columns[3], weights=self.columns[2])) / self.mean_prompt
 
 
 @dataclass(frozen=True)

@@ -46,14 +46,14 @@ def schedule(
     chunk_tokens: int = CHUNK_TOKENS,
 ) -> Schedule:
     """`sizes` replaces the traffic's own batch sizes. A server may run only one of the `stages`."""
-    prompts, outputs, counts = np.array(traffic.requests, dtype=np.float64).T
-    chunks = _typical_chunks(prompts, counts, chunk_tokens) if "prefill" in stages else {}
+    prompts, outputs, counts, cached = traffic.columns
+    chunks = _typical_chunks(prompts, cached, counts, chunk_tokens) if "prefill" in stages else {}
     output_tokens = float(outputs @ counts) if "decode" in stages else 0
-    assumptions, joining = [traffic.source], 0.0
+    assumptions, joining = [traffic.source, *traffic.caveats], 0.0
     occurrences: dict[tuple[Chunk | None, tuple[int, ...]], float] = {}
     if output_tokens:
         sizes = tuple(sorted(sizes or traffic.batches or _batch_sizes(prompts, outputs, counts)))
-        decodes = [_contexts(prompts, outputs, counts, size, traffic.queries) for size in sizes]
+        decodes = [_contexts(traffic, size) for size in sizes]
         steps_of_each = output_tokens / (sum(sizes) * traffic.tokens_per_step)
         occurrences = {(None, keys): steps_of_each for keys in decodes}
         # Each chunk joins one step of the largest batch. Any that find no such step run alone.
@@ -67,6 +67,8 @@ def schedule(
             )
     if chunks:
         occurrences |= {(chunk, ()): count * (1 - joining) for chunk, count in chunks.items()}
+        share = traffic.cached_share
+        assumptions.append(detail("cached_prefixes" if share else "nothing_cached", share=share))
         assumptions.append(detail("prompt_chunks", tokens=chunk_tokens))
     total = sum(occurrences.values())
     batches = tuple(
@@ -85,38 +87,33 @@ def _batch_sizes(prompts: Floats, outputs: Floats, counts: Floats) -> set[int]:
     return {max(busy // _QUIET_SHARE, 1), busy}
 
 
-def _contexts(
-    prompts: Floats, outputs: Floats, counts: Floats, size: int, queries: int
-) -> tuple[int, ...]:
-    """The keys of a batch's requests: evenly spaced quantiles of the contexts of all decodes.
-
-    A request decodes once at each context from its prompt to its end, so long outputs count more.
-    """
-    edges = np.concatenate([prompts, prompts + outputs])
-    order = np.argsort(edges, kind="stable")
-    in_flight = np.cumsum(np.concatenate([counts, -counts])[order])[:-1]
-    decodes_below = np.concatenate([[0], np.cumsum(in_flight * np.diff(edges[order]))])
+def _contexts(traffic: Traffic, size: int) -> tuple[int, ...]:
+    """The keys of a batch's requests: evenly spaced quantiles of the contexts of all decodes."""
+    contexts, decodes_below = traffic.decodes_by_context
     wanted = (np.arange(size) + 0.5) / size * decodes_below[-1]
-    cached = np.floor(np.interp(wanted, decodes_below, edges[order]))
+    keys = np.interp(wanted, decodes_below, contexts).astype(int) + traffic.queries
     # Python promises the same `random()` sequence in every version, and case ids rely on it.
     uniform = random.Random(0).random
-    return tuple(sorted((int(keys) + queries for keys in cached), key=lambda _: uniform()))
+    return tuple(sorted(keys.tolist(), key=lambda _: uniform()))
 
 
-def _typical_chunks(prompts: Floats, counts: Floats, size: int) -> dict[Chunk, float]:
+def _typical_chunks(
+    prompts: Floats, cached: Floats, counts: Floats, size: int
+) -> dict[Chunk, float]:
     """One chunk for the prompts' first chunks and one for the later ones, with how often each runs.
 
     Each has the means over its kind's tokens, which keeps both their number and their work.
     """
-    first = np.minimum(prompts, size)
-    whole, rest = np.divmod(prompts - first, size)  # of the later chunks
+    first = np.minimum(prompts - cached, size)
+    later = prompts - cached - first
+    whole, rest = np.divmod(later, size)
     # For each request: its tokens, and the sums over them of chunk length and of earlier keys.
     kinds = (
-        (first, first**2, np.zeros_like(first)),
+        (first, first**2, first * cached),
         (
-            prompts - first,
+            later,
             whole * size**2 + rest**2,
-            (whole * size / 2 + rest) * (whole + 1) * size,
+            (whole * size / 2 + rest) * (whole + 1) * size + later * cached,
         ),
     )
     chunks = {}

@@ -101,6 +101,8 @@ def require_verifiable(question: Question) -> None:
         )
     if deployment.speculative:
         raise InputError("--verify: speculative traffic needs a draft model with real weights")
+    if schedule.traffic.cached:
+        raise InputError("--verify caches no prefix, so it cannot stand for this traffic")
     if deployment.usage.stages or not any(batch.decodes for batch in schedule.batches):
         raise InputError(
             "--verify serves whole requests, so it takes no --stage, and needs outputs"

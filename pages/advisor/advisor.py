@@ -13,6 +13,7 @@ from attncore.jobs.cards import local_arch
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.report.charts.advice import advice_figures
+from attncore.report.charts.traffic import lengths_figure
 from attncore.report.snippets import NO_SNIPPET, snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats
@@ -136,11 +137,15 @@ with results, st.container(gap="xsmall"):
     text.notice("\n".join(unsaid), "warn")
     show(advice_tables.trade_offs(advice))
     actions(advice)
+    if (schedule := advice.question.plan.schedule) and schedule.traffic.is_logged:
+        text.say(f"The requests in {schedule.traffic.name}", "eyebrow")
+        chart(lengths_figure(schedule.traffic), "logged lengths", clickable=False)
+        text.small(*words.traffic(advice))
     alternatives(advice)
     text.small(*caveats.small_print(advice.caveats))
     figures(advice)
     show(advice_tables.fastest_by_case(advice))
-    if schedule := advice.question.plan.schedule:
+    if schedule and not schedule.traffic.is_logged:
         text.folded(f"What {schedule.traffic.name} traffic is taken to be", *words.traffic(advice))
     if advice.question.engine.takes_any_backend:
         snippet(advice)

@@ -25,9 +25,9 @@ from attncore.models.model import Model
 from attncore.models.presets import PRESETS
 from attncore.report.text.recommendation import stage_name
 from attncore.store.runs import Store
-from attncore.tables.reading import TABLE_SUFFIXES
+from attncore.traffic.log_files import LOG_SUFFIXES
 from attncore.traffic.logs import parse_traffic
-from attncore.traffic.mixes import MIXES
+from attncore.traffic.mixes import MIXES, Traffic
 from attncore.traffic.usage import (
     DECODE_BATCHES,
     Usage,
@@ -47,6 +47,11 @@ _FOLDED_KEYS = ("dtype", "context", "batch", "decode", "page_size", "stage", "ba
 @st.cache_resource(max_entries=32, ttl="1h", show_spinner="Fetching the model's config…")
 def fetch_model(hub_id: str) -> Model:
     return read_hub_model(hub_id)
+
+
+@st.cache_resource(max_entries=2, ttl="1h", show_spinner="Reading the log…")
+def read_log(content: bytes, filename: str) -> Traffic:
+    return parse_traffic(content, filename)
 
 
 def _upload(label: str, about: str, suffixes: Sequence[str], key: str) -> UploadedFile | None:
@@ -93,11 +98,14 @@ def pick_traffic() -> tuple[str, UploadedFile | None]:
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         choice = st.container()
         key = f"advisor_table_{st.session_state.get('advisor_resets', 0)}"
-        table = _upload("CSV", "Prompt and output lengths, one request a row", TABLE_SUFFIXES, key)
+        table = _upload("log", "A log of requests, with their lengths", LOG_SUFFIXES, key)
+    if table:
+        choice.selectbox("Traffic", [table.name], disabled=True)
+        return "auto", table
     with choice:
         usual = "the sizes below" if st.query_params.get("context") else "default: chat"
         mixes = {"auto": usual} | {name: name for name in MIXES}
-        return url.select("Traffic", "traffic", mixes, disabled=bool(table)), table
+        return url.select("Traffic", "traffic", mixes), None
 
 
 def pick_sample(model: Model) -> tuple[str, str]:
@@ -153,7 +161,7 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
         sizes("batch", [decode]),
         tuple(chosen),
         kv_dtype,
-        parse_traffic(table.getvalue(), table.name) if table else MIXES.get(mix),
+        read_log(table.getvalue(), table.name) if table else MIXES.get(mix),
         resolution=resolution_of(resolution),
         frames=frame_count(frames),
     )

@@ -1,5 +1,6 @@
 """The Advisor page and the board of models, on made-up times."""
 
+import gzip
 import re
 from html import unescape
 from urllib.parse import parse_qsl
@@ -13,7 +14,7 @@ from attncore.models.presets import PRESETS
 from attncore.report.charts.advice import breakdown_figure
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
-from tests.pages.test_pages import markup, text_of
+from tests.pages.test_pages import markup, text_of, traces
 
 LARGE = PRESETS["llama-3.3-70b"]
 CARD = "Made-up GPU"
@@ -75,6 +76,14 @@ def test_a_read_only_advisor_offers_no_upload(open_page, monkeypatch):
     assert len(open_page("advisor").get("file_uploader")) == 2
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
     assert not open_page("advisor").get("file_uploader")
+
+
+def test_an_uploaded_log_is_drawn_and_its_unread_columns_are_named(open_page):
+    page = open_page("advisor", engine="vllm")
+    log = gzip.compress(b'{"isl": 900, "osl": 40, "cached_tokens": 600, "<b>when": 1}')
+    page.file_uploader[1].upload("trace.jsonl.gz", log).run()
+    assert [set(curve["x"]) for curve in traces(page)] == [{900}, {300}, {40}]
+    assert "&lt;b&gt;when" in markup(page)
 
 
 def test_back_returns_to_the_model_and_a_reload_keeps_its_job(store, large_model, serve, page):

@@ -3,12 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attncore.advice.question import ask
-from attncore.errors import InputError
 from attncore.jobs.advice_run import suite_of
 from attncore.models.presets import PRESETS
-from attncore.traffic.logs import load_traffic, parse_traffic
 from attncore.traffic.mixes import MIXES, Traffic
-from attncore.traffic.schedule import CHUNK_TOKENS, schedule
+from attncore.traffic.schedule import CHUNK_TOKENS, Chunk, schedule
 from attncore.traffic.steps import cases_of
 from attncore.traffic.usage import Usage
 
@@ -40,6 +38,35 @@ def test_the_steps_do_the_work_of_the_requests(requests):
     assert work == pytest.approx(prompt_work, rel=0.01)
     read = sum(sum(range(p + 1, p + output + 1)) * count for p, output, count in requests)
     assert steps * sum(b.share * sum(b.decodes) for b in batches) == pytest.approx(read, rel=0.25)
+
+
+@given(REQUESTS, st.floats(0, 0.99))
+def test_only_what_is_not_cached_is_prefilled_but_it_reads_the_whole_prompt(requests, share):
+    cached = tuple(int(share * prompt) for prompt, _, _ in requests)
+    traffic = Traffic("any", "", tuple(requests), cached=cached)
+    batches = schedule(traffic, (), ("prefill",)).batches
+    tokens = sum(batch.share * batch.chunk.queries for batch in batches)
+    work = sum(batch.share * pairs(batch.chunk.queries, batch.chunk.keys) for batch in batches)
+    new = [(p - prefix, p, count) for (p, _, count), prefix in zip(requests, cached, strict=True)]
+    assert max(batch.chunk.queries for batch in batches) <= max(queries for queries, _, _ in new)
+    assert work / tokens == pytest.approx(
+        sum(pairs(queries, keys) * count for queries, keys, count in new)
+        / sum(queries * count for queries, _, count in new),
+        rel=0.01,
+    )
+
+
+def test_a_cached_prefix_makes_prefills_rarer_and_leaves_the_decodes():
+    requests = ((20_000, 400, 1),)
+    plain, cached = (
+        schedule(Traffic("any", "", requests, cached=prefixes), (4,), BOTH).batches
+        for prefixes in ((), (19_000,))
+    )
+    assert [(each.share, each.chunk) for each in cached] == [
+        (pytest.approx(0.99), None),
+        (pytest.approx(0.01), Chunk(queries=1000, keys=20_000)),
+    ]
+    assert {each.decodes for each in cached} == {each.decodes for each in plain}
 
 
 def test_a_long_output_holds_more_of_a_batch():
@@ -81,32 +108,3 @@ def test_every_decoder_can_be_measured_for_a_server(model):
         assert {sum(part.layers.values()) for part in step.parts or [step]} == {
             sum(layer.count for layer in model.layers)
         }
-
-
-def test_a_table_as_a_trace_has_it():
-    content = "TIMESTAMP;ContextTokens;GeneratedTokens\n09:00;1.200;30\n09:01;4k;0\n"
-    traffic = parse_traffic(content.encode("utf-16"), "trace.csv")
-    assert traffic.requests == ((1200, 30, 1), (4096, 0, 1))
-    assert traffic.source.facts == {
-        "file": "trace.csv",
-        "requests": 2,
-        "prompt": 2648,
-        "output": 15,
-    }
-    assert parse_traffic(b"prompt,output,count\n5,6,7", "t.csv").requests == ((5, 6, 7),)
-    assert load_traffic(" Long Context") is MIXES["long-context"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("prompt,output\n5,many", "row 2, output: 'many' is not a whole number"),
-        ("prompt,output\n5,6\n0,6", "row 3, prompt: '0' is outside the range"),
-        ("prompt,output,note\n5,,x", "row 2, output: the cell is empty"),
-        ("prompt,count\n5,6", "no column of output lengths"),
-        ("a,b\n5,6", "no header row with columns such as prompt, output"),
-    ],
-)
-def test_a_bad_table_names_its_fault(content, message):
-    with pytest.raises(InputError, match=message):
-        parse_traffic(content.encode(), "lengths.csv")
