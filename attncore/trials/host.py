@@ -11,7 +11,7 @@ from attncore.jobs.cards import Card
 from attncore.models.config.keys import Keys
 from attncore.traffic.usage import Deployment
 
-_USABLE_MEMORY = 0.9  # vLLM leaves about a tenth of a card alone
+_USABLE_MEMORY = 0.9  # for weights; the cache and the activations need at least the rest
 _VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
 
 
