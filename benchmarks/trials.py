@@ -50,10 +50,10 @@ def offered(question: Question) -> list[Setting]:
 
 
 def chosen(question: Question, store: Store) -> list[Setting]:
-    """The default, ATTNCORE, and the other setting that is predicted to be fastest."""
+    """The default, ATTNCORE where it is offered, and the other that is predicted to be fastest."""
     default, *others = candidates(question, store, visible_cards()[0])
-    [ours] = (setting for setting in offered(question) if setting.name == "ATTNCORE")
-    return [default, ours, next(setting for setting in others if setting.name != ours.name)]
+    ours = [setting for setting in offered(question) if setting.name == "ATTNCORE"]
+    return [default, *ours, *[setting for setting in others if setting.name != "ATTNCORE"][:1]]
 
 
 def start(subjects: list[str], store: Store, at_once: int) -> None:

@@ -10,6 +10,7 @@ from attncore.analysis.kinds import CaseKind
 from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
+from attncore.jobs.cards import Card
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
 
@@ -33,6 +34,16 @@ def test_the_page_on_verifying_holds_its_scripts_tables(store):
     text, tables = trials.DOCUMENT.read_text("utf-8"), trials.tables(store)
     assert trials.with_tables(text, tables) == text
     assert all("ATTNCORE" in table and table in text for table in tables.values())
+
+
+def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkeypatch):
+    card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
+    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: [card])
+    trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
+    for subject, (_, kv_dtype) in trials.SUBJECTS.items():
+        names = [setting.name for setting in trials.chosen(trials.questions(subject)[0], store)]
+        assert names[0] == "FLASH_ATTN" and names[-1] not in ("FLASH_ATTN", "ATTNCORE")
+        assert ("ATTNCORE" in names) == (kv_dtype is None)
 
 
 def test_a_kind_covers_the_advice_runs_and_their_losses():
