@@ -21,7 +21,7 @@ def read_tables(
     def recognise(heading: str) -> int:
         return plain(heading) in names
 
-    usual = ", ".join(list(dict.fromkeys(names.values()))[:8])
+    usual = ", ".join(list(filter(recognise, dict.fromkeys(names.values())))[:8])
     grids = read_grids(content, filename, recognise, limits)
     tables = tables_in(grids, filename, recognise, usual)
     for table in tables:

@@ -57,9 +57,9 @@ def parse_traffic(content: bytes, filename: str) -> Traffic:
         raise InputError(f"{filename}: no request has a prompt, an output and no error")
 
     caveats: list[Caveat] = []
-    if failed.any():
-        first = log.rows[failed.argmax()][0]
-        caveats.append(detail("failed_requests", requests=int(counts[failed].sum()), row=first))
+    if (skipped := counts * failed).any():
+        first = log.rows[skipped.nonzero()[0][0]][0]
+        caveats.append(detail("failed_requests", requests=int(skipped.sum()), row=first))
     if "hashes" in columns:
         hashes = [prefixes.hashes_in(log.rows[at][1].get(columns["hashes"])) for at in served]
         with located(f"{filename}, {columns['hashes']}"):

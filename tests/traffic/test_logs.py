@@ -110,7 +110,7 @@ def test_a_table_as_a_trace_has_it():
 
 
 def test_a_histogram_counts_each_row_as_often_as_it_says():
-    traffic = read("isl,osl,num_requests\n100,10,9\n500,50,0\n1100,110,1\n")
+    traffic = read("isl,osl,num_requests\n0,0,0\n100,10,9\n500,50,0\n1100,110,1\n")
     assert (traffic.request_count, traffic.mean_prompt, traffic.mean_output) == (10, 200, 20)
     assert not traffic.caveats
     prompts, outputs = lengths_figure(traffic)["data"]
@@ -171,7 +171,7 @@ def test_a_log_that_is_too_large_is_refused_before_it_is_all_read(monkeypatch):
         ("a.csv", "prompt,output,count\n5,6,", "row 2: it lacks a length or its count"),
         ("a.csv", "prompt,output,count\n5,6,7\n5,,900", "row 3: it lacks a length"),
         ("a.csv", "prompt,count\n5,6", "no column of output lengths among prompt, count"),
-        ("a.csv", "a,b\n5,6", "no header row with columns such as prompt, output"),
+        ("a.csv", "a,b\n5,6", "no header row with columns such as prompt, .*, error$"),
         ("a.csv", "isl,input_len,osl\n5,6,7", "'isl' and 'input_len' both mean prompt"),
         ("a.csv", "prompt,output,cached\n5,6,7", "row 2: more tokens are cached than its prompt"),
         ("a.csv", "prompt,output,cached\n5,6,1\n5,6,0", "cached must count tokens"),
