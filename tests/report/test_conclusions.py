@@ -160,6 +160,11 @@ def test_sglangs_triton_kernels_are_not_passed_off_as_that_engine(store, backend
     assert ("sglang_is_triton" in facts(caveats_of(rows))) == warned
 
 
+def test_nothing_is_said_of_sglang_where_it_is_not_installed(store):
+    rows = view_of(store, [result("naive", 100), result("sglang", None, "unavailable")]).rows
+    assert "sglang_is_triton" not in facts(caveats_of(rows))
+
+
 def test_a_window_that_loses_to_a_dense_kernel_says_so(store):
     times = {"naive": 1000, "flash4": 100}
     rows = [result(*pair, tile_window=(2, 6, 10), **VIDEO) for pair in times.items()]

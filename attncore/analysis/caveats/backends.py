@@ -6,10 +6,12 @@ import pandas as pd
 
 from attncore.backends.series import Series
 from attncore.caveat import Caveat, detail
+from attncore.result import Status
 
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
-    if any(Series.parse(name).base == "sglang" for name in rows["backend"].unique()):
+    installed = rows["backend"][rows["status"] != Status.UNAVAILABLE].unique()
+    if any(Series.parse(name).base == "sglang" for name in installed):
         yield detail("sglang_is_triton")
     ours = (rows["backend"] == "attncore") & (rows["workload"] == "decode")
     on_fp8 = rows.loc[ours, ["kv_dtype", "device_us", "triton"]].dropna()
