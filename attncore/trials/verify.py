@@ -13,8 +13,9 @@ from functools import partial
 from typing import Any
 
 from attncore.advice.advice import answer
-from attncore.advice.question import Question
+from attncore.advice.question import Question, ask
 from attncore.advice.scenario import Setting
+from attncore.advice.timing import SettingResult
 from attncore.errors import InputError
 from attncore.jobs.cards import Card, visible_cards
 from attncore.jobs.execute import device_to_ourselves
@@ -117,18 +118,28 @@ def require_verifiable(question: Question) -> None:
 
 
 def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
-    """The default, then the fastest others: as predicted on this card, or else on one like it."""
+    """The default, then the fastest others: as predicted for this traffic, or else for chat."""
     [scenario] = question.plan.scenarios
     default, *others = question.settings(scenario, card.arch)
-    advice = answer(question, store)
-    if card.name in advice.cards:
-        advice = answer(question, store, card.name)
-    ranked = advice.recommendations[0].results if advice.arch == card.arch else []
+    ranked = _predicted(question, store, card)
+    if not any(result.times for result in ranked):
+        on_chat = question.deployment.using(
+            traffic=None, contexts=(), batches=(), decode_batches=()
+        )
+        ranked += _predicted(ask(question.model, question.engine.name, on_chat.usage), store, card)
     times = {result.name: result.total_us for result in ranked if result.times}
     wrong = [r.name for r in ranked if r.exclusion and r.exclusion.reason == Status.WRONG]
     usable = [each for each in others if not (each.refusal or each.harm or each.name in wrong)]
     usable.sort(key=lambda setting: times.get(setting.name, float("inf")))
     return [default, *usable[:CANDIDATES]]
+
+
+def _predicted(question: Question, store: Store, card: Card) -> list[SettingResult]:
+    """On this card, or else on one like it."""
+    advice = answer(question, store)
+    if card.name in advice.cards:
+        advice = answer(question, store, card.name)
+    return advice.recommendations[0].results if advice.arch == card.arch else []
 
 
 def run_trials(

@@ -20,13 +20,14 @@ from attncore.paths import child_environment
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.store.trials import list_verifications
+from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Deployment, Usage
 from attncore.trials import engine_run
 from attncore.trials.host import weight_bytes
 from attncore.trials.load import load_of
 from attncore.trials.profile import attention_of
-from attncore.trials.verify import run_trials, wanted_trials
+from attncore.trials.verify import candidates, run_trials, wanted_trials
 from tests.advice.made_up import excluded, measure, question
 
 CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
@@ -81,6 +82,12 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     pretend(FLASH_ATTN={"raise": "it must not start again"})
     assert verify(store).recommendations[0].best.name == "TRITON_ATTN"
     assert len(own_trials(store)) == 4
+
+
+def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):
+    logged = question(traffic=parse_traffic(b"prompt,output\n900,40\n", "log.csv"))
+    names = [setting.name for setting in candidates(logged, store, CARD)]
+    assert names == ["FLASH_ATTN", "ATTNCORE", "TRITON_ATTN"]
 
 
 def test_a_verified_tie_keeps_the_default_and_needs_no_prediction(store, pretend):
