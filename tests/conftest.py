@@ -64,6 +64,12 @@ def private_folders(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def private_import_path(monkeypatch):
+    """Importing a kernel's file adds its folder, where a later test would find its modules."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "results")

@@ -56,5 +56,5 @@ def test_options_are_series_and_an_edit_anywhere_in_the_package_is_seen(
         assert len(plan().to_measure) == 2
         with pytest.raises(InputError, match="did you mean 'factor'"):
             run_plan(plan("edited_ops.fwd:attention:fakter=1"), store, supervisor)
-        with pytest.raises(InputError, match=r"for a file, write mine\.py:attention"):
-            plan("mine:attention")
+        with pytest.raises(InputError, match=r"for a file, write absent\.py:attention"):
+            plan("absent:attention")
