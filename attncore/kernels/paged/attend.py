@@ -131,8 +131,12 @@ def _attend_keys(
     ):  # the page numbers are loaded a step ahead; with more, Triton's pipeline does so
         page = _load_pages(cache, begin + tl.arange(0, KEYS), last, PAGE, begin <= last)
     # In a loop that starts at a window's edge, Triton 3.8 loads K and V one value at a time.
-    for offset in range(0, end - begin if BLOCKS else KEYS, KEYS):
-        at = begin + offset
+    FROM_ZERO: tl.constexpr = WINDOWED and BLOCKS > 0
+    start, stop = begin, end if BLOCKS else begin + KEYS
+    if FROM_ZERO:
+        start, stop = 0, end - begin
+    for place in range(start, stop, KEYS):
+        at = begin + place if FROM_ZERO else place
         key = at + tl.arange(0, KEYS)
         valid = key < end
         if BLOCKS == 0:
