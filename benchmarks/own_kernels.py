@@ -33,7 +33,7 @@ def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
     together = ["run_id", "device", "case_id"]
     ours = rows[rows["backend"] == OURS]
     cases = [case_of(row) for row in ours.to_dict("records")]
-    ours = ours[together].assign(
+    ours = ours[[*together, "triton"]].assign(
         ours_us=ours["device_us"], case=list(map(describe, cases)), kind=list(map(kind_of, cases))
     )
     peers = rows.loc[rows["backend"] != OURS, [*together, "backend", "device_us"]]
@@ -87,7 +87,10 @@ def tables(pairs: pd.DataFrame) -> dict[str, str]:
 
 def shipped_tables() -> dict[str, str]:
     pairs = comparisons([run for run in Store().list().runs if run.origin == "example"])
-    return tables(pairs[pairs["kind"] != UNCLAIMED_FROM_EXAMPLES])
+    unclaimed = pairs["kind"] == UNCLAIMED_FROM_EXAMPLES
+    # Its rows from Triton 3.8 have today's best peers beside them, and their losses must show.
+    outdated = unclaimed & pairs["triton"].str.startswith("3.6.")
+    return tables(pairs[~unclaimed]) | {"best": against_the_best(pairs[~outdated])}
 
 
 def with_tables(text: str, by_name: dict[str, str]) -> str:

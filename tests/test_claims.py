@@ -57,6 +57,10 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
 
 
+def test_the_readme_shows_fp8_decode_on_todays_triton_alone(tables):
+    assert "| FP8 cache, decode | 4 | 0.77× | 0.60× | 0.96× | 4 |" in tables["best"]
+
+
 @pytest.fixture(scope="module")
 def examples():
     return [run for run in Store().list().runs if run.origin == "example"]

@@ -23,7 +23,7 @@ class CaseKind(StrEnum):
     SHORT_TILES = "short-tiles"
 
 
-# The shipped rows of this kind lack the kernel that vLLM now runs there: see docs/kernels.md.
+# Most shipped rows of this kind lack the kernel that vLLM now runs there: see docs/kernels.md.
 UNCLAIMED_FROM_EXAMPLES = CaseKind.FP8_DECODE
 
 
