@@ -77,10 +77,8 @@ class StoredResults:
         listing = store.list()
         verifications, unreadable_trials = trials.list_verifications(store)
         self.runs, self.unreadable = listing.runs, [*listing.skipped, *unreadable_trials]
-        by_id, origins = (
-            {case.id: case for case in cases},
-            {run.id: run.origin for run in self.runs},
-        )
+        by_id = {case.id: case for case in cases}
+        origins = {run.id: run.origin for run in self.runs}
         frame = rows_of_cases(self.runs, by_id, BRIEF_COLUMNS)
         frame = frame.assign(competes=competes(frame))
         frame = frame.dropna(subset=["device", "sitting_id", "measured_at"])

@@ -9,14 +9,13 @@ import typer
 from typer import Option
 
 from attncore.cli import common
-from attncore.cli.common import DeviceOption, RayOption, ResultsOption, repeatable
+from attncore.cli.common import DeviceOption, RayOption, ResultsOption, Texts, repeatable
 from attncore.errors import InputError
 
 if TYPE_CHECKING:
     from attncore.advice.question import Question
     from attncore.store.runs import Store
 
-Texts = list[str] | None
 # The command sees to these options itself. The others are keywords of `attncore.advise`.
 _OWN_OPTIONS = ("snippets", "out", "measure", "verify", "engine_python", "device", "ray")
 
@@ -134,12 +133,11 @@ def _verify(question: "Question", store: "Store", python: str | None) -> str:
 
     @cache  # while it waits for the GPU, it says so again and again
     def report(done: int, total: int, activity: str) -> None:
-        line = f"Trial {done + 1} of {total}, {activity}"
-        common.errors.print(common.printable(line), soft_wrap=True)
+        common.say_aside(f"Trial {done + 1} of {total}, {activity}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return verify(question, store, python, report)
     except KeyboardInterrupt:
-        common.errors.print("Stopped. Finished trials are saved; the same command runs the rest.")
+        common.say_aside("Stopped. Finished trials are saved; the same command runs the rest.")
         raise typer.Exit(130) from None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from attncore.cli.common import errors, printable
+from attncore.cli.common import say_aside
 from attncore.errors import InputError, reporting_os_errors
 
 if TYPE_CHECKING:
@@ -56,13 +56,13 @@ def capture(
         try:
             lines = _summary(calls.write(path), out)
         except InputError as error:
-            errors.print(f"error: {printable(error)}", soft_wrap=True)
+            say_aside(f"error: {error}")
             raise typer.Exit(code or 1) from None
     if save_tensors and calls.tensors_saved and not (calls.rank and calls.rank.number):
         suite = str(save_tensors / "suite.toml")
         command = ["attncore", "run", suite, "--tensors", str(save_tensors)]
         lines.append(f"Saved the tensors. Next: {shlex.join(command)} --tensors-layout bshd")
-    errors.print(printable("\n".join(lines)), soft_wrap=True)
+    say_aside("\n".join(lines))
     raise typer.Exit(code)
 
 

@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.theme import Theme
 
-from attncore.errors import InputError
+from attncore.errors import reporting_os_errors
 from attncore.files import write_atomically
 
 ResultsOption = Annotated[
@@ -54,10 +54,8 @@ def printable(text: object) -> str:
 
 
 def write_out(path: Path, content: bytes) -> None:
-    try:
+    with reporting_os_errors(f"cannot write {path}"):
         write_atomically(path, content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def say(text: str, style: str = "") -> None:

@@ -23,7 +23,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from attncore.errors import InputError
+from attncore.errors import InputError, reporting_os_errors
 from attncore.files import read_json, write_json
 from attncore.jobs.execute import Progress
 from attncore.jobs.launch import launch
@@ -88,13 +88,11 @@ def start_job(request: Request, store: Store) -> Job:
 
 def submit(request: dict[str, Any], store: Store, kind: str, suite: str, label: str) -> Job:
     """If a job is at work on this very request, as after a second click, that one is returned."""
-    try:
+    with reporting_os_errors(f"cannot save results in {store.root}"):
         (store.root / "jobs").mkdir(parents=True, exist_ok=True)
         with FileLock(store.root / "jobs" / "start.lock"):
             first = {"state": "starting", "kind": kind, "suite": suite, "label": label}
             return active_job_for(request, store) or _new_job(request, store, first)
-    except OSError as error:
-        raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
 
 
 def active_job_for(request: dict[str, Any], store: Store) -> Job | None:

@@ -5,7 +5,7 @@ from html import escape
 
 from attncore.advice.advice import Advice
 from attncore.report.charts.advice import advice_figures
-from attncore.report.charts.traffic import lengths_figure
+from attncore.report.charts.traffic import traffic_figure
 from attncore.report.document import chart, page
 from attncore.report.markup import paragraph, table
 from attncore.report.text import advice as words
@@ -34,7 +34,7 @@ def _body(advice: Advice) -> Iterator[str]:
     yield from _tables(advice_tables.trade_offs(advice) + advice_tables.fastest_by_case(advice))
     if (schedule := advice.question.plan.schedule) and schedule.traffic.is_logged:
         yield f"<h2>The requests in {escape(schedule.traffic.name)}</h2>"
-        yield chart(lengths_figure(schedule.traffic))
+        yield chart(traffic_figure(schedule.traffic))
     small_print = [*words.traffic(advice), *caveats.small_print(advice.caveats)]
     yield paragraph("\n".join(small_print), "small")
 

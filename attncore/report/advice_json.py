@@ -51,10 +51,13 @@ def advice_json(advice: Advice) -> str:
 
 
 def _traffic(traffic: Traffic) -> Data:
-    means = {
-        name: getattr(traffic, name) for name in ("mean_prompt", "mean_output", "cached_share")
+    return {
+        "name": traffic.name,
+        "requests": traffic.request_count,
+        "mean_prompt": traffic.mean_prompt,
+        "mean_output": traffic.mean_output,
+        "cached_share": traffic.cached_share,
     }
-    return {"name": traffic.name, "requests": traffic.request_count} | means
 
 
 def _recommendation(recommendation: Recommendation) -> Data:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from attncore.anonymous import anonymous_row
-from attncore.errors import InputError
+from attncore.errors import InputError, reporting_os_errors
 from attncore.files import write_atomically
 from attncore.intervals import median_interval
 from attncore.store import parquet
@@ -108,20 +108,16 @@ def save(store: Store, trials: Sequence[Trial]) -> None:
     """Writes the file of their verification anew."""
     path = store.root / "trials" / f"{trials[0].verification_id}.parquet"
     anonymous = [Trial(**anonymous_row(asdict(trial))) for trial in trials]
-    try:
+    with reporting_os_errors(f"cannot write to {path.parent}"):
         write_atomically(path, parquet.encode(to_table(anonymous)))
-    except OSError as error:
-        raise InputError(f"cannot write to {path.parent}: {error.strerror}") from None
 
 
 @contextmanager
 def writing(store: Store, verification_id: str) -> Iterator[None]:
     """Keeps a verification from being deleted while its trials are being run."""
     path = _lock_path(store, verification_id)
-    try:
+    with reporting_os_errors(f"cannot save results in {store.root}"):
         lock = FileLock(path).acquire()
-    except OSError as error:
-        raise InputError(f"cannot save results in {store.root}: {error.strerror}") from None
     try:
         with lock:
             yield

@@ -36,15 +36,10 @@ NAMES = {spelling: name for spelling, (_, name) in _MEANINGS.items()}
 
 def log_columns(log: Table) -> dict[str, str]:
     """The heading of each column that is read, by our name for it."""
-    known = [(*_MEANINGS[key], each) for each in log.headings if (key := _key(each)) in _MEANINGS]
-    columns: dict[str, str] = {}
-    ranks: dict[str, int] = {}
-    for rank, name, heading in sorted(known, key=lambda meaning: meaning[0]):
-        if ranks.get(name) == rank:
-            both = f"{columns[name]!r} and {heading!r}"
-            raise InputError(f"{log.source}: columns {both} both mean {name}")
-        columns.setdefault(name, heading)
-        ranks.setdefault(name, rank)
+    known = {plain(each): _MEANINGS[key] for each in log.headings if (key := _key(each)) in NAMES}
+    best_ranks = {name: rank for rank, name in sorted(known.values(), reverse=True)}
+    chosen = {heading: name for heading, (rank, name) in known.items() if rank == best_ranks[name]}
+    columns = log.columns(chosen)
     for name in ("prompt", "output"):
         if name not in columns:
             raise InputError(

@@ -14,7 +14,7 @@ def load_of(schedule: Schedule) -> dict[str, Any]:
 
     Each of those is the mean of an equal share of the traffic's prompts, taken by length.
     """
-    prompts, outputs, counts = np.array(schedule.traffic.requests, dtype=np.float64).T
+    prompts, outputs, counts, _ = schedule.traffic.columns
     batches = sorted({batch.decodes for batch in schedule.batches if batch.decodes}, key=len)
     wanted = round(_PROMPT_TOKENS / np.average(prompts, weights=counts))
     arrivals = min(max(wanted, _FEWEST_ARRIVALS), len(batches[-1]))

@@ -7,7 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -123,10 +123,9 @@ def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
     default, *others = question.settings(scenario, card.arch)
     ranked = _predicted(question, store, card)
     if not any(result.times for result in ranked):
-        on_chat = question.deployment.using(
-            traffic=None, contexts=(), batches=(), decode_batches=()
-        )
-        ranked += _predicted(ask(question.model, question.engine.name, on_chat.usage), store, card)
+        usage = question.deployment.usage
+        on_chat = replace(usage, traffic=None, contexts=(), batches=(), decode_batches=())
+        ranked += _predicted(ask(question.model, question.engine.name, on_chat), store, card)
     times = {result.name: result.total_us for result in ranked if result.times}
     wrong = [r.name for r in ranked if r.exclusion and r.exclusion.reason == Status.WRONG]
     usable = [each for each in others if not (each.refusal or each.harm or each.name in wrong)]

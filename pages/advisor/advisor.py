@@ -13,7 +13,7 @@ from attncore.jobs.cards import local_arch
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.report.charts.advice import advice_figures
-from attncore.report.charts.traffic import lengths_figure
+from attncore.report.charts.traffic import traffic_figure
 from attncore.report.snippets import NO_SNIPPET, snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats
@@ -25,6 +25,7 @@ from pages.advisor.form import pick_advice
 from pages.server import access
 from pages.widgets import text, url
 from pages.widgets.charts import chart
+from pages.widgets.downloads import download
 from pages.widgets.jobs import jobs_panel
 
 
@@ -64,8 +65,7 @@ def actions(advice: Advice) -> None:
                 st.rerun()
         for label, write in (("JSON", advice_json), ("HTML", advice_html)):
             name = f"{file_stem(question.model.name)}-advice.{label.lower()}"
-            content = partial(write, advice)
-            st.download_button(label, content, name, on_click="ignore", icon=":material/download:")
+            download(label, partial(write, advice), name)
     ours = [job for job in list_jobs(Store()) if job.suite == question.model.name]
     if ours and ours[0].state != "finished":
         jobs_panel()
@@ -139,7 +139,7 @@ with results, st.container(gap="xsmall"):
     actions(advice)
     if (schedule := advice.question.plan.schedule) and schedule.traffic.is_logged:
         text.say(f"The requests in {schedule.traffic.name}", "eyebrow")
-        chart(lengths_figure(schedule.traffic), "logged lengths", clickable=False)
+        chart(traffic_figure(schedule.traffic), "logged lengths", clickable=False)
         text.small(*words.traffic(advice))
     alternatives(advice)
     text.small(*caveats.small_print(advice.caveats))

@@ -24,7 +24,7 @@ _TITLES = {
 
 
 def download(
-    label: str, content: str | bytes | Callable[[], bytes], name: str, **more: Any
+    label: str, content: str | bytes | Callable[[], str | bytes], name: str, **more: Any
 ) -> None:
     st.download_button(label, content, name, on_click="ignore", icon=":material/download:", **more)
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from attncore.errors import InputError
-from attncore.report.charts.traffic import lengths_figure
+from attncore.report.charts.traffic import traffic_figure
 from attncore.traffic.logs import load_traffic, parse_traffic
 from attncore.traffic.mixes import MIXES
 
@@ -113,7 +113,7 @@ def test_a_histogram_counts_each_row_as_often_as_it_says():
     traffic = read("isl,osl,num_requests\n0,0,0\n100,10,9\n500,50,0\n1100,110,1\n")
     assert (traffic.request_count, traffic.mean_prompt, traffic.mean_output) == (10, 200, 20)
     assert not traffic.caveats
-    prompts, outputs = lengths_figure(traffic)["data"]
+    prompts, outputs = traffic_figure(traffic)["data"]
     assert [prompts["x"][percent] for percent in (0, 90, 91, 100)] == [100, 100, 1100, 1100]
     assert outputs["x"][50] == 10
 

@@ -24,10 +24,8 @@ def find_patching(keys: Keys, class_name: str) -> Patching | None:
     if class_name not in _PATCHINGS:
         return None
     patching, patch_size = _PATCHINGS[class_name]
-    if keys.raw("patch_size") not in (None, patch_size) or keys.raw("patch_size_t") not in (
-        None,
-        1,
-    ):
+    has_usual_patches = keys.raw("patch_size") in (None, patch_size)
+    if not (has_usual_patches and keys.raw("patch_size_t") in (None, 1)):
         return None
     if class_name in WAN:
         # Wan 2.2's 5B model has a VAE of its own, with more channels for twice the pixels.

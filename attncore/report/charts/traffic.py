@@ -9,7 +9,7 @@ from attncore.traffic.mixes import Traffic
 _PERCENTS = np.arange(101)
 
 
-def lengths_figure(traffic: Traffic) -> Figure:
+def traffic_figure(traffic: Traffic) -> Figure:
     """For each kind of length, the share of requests that are no longer than so many tokens."""
     prompts, outputs, counts, cached = traffic.columns
     curves = [("prompt", prompts, style.GOOD, "solid"), ("output", outputs, "#E69F00", "solid")]

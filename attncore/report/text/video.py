@@ -89,10 +89,9 @@ def window_table(view: View) -> Table:
     rows = view.rows.assign(rated=view.rows["speedup"].where(view.rows["competes"]))
     best = rows.sort_values("rated", ascending=False).drop_duplicates("case_id")
     best = best.sort_values("theoretical_speedup")
+    figures = best[["by_tile_window", "theoretical_speedup", "rated"]].to_numpy()
     lines = [
         [window, units.share(1 / theory), units.times(theory), units.times(actual)]
-        for window, theory, actual in best[
-            ["by_tile_window", "theoretical_speedup", "rated"]
-        ].values
+        for window, theory, actual in figures
     ]
     return Table(lines, ["window", "work left", "theoretical", "best actual"])
