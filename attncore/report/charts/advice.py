@@ -104,7 +104,7 @@ def _bar_chart(
     small gain looks small. It is `widths` times the longest stack, on a desk and on a phone."""
     places, height = list(range(len(names))), margin_px + 30 * len(names)
     data = [{"type": "bar", "orientation": "h", "y": places} | each for each in bars]
-    texts = {"text": [f" {label}" for label in labels], "textposition": "middle right"}
+    texts = {"text": [f"  {label}" for label in labels], "textposition": "middle right"}
     data.append(style.trace("text", ends, places, cliponaxis=False, showlegend=False, **texts))
     wrapped = ["<br>".join(map(style.escape, textwrap.wrap(name, 20))) for name in names]
     narrow = {
