@@ -16,12 +16,8 @@ if TYPE_CHECKING:
     from attncore.advice.question import Question
     from attncore.store.runs import Store
 
-# The command sees to these options itself. The others are keywords of `attncore.advise`.
-_OWN_OPTIONS = ("snippets", "out", "measure", "verify", "engine_python", "device", "ray")
-
 
 def advise(
-    context: typer.Context,
     model: Annotated[
         str,
         typer.Argument(
@@ -113,8 +109,26 @@ def advise(
     if out and out.suffix.lower() not in formats:
         raise InputError(f"--out {out}: it must end in .json or .html")
     check_measuring_options(measure, verify, engine_python, card, device, ray)
-    keywords = {name: value for name, value in context.params.items() if name not in _OWN_OPTIONS}
-    advice, store = api.advise(**keywords), Store(results)
+    advice = api.advise(
+        model,
+        engine=engine,
+        traffic=traffic,
+        tp=tp,
+        dtype=dtype,
+        kv_dtype=kv_dtype,
+        page_size=page_size,
+        contexts=contexts or (),
+        batches=batches or (),
+        decode_batches=decode_batches or (),
+        resolution=resolution,
+        frames=frames,
+        stages=stages or (),
+        backends=backends or (),
+        card=card,
+        eager=eager,
+        results=results,
+    )
+    store = Store(results)
     if measure:  # here, where its progress can be shown
         run = carry_out(advice_request(advice.question, device, ray), store)
         advice = answer(advice.question, store, run.devices[0])

@@ -59,6 +59,7 @@ def test_every_view_gives_the_same_answer(open_page, tmp_path, model, engine, tr
 
     command = ["advise", model, *(f"--{name}={value}" for name, value in options.items())]
     done = CliRunner().invoke(commands, [*command, f"--out={tmp_path / 'advice.html'}"])
+    assert done.exit_code == 0, done.exception
     html = (tmp_path / "advice.html").read_text().partition("<script>")[0]
     page = open_page("advisor", model=model, **options)
     on_page = " ".join([text_of(page), *(code.value for code in page.code)])
