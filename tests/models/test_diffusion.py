@@ -29,8 +29,8 @@ def build(name, **changes):
     model_class = getattr(diffusers, name)
     sizes = accepted_by(model_class.__init__, SIZES) | CLASSES[name][1]
     known = DISTINCTIVE.keys() & sizes.keys()
-    # HiDream counts the tokens of each expert, and Mochi uses autocast. Both take real weights.
-    with torch.device("cpu" if name.startswith(("HiDream", "Mochi")) else "meta"):
+    # HiDream counts each expert's tokens, and the other two use autocast. All need real weights.
+    with torch.device("cpu" if name.startswith(("HiDream", "Mochi", "ZImage")) else "meta"):
         return model_class(**sizes | {key: DISTINCTIVE[key] for key in known} | changes).eval()
 
 

@@ -23,7 +23,7 @@ _MASKS_A_BATCH = ("qwenimage",)  # whose prompts have different lengths
 class Diffusers(Engine):
     name = "diffusers"
     title = "diffusers"
-    version = "0.43.0"
+    version = "0.44.0"
     stand_ins: Mapping[str, str] = {
         "vllm-flash": "the Hub's build of FlashAttention 3",
         "flash4": "the Hub's build of flash-attn 4",

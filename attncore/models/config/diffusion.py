@@ -14,7 +14,7 @@ from attncore.models.config.patches import WAN, find_patching, usual_sample
 from attncore.models.model import Model
 
 # Classes whose every block also has cross-attention, and the length to which their pipelines pad
-# a prompt. Read from diffusers 0.43.
+# a prompt. Read from diffusers 0.44.
 _CROSS_KEYS = {
     **dict.fromkeys(WAN, 512),
     "allegrotransformer3dmodel": 512,
