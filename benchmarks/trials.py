@@ -34,14 +34,22 @@ SUBJECTS = {
     "gpt-oss": ("gpt-oss-20b", None),
 }
 TRAFFICS = ("chat", "long-context")
-_SMALL_LOAD = {"name": "brief", "batches": [[90, 300]], "prompts": [200, 40], "output_tokens": 4}
+_SMALL_LOAD = {
+    "name": "brief",
+    "batches": [[90, 300]],
+    "arrivals": [[200, 0], [40, 0]],
+    "output_tokens": 4,
+}
 _TABLE = re.compile(r"(<!-- benchmarks/trials.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def questions(subject: str) -> list[Question]:
     model, kv_dtype = SUBJECTS[subject]
     usages = (Usage(kv_dtype=kv_dtype, traffic=MIXES[name]) for name in TRAFFICS)
-    return [ask(PRESETS[model], "vllm", usage) for usage in usages]
+    asked = [ask(PRESETS[model], "vllm", usage) for usage in usages]
+    for card in visible_cards()[:1]:
+        asked = [question.on_card(card.name, card.memory_bytes) for question in asked]
+    return asked
 
 
 def offered(question: Question) -> list[Setting]:

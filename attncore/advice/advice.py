@@ -58,8 +58,7 @@ class Advice:
 def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     """Advises from stored results only: a case that was never measured gets no figure."""
     other = question.with_other_cache()
-    cases = {case for each in (question, other) if each for case in each.cases_of_every_card}
-    stored = StoredResults(store, {*cases, *tile_cases(question)})
+    stored = StoredResults(store, [question, other] if other else [question], tile_cases(question))
     cards = [each.card for each in stored.on_every_card(question) if each.card]
     if card:
         card = _find_card(card, [*cards, *(name for run in stored.runs for name in run.devices)])

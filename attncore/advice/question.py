@@ -18,9 +18,9 @@ from attncore.caveat import Caveat, Severity, warning
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
-from attncore.traffic.schedule import CHUNK_TOKENS
+from attncore.traffic.schedule import CHUNK_TOKENS, quiet_and_busy
 from attncore.traffic.steps import captured_steps
-from attncore.traffic.usage import Deployment, Usage
+from attncore.traffic.usage import CARD_BYTES, Deployment, Usage
 
 GPU_ARCHS = (9, 10, 8, 12)  # between them, they have every setting
 
@@ -54,6 +54,8 @@ class Question:
             found = [given, *(caveat for caveat in found if caveat.kind != "default_length")]
         if self.model.image_masks and not self.engine.takes_any_backend:
             found.append(warning("text_alone", engine=self.engine.title))
+        if schedule := self.plan.schedule:
+            found += [each for each in schedule.assumptions if each.severity > Severity.DETAIL]
         return found
 
     @property
@@ -66,7 +68,8 @@ class Question:
         deployment, schedule = self.deployment, self.plan.schedule
         traffic = schedule and schedule.traffic
         lengths = traffic and (traffic.requests, traffic.queries, *traffic.cached)
-        batches = schedule and sorted({len(batch.decodes) for batch in schedule.batches} - {0})
+        asked = deployment.usage.decode_batches or deployment.usage.batches
+        batches = traffic and sorted(asked or quiet_and_busy(traffic.largest_batch))
         sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
         facts = (self.engine.name, self.model.config, *sizes, lengths, batches)
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
@@ -79,18 +82,21 @@ class Question:
         return Question(other, self.engine, self.engine.plan(other))
 
     @cached_property
-    def by_chunk_size(self) -> dict[int, "Question"]:
-        """The same question on each kind of card, for which a server cuts prompts differently."""
-        questions = {self.deployment.usage.chunk_tokens: self}
-        for tokens in sorted({*self.engine.chunk_sizes} - {*questions}):
-            other = self.deployment.using(chunk_tokens=tokens)
-            questions[tokens] = replace(self, deployment=other, plan=self.engine.plan(other))
-        return questions
+    def _on_cards(self) -> dict[tuple[int, int], "Question"]:
+        usage = self.deployment.usage
+        return {(usage.chunk_tokens, usage.card_bytes): self}
 
     def on_card(self, name: str, memory_bytes: int | None) -> "Question":
-        """An imported result may not say how large its card is."""
+        """With a server's chunks and batches on that card. An import may not give its memory."""
+        if not self.plan.schedule:
+            return self
         tokens = self.engine.chunk_tokens(name, memory_bytes) if memory_bytes else CHUNK_TOKENS
-        return self.by_chunk_size[tokens]
+        card = (tokens, memory_bytes or CARD_BYTES)
+        if card not in self._on_cards:
+            there = self.deployment.using(chunk_tokens=tokens, card_bytes=card[1])
+            plan = _model_plan(there, self.engine)
+            self._on_cards[card] = replace(self, deployment=there, plan=plan)
+        return self._on_cards[card]
 
     def settings(
         self, scenario: Scenario, arch: int, stored: Collection[str] = ()
@@ -123,10 +129,6 @@ class Question:
     def needs(self) -> Needs:
         """On whatever device."""
         return self.needs_on(*GPU_ARCHS, CPU)
-
-    @property
-    def cases_of_every_card(self) -> set[Case]:
-        return {case for each in self.by_chunk_size.values() for case in each.plan.cases}
 
     def can_advise_on(self, arch: int) -> bool:
         """Whether measuring on such a device could lead to a recommendation."""

@@ -71,12 +71,21 @@ class Evidence:
 
 
 class StoredResults:
-    """Everything that a store holds on some cases, read once."""
+    """Everything that a store holds on some questions, and on some more cases, read once."""
 
-    def __init__(self, store: Store, cases: Collection[Case]) -> None:
+    def __init__(
+        self, store: Store, questions: Collection[Question], more_cases: Collection[Case] = ()
+    ) -> None:
         listing = store.list()
         verifications, unreadable_trials = trials.list_verifications(store)
         self.runs, self.unreadable = listing.runs, [*listing.skipped, *unreadable_trials]
+        # The user's own come first, and then the newest.
+        self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
+        self._trials.sort(key=lambda pair: (_TRUST[pair[0]], pair[1].measured_at), reverse=True)
+        self._memory = _memory_by_card(self.runs, [trial for _, trial in self._trials])
+        cards = [("", None), *self._memory.items()]
+        planned = (each.on_card(*card).plan for each in questions for card in cards)
+        cases = [*more_cases, *(case for plan in planned for case in plan.cases)]
         by_id = {case.id: case for case in cases}
         origins = {run.id: run.origin for run in self.runs}
         frame = rows_of_cases(self.runs, by_id, BRIEF_COLUMNS)
@@ -91,10 +100,6 @@ class StoredResults:
         self._history: dict[str, dict[Case, list[CaseResults]]] = defaultdict(dict)
         for each in sorted(map(CaseResults, sittings.values()), key=lambda r: r["measured_at"]):
             self._history[each["device"]].setdefault(by_id[each["case_id"]], []).append(each)
-        self._memory = {r["device"]: size for r in rows if (size := r["device_memory_bytes"])}
-        # The user's own come first, and then the newest.
-        self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
-        self._trials.sort(key=lambda pair: (_TRUST[pair[0]], pair[1].measured_at), reverse=True)
         kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
         self._kernels = {name: _current_runs(store, self.runs, name) for name in kernels}
 
@@ -152,6 +157,13 @@ class StoredResults:
                 outdated.add(name)
         rows = {name: _with_newest_verdict(row, history) for name, row in rows.items()}
         return CaseResults(rows, frozenset(apart), frozenset(outdated)) if rows else None
+
+
+def _memory_by_card(runs: Sequence[Run], tried: Sequence[Trial]) -> dict[str, int]:
+    """As the first run on each card gives it, or else its first trial."""
+    sizes = [pair for run in runs for pair in run.gpu_memory]
+    sizes += [(each.device, each.device_memory_bytes) for each in tried if each.device_memory_bytes]
+    return dict(reversed(sizes))
 
 
 def _likelihood(evidence: Evidence) -> tuple[Any, ...]:

@@ -8,12 +8,15 @@ from attncore.advice.question import Question, ask, engines_for
 from attncore.advice.recommend import Recommendation, recommendations
 from attncore.advice.stored import StoredResults
 from attncore.backends.capabilities import CPU
+from attncore.cases.case import Case
 from attncore.errors import InputError
 from attncore.models.model import Model
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
+
+_SHAPE = ["heads_q", "heads_kv", "head_dim", "kv_dtype", "workload"]
 
 
 def for_presets(engine: str, mix: str, store: Store) -> list[Recommendation]:
@@ -25,7 +28,7 @@ def for_presets(engine: str, mix: str, store: Store) -> list[Recommendation]:
 
 def for_model(model: Model, store: Store) -> list[Recommendation]:
     """At each tensor-parallel degree, the usual one first; for each engine, mix and cache."""
-    stored_heads = _stored_values(store, "heads_q")
+    stored_heads = {heads for heads, *_ in _stored_shapes(store)}
     degrees = sorted(model.tensor_parallel_degrees, key=lambda n: n != model.usual_tensor_parallel)
     degrees = [n for n in degrees if model.layers[0].heads_per_gpu(n)[0] in stored_heads]
     return _advised([each for n in degrees for each in _questions(model, n)], store)
@@ -42,15 +45,19 @@ def _questions(model: Model, degree: int) -> Iterator[Question]:
 
 
 def _advised(questions: list[Question], store: Store) -> list[Recommendation]:
-    ids = _stored_values(store, "case_id")
-    promising = [each for each in questions if any(case.id in ids for case in each.plan.cases)]
-    cases = {case for each in promising for case in each.cases_of_every_card}
-    stored = StoredResults(store, cases)
+    shapes = _stored_shapes(store)
+    promising = [each for each in questions if shapes & set(map(_shape, each.plan.cases))]
+    stored = StoredResults(store, promising)
     found = (evidence for question in promising for evidence in stored.on_every_card(question))
     on_gpus = (evidence for evidence in found if evidence.arch != CPU)
     return [each for evidence in on_gpus for each in recommendations(evidence) if each.best]
 
 
-def _stored_values(store: Store, column: str) -> set[object]:
+def _shape(case: Case) -> tuple[object, ...]:
+    return tuple(getattr(case, name) for name in _SHAPE)
+
+
+def _stored_shapes(store: Store) -> set[tuple[object, ...]]:
     present = (run for run in store.list().runs if run.path.exists())  # or was deleted just now
-    return {value for run in present for value in run.table([column])[column].unique().to_pylist()}
+    distinct = (run.table(_SHAPE).group_by(_SHAPE).aggregate([]) for run in present)
+    return {tuple(row[name] for name in _SHAPE) for table in distinct for row in table.to_pylist()}

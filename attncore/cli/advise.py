@@ -32,7 +32,7 @@ def advise(
         str | None,
         Option(
             metavar="NAME|FILE",
-            help="chat, long-context, speculative, or a log of requests with their lengths.",
+            help="chat, long-context, speculative, agent, or a log of requests.",
         ),
     ] = None,
     tp: Annotated[

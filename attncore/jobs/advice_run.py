@@ -1,5 +1,7 @@
 """Measuring what a question of the advisor needs, on this machine or a cluster."""
 
+from collections.abc import Collection
+
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.question import Needs, Question, needs_of
 from attncore.backends.capabilities import CPU
@@ -8,7 +10,10 @@ from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
 from attncore.jobs.cards import local_arch, visible_cards
+from attncore.jobs.launch import gpus_of_cluster
 from attncore.jobs.request import Request
+
+Gpu = tuple[str, int]  # its name, and its bytes of memory
 
 
 def check_measuring_options(
@@ -28,11 +33,26 @@ def advice_request(question: Question, device: str = "auto", ray: str | None = N
     on_cpu = device == "cpu" or (not ray and local_arch() == CPU)
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
-    here = [question.on_card(card.name, card.memory_bytes) for card in visible_cards()]
-    asked = question.by_chunk_size.values() if ray else here or [question]
-    pairs = ((case, name) for each in asked for case, names in each.needs.items() for name in names)
-    baseline = "vllm-flash" if question.engine.serves else BASELINE
-    return Request(suite_of(question.model.name, needs_of(pairs), baseline), device=device, ray=ray)
+
+    def request_for(cards: Collection[Gpu]) -> Request:
+        asked = [question.on_card(*card) for card in cards] or [question.on_card("", None)]
+        needs = (pair for each in asked for pair in each.needs.items())
+        pairs = needs_of((case, name) for case, names in needs for name in names)
+        baseline = "vllm-flash" if question.engine.serves else BASELINE
+        return Request(suite_of(question.model.name, pairs, baseline), device=device, ray=ray)
+
+    if on_cpu or not question.plan.schedule:
+        return request_for([])
+    return request_for(gpus_of_cluster(request_for([])) if ray else _gpus_here())
+
+
+def _gpus_here() -> list[Gpu]:
+    """Results record PyTorch's figure for a card's memory, which is a little under the driver's.
+
+    Where the two could give different steps, both are measured.
+    """
+    cards = visible_cards()
+    return [(card.name, int(share * card.memory_bytes)) for card in cards for share in (1, 0.97)]
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:

@@ -4,7 +4,9 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
+from attncore.backends.capabilities import CPU
 from attncore.errors import InputError
 from attncore.jobs.execute import Report, run_plan
 from attncore.jobs.plan import Plan, plan_for
@@ -13,6 +15,9 @@ from attncore.jobs.request import Request
 from attncore.jobs.reuse import with_reused_results
 from attncore.jobs.supervisor import Supervisor
 from attncore.store.runs import Run, Store
+
+if TYPE_CHECKING:
+    from attncore.jobs.ray.cluster import Cluster
 
 
 @contextmanager
@@ -24,15 +29,27 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
             plan = make_plan(request, store, supervisor)
             yield plan, partial(run_plan, plan, store, supervisor)
         return
-    if not importlib.util.find_spec("ray"):
-        raise InputError("spreading cases over GPUs needs Ray: pip install 'ray[client]'")
-    from attncore.jobs.ray.cluster import Cluster
-    from attncore.jobs.ray.execute import run_on_cluster
+    with _cluster(request) as cluster:
+        from attncore.jobs.ray.execute import run_on_cluster
 
-    with Cluster(request) as cluster:
         plan = plan_for(request, cluster.probe, cluster.tensor_shapes)
         plan = with_reused_results(plan, store, cluster.changed_files)
         yield plan, partial(run_on_cluster, plan, store, cluster)
+
+
+def gpus_of_cluster(request: Request) -> set[tuple[str, int]]:
+    """The name and the memory of each model of GPU that would measure it."""
+    with _cluster(request) as cluster:
+        found = [machine.environment for machine in cluster.probe([]) if machine.arch != CPU]
+    return {(each["device"], each["device_memory_bytes"]) for each in found}
+
+
+def _cluster(request: Request) -> "Cluster":
+    if not importlib.util.find_spec("ray"):
+        raise InputError("spreading cases over GPUs needs Ray: pip install 'ray[client]'")
+    from attncore.jobs.ray.cluster import Cluster
+
+    return Cluster(request)
 
 
 def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:

@@ -63,6 +63,7 @@ class Model:
     dtype: str = "bf16"
     kv_dtype: str | None = None  # "fp8", where the config asks for such a cache
     usual_tensor_parallel: int | None = None  # on GPUs of 80 to 141 GB; only presets know it
+    checkpoint_gb: float | None = None  # of a preset that has no `config` to count weights from
     # The one length to advise on by default: that of a fixed input, or of a typical image or clip.
     # It includes a prompt's tokens where they join self-attention.
     usual_tokens: int | None = None

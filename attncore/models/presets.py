@@ -18,9 +18,27 @@ from attncore.models.model import Latent, Layer, Model
 
 _8K, _32K, _40K, _64K, _128K, _160K, _256K = (n * 1024 for n in (8, 32, 40, 64, 128, 160, 256))
 
+# The weights of the decoders that have no body, in the dtype in which they are published.
+_CHECKPOINTS_GB = {
+    "llama-4-scout": 217,
+    "qwen3.5-27b": 54,
+    "deepseek-v3": 671,
+    "kimi-k2": 1030,
+    "minimax-m2.5": 230,
+    "nemotron-3-nano": 63,
+    "gemma-2-9b": 18,
+    "gemma-2-27b": 54,
+    "gemma-3-1b": 2,
+    "gemma-3-4b": 9,
+    "gemma-3-12b": 24,
+    "gemma-3-27b": 55,
+    "gemma-4-26b": 52,
+}
+
 
 def _decoder(name: str, gpus: int, context: int, *layers: Layer, family: str = "") -> Model:
-    return Model(name, layers, context, family=family, usual_tensor_parallel=gpus)
+    model = Model(name, layers, context, family=family, usual_tensor_parallel=gpus)
+    return replace(model, checkpoint_gb=_CHECKPOINTS_GB[name])
 
 
 def _whole(name: str, gpus: int, context: int, body: bodies.Body, *layers: Layer) -> Model:

@@ -49,6 +49,7 @@ class Run:
     started_at: datetime
     added_at: datetime  # when it reached this folder
     devices: tuple[str, ...]
+    gpu_memory: tuple[tuple[str, int], ...]  # each GPU's name, and its bytes
     device_types: tuple[str, ...]
     workloads: tuple[str, ...]
     backends: tuple[str, ...]
@@ -262,7 +263,7 @@ def open_run(path: Path, origin: Origin) -> Run:
 @lru_cache(maxsize=8192)
 def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
     of_the_run = ("run_id", "request_id", "forced", "unfinished", "run_started_at")
-    table = _read(path, (*_LISTED, *of_the_run, *SIZE_COLUMNS, "status"))
+    table = _read(path, (*_LISTED, *of_the_run, *SIZE_COLUMNS, "status", "device_memory_bytes"))
     values = {name: tuple(filter(None, table[name].unique().to_pylist())) for name in _LISTED}
     modified = datetime.fromtimestamp(stamp[0] / 1e9, UTC)
     started = table["run_started_at"][0].as_py() or modified
@@ -276,6 +277,7 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
         started_at=started,
         added_at=started if origin == "example" else modified,
         devices=values["device"],
+        gpu_memory=_gpu_memory(table),
         device_types=values["device_type"],
         workloads=values["workload"],
         backends=values["backend"],
@@ -287,6 +289,12 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
         finished=path.suffix != ".partial" and not table["unfinished"][0].as_py(),
         stamp=stamp,
     )
+
+
+def _gpu_memory(table: pa.Table) -> tuple[tuple[str, int], ...]:
+    columns = (table[name].to_pylist() for name in ("device", "device_type", "device_memory_bytes"))
+    devices = dict.fromkeys(zip(*columns, strict=True))
+    return tuple((name, size) for name, kind, size in devices if name and size and kind != "cpu")
 
 
 def _filled(table: pa.Table, column: str, value: object) -> pa.Table:

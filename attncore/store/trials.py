@@ -44,6 +44,7 @@ class Trial:
     code_id: str  # a hash of our kernels, if the setting runs them
     status: str  # ok, crashed, oom or timeout
     reason: str | None = None
+    device_memory_bytes: int | None = None
     torch: str | None = None
     start_s: float | None = None
     cache_tokens: int | None = None
@@ -74,6 +75,7 @@ device capability driver torch code_id status reason"""
 SCHEMA = pa.schema(
     dict.fromkeys(_TEXTS.split(), pa.string())
     | dict.fromkeys(("tensor_parallel", "cache_tokens", "batch", "method_version"), pa.int64())
+    | {"device_memory_bytes": pa.int64()}
     | dict.fromkeys(("start_s", "ttft_ms", "tpot_ms"), pa.float64())
     | dict.fromkeys(
         ("tokens_per_s_samples", "decode_step_ms", "decode_attention_ms"), pa.list_(pa.float64())
@@ -139,11 +141,11 @@ def _lock_path(store: Store, verification_id: str) -> Path:
 
 def read(path: Path, origin: Origin) -> Verification:
     rows = parquet.foreign_records(path, path.name)
-    if not rows or not rows[0].keys() >= set(SCHEMA.names):
+    if not rows or not rows[0].keys() >= set(SCHEMA.names) - {"device_memory_bytes"}:
         raise InputError(f"{path.name} does not hold attncore's trials of an engine")
     if rows[0]["trial_format_version"] > FORMAT_VERSION:
         raise InputError(f"{path.name} is in a later format: upgrade attncore to open it")
-    names = Trial.__dataclass_fields__
+    names = Trial.__dataclass_fields__.keys() & rows[0].keys()
     return Verification(path, origin, [Trial(**{n: row[n] for n in names}) for row in rows])
 
 

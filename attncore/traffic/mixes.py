@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from statistics import NormalDist
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from attncore.caveat import Caveat, detail
 
 _REQUESTS_IN_A_MIX = 256
+_RECORDED = ("logged_lengths", "agent_lengths")  # the sources that tell of real requests
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Traffic:
     source: Caveat  # where its lengths come from
     # The prompt's tokens, the output's tokens, and how many requests have those lengths.
     requests: tuple[tuple[int, int, int], ...] = field(repr=False)
-    batches: tuple[int, ...] = ()  # requests that decode at once; empty: derived from the lengths
+    largest_batch: int = 128  # of requests that decode at once, if the cache holds that many
     queries: int = 1  # of each decoding request in a step; more than one is speculation
     tokens_per_step: int = 1  # that each request gains by it
     # For each of `requests`, the tokens at the start of its prompt that are cached; empty: none.
@@ -44,6 +46,26 @@ class Traffic:
         in_flight = np.cumsum(np.concatenate([counts, -counts])[order])[:-1]
         below = np.cumsum(in_flight * np.diff(edges[order]))
         return np.vstack([edges[order], np.append(0, below)])
+
+    @cached_property
+    def _within(self) -> dict[int, "Traffic"]:
+        return {}
+
+    def within(self, max_context: int | None) -> "Traffic":
+        """The recorded requests that a server of such a model accepts, or all if it accepts none.
+
+        Lengths that were assumed or given are kept as they are.
+        """
+        if not max_context or self.source.kind not in _RECORDED:
+            return self
+        if max_context not in self._within:
+            fits = self.columns[0] + self.columns[1] <= max_context
+            accepted = self
+            if fits.any() and not fits.all():
+                requests, cached = compress(self.requests, fits), compress(self.cached, fits)
+                accepted = replace(self, requests=tuple(requests), cached=tuple(cached))
+            self._within[max_context] = accepted
+        return self._within[max_context]
 
     @property
     def is_logged(self) -> bool:
@@ -73,29 +95,40 @@ class _LogNormal:
     sigma: float
     most: int
 
-    def lengths(self) -> list[int]:
-        """Evenly spaced quantiles, so that the same mix always gives the same cases."""
+    def lengths(self, stride: int = 1) -> list[int]:
+        """Evenly spaced quantiles, so that the same mix always gives the same cases.
+
+        An odd stride visits each once, in an order that is unrelated to that of another stride.
+        """
         spread, count = NormalDist(0, self.sigma), _REQUESTS_IN_A_MIX
         exact = (self.median * math.exp(spread.inv_cdf((n + 0.5) / count)) for n in range(count))
-        return [min(round(length), self.most) for length in exact]
+        lengths = [min(round(length), self.most) for length in exact]
+        return [lengths[n * stride % count] for n in range(count)]
 
 
-def _mix(name: str, prompt: _LogNormal, output: _LogNormal, batches: tuple[int, int]) -> Traffic:
-    outputs = output.lengths()
-    # An odd stride visits every output once, in an order unrelated to the prompts'.
-    requests = tuple(
-        (tokens, outputs[n * 101 % len(outputs)], 1) for n, tokens in enumerate(prompt.lengths())
-    )
+def _mix(name: str, prompt: _LogNormal, output: _LogNormal, largest_batch: int) -> Traffic:
+    lengths = zip(prompt.lengths(), output.lengths(stride=101), strict=True)
     source = detail("lognormal_lengths", prompt=prompt, output=output)
-    return Traffic(name, source, requests, batches)
+    return Traffic(name, source, tuple((*pair, 1) for pair in lengths), largest_batch)
+
+
+def _agent_mix() -> Traffic:
+    """Coding agents. docs/advisor.md credits the trace whose medians and means it follows."""
+    prompt, output = _LogNormal(104_000, 0.6, 500_000), _LogNormal(216, 1.2, 8192)
+    uncached = _LogNormal(730, 2.0, 100_000).lengths(stride=75)
+    mix = _mix("agent", prompt, output, largest_batch=128)
+    cached = (max(whole - new, 0) for whole, new in zip(prompt.lengths(), uncached, strict=True))
+    source = detail("agent_lengths", prompt=prompt, output=output)
+    return replace(mix, source=source, cached=tuple(cached))
 
 
 _CHAT = _LogNormal(1000, 1.0, 6144), _LogNormal(250, 0.8, 2048)
 _LONG = _LogNormal(16_000, 0.6, 31_744), _LogNormal(500, 0.6, 1024)
 MIXES = {
-    "chat": _mix("chat", *_CHAT, batches=(16, 128)),
-    "long-context": _mix("long-context", *_LONG, batches=(4, 32)),
-    "speculative": replace(_mix("speculative", *_CHAT, (4, 32)), queries=4, tokens_per_step=3),
+    "chat": _mix("chat", *_CHAT, largest_batch=128),
+    "long-context": _mix("long-context", *_LONG, largest_batch=32),
+    "speculative": replace(_mix("speculative", *_CHAT, 32), queries=4, tokens_per_step=3),
+    "agent": _agent_mix(),
 }
 
 

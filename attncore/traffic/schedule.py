@@ -1,18 +1,17 @@
 """From traffic to the few batches that stand for all of a server's steps. No model is involved."""
 
 import random
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from attncore.caveat import Caveat, detail
+from attncore.caveat import Caveat, detail, warning
 from attncore.traffic.mixes import Traffic
 
 CHUNK_TOKENS = 8192  # of a prompt in one step: what the servers allow on an H100 or H200
-# For traffic that does not say how many requests decode at once.
-_CACHE_TOKENS, _LARGEST_BATCH, _QUIET_SHARE = 2**19, 128, 8
+_QUIET_SHARE = 8  # a busy server's batch is this many times a quiet one's
 
 Floats = NDArray[np.float64]
 
@@ -35,25 +34,37 @@ class Batch:
 @dataclass(frozen=True)
 class Schedule:
     traffic: Traffic
+    served: Traffic  # those of its requests that fit the model's context
     batches: tuple[Batch, ...]
     assumptions: tuple[Caveat, ...]
 
 
 def schedule(
-    traffic: Traffic,
+    offered: Traffic,
     sizes: tuple[int, ...],
     stages: Collection[str],
     chunk_tokens: int = CHUNK_TOKENS,
+    max_context: int | None = None,
+    fits: Callable[[Sequence[int]], bool] = lambda contexts: True,
 ) -> Schedule:
-    """`sizes` replaces the traffic's own batch sizes. A server may run only one of the `stages`."""
+    """A server may run only one of the `stages`.
+
+    Without `sizes`, its larger batch is halved until the cache `fits` its requests' contexts.
+    """
+    traffic = offered.within(max_context)
     prompts, outputs, counts, cached = traffic.columns
     chunks = _typical_chunks(prompts, cached, counts, chunk_tokens) if "prefill" in stages else {}
     output_tokens = float(outputs @ counts) if "decode" in stages else 0
     assumptions, joining = [traffic.source, *traffic.caveats], 0.0
+    if too_long := offered.request_count - traffic.request_count:
+        share = too_long / offered.request_count
+        assumptions.append(warning("requests_too_long", share=share, tokens=max_context))
     occurrences: dict[tuple[Chunk | None, tuple[int, ...]], float] = {}
     if output_tokens:
-        sizes = tuple(sorted(sizes or traffic.batches or _batch_sizes(prompts, outputs, counts)))
+        sizes = tuple(sorted(sizes or quiet_and_busy(_busy_batch(traffic, fits))))
         decodes = [_contexts(traffic, size) for size in sizes]
+        if not fits(decodes[-1]):
+            assumptions.append(warning("batch_does_not_fit", size=sizes[-1]))
         steps_of_each = output_tokens / (sum(sizes) * traffic.tokens_per_step)
         occurrences = {(None, keys): steps_of_each for keys in decodes}
         # Each chunk joins one step of the largest batch. Any that find no such step run alone.
@@ -76,15 +87,19 @@ def schedule(
         for (chunk, keys), count in occurrences.items()
         if count > 1e-9 * total
     )
-    return Schedule(traffic, batches, tuple(assumptions))
+    return Schedule(offered, traffic, batches, tuple(assumptions))
 
 
-def _batch_sizes(prompts: Floats, outputs: Floats, counts: Floats) -> set[int]:
-    """A busy server's batch, which is a power of two that fits the cache, and a quiet one's."""
-    mean_context = np.average(prompts + outputs / 2, weights=outputs * counts)
-    fits = max(int(_CACHE_TOKENS / mean_context), 1)
-    busy = min(2 ** (fits.bit_length() - 1), _LARGEST_BATCH)
+def quiet_and_busy(busy: int) -> set[int]:
+    """The sizes of a server's two decode batches."""
     return {max(busy // _QUIET_SHARE, 1), busy}
+
+
+def _busy_batch(traffic: Traffic, fits: Callable[[Sequence[int]], bool]) -> int:
+    size = traffic.largest_batch
+    while size > 1 and not fits(_contexts(traffic, size)):
+        size //= 2
+    return size
 
 
 def _contexts(traffic: Traffic, size: int) -> tuple[int, ...]:

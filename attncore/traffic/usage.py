@@ -16,6 +16,7 @@ from attncore.traffic.schedule import CHUNK_TOKENS
 STAGES = ("training", "prefill", "decode")
 CONTEXTS = (512, 2048, 8192)
 DECODE_BATCHES = (1, 32)
+CARD_BYTES = 140 * 2**30  # an H200's memory, where the card is not known
 PAGE_SIZE, MLA_PAGE_SIZE = 16, 64  # 64 is the only size that every MLA kernel takes
 
 
@@ -35,7 +36,9 @@ class Usage:
     eager: bool = False  # rank by the call clock
     resolution: Resolution | None = None  # of a diffusion model's image or clip
     frames: int | None = None
-    chunk_tokens: int = CHUNK_TOKENS  # nobody asks for it: a server sets it to suit the card
+    # Nobody asks for these two. They follow from the card, once that is known.
+    chunk_tokens: int = CHUNK_TOKENS
+    card_bytes: int = CARD_BYTES
 
     @property
     def gives_sample(self) -> bool:

@@ -1,6 +1,5 @@
 """What can be known before an engine starts: its version, and whether a model fits."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -8,10 +7,10 @@ from pathlib import Path
 
 from attncore.errors import InputError
 from attncore.jobs.cards import Card
-from attncore.models.config.keys import Keys
+from attncore.models.weights import weight_bytes
+from attncore.traffic.cache import USABLE_MEMORY
 from attncore.traffic.usage import Deployment
 
-_USABLE_MEMORY = 0.9  # for weights; the cache and the activations need at least the rest
 _VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
 
 
@@ -42,33 +41,9 @@ def take(cards: list[Card], count: int) -> list[Card]:
 
 def require_fit(deployment: Deployment, cards: list[Card]) -> None:
     cards, name = take(cards, deployment.tensor_parallel), deployment.model.name
-    needed = weight_bytes(deployment) / len(cards)
-    if needed > (room := _USABLE_MEMORY * min(card.memory_bytes for card in cards)):
+    needed = weight_bytes(deployment.model) / len(cards)
+    if needed > (room := USABLE_MEMORY * min(card.memory_bytes for card in cards)):
         raise InputError(
             f"--verify: the weights of {name} take about {needed / 1e9:,.0f} GB on each GPU, and "
             f"{cards[0].name} has room for {room / 1e9:,.0f}; raise --tp"
         )
-
-
-def weight_bytes(deployment: Deployment) -> float:
-    """Roughly, and seldom too many: only the layers that have attention are counted."""
-    outer = Keys(json.loads(deployment.model.config or "{}"))
-    keys = section if (section := outer.section("text_config")).given else outer
-
-    def first(*names: str) -> int:
-        return next((value for name in names if type(value := keys.raw(name)) is int), 0)
-
-    hidden = first("hidden_size")
-    experts = first("num_local_experts", "num_experts", "n_routed_experts") or 1
-    feed_forward = 3 * experts * first("moe_intermediate_size", "intermediate_size")
-    weights = hidden * sum(
-        layer.count
-        * (feed_forward + (0 if layer.latent else 2 * sum(layer.heads) * layer.head_dim))
-        for layer in deployment.model.layers
-    )
-    quantization = json.dumps(outer.raw("quantization_config") or "").lower()
-    if any(word in quantization for word in ("fp4", "awq", "gptq", '"num_bits": 4')):
-        each = 0.5
-    else:
-        each = 1 if len(quantization) > 2 else 2
-    return each * weights + 2 * hidden * first("vocab_size")

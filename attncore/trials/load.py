@@ -3,29 +3,36 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from attncore.traffic.schedule import Schedule
 
-_PROMPT_TOKENS, _FEWEST_ARRIVALS = 100_000, 4  # of one repeat
+_PROMPT_TOKENS, _FEWEST_ARRIVALS = 100_000, 4  # of one repeat, not counting cached tokens
 
 
 def load_of(schedule: Schedule) -> dict[str, Any]:
     """The schedule's own decode batches, and the prompts that arrive in one repeat.
 
-    Each of those is the mean of an equal share of the traffic's prompts, taken by length.
+    Each of those is the mean of an equal share of the traffic's prompts, taken by length, and has
+    the mean of their cached tokens.
     """
-    prompts, outputs, counts, _ = schedule.traffic.columns
+    prompts, outputs, counts, cached = schedule.served.columns
     batches = sorted({batch.decodes for batch in schedule.batches if batch.decodes}, key=len)
-    wanted = round(_PROMPT_TOKENS / np.average(prompts, weights=counts))
+    wanted = round(_PROMPT_TOKENS / np.average(prompts - cached, weights=counts))
     arrivals = min(max(wanted, _FEWEST_ARRIVALS), len(batches[-1]))
     order = np.argsort(prompts, kind="stable")
     requests_below = np.concatenate([[0], np.cumsum(counts[order])])
-    tokens_below = np.concatenate([[0], np.cumsum((prompts * counts)[order])])
     edges = np.linspace(0, requests_below[-1], arrivals + 1)
-    means = np.diff(np.interp(edges, requests_below, tokens_below)) / np.diff(edges)
+    shuffled = np.random.default_rng(0).permutation(arrivals)
+
+    def means(tokens: NDArray[np.float64]) -> list[int]:
+        tokens_below = np.concatenate([[0], np.cumsum((tokens * counts)[order])])
+        of_shares = np.diff(np.interp(edges, requests_below, tokens_below)) / np.diff(edges)
+        return [round(mean) for mean in of_shares[shuffled].tolist()]
+
     return {
         "name": schedule.traffic.name,
         "batches": batches,
-        "prompts": np.random.default_rng(0).permutation(means.round().astype(int)).tolist(),
+        "arrivals": list(zip(means(prompts), means(cached), strict=True)),
         "output_tokens": float(np.average(outputs, weights=counts)),
     }

@@ -75,6 +75,7 @@ def wanted_trials(question: Question, store: Store) -> list[Wanted]:
     """The default, the best others, and the other cache's default."""
     require_verifiable(question)
     card = visible_cards()[0]
+    question = question.on_card(card.name, card.memory_bytes)
     wanted = [Wanted.of(question, setting) for setting in candidates(question, store, card)]
     if other := question.with_other_cache():
         wanted.append(Wanted.of(other, other.settings(other.plan.scenarios[0], card.arch)[0]))
@@ -102,8 +103,6 @@ def require_verifiable(question: Question) -> None:
         )
     if deployment.speculative:
         raise InputError("--verify: speculative traffic needs a draft model with real weights")
-    if schedule.traffic.cached:
-        raise InputError("--verify caches no prefix, so it cannot stand for this traffic")
     if deployment.usage.stages or not any(batch.decodes for batch in schedule.batches):
         raise InputError(
             "--verify serves whole requests, so it takes no --stage, and needs outputs"
@@ -151,7 +150,7 @@ def run_trials(
     here |= {"capability": cards[0].capability, "driver": cards[0].driver}
     name = file_stem(wanted[0].fields["model"])[:40]
     verification_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-vllm-{name}-{uuid.uuid4().hex[:4]}"
-    passed = _passed(store, here)
+    passed, memory = _passed(store, here), {"device_memory_bytes": cards[0].memory_bytes}
     starts: dict[tuple[str, ...], list[Wanted]] = defaultdict(list)
     for each in wanted:
         if (each.fields["subject_id"], each.fields["flags"], _code_id(each)) not in passed:
@@ -171,7 +170,7 @@ def run_trials(
             loads, told = [each.load for each in alike], partial(progress, alike[0].fields["flags"])
             with closing(run_engine(python, config, arguments, loads, log, told)) as results:
                 for each, facts in zip(alike, results, strict=True):
-                    fields = {**each.fields, **here, **facts, "code_id": _code_id(each)}
+                    fields = {**each.fields, **here, **memory, **facts, "code_id": _code_id(each)}
                     trials.append(Trial(verification_id, datetime.now(UTC), **fields))
                     stored.save(store, trials)
     return trials

@@ -14,15 +14,18 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 Emit = Callable[..., None]
+Arrivals = Sequence[tuple[int, int]]  # each prompt's tokens, and how many of them are cached
 
 _PROFILED_STEPS, _TIMED_STEPS = 8, 40
 _SPARE_TOKENS = 512  # that a request may add to the cache while it is measured
+_FEWEST_HITS = 0.99  # of a prefix's tokens, less a block or two, that the engine must find cached
+_BLOCKS_TOKENS = 128
 
 
 class Server:
@@ -47,22 +50,34 @@ class Server:
         )
         self._random, self._ids = random.Random(0), map(str, itertools.count())
         self._vocabulary = range(self.engine.vllm_config.model_config.get_vocab_size())
-        self.running: deque[str] = deque()
+        self.running: list[str] = []
+        self._prefixes: dict[str, int] = {}  # the tokens that waiting requests should find cached
 
     def prompt(self, length: int) -> list[int]:
         return self._random.choices(self._vocabulary, k=length)
 
-    def add(self, prompt: list[int]) -> str:
+    def add(self, prompt: list[int], cached: int = 0) -> str:
         self.running.append(name := next(self._ids))
+        if cached:
+            self._prefixes[name] = cached
         self.engine.add_request(name, {"prompt_token_ids": prompt}, self._sampling)
         return name
+
+    def remove(self, name: str) -> None:
+        self.engine.abort_request([name])
+        self.running.remove(name)
 
     def step(self) -> list[str]:
         """The requests that got a token."""
         outputs = self.engine.step()
         if any(output.finished for output in outputs):
             raise RuntimeError("a request reached the end of the model's context")
-        return [output.request_id for output in outputs if output.outputs[0].token_ids]
+        answered = [output for output in outputs if output.outputs[0].token_ids]
+        for output in answered if self._prefixes else ():
+            found, meant = output.num_cached_tokens or 0, self._prefixes.pop(output.request_id, 0)
+            if found < _FEWEST_HITS * meant - _BLOCKS_TOKENS:
+                raise RuntimeError(f"it found {found:,} tokens cached, of a prefix of {meant:,}")
+        return [output.request_id for output in answered]
 
     def restart(self, prompts: Sequence[list[int]]) -> None:
         """Leaves just these requests decoding. From the second time on, their keys are cached."""
@@ -73,12 +88,29 @@ class Server:
             waiting.difference_update(self.step())
 
 
+def successors(
+    server: Server, residents: Sequence[list[int]], lengths: Arrivals
+) -> Iterator[tuple[int, list[int], int]]:
+    """For each arrival: the resident that leaves for it, its prompt, and its cached tokens.
+
+    One with a cached prefix continues the conversation of the resident nearest in length, so no
+    two running requests share any keys.
+    """
+    staying = list(range(len(residents)))
+    for length, cached in lengths:
+        distances = [abs(len(residents[place]) - length) for place in staying]
+        place = staying.pop(distances.index(min(distances)) if cached else 0)
+        prefix = residents[place][:cached]
+        yield place, prefix + server.prompt(length - cached), len(prefix)
+
+
 def serve(
-    server: Server, residents: Sequence[list[int]], lengths: Sequence[int], output_tokens: float
+    server: Server, residents: Sequence[list[int]], lengths: Arrivals, output_tokens: float
 ) -> dict[str, float]:
     """Whenever the batch has made an average output, one request leaves and a new one comes."""
-    arrivals = deque(map(server.prompt, lengths))
+    arrivals = deque(successors(server, residents, lengths))
     server.restart(residents)
+    resident_names = list(server.running)
     start = time.perf_counter()
     last_token = dict.fromkeys(server.running, start)
     arrived: dict[str, float] = {}  # of those that wait for their first token
@@ -86,8 +118,9 @@ def serve(
     made = 0
     while arrivals or arrived or made < len(lengths) * output_tokens:
         while arrivals and made >= (len(lengths) - len(arrivals)) * output_tokens:
-            server.engine.abort_request([server.running.popleft()])
-            arrived[server.add(arrivals.popleft())] = time.perf_counter()
+            place, prompt, cached = arrivals.popleft()
+            server.remove(resident_names[place])
+            arrived[server.add(prompt, cached)] = time.perf_counter()
         names, now = server.step(), time.perf_counter()
         for name in names:
             if name in arrived:
@@ -128,8 +161,9 @@ def profile(server: Server, prompts: Sequence[list[int]], folder: Path) -> dict[
 
 
 def measure(server: Server, load: dict[str, Any], job: dict[str, Any], emit: Emit) -> None:
-    batches, lengths = load["batches"], load["prompts"]
-    room = 0.95 * server.engine.vllm_config.cache_config.kv_cache_size_tokens - max(lengths)
+    batches, lengths = load["batches"], load["arrivals"]
+    longest = max(length - cached for length, cached in lengths)
+    room = 0.95 * server.engine.vllm_config.cache_config.kv_cache_size_tokens - longest
     while len(batches[-1]) > 1 and sum(n + _SPARE_TOKENS for n in batches[-1]) > room:
         half, lengths = batches[-1][::2], lengths[::2]
         batches = [*(batch for batch in batches if len(batch) < len(half)), half]

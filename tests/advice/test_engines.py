@@ -144,10 +144,12 @@ def test_prompts_are_cut_as_on_the_card(store, monkeypatch, engine, card, gib, t
 
     facts = {"device": card, "capability": "8.0", "device_memory_bytes": gib * 2**30}
     needs = asked.on_card(card, gib * 2**30).needs
-    save(store, *(together(case, dict.fromkeys(needs[case], 100), **facts) for case in cases))
+    assert set(needs) <= set(cases)
+    save(store, *(together(case, dict.fromkeys(needs[case], 100), **facts) for case in needs))
     advice = answer(asked, store)
     assert advice.recommendations[0].keeps_default and not advice.unmeasured
-    assert advice.question.plan.schedule.assumptions[-1].facts == {"tokens": tokens}
+    assumed = {each.kind: each.facts for each in advice.question.plan.schedule.assumptions}
+    assert assumed["prompt_chunks"] == {"tokens": tokens}
     assert advice.question.subject_id == asked.subject_id
 
 

@@ -66,7 +66,7 @@ def test_the_setting_for_a_table_of_traffic_comes_first(attncore, store, tmp_pat
     assert "µs" not in before and "the 2 requests in lengths.csv" in after
 
 
-def test_a_cached_prefix_changes_the_steps_and_is_not_verified(attncore, store, tmp_path):
+def test_a_cached_prefix_changes_the_steps(attncore, store, tmp_path):
     (tmp_path / "cached.csv").write_text("prompt,output,cached\n5000,200,4500\n")
     (tmp_path / "plain.csv").write_text("prompt,output\n5000,200\n")
     cached, plain = (
@@ -81,7 +81,6 @@ def test_a_cached_prefix_changes_the_steps_and_is_not_verified(attncore, store, 
     assert data["traffic"].items() >= figures.items()
     assert data["recommendations"][0]["setting"]
     assert max(case.seq_len for case in cached.plan.cases) == 500
-    assert "caches no prefix" in attncore(*command, "--verify").stderr
 
 
 def test_a_machine_with_no_gpu_is_not_told_to_measure_for_an_engine(attncore, monkeypatch):

@@ -8,14 +8,17 @@ import pytest
 from attncore import __version__
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
+from attncore.jobs.advice_run import advice_request
 from attncore.jobs.probe import Machine
 from attncore.jobs.request import Request
+from tests.advice.made_up import question
 
 pytest.importorskip("ray")
 
 from attncore.jobs.ray import cluster as ray_cluster
 
 A10, A100, H100 = "NVIDIA A10", "NVIDIA A100-SXM4-80GB", "NVIDIA H100 80GB HBM3"
+MEMORY = {A10: 22 * 2**30, A100: 79 * 2**30, H100: 79 * 2**30}
 
 
 class MadeUpRay:
@@ -41,6 +44,7 @@ class MadeUpRay:
         taken = [actor.card for actor in self.actors if actor.card[0] == node]
         number = min(n for n in range(len(self.cards[node])) if (node, n) not in taken)
         environment = {"device": self.cards[node][number], "attncore_version": __version__}
+        environment |= {"capability": "8.0", "device_memory_bytes": MEMORY[environment["device"]]}
         machine = Machine(environment, f"{node}{number}", {}, {})
         probe, close = (SimpleNamespace(remote=lambda *_: lambda: machine) for _ in range(2))
         self.actors.append(SimpleNamespace(card=(node, number), probe=probe, close=close))
@@ -109,3 +113,11 @@ def test_a_lost_card_is_taken_again_although_its_neighbour_is_of_another_model(r
 def test_a_model_that_is_not_there_is_refused_with_those_that_are(ray):
     with pytest.raises(InputError, match=f"it has {A10}, and this run is on B200"):
         cluster_for("B200").probe([])
+
+
+@pytest.mark.parametrize(("device", "card"), [("auto", H100), ("A10", A10)])
+def test_advice_measures_the_steps_of_the_clusters_card(ray, device, card):
+    asked = question()
+    cases = advice_request(asked, device, "local").suite.cases()
+    assert set(cases) == set(asked.on_card(card, MEMORY[card]).needs)
+    assert not ray.actors

@@ -13,15 +13,15 @@ from attncore.cli import commands
 from attncore.report.advice_json import advice_json
 from attncore.report.text.recommendation import headline, summary
 from attncore.store.runs import Run
-from attncore.traffic.mixes import MIXES
 from tests.pages.test_pages import text_of
 
 EIGHT_B = ["llama-3-8b", "llama-3.1-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"]
 SERVED = [*EIGHT_B, "llama-3.3-70b", "qwen2.5-72b", "qwen3-235b-a22b", "deepseek-v3"]
 SERVED += ["gpt-oss-120b", "gemma-3-27b"]
+MEASURED = ["chat", "long-context", "speculative"]
 DIFFUSION = ["flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"]
 QUESTIONS = [
-    *((m, e, mix) for m in SERVED for e in ("vllm", "sglang", "pytorch") for mix in MIXES),
+    *((m, e, mix) for m in SERVED for e in ("vllm", "sglang", "pytorch") for mix in MEASURED),
     *((model, "transformers", None) for model in EIGHT_B),
     *((model, engine, None) for model in DIFFUSION for engine in ("diffusers", "pytorch")),
 ]

@@ -14,6 +14,7 @@ from attncore.backends.libraries.naive import adapter
 from attncore.backends.table import BACKENDS
 from attncore.cases.build import given_fields, make_case
 from attncore.cases.describe import describe
+from attncore.caveat import detail
 from attncore.models.model import Latent, Layer, Model
 from attncore.models.presets import PRESETS
 from attncore.report.snippets import snippet
@@ -32,7 +33,10 @@ USES = (
 )
 SINKS = Model("sinks", (Layer(1, (8, 1), 64, sinks=True, window=128),))
 MLA = Model("mla", (Layer(1, (16, 16), 192, 128, latent=Latent(576, 512)),))
-SERVED = Usage(traffic=Traffic("few", "", ((40, 30, 1), (200, 60, 1)), (3,)))
+SERVED = Usage(
+    traffic=Traffic("few", detail("given_lengths"), ((40, 30, 1), (200, 60, 1))),
+    decode_batches=(3,),
+)
 SERVED_USES = (
     (SINKS, SERVED),
     (MLA, SERVED),

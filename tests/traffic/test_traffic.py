@@ -1,8 +1,11 @@
+from statistics import median
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from attncore.advice.question import ask
+from attncore.caveat import detail
 from attncore.jobs.advice_run import suite_of
 from attncore.models.presets import PRESETS
 from attncore.traffic.mixes import MIXES, Traffic
@@ -10,6 +13,7 @@ from attncore.traffic.schedule import CHUNK_TOKENS, Chunk, schedule
 from attncore.traffic.steps import cases_of
 from attncore.traffic.usage import Usage
 
+GIVEN = detail("given_lengths")
 BOTH = ("prefill", "decode")
 REQUESTS = st.lists(
     st.tuples(st.integers(200, 40_000), st.integers(1, 600), st.integers(1, 5)),
@@ -24,7 +28,7 @@ def pairs(queries, keys):
 
 @given(REQUESTS)
 def test_the_steps_do_the_work_of_the_requests(requests):
-    batches = schedule(Traffic("any", "", tuple(requests)), (64, 512), BOTH).batches
+    batches = schedule(Traffic("any", GIVEN, tuple(requests)), (64, 512), BOTH).batches
     assert sum(batch.share for batch in batches) == pytest.approx(1)
     assert len(batches) <= 6
     output_tokens = sum(output * count for _, output, count in requests)
@@ -43,7 +47,7 @@ def test_the_steps_do_the_work_of_the_requests(requests):
 @given(REQUESTS, st.floats(0, 0.99))
 def test_only_what_is_not_cached_is_prefilled_but_it_reads_the_whole_prompt(requests, share):
     cached = tuple(int(share * prompt) for prompt, _, _ in requests)
-    traffic = Traffic("any", "", tuple(requests), cached=cached)
+    traffic = Traffic("any", GIVEN, tuple(requests), cached=cached)
     batches = schedule(traffic, (), ("prefill",)).batches
     tokens = sum(batch.share * batch.chunk.queries for batch in batches)
     work = sum(batch.share * pairs(batch.chunk.queries, batch.chunk.keys) for batch in batches)
@@ -59,7 +63,7 @@ def test_only_what_is_not_cached_is_prefilled_but_it_reads_the_whole_prompt(requ
 def test_a_cached_prefix_makes_prefills_rarer_and_leaves_the_decodes():
     requests = ((20_000, 400, 1),)
     plain, cached = (
-        schedule(Traffic("any", "", requests, cached=prefixes), (4,), BOTH).batches
+        schedule(Traffic("any", GIVEN, requests, cached=prefixes), (4,), BOTH).batches
         for prefixes in ((), (19_000,))
     )
     assert [(each.share, each.chunk) for each in cached] == [
@@ -70,13 +74,13 @@ def test_a_cached_prefix_makes_prefills_rarer_and_leaves_the_decodes():
 
 
 def test_a_long_output_holds_more_of_a_batch():
-    traffic = Traffic("two", "", ((100, 10, 1), (5000, 90, 1)))
+    traffic = Traffic("two", GIVEN, ((100, 10, 1), (5000, 90, 1)))
     [batch] = schedule(traffic, (10,), ("decode",)).batches
     assert sorted(batch.decodes) == [106, *range(5006, 5090, 10)]
 
 
 def test_prompts_with_no_output_are_only_prefilled():
-    [batch] = schedule(Traffic("scoring", "", ((300, 0, 4),)), (), BOTH).batches
+    [batch] = schedule(Traffic("scoring", GIVEN, ((300, 0, 4),)), (), BOTH).batches
     assert (batch.chunk.queries, batch.chunk.keys, batch.decodes) == (300, 300, ())
 
 
@@ -88,14 +92,23 @@ def test_the_named_mixes_keep_their_cases():
             for step in question.plan.scenarios[0].steps
             for step_case in step.layers
         ]
-        for name, mix in MIXES.items()
-        for question in [ask(PRESETS["llama-3.1-8b"], "vllm", Usage(traffic=mix))]
+        for name in ("chat", "long-context", "speculative")
+        for question in [ask(PRESETS["llama-3.1-8b"], "vllm", Usage(traffic=MIXES[name]))]
     }
     assert ids == {
         "chat": ["dcdd7871", "4277ef26", "b6b90b47"],
         "long-context": ["dfc92a2b", "965e76a2", "878d48f6", "571f959c"],
         "speculative": ["7331d62f", "2b07c8ca", "ebdea31f"],
     }
+
+
+def test_the_agent_mix_has_the_figures_of_its_trace():
+    agent = MIXES["agent"]
+    prompts, outputs, _, cached = agent.columns
+    medians = [median(prompts), median(outputs), median(prompts - cached)]
+    assert medians == pytest.approx([103_659, 216, 728], rel=0.01)
+    assert [agent.mean_prompt, agent.mean_output] == pytest.approx([122_379, 440], rel=0.02)
+    assert agent.cached_share == pytest.approx(0.963, abs=0.005)
 
 
 @pytest.mark.parametrize("model", [m for m in PRESETS.values() if m.causal], ids=lambda m: m.name)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,18 +17,18 @@ from attncore.advice.timing import Reason
 from attncore.jobs.cards import Card
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
+from attncore.models.weights import weight_bytes
 from attncore.paths import child_environment
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.store.trials import list_verifications
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
-from attncore.traffic.usage import Deployment, Usage
 from attncore.trials import engine_run
-from attncore.trials.host import weight_bytes
 from attncore.trials.load import load_of
 from attncore.trials.profile import attention_of
 from attncore.trials.verify import candidates, run_trials, wanted_trials
+from attncore.trials.vllm_driver import successors
 from tests.advice.made_up import excluded, measure, question
 
 CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
@@ -123,6 +124,28 @@ def test_a_batch_is_halved_until_it_fits_the_cache(store, pretend):
     assert try_the_default(store).decode_batches == [16, 32]
 
 
+def test_a_cached_prefix_is_found_in_the_engines_cache(store, pretend):
+    pretend(ATTNCORE={"step_ms": 8}, TRITON_ATTN={"caches_prefixes": False})
+    advice = verify(store, traffic="agent")
+    [serving] = advice.recommendations
+    assert (serving.verified, serving.best.name) == (True, "ATTNCORE")
+    assert "found 0 tokens cached" in excluded(serving)["TRITON_ATTN"].detail
+    # The steps are those of the trial's card, of which there is no run that gives its memory.
+    sizes = {len(batch.decodes) for batch in advice.question.plan.schedule.batches}
+    assert sorted(sizes) == serving.best.verified.decode_batches == [1, 4]
+
+
+def test_an_arrival_continues_the_conversation_that_it_replaces():
+    server = SimpleNamespace(prompt=lambda length: [0] * length)
+    residents = [[1] * 10, [2] * 50, [3] * 30]
+    arrivals = [(32, 25), (60, 55), (4, 0)]
+    assert list(successors(server, residents, arrivals)) == [
+        (2, [3] * 25 + [0] * 7, 25),
+        (1, [2] * 50 + [0] * 5, 50),
+        (0, [0] * 4, 0),
+    ]
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -197,15 +220,15 @@ def test_a_presets_config_has_its_layers(model):
     ("name", "gigabytes"), [("llama-3.1-8b", 16.1), ("qwen3-30b-a3b", 61), ("gpt-oss-120b", 65)]
 )
 def test_the_weights_are_a_little_under_the_checkpoints(name, gigabytes):
-    assert 0.85 < weight_bytes(Deployment(PRESETS[name], Usage())) / 1e9 / gigabytes <= 1
+    assert 0.85 < weight_bytes(PRESETS[name]) / 1e9 / gigabytes <= 1
 
 
-@pytest.mark.parametrize("name", ["chat", "long-context"])
-def test_the_arrivals_have_the_traffics_mean_prompt(name):
-    load = load_of(question(traffic=MIXES[name]).plan.schedule)
-    prompts = [prompt for prompt, _, _ in MIXES[name].requests]
-    mean = sum(load["prompts"]) / len(load["prompts"])
-    assert mean == pytest.approx(sum(prompts) / len(prompts), abs=1)
+@pytest.mark.parametrize("name", ["chat", "long-context", "agent"])
+def test_the_arrivals_have_the_traffics_mean_prompt_and_cached_share(name):
+    schedule = question(traffic=MIXES[name]).plan.schedule
+    prompts, cached = zip(*load_of(schedule)["arrivals"], strict=True)
+    assert sum(prompts) / len(prompts) == pytest.approx(schedule.served.mean_prompt, abs=1)
+    assert sum(cached) / sum(prompts) == pytest.approx(schedule.served.cached_share, abs=1e-4)
 
 
 def test_kernels_that_overlap_are_counted_once():

@@ -9,6 +9,7 @@ from attncore.cases.case import Case
 from attncore.caveat import Caveat
 from attncore.errors import InputError
 from attncore.models.model import Model
+from attncore.traffic.cache import Cache
 from attncore.traffic.mixes import MIXES, of_prompts
 from attncore.traffic.schedule import CHUNK_TOKENS, Schedule, schedule
 from attncore.traffic.steps import Step, traffic_steps
@@ -23,7 +24,6 @@ class Engine:
     takes_any_backend = False  # its settings are backends, a user's kernels included
     # By backend: what the engine really runs, where that is another build or another call.
     stand_ins: Mapping[str, str] = {}
-    chunk_sizes: tuple[int, ...] = (CHUNK_TOKENS,)  # all that `chunk_tokens` gives
 
     def runs(self, model: Model) -> bool:
         raise NotImplementedError
@@ -89,10 +89,14 @@ def serving_schedule(deployment: Deployment) -> Schedule:
     usage = deployment.usage
     traffic = usage.traffic or (of_prompts(usage.contexts) if usage.contexts else MIXES["chat"])
     stages = usage.stages or ("prefill", "decode")
-    planned = schedule(traffic, usage.decode_batches or usage.batches, stages, usage.chunk_tokens)
+    sizes, cache = usage.decode_batches or usage.batches, Cache(deployment)
+    max_context = deployment.model.max_context
+    planned = schedule(traffic, sizes, stages, usage.chunk_tokens, max_context, cache.holds)
     if not planned.batches:
         raise InputError(f"stage: this traffic has no {' or '.join(stages)} steps")
-    return planned
+    if sizes or not any(batch.decodes for batch in planned.batches):
+        return planned
+    return replace(planned, assumptions=(*planned.assumptions, cache.assumption))
 
 
 def listing(steps: Iterable[Step]) -> list[tuple[Step, Case]]:

@@ -42,11 +42,10 @@ class SGLang(Server):
         "flashmla": "SGLang's build of FlashMLA",
         _FLASHINFER_ON_A_PREFIX: "SGLang's two calls, on a chunk and on the keys before it",
     }
-    chunk_sizes = (2048, 4096, 8192, 16384)
     absorbs_mla_prefill = True  # its prefill graphs can hold no other form
 
     def chunk_tokens(self, card: str, memory_bytes: int) -> int:
-        return self.chunk_sizes[bisect.bisect_right((20, 60, 160), memory_bytes / 2**30)]
+        return (2048, 4096, 8192, 16384)[bisect.bisect_right((20, 60, 160), memory_bytes / 2**30)]
 
     def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         """Every pair of a backend for prefill and one for decode, which it runs in two steps."""

@@ -18,7 +18,6 @@ class VLLM(Server):
     name = "vllm"
     title = "vLLM"
     version = "0.36.0"
-    chunk_sizes = (2048, 8192, 16384)
 
     def chunk_tokens(self, card: str, memory_bytes: int) -> int:
         gib, is_slow = memory_bytes / 2**30, "a100" in card.lower() or "gb10" in card.lower()

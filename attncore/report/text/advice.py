@@ -71,7 +71,7 @@ def source(advice: Advice) -> str:
 def traffic(advice: Advice) -> list[str]:
     """What a server's traffic is taken to be."""
     schedule = advice.question.plan.schedule
-    return caveats.sentences(schedule.assumptions) if schedule else []
+    return caveats.small_print(schedule.assumptions) if schedule else []
 
 
 def gap(advice: Advice) -> str:

@@ -10,6 +10,8 @@ import os
 import subprocess
 import sys
 import time
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from types import SimpleNamespace as Record
 
@@ -61,10 +63,16 @@ class LLMEngine:
         )
         self._step_ms = own.get("step_ms", 10)
         self._traces = Path(arguments["profiler_config.torch_profiler_dir"])
+        self._caches_prefixes = own.get("caches_prefixes", True)
+        self._prompts, self._cached = {}, {}  # by their first tokens; by the requests' names
         self._waiting, self._running, self._events = [], [], []
 
     def add_request(self, name, prompt, sampling):
         self._waiting.append(name)
+        tokens = prompt["prompt_token_ids"]
+        earlier = self._prompts.setdefault(tuple(tokens[:8]), tokens)
+        is_hit = self._caches_prefixes and earlier is not tokens
+        self._cached[name] = sum(takewhile(bool, map(eq, earlier, tokens))) if is_hit else 0
 
     def abort_request(self, names):
         self._running = [name for name in self._running if name not in names]
@@ -77,7 +85,12 @@ class LLMEngine:
             self._events.append({"cat": "kernel", "name": name, "ts": start, "dur": share * us})
         _now[0] += self._step_ms / 1000
         token = [Record(token_ids=[1])]
-        return [Record(request_id=name, finished=False, outputs=token) for name in self._running]
+        return [
+            Record(
+                request_id=name, finished=False, outputs=token, num_cached_tokens=self._cached[name]
+            )
+            for name in self._running
+        ]
 
     def start_profile(self):
         self._events = []
