@@ -108,6 +108,7 @@ def advise(
     card: str | None = None,
     eager: bool = False,
     measure: bool = False,
+    grid: bool = False,
     verify: bool = False,
     engine_python: Pathish | None = None,
     device: str = "auto",
@@ -155,9 +156,9 @@ def advise(
     )
     store = _store(results)
     python = _path("engine_python", engine_python) if engine_python else None
-    check_measuring_options(measure, verify, python, card, device, ray)
+    check_measuring_options(measure, grid, verify, python, card, device, ray)
     if measure:
-        with launch(advice_request(question, str(device), ray), store) as (_, carry_out):
+        with launch(advice_request(question, str(device), ray, grid), store) as (_, carry_out):
             card = carry_out(lambda progress: None).devices[0]
     if verify:
         card = trials.verify(question, store, python)

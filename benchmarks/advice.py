@@ -5,6 +5,7 @@
     python benchmarks/advice.py --results DIR      # one run for each part; a rerun resumes
     python benchmarks/advice.py --part serving --model qwen3-32b
     python benchmarks/advice.py --part serving --engine sglang     # only what its settings run
+    python benchmarks/advice.py --part grid --model llama-3.1-8b   # steps to estimate others from
 
 Models with the same shapes on each GPU share their cases. flash-attn 4 keeps what it compiles only
 if FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED=1 is set.
@@ -32,6 +33,7 @@ from attncore.jobs.cards import visible_cards
 from attncore.jobs.request import Request
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
+from attncore.traffic.grid import SUITE_NAME
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
 
@@ -40,11 +42,23 @@ SERVED = (
     *("llama-3.3-70b", "qwen2.5-72b"),  # 16/2 on each GPU
     *("qwen3-235b-a22b", "deepseek-v3", "gpt-oss-120b", "gemma-3-27b"),
 )
+GRIDS = (*SERVED, "qwen3.5-27b", "gemma-4-26b", "kimi-k2")
 MODELS = {
     "serving": SERVED,
     "fp8": ("llama-3.1-8b",),
+    "grid": GRIDS,
+    "grid-fp8": GRIDS,
+    "grid-speculative": GRIDS,
     "diffusers": ("flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"),
     "transformers": ("llama-3.1-8b",),
+}
+# A grid's steps are the same for any traffic, but for the queries of a decode.
+TRAFFICS = {
+    "serving": ("chat", "long-context", "speculative"),
+    "fp8": ("chat", "long-context"),
+    "grid": ("chat",),
+    "grid-fp8": ("chat",),
+    "grid-speculative": ("speculative",),
 }
 SERVERS = ("vllm", "sglang")
 # Advice for plain PyTorch compares these on whole steps, where SGLang and FlashInfer split them.
@@ -59,10 +73,11 @@ def questions(part: str, name: str, engines: list[str]) -> Iterator[Question]:
     if part in ("diffusers", "transformers"):
         yield ask(model, part)
     else:
-        kv_dtype = "fp8" if part == "fp8" else None
-        for traffic in [MIXES["chat"], MIXES["long-context"]] if kv_dtype else MIXES.values():
+        kv_dtype, grid = "fp8" if part.endswith("fp8") else None, part.startswith("grid")
+        for mix in TRAFFICS[part]:
             for engine in engines or SERVERS:
-                question = ask(model, engine, Usage(kv_dtype=kv_dtype, traffic=traffic))
+                usage = Usage(kv_dtype=kv_dtype, traffic=MIXES[mix], grid=grid)
+                question = ask(model, engine, usage)
                 cards = visible_cards()
                 yield question.on_card(cards[0].name, cards[0].memory_bytes) if cards else question
 
@@ -81,8 +96,8 @@ def suite(part: str, models: list[str], engines: list[str], extra: list[str], ar
         for case, name in pairs
         if name not in LEFT_OUT and not choose_backend(name).refusal(case, arch)
     )
-    baseline = "vllm-flash" if part in ("serving", "fp8") else BASELINE
-    return suite_of(f"advice-{part}", needs, baseline)
+    baseline = "vllm-flash" if part in TRAFFICS else BASELINE
+    return suite_of(SUITE_NAME if part.startswith("grid") else f"advice-{part}", needs, baseline)
 
 
 def backends_by_case(planned: Suite) -> dict[Case, list[str]]:
@@ -129,7 +144,9 @@ def compile_in_parallel(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--part", action="append", choices=MODELS, help="default: all")
+    parser.add_argument(
+        "--part", action="append", choices=MODELS, help="default: all but the grids"
+    )
     parser.add_argument("--model", action="append", choices=PRESETS, help="in place of the part's")
     parser.add_argument(
         "--engine", action="append", default=[], choices=SERVERS, help="only this server's needs"
@@ -145,7 +162,8 @@ def main() -> None:
     parser.add_argument("--backend", action="append", default=[], help="run only these")
     parser.add_argument("--results", help="the results folder")
     options = parser.parse_args()
-    parts = {part: list(options.model or MODELS[part]) for part in options.part or MODELS}
+    chosen = options.part or [part for part in MODELS if not part.startswith("grid")]
+    parts = {part: list(options.model or MODELS[part]) for part in chosen}
     if options.compile:
         compile_in_parallel(parts, options.engine, options.also, options.arch)
         return

@@ -31,8 +31,8 @@ def together(case, results, **columns):
     return rows
 
 
-def save(store, *cases, label=None):
-    writer = RunWriter(store, "made-up", {"label": label, "baseline": cases[0][0]["backend"]})
+def save(store, *cases, label=None, suite="made-up"):
+    writer = RunWriter(store, suite, {"label": label, "baseline": cases[0][0]["backend"]})
     writer.append([row for rows in cases for row in rows])
     with closing(writer):
         return writer.finish()

@@ -30,6 +30,7 @@ class Advice:
     caches: dict[str | None, SettingResult]
     tiles: list[TileOption]  # sliding tiles for a video model, beside the exact answer
     caveats: list[Caveat]
+    has_grid: bool  # some step that was not measured has a grid of its kind, in range or not
     origins: dict[str, int]  # how many cases and trials come from each kind of run
     measured_at: datetime | None  # of the newest
     store: Store
@@ -79,7 +80,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         limits += caveats.about_rankings(evidence, choices)
 
     trials = [each.verified for some in advised for each in some.results if each.verified]
-    sources = [(each["origin"], each["measured_at"]) for each in evidence.results.values()]
+    sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]
     return Advice(
         question,
@@ -91,6 +92,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         _caches(advised[0], *recommendations(stored.on_card(other, card))) if other else {},
         tile_options(advised[0], stored) if advised else [],
         sorted(limits, key=lambda caveat: -caveat.severity),
+        has_grid=bool(evidence.grids),
         origins=Counter(origin for origin, _ in sources),
         measured_at=max((time for _, time in sources), default=None),
         store=store,

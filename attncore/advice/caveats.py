@@ -18,7 +18,7 @@ from attncore.result import Status
 def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation]) -> list[Caveat]:
     """Of the rows that the advice shows a time from."""
     rows = [row for each in rankings for row in each.rows.values()]
-    rows += [row for some in recommendations for each in some.ranked for row in each.rows.values()]
+    rows += [row for some in recommendations for each in some.ranked for row in each.rows]
     return caveats_of(pd.DataFrame(rows).drop_duplicates(["case_id", "backend"])) if rows else []
 
 

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from attncore.advice.engines import ENGINES
 from attncore.advice.engines.engine import Engine, listing, with_default
@@ -78,8 +79,13 @@ class Question:
         """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""
         if not self.engine.serves or self.deployment.dtype == "fp32":
             return None
-        other = self.deployment.using(kv_dtype="auto" if self.deployment.kv_dtype else "fp8")
-        return Question(other, self.engine, self.engine.plan(other))
+        other = self.using(kv_dtype="auto" if self.deployment.kv_dtype else "fp8")
+        return replace(other, allowed=())
+
+    def using(self, **changes: Any) -> "Question":
+        """On a model, with some other fields of `Usage`."""
+        deployment = self.deployment.using(**changes)
+        return replace(self, deployment=deployment, plan=_model_plan(deployment, self.engine))
 
     @cached_property
     def _on_cards(self) -> dict[tuple[int, int], "Question"]:
@@ -93,9 +99,7 @@ class Question:
         tokens = self.engine.chunk_tokens(name, memory_bytes) if memory_bytes else CHUNK_TOKENS
         card = (tokens, memory_bytes or CARD_BYTES)
         if card not in self._on_cards:
-            there = self.deployment.using(chunk_tokens=tokens, card_bytes=card[1])
-            plan = _model_plan(there, self.engine)
-            self._on_cards[card] = replace(self, deployment=there, plan=plan)
+            self._on_cards[card] = self.using(chunk_tokens=tokens, card_bytes=card[1])
         return self._on_cards[card]
 
     def settings(

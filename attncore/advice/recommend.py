@@ -2,21 +2,22 @@
 
 from dataclasses import dataclass, field, replace
 
+from attncore.advice.calls import Exclusion, Reason
 from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
 from attncore.advice.stored import Evidence
-from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult, time_setting
+from attncore.advice.timing import Cost, SettingResult, time_setting
 from attncore.analysis.statistics import closeness
 from attncore.backends.capabilities import CPU
 from attncore.intervals import median_interval
-from attncore.result import Status
+from attncore.result import NOT_RUN, Status
 from attncore.store.trials import Trial
 from attncore.traffic.steps import cases_of
 
 # A default that is left out for another reason might still be the fastest, so nothing replaces it.
 _REPLACEABLE = (Status.WRONG, Reason.REFUSED, Reason.HARMFUL)
 # These only mean that attncore has no time for a setting, which a trial makes up for.
-_UNTIMED = (Reason.NOT_MEASURED, Reason.NOT_TIMEABLE, Status.UNSUPPORTED, Status.UNAVAILABLE)
+_UNTIMED = (Reason.NOT_MEASURED, Reason.NOT_TIMEABLE, Reason.OUTSIDE_GRID, *NOT_RUN)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ class Recommendation:
         if self.best and self.default and self.best.times and self.default.times:
             return self.default.attention_us / self.best.attention_us
         return None
+
+    @property
+    def error(self) -> float | None:
+        """If the advised setting's time or the default's is an estimate, the larger error."""
+        errors = [each.error for each in (self.best, self.default) if each and self.best]
+        return max((error for error in errors if error is not None), default=None)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether estimates decided it."""
+        return self.error is not None and not self.verified
 
     @property
     def gpu_time_saved(self) -> float | None:
@@ -144,11 +156,12 @@ def _with_cancelling_cost(result: SettingResult, default: SettingResult) -> Sett
 
 
 def _beats(result: SettingResult, rival: SettingResult, cost: Cost | None = None) -> bool:
-    """Whether it is faster by more than a tie or noise, once both have paid a cost."""
+    """Whether it is faster by more than a tie, noise or an estimate's error, after a cost."""
     own_cost, rivals_cost = result.cost_us(cost), rival.cost_us(cost)
     ratio = (rival.attention_us + rivals_cost) / (result.attention_us + own_cost)
     overlaps = rival.interval_us[0] + rivals_cost <= result.interval_us[1] + own_cost
-    return not any(closeness(ratio, overlaps))
+    exceeds_the_error = 1 - 1 / ratio > max(result.error or 0, rival.error or 0)
+    return exceeds_the_error and not any(closeness(ratio, overlaps))
 
 
 def _ties(one: SettingResult, other: SettingResult) -> bool:

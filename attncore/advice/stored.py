@@ -7,19 +7,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from attncore.advice.grids import Grid, StoredGrids
 from attncore.advice.question import Question
+from attncore.advice.trust import TRUST, is_current
 from attncore.analysis.statistics import competes
 from attncore.backends.capabilities import CPU, arch_from
 from attncore.backends.series import Series
 from attncore.cases.case import Case
-from attncore.result import FAILURES, METHOD_VERSION, PASSED, USUAL_CHECKS, Status
+from attncore.result import FAILURES, PASSED, Status
 from attncore.store import trials
 from attncore.store.loaded import has_changed
 from attncore.store.runs import Run, Store, rows_of_cases
 from attncore.store.schema import BRIEF_COLUMNS, Row
 from attncore.store.trials import Trial
-
-_TRUST = {"example": 0, "imported": 1, "file": 1, "measured": 2}
+from attncore.traffic.steps import cases_of
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,7 @@ class CaseResults:
 
     @property
     def current(self) -> bool:
-        """Whether it was timed by today's method, and its passes include all of today's checks."""
-        passes = [row["checks"] or "" for row in self.rows.values() if row["status"] in PASSED]
-        has_all_checks = all(name in checks for checks in passes for name in USUAL_CHECKS)
-        return has_all_checks and self["method_version"] == METHOD_VERSION
+        return all(map(is_current, self.rows.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +54,23 @@ class Evidence:
     question: Question  # with the steps that its engine runs on that card
     card: str | None
     results: dict[Case, CaseResults]
+    grids: dict[Case, Grid]  # for those of a server's cases on which some backend has no result
     trials: dict[str, Trial]  # by the flags of their settings
     trials_origin: str | None
 
     @property
     def arch(self) -> int | None:
-        """None if there is neither a result nor a trial."""
+        """None if there is no result, grid or trial."""
         capabilities = [trial.capability for trial in self.trials.values()]
-        capabilities += [found["capability"] for found in self.results.values()]
+        capabilities += [row["capability"] for row in self.sources]
         return arch_from(capabilities[0]) if capabilities else None
+
+    @property
+    def sources(self) -> list[Row]:
+        """For each case that has results or a grid, a row that says where they are from."""
+        measured = {case: next(iter(found.rows.values())) for case, found in self.results.items()}
+        from_grids = [grid.first_row for case, grid in self.grids.items() if case not in measured]
+        return [*measured.values(), *from_grids]
 
     def rows(self, case: Case) -> dict[str, Row]:
         return self.results[case].rows if case in self.results else {}
@@ -81,7 +87,7 @@ class StoredResults:
         self.runs, self.unreadable = listing.runs, [*listing.skipped, *unreadable_trials]
         # The user's own come first, and then the newest.
         self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
-        self._trials.sort(key=lambda pair: (_TRUST[pair[0]], pair[1].measured_at), reverse=True)
+        self._trials.sort(key=lambda pair: (TRUST[pair[0]], pair[1].measured_at), reverse=True)
         self._memory = _memory_by_card(self.runs, [trial for _, trial in self._trials])
         cards = [("", None), *self._memory.items()]
         planned = (each.on_card(*card).plan for each in questions for card in cards)
@@ -100,12 +106,14 @@ class StoredResults:
         self._history: dict[str, dict[Case, list[CaseResults]]] = defaultdict(dict)
         for each in sorted(map(CaseResults, sittings.values()), key=lambda r: r["measured_at"]):
             self._history[each["device"]].setdefault(by_id[each["case_id"]], []).append(each)
+        self._grids = StoredGrids(self.runs)
         kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
         self._kernels = {name: _current_runs(store, self.runs, name) for name in kernels}
 
     def on_every_card(self, question: Question) -> list[Evidence]:
         """The card that is likeliest to be the user's comes first."""
-        cards = dict.fromkeys([*(trial.device for _, trial in self._trials), *self._history])
+        tried = [trial.device for _, trial in self._trials]
+        cards = dict.fromkeys([*tried, *self._history, *self._grids.cards])
         found = [each for card in cards if (each := self.on_card(question, card)).arch is not None]
         return sorted(found, key=_likelihood, reverse=True)
 
@@ -125,7 +133,20 @@ class StoredResults:
                 source = source or (origin, trial.engine_version)
                 if source == (origin, trial.engine_version):
                     by_flags.setdefault(trial.flags, trial)
-        return Evidence(question, card, results, by_flags, source and source[0])
+        grids = self._grids_for(question, card, results)
+        return Evidence(question, card, results, grids, by_flags, source and source[0])
+
+    def _grids_for(
+        self, question: Question, card: str | None, results: dict[Case, CaseResults]
+    ) -> dict[Case, Grid]:
+        steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
+        grids = {}
+        for case in cases_of(steps) if question.plan.schedule else ():
+            measured = results[case].rows if case in results else {}
+            lacking = set(question.needs.get(case, ())) - set(measured)
+            if (grid := self._grids.nearest(case, card)) and lacking & set(grid.backends):
+                grids[case] = grid
+        return grids
 
     def outdated(self, cases: Collection[Case]) -> set[Case]:
         """The cases whose newest result on some card is from an older method or older checks."""
@@ -137,7 +158,7 @@ class StoredResults:
 
         def merit(results: CaseResults) -> tuple[Any, ...]:
             tried = [n for n, row in results.rows.items() if row["status"] != Status.UNAVAILABLE]
-            return _TRUST[results["origin"]], len(set(tried) & set(wanted)), results["measured_at"]
+            return TRUST[results["origin"]], len(set(tried) & set(wanted)), results["measured_at"]
 
         history = self._history.get(card or "", {}).get(case, [])
         usable = [results for results in history if results.current]
@@ -167,12 +188,14 @@ def _memory_by_card(runs: Sequence[Run], tried: Sequence[Trial]) -> dict[str, in
 
 
 def _likelihood(evidence: Evidence) -> tuple[Any, ...]:
-    """Of its card being the user's."""
-    found = evidence.results.values()
-    trust = max((_TRUST[results["origin"]] for results in found), default=-1)
-    on_gpu = all(results["device_type"] != "cpu" for results in found)
-    times = sorted((results["measured_at"] for results in found), reverse=True)
-    return evidence.trials_origin == "measured", trust, on_gpu, len(found), times
+    """Of its card being the user's. Of the examples' cards, the one that tells most comes first."""
+    found = evidence.sources
+    trust = max((TRUST[row["origin"]] for row in found), default=-1)
+    on_gpu = all(row["device_type"] != "cpu" for row in found)
+    estimated = {case for case, grid in evidence.grids.items() if grid.covers(case)}
+    known = (len(estimated | set(evidence.results)), len(evidence.results), len(evidence.trials))
+    times = sorted((row["measured_at"] for row in found), reverse=True)
+    return evidence.trials_origin == "measured", trust, on_gpu, known, times
 
 
 def _with_newest_verdict(row: Row, history: list[CaseResults]) -> Row:
@@ -199,7 +222,7 @@ def _current_runs(store: Store, runs: Sequence[Run], kernel: str) -> set[str]:
     A failure ends the search, since it may come from a change that no version shows.
     """
     having = [run for run in runs if kernel in run.backends]
-    having.sort(key=lambda run: (_TRUST[run.origin], run.started_at), reverse=True)
+    having.sort(key=lambda run: (TRUST[run.origin], run.started_at), reverse=True)
     current, newest_versions = set(), None
     for run in having:
         table = run.table(["backend", "backend_version", "status"])

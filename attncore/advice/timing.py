@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from attncore.advice.calls import CallTime, Exclusion, Reason, time_call
 from attncore.advice.scenario import Scenario, Setting
 from attncore.advice.stored import Evidence
-from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import Status
 from attncore.store.schema import Row
@@ -16,16 +16,8 @@ from attncore.traffic.steps import Step
 # Through these, cuDNN builds a kernel for each new length. Others compile once, or not at all.
 _MAY_BUILD_FOR_EACH_LENGTH = ("sdpa", "sdpa-cudnn")
 _SLOW_FIRST_CALL_US = 20_000  # far more than a first call takes if nothing is built
-
-
-class Reason(StrEnum):
-    """Why a setting is left out, where no row's status says it."""
-
-    REFUSED = "refused"
-    HARMFUL = "harmful"
-    FAILED_IN_ENGINE = "failed in the engine"
-    NOT_TIMEABLE = "not timeable"
-    NOT_MEASURED = "not measured"
+# Of a setting's reasons to be left out, the lowest is given. Those that are not listed have 0.
+_GRAVITY = {Status.WRONG: -1, Status.UNAVAILABLE: 1, Reason.OUTSIDE_GRID: 2, Reason.NOT_MEASURED: 3}
 
 
 class Cost(StrEnum):
@@ -37,14 +29,6 @@ class Cost(StrEnum):
 
 
 @dataclass(frozen=True)
-class Exclusion:
-    reason: Reason | Status
-    detail: str | None = None  # as the engine's rules or the row give it
-    backend: str | None = None
-    step: Step | None = None
-
-
-@dataclass(frozen=True)
 class StepTime:
     """Attention across all layers of a step."""
 
@@ -52,6 +36,7 @@ class StepTime:
     low_us: float
     high_us: float
     costs_us: dict[Cost, float]
+    error_us: float  # of the calls that are estimated
 
     @property
     def us(self) -> float:
@@ -65,7 +50,7 @@ class SettingResult:
     setting: Setting
     exclusion: Exclusion | None = None
     times: dict[Step, StepTime] = field(default_factory=dict)  # of every step, or of none
-    rows: dict[Case, Row] = field(default_factory=dict, repr=False)  # that those times are from
+    calls: dict[Case, CallTime] = field(default_factory=dict, repr=False)  # that add up to those
     first_call_us: float = 0  # what a call at a new length takes beyond a later one
     cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
     verified: Trial | None = None  # what the real engine did with it, if it served the traffic
@@ -104,46 +89,48 @@ class SettingResult:
         return sorted(spent, key=spent.__getitem__, reverse=True)
 
     @property
+    def rows(self) -> list[Row]:
+        """The results that its times come from."""
+        return [row for call in self.calls.values() for row in call.rows]
+
+    @property
+    def kernel_error(self) -> float | None:
+        """The largest relative error of its kernels' outputs."""
+        return max(filter(None, (row["rel_error"] for row in self.rows)), default=None)
+
+    @property
     def error(self) -> float | None:
-        """The largest relative error of its kernels."""
-        return max(filter(None, (row["rel_error"] for row in self.rows.values())), default=None)
+        """The relative error of `attention_us`, if any of that is estimated."""
+        if all(call.error is None for call in self.calls.values()):
+            return None
+        error_us = sum(step.weight * time.error_us for step, time in self.times.items())
+        return error_us / self.attention_us
 
 
 def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> SettingResult:
     if setting.refusal:
         return SettingResult(setting, Exclusion(Reason.REFUSED, setting.refusal))
     harm = Exclusion(Reason.HARMFUL, setting.harm) if setting.harm else None
-    rows, exclusions = {}, []
+    calls, exclusions = {}, []
     for step in scenario.steps:
         for case, _, backend in setting.launches(step):
-            row = evidence.rows(case).get(backend or "")
-            if row and row["competes"] and row[f"{scenario.clock}_us"]:
-                rows[case] = row
+            found = time_call(case, backend, scenario.clock, evidence)
+            if isinstance(found, CallTime):
+                calls[case] = found
             else:
-                why = _why_untimed(row, case, backend, evidence.arch)
-                exclusions.append(replace(why, step=step))
+                exclusions.append(replace(found, step=step))
     if exclusions:
-        gravity = {Status.WRONG: -1, Status.UNAVAILABLE: 1, Reason.NOT_MEASURED: 2}
-        gravest = min(exclusions, key=lambda each: gravity.get(each.reason, 0))
+        gravest = min(exclusions, key=lambda each: _GRAVITY.get(each.reason, 0))
         return SettingResult(setting, harm or gravest)
-    first_call_us = 0 if scenario.lengths == "fixed" else _first_call_us(list(rows.values()))
+    rows = [row for call in calls.values() for row in call.rows]
+    first_call_us = 0 if scenario.lengths == "fixed" else _first_call_us(rows)
     times = {
-        step: _step_time(setting, step, scenario, rows, first_call_us) for step in scenario.steps
+        step: _step_time(setting, step, scenario, calls, first_call_us) for step in scenario.steps
     }
     if setting.plans_as:
         for step, planned in time_setting(setting.plans_as, scenario, evidence).times.items():
             times[step].costs_us[Cost.PLANNING] = planned.costs_us[Cost.PLANNING]
-    return SettingResult(setting, harm, times, rows, first_call_us)
-
-
-def _why_untimed(row: Row | None, case: Case, backend: str | None, arch: int | None) -> Exclusion:
-    if backend is None:
-        return Exclusion(Reason.NOT_TIMEABLE)
-    if row and not row["competes"]:
-        return Exclusion(Status(row["status"]), row["reason"], backend)
-    if refusal := Series.parse(backend).refusal(case, arch):
-        return Exclusion(Status.UNSUPPORTED, refusal, backend)
-    return Exclusion(Reason.NOT_MEASURED, backend=backend)
+    return SettingResult(setting, harm, times, calls, first_call_us)
 
 
 def _first_call_us(rows: list[Row]) -> float:
@@ -155,23 +142,27 @@ def _first_call_us(rows: list[Row]) -> float:
 
 
 def _step_time(
-    setting: Setting, step: Step, scenario: Scenario, rows: dict[Case, Row], first_call_us: float
+    setting: Setting,
+    step: Step,
+    scenario: Scenario,
+    calls: dict[Case, CallTime],
+    first_call_us: float,
 ) -> StepTime:
     by_backend: dict[str, float] = defaultdict(float)
-    costs, low, high = dict.fromkeys(Cost, 0.0), 0.0, 0.0
-    for case, calls, _ in setting.launches(step):
-        row, clock = rows[case], scenario.clock
-        us = row[f"{clock}_us"]
+    costs, low, high, error_us = dict.fromkeys(Cost, 0.0), 0.0, 0.0, 0.0
+    for case, count, _ in setting.launches(step):
+        call = calls[case]
         # A growing cache has a new length at every step, so that cost is no mere risk. A cache
         # that a window keeps full has not.
         is_growing = scenario.lengths == "growing" and case.kv_len == step.context
         certain_us = first_call_us if is_growing else 0
-        by_backend[row["backend"]] += calls * us + certain_us
-        low += calls * (row[f"{clock}_low_us"] or us) + certain_us
-        high += calls * (row[f"{clock}_high_us"] or us) + certain_us
-        costs[Cost.PLANNING] += row["plan_us"] or 0  # once for each kind of layer
+        by_backend[call.backend] += count * call.us + certain_us
+        low += count * call.low_us + certain_us
+        high += count * call.high_us + certain_us
+        error_us += count * call.us * (call.error or 0)
+        costs[Cost.PLANNING] += call.plan_us  # once for each kind of layer
         if scenario.lengths == "varying":
             costs[Cost.FIRST_CALLS] += first_call_us
         if not scenario.cuda_graphs:
-            costs[Cost.LAUNCHES] += calls * max((row["call_us"] or us) - us, 0)
-    return StepTime(dict(by_backend), low, high, costs)
+            costs[Cost.LAUNCHES] += count * max(call.call_us - call.us, 0)
+    return StepTime(dict(by_backend), low, high, costs, error_us)

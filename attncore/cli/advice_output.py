@@ -50,6 +50,10 @@ def print_next_steps(advice: Advice, model_argument: str, just_measured: bool) -
     question = advice.question
     if gap := words.gap(advice):
         say(gap, "bold yellow")
+    can_measure_here = question.can_advise_on(local_arch())
+    command = words.measuring_command(advice, model_argument)
+    if command and not (can_measure_here or just_measured):
+        say(f"On a machine with a GPU, run:\n  {command}")
     if commands := words.commands(advice, model_argument):
         say("These have an answer for this model:", "bold")
         say("\n".join(f"  {command}" for command in commands))
@@ -58,7 +62,7 @@ def print_next_steps(advice: Advice, model_argument: str, just_measured: bool) -
     if question.engine.takes_any_backend and not question.blocked:
         others = (n for n in engines_for(question.program or question.model) if n != "pytorch")
         say(f"For a setting to paste, add --engine {' or '.join(others)}.")
-    if not just_measured and advice.could_be_improved and question.can_advise_on(local_arch()):
+    if not just_measured and advice.could_be_improved and can_measure_here:
         say("To measure these cases on this machine, add --measure.")
     if not just_measured and can_verify(question):
         say("To try the best settings in a real vLLM here, add --verify.")

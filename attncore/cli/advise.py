@@ -85,6 +85,9 @@ def advise(
     measure: Annotated[
         bool, Option("--measure", help="First measure what is missing, on this machine.")
     ] = False,
+    grid: Annotated[
+        bool, Option("--grid", help="With --measure: time a grid of steps, for any traffic.")
+    ] = False,
     verify: Annotated[
         bool, Option("--verify", help="First try the best settings in a real vLLM.")
     ] = False,
@@ -108,7 +111,7 @@ def advise(
     formats = {".json": advice_json, ".html": advice_html}
     if out and out.suffix.lower() not in formats:
         raise InputError(f"--out {out}: it must end in .json or .html")
-    check_measuring_options(measure, verify, engine_python, card, device, ray)
+    check_measuring_options(measure, grid, verify, engine_python, card, device, ray)
     advice = api.advise(
         model,
         engine=engine,
@@ -130,7 +133,7 @@ def advise(
     )
     store = Store(results)
     if measure:  # here, where its progress can be shown
-        run = carry_out(advice_request(advice.question, device, ray), store)
+        run = carry_out(advice_request(advice.question, device, ray, grid), store)
         advice = answer(advice.question, store, run.devices[0])
     if verify:
         advice = answer(advice.question, store, _verify(advice.question, store, engine_python))

@@ -12,13 +12,22 @@ from attncore.errors import InputError
 from attncore.jobs.cards import local_arch, visible_cards
 from attncore.jobs.launch import gpus_of_cluster
 from attncore.jobs.request import Request
+from attncore.traffic.grid import SUITE_NAME
 
 Gpu = tuple[str, int]  # its name, and its bytes of memory
 
 
 def check_measuring_options(
-    measure: bool, verify: bool, python: str | None, card: str | None, device: str, ray: str | None
+    measure: bool,
+    grid: bool,
+    verify: bool,
+    python: str | None,
+    card: str | None,
+    device: str,
+    ray: str | None,
 ) -> None:
+    if grid and not measure:
+        raise InputError("--grid says what to --measure, so add that")
     if card and (measure or verify):
         raise InputError("--measure and --verify advise for their own card, so leave out --card")
     if not measure and (ray or device != "auto"):
@@ -29,7 +38,14 @@ def check_measuring_options(
         raise InputError("--engine-python says where to --verify, so add that")
 
 
-def advice_request(question: Question, device: str = "auto", ray: str | None = None) -> Request:
+def advice_request(
+    question: Question, device: str = "auto", ray: str | None = None, grid: bool = False
+) -> Request:
+    """For its own steps, or for a `grid` of steps from which any traffic's can be estimated."""
+    if grid and not question.engine.serves:
+        raise InputError("--grid times a server's steps, so add --engine vllm or --engine sglang")
+    if grid:
+        question = question.using(grid=True)
     on_cpu = device == "cpu" or (not ray and local_arch() == CPU)
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
@@ -39,7 +55,8 @@ def advice_request(question: Question, device: str = "auto", ray: str | None = N
         needs = (pair for each in asked for pair in each.needs.items())
         pairs = needs_of((case, name) for case, names in needs for name in names)
         baseline = "vllm-flash" if question.engine.serves else BASELINE
-        return Request(suite_of(question.model.name, pairs, baseline), device=device, ray=ray)
+        suite = suite_of(SUITE_NAME if grid else question.model.name, pairs, baseline)
+        return Request(suite, device=device, ray=ray)
 
     if on_cpu or not question.plan.schedule:
         return request_for([])

@@ -40,7 +40,8 @@ def advice_json(advice: Advice) -> str:
         "cautions": caveats.small_print(advice.caveats),
         "recommendations": [_recommendation(each) for each in advice.recommendations],
         "caches": [
-            {"kv_dtype": kv_dtype, "kernel_error": best.error} | _setting(best, diffusion=False)
+            {"kv_dtype": kv_dtype, "kernel_error": best.kernel_error}
+            | _setting(best, diffusion=False)
             for kv_dtype, best in advice.caches.items()
         ],
         "tiles": list(map(asdict, advice.tiles)),
@@ -64,7 +65,7 @@ def _recommendation(recommendation: Recommendation) -> Data:
     question, scenario = recommendation.question, recommendation.scenario
     best, default = recommendation.best, recommendation.default
     planning = [time.costs_us[Cost.PLANNING] for time in best.times.values()] if best else []
-    measured = {step for result in recommendation.results for step in result.times}
+    measured = {s for each in recommendation.results if each.error is None for s in each.times}
 
     def step_us(result: SettingResult | None, step: Step) -> float | None:
         return result.times[step].us if result and result.times else None
@@ -79,6 +80,8 @@ def _recommendation(recommendation: Recommendation) -> Data:
         "backend": next(iter(best.backends), None) if best else None,
         "default": default and default.name,
         "verified": recommendation.verified,
+        "estimated": recommendation.estimated,
+        "error": recommendation.error,
         "keep_default": recommendation.keeps_default,
         "gain": recommendation.gain,
         "gpu_time_saved": recommendation.gpu_time_saved,
@@ -107,6 +110,7 @@ def _setting(result: SettingResult, diffusion: bool) -> Data:
         "changes": setting.changes,
         "backends": result.backends,
         "attention_us": result.attention_us or None,
+        "error": result.error,
         "plan_us_per_step": result.cost_us(Cost.PLANNING) or None,
         "verified": trial and {name: getattr(trial, name) for name in _OF_A_TRIAL},
         "cancelled_by": result.cancelled_by,

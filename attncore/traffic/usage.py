@@ -36,6 +36,7 @@ class Usage:
     eager: bool = False  # rank by the call clock
     resolution: Resolution | None = None  # of a diffusion model's image or clip
     frames: int | None = None
+    grid: bool = False  # a server's steps are those of a grid, and not the traffic's own
     # Nobody asks for these two. They follow from the card, once that is known.
     chunk_tokens: int = CHUNK_TOKENS
     card_bytes: int = CARD_BYTES

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from attncore.advice.advice import answer
+from attncore.advice.calls import Reason
 from attncore.advice.question import Question, ask
 from attncore.advice.scenario import Setting
 from attncore.advice.timing import SettingResult
@@ -126,7 +127,8 @@ def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
         on_chat = replace(usage, traffic=None, contexts=(), batches=(), decode_batches=())
         ranked += _predicted(ask(question.model, question.engine.name, on_chat), store, card)
     times = {result.name: result.total_us for result in ranked if result.times}
-    wrong = [r.name for r in ranked if r.exclusion and r.exclusion.reason == Status.WRONG]
+    failures = (Status.WRONG, Reason.FAILED_ON_GRID)
+    wrong = [r.name for r in ranked if r.exclusion and r.exclusion.reason in failures]
     usable = [each for each in others if not (each.refusal or each.harm or each.name in wrong)]
     usable.sort(key=lambda setting: times.get(setting.name, float("inf")))
     return [default, *usable[:CANDIDATES]]

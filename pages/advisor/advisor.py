@@ -5,11 +5,14 @@ from functools import partial
 import streamlit as st
 
 from attncore.advice.advice import Advice
+from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
 from attncore.errors import InputError
 from attncore.jobs.advice_run import advice_request
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.cards import local_arch
+from attncore.models.hub import is_hub_id
+from attncore.models.presets import PRESETS
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.report.charts.advice import advice_figures
@@ -46,12 +49,25 @@ def card(recommendation: Recommendation, warnings: list[str]) -> None:
         text.small(*verdict.exclusions(recommendation))
 
 
+def model_argument(question: Question) -> str:
+    """How a command names the model. One that was uploaded is a file."""
+    name = question.model.name
+    if question.program:
+        return "calls.toml"
+    return name if question.model is PRESETS.get(name) or is_hub_id(name) else "config.json"
+
+
 def actions(advice: Advice) -> None:
     question, gap = advice.question, words.gap(advice)
     text.notice(gap, "warn")
+    can_measure_here = not access.read_only() and question.can_advise_on(local_arch())
+    command = words.measuring_command(advice, model_argument(question))
+    if command and not can_measure_here:
+        text.small("On a machine with a GPU, run:")
+        st.code(command, None, wrap_lines=True)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(words.source(advice))
-        if not access.read_only() and question.can_advise_on(local_arch()):
+        if can_measure_here:
             hint = "Measures these cases on this machine. Those it has measured are not repeated."
             if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
                 start_job(advice_request(question), access.writable_store())

@@ -3,6 +3,7 @@
 from attncore.advice.advice import answer
 from attncore.advice.question import ask
 from attncore.backends.choice import choose_backend
+from attncore.cases import work
 from attncore.models.presets import PRESETS
 from attncore.traffic.usage import Usage
 from tests.made_up_runs import save, together
@@ -15,7 +16,9 @@ def question(model=LLAMA, engine="vllm", allowed=(), **usage):
     return ask(PRESETS[model] if isinstance(model, str) else model, engine, Usage(**usage), allowed)
 
 
-def measure(store, asked, time_of=lambda case, backend: None, capability="9.0"):
+def measure(
+    store, asked, time_of=lambda case, backend: None, capability="9.0", suite="made-up", **columns
+):
     """Saves what `--measure` would. A result takes 100 µs, unless `time_of` says otherwise."""
 
     def result(case, backend):
@@ -23,10 +26,21 @@ def measure(store, asked, time_of=lambda case, backend: None, capability="9.0"):
         return "unsupported" if refused else time_of(case, backend) or 100
 
     rows = [
-        together(case, {name: result(case, name) for name in names}, capability=capability)
+        together(
+            case, {name: result(case, name) for name in names}, capability=capability, **columns
+        )
         for case, names in asked.needs.items()
     ]
-    return save(store, *rows)
+    return save(store, *rows, suite=suite)
+
+
+def roofline(case):
+    """A plausible time, which no estimate is given the formula of."""
+    return 8 + work.bytes_moved(case) / 4e6 + work.flops(case) / 6e8
+
+
+def measure_grid(store, asked, time_of=lambda case, backend: roofline(case), **columns):
+    return measure(store, asked.using(grid=True), time_of, suite="grid", **columns)
 
 
 def advise(store, asked, *more, **options):

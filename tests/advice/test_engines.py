@@ -7,9 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from attncore.advice.advice import answer
+from attncore.advice.calls import Reason
 from attncore.advice.engines import ENGINES
 from attncore.advice.question import GPU_ARCHS
-from attncore.advice.timing import Cost, Reason
+from attncore.advice.timing import Cost
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
 from attncore.errors import InputError

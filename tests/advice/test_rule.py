@@ -3,7 +3,8 @@
 import pytest
 
 from attncore.advice.advice import answer
-from attncore.advice.timing import Cost, Reason
+from attncore.advice.calls import Reason
+from attncore.advice.timing import Cost
 from attncore.cases.build import make_case
 from attncore.models.captured import Captured
 from attncore.traffic.mixes import MIXES

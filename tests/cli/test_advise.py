@@ -83,8 +83,10 @@ def test_a_cached_prefix_changes_the_steps(attncore, store, tmp_path):
     assert max(case.seq_len for case in cached.plan.cases) == 500
 
 
-def test_a_machine_with_no_gpu_is_not_told_to_measure_for_an_engine(attncore, monkeypatch):
+def test_a_machine_with_no_gpu_gets_the_command_to_take_to_one(attncore, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     said = attncore("advise", "llama-3.3-70b", "--engine", "vllm", "--tp", 2).stdout
-    suggested = [line for line in said.splitlines() if line.startswith("  attncore advise")]
-    assert "--measure" not in said and suggested and not any("--tp 2" in s for s in suggested)
+    elsewhere, *answered = (line for line in said.splitlines() if line.startswith("  attncore "))
+    assert elsewhere == "  attncore advise llama-3.3-70b --engine=vllm --tp=2 --measure"
+    assert said.count("--measure") == 1
+    assert answered and not any("--tp 2" in line for line in answered)

@@ -137,7 +137,8 @@ def test_the_advisor_points_to_a_measured_setting_and_leads_with_it(store, open_
     asked = question("qwen3-14b", tensor_parallel=2, traffic=MIXES["speculative"])
     measure(store, asked, lambda case, name: name == "vllm-triton" and 50)
     app = open_page("advisor", model="qwen3-14b", engine="sglang", context="77")
-    assert "Not measured" in text_of(app) and not app.code
+    [command] = (code.value for code in app.code)
+    assert "Not measured" in text_of(app) and command.endswith("--context=77 --measure")
     app.selectbox("advisor_measured").select("vLLM, speculative traffic, on 2 × Made-up GPU").run()
     assert app.code[0].value == "--attention-backend TRITON_ATTN"
     assert "Not measured" not in text_of(app)

@@ -12,7 +12,9 @@ from attncore.advice.advice import answer
 from attncore.cli import commands
 from attncore.report.advice_json import advice_json
 from attncore.report.text.recommendation import headline, summary
+from attncore.report.units import percent
 from attncore.store.runs import Run
+from tests.advice.made_up import measure_grid, question
 from tests.pages.test_pages import text_of
 
 EIGHT_B = ["llama-3-8b", "llama-3.1-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"]
@@ -73,3 +75,17 @@ def test_every_view_gives_the_same_answer(open_page, tmp_path, model, engine, tr
         (each.best and each.best.name, each.setting, each.gain) for each in advice.recommendations
     ]
     assert not any(" if " in each["headline"] for each in exported)
+
+
+def test_every_view_labels_an_estimate_with_its_error(store, open_page, tmp_path, monkeypatch):
+    monkeypatch.setattr("attncore.store.runs.EXAMPLES", tmp_path / "examples")
+    measure_grid(store, question())
+    options = {"engine": "vllm", "traffic": "agent"}
+    [serving] = attncore.advise("llama-3.1-8b", **options, results=store.root).recommendations
+    command = ["advise", "llama-3.1-8b", "--engine=vllm", "--traffic=agent"]
+    command += [f"--results={store.root}", f"--out={tmp_path / 'advice.html'}"]
+    printed = CliRunner().invoke(commands, command).stdout
+    html = (tmp_path / "advice.html").read_text().partition("<script>")[0]
+    for view in (printed, html, text_of(open_page("advisor", model="llama-3.1-8b", **options))):
+        assert "(estimated)" in view and percent(serving.error) in view
+        assert "Not measured" not in view

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import attncore
-from attncore.advice.timing import Reason
+from attncore.advice.calls import Reason
 from attncore.jobs.cards import Card
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS

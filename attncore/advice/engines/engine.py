@@ -10,6 +10,7 @@ from attncore.caveat import Caveat
 from attncore.errors import InputError
 from attncore.models.model import Model
 from attncore.traffic.cache import Cache
+from attncore.traffic.grid import grid_batches
 from attncore.traffic.mixes import MIXES, of_prompts
 from attncore.traffic.schedule import CHUNK_TOKENS, Schedule, schedule
 from attncore.traffic.steps import Step, traffic_steps
@@ -94,6 +95,8 @@ def serving_schedule(deployment: Deployment) -> Schedule:
     planned = schedule(traffic, sizes, stages, usage.chunk_tokens, max_context, cache.holds)
     if not planned.batches:
         raise InputError(f"stage: this traffic has no {' or '.join(stages)} steps")
+    if usage.grid:
+        return replace(planned, batches=grid_batches(usage.chunk_tokens))
     if sizes or not any(batch.decodes for batch in planned.batches):
         return planned
     return replace(planned, assumptions=(*planned.assumptions, cache.assumption))

@@ -75,7 +75,8 @@ def breakdown_figure(recommendation: Recommendation) -> Figure | None:
         look = {"marker": {"color": next(shades[is_decode])}}
         bars.append(bar | look | {"hoverinfo": "text", "hovertext": hovers})
     ends, labels = [us / _UNITS[unit] for us in totals], list(map(units.duration, totals))
-    title, margin_px = f"attention time ({unit})", 130 + 10 * len(bars)
+    basis = "" if all(result.error is None for result in results) else "estimated "
+    title, margin_px = f"{basis}attention time ({unit})", 130 + 10 * len(bars)
     return _bar_chart(bars, names, ends, labels, title, margin_px, widths=(1.15, 1.5))
 
 

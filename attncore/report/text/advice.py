@@ -1,6 +1,7 @@
 """What goes around the recommendations: the model, the figures' source, and what to do next."""
 
 import shlex
+from collections.abc import Sequence
 
 from attncore.advice.advice import Advice
 from attncore.advice.question import GPU_ARCHS
@@ -65,7 +66,9 @@ def source(advice: Advice) -> str:
         if origin in origins
     )
     elsewhere = "" if "measured" in origins else ", not from this machine"
-    return f"Measured on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
+    is_estimated = any(each.estimated for each in advice.recommendations)
+    basis = "Estimated from a grid of steps that was measured" if is_estimated else "Measured"
+    return f"{basis} on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
 
 
 def traffic(advice: Advice) -> list[str]:
@@ -77,16 +80,46 @@ def traffic(advice: Advice) -> list[str]:
 def gap(advice: Advice) -> str:
     """What is missing, if anything, and whether measuring it would help."""
     question, missing = advice.question, len(advice.unmeasured)
-    if not missing or question.blocked or any(each.verified for each in advice.recommendations):
+    is_answered = any(each.verified or each.estimated for each in advice.recommendations)
+    if not missing or question.blocked or (is_answered and question.engine.serves):
         return ""
     where = f" on {advice.card}" if advice.card else ""
     text = f"Not measured{where}: {missing} of {len({each.case for each in advice.choices})} cases."
+    if question.engine.serves and not advice.has_grid:
+        text += " These layers have no measured grid to estimate from."
     able = [f"{arch}.x" for arch in sorted(GPU_ARCHS) if question.can_advise_on(arch)]
     if not able:
         return f"{text} Measuring would give no advice: attncore cannot time enough of its kernels."
     if len(able) < len(GPU_ARCHS):
         return f"{text} Advice takes a run on a GPU of compute capability {' or '.join(able)}."
-    return f"{text} Nothing is estimated."
+    return text
+
+
+def measuring_command(advice: Advice, model_argument: str) -> str:
+    """What to run on a GPU, where a gap leaves no answer."""
+    question = advice.question
+    lacks_answer = gap(advice) and not any(each.best for each in advice.recommendations)
+    if not (lacks_answer and any(map(question.can_advise_on, GPU_ARCHS))):
+        return ""
+    usage = question.deployment.usage
+    options: dict[str, Sequence[object]] = {
+        "engine": [question.engine.name],
+        "traffic": [usage.traffic and usage.traffic.name],
+        "tp": [usage.tensor_parallel],
+        "dtype": [usage.dtype],
+        "kv-dtype": [usage.kv_dtype],
+        "page-size": [usage.page_size],
+        "context": usage.contexts,
+        "batch": usage.batches,
+        "decode-batch": usage.decode_batches,
+        "resolution": [usage.resolution and "x".join(map(str, usage.resolution))],
+        "frames": [usage.frames],
+        "stage": usage.stages,
+        "backend": question.allowed,
+    }
+    flags = [f"--{name}={value}" for name, values in options.items() for value in values if value]
+    flags += ["--eager"] if usage.eager else []
+    return shlex.join(["attncore", "advise", model_argument, *flags, "--measure"])
 
 
 def same_model(advice: Advice) -> list[Recommendation]:

@@ -6,7 +6,7 @@ from attncore.advice.advice import Advice
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
-from attncore.advice.timing import Cost
+from attncore.advice.timing import Cost, SettingResult
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.text.recommendation import marked_name, stage_name, step_name, timed
@@ -29,6 +29,10 @@ def _table(rows: list[dict[str, str]], key: str = "") -> list[Table]:
     return [Table(headings, [[r[name] for name in headings] for r in rows], key)] if rows else []
 
 
+def _time(result: SettingResult, us: float | None) -> str:
+    return units.duration(us) if result.error is None or not us else f"est. {units.duration(us)}"
+
+
 def figures(recommendation: Recommendation) -> list[Table]:
     """The figures of each trial, the time of each setting, and that of each step."""
     question, steps = recommendation.question, recommendation.scenario.steps
@@ -43,9 +47,10 @@ def figures(recommendation: Recommendation) -> list[Table]:
         {
             "setting": marked_name(question, result),
             "timed as": ", ".join(name for name in result.backends if name != result.name),
-            "attention": units.duration(result.attention_us),
+            "attention": _time(result, result.attention_us),
+            "estimate's error": units.share(result.error),
             "relative speed": units.times(default_us and default_us / result.attention_us),
-            "planning": units.duration(result.cost_us(Cost.PLANNING) or None),
+            "planning": _time(result, result.cost_us(Cost.PLANNING) or None),
         }
         for result in timed(recommendation)
     ]
@@ -55,7 +60,7 @@ def figures(recommendation: Recommendation) -> list[Table]:
         {
             "step": step_name(step, question.diffusion),
             "share of steps": "" if question.program else units.share(step.weight),
-            **{r.name: units.duration(r.times[step].us) for r in (default, best) if r and r.times},
+            **{r.name: _time(r, r.times[step].us) for r in (default, best) if r and r.times},
         }
         for step in (steps if best and best.times and len(steps) > 1 else ())
     ]
@@ -92,10 +97,10 @@ def _caches(advice: Advice) -> list[Table]:
         {
             "cache": "FP8" if kv_dtype else advice.question.deployment.dtype,
             "setting": best.name,
-            "predicted attention": units.duration(best.attention_us or None),
+            "predicted attention": _time(best, best.attention_us or None),
             "verified tokens/s": f"{best.verified.tokens_per_s:,.0f}" if best.verified else _DASH,
             "tokens that fit": f"{best.verified.cache_tokens:,}" if best.verified else _DASH,
-            "kernel's error": units.share(best.error),
+            "kernel's error": units.share(best.kernel_error),
         }
         for kv_dtype, best in advice.caches.items()
     ]

@@ -1,8 +1,9 @@
 """A recommendation in sentences."""
 
+from attncore.advice.calls import Exclusion, Reason
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
-from attncore.advice.timing import Cost, Exclusion, Reason, SettingResult
+from attncore.advice.timing import Cost, SettingResult
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.units import percent
@@ -19,6 +20,8 @@ _EXCLUSIONS = {
     Reason.REFUSED: "not offered here: {detail}",
     Reason.HARMFUL: "never advised here: {detail}",
     Reason.FAILED_IN_ENGINE: "it failed in the engine: {detail}",
+    Reason.FAILED_ON_GRID: "not estimated: {backend} is {detail} on a step of the grid",
+    Reason.OUTSIDE_GRID: "not estimated: {step} is outside the range of the measured grid",
     Reason.NOT_TIMEABLE: "attncore cannot time its kernels on this card",
     Reason.NOT_MEASURED: "not measured on every step",
     Status.UNSUPPORTED: "not timed on {step}: {detail}",
@@ -49,8 +52,11 @@ def step_name(step: Step, diffusion: bool = False) -> str:
 
 def purpose(recommendation: Recommendation) -> str:
     words, engine = recommendation.scenario.purpose, recommendation.question.engine
-    basis = "verified" if recommendation.verified else "predicted"
-    how = f" ({basis})" if recommendation.best and not engine.takes_any_backend else ""
+    how = ""
+    if recommendation.estimated:
+        how = " (estimated)"
+    elif recommendation.best and not engine.takes_any_backend:
+        how = " (verified)" if recommendation.verified else " (predicted)"
     return f"{words[0].upper()}{words[1:]} in {engine.title}{how}"
 
 
@@ -132,8 +138,14 @@ def summary(recommendation: Recommendation) -> str:
             sentences.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
         if share := recommendation.gpu_time_saved:
             sentences.append(f"That is about {percent(share)} of the program's GPU time.")
-        if recommendation.tied_with:
-            sentences.append(f"It ties with {'; '.join(recommendation.tied_with[:TIES_NAMED])}.")
+        if close := "; ".join(recommendation.tied_with[:TIES_NAMED]):
+            verb = "cannot be told from" if recommendation.estimated else "ties with"
+            sentences.append(f"It {verb} {close}.")
+    if recommendation.error is not None:
+        sentences.append(
+            "These times are estimates. On measured steps that they had not seen, their fits were "
+            f"off by {percent(recommendation.error)} on average."
+        )
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
         sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
@@ -179,6 +191,8 @@ def in_brief(recommendation: Recommendation) -> str:
             return f"{served}; the default is left out"
         return served if recommendation.keeps_default else f"{served}, {_lead(best, default)}"
     time = units.duration(best and best.attention_us)
+    if recommendation.error is not None:
+        time = f"estimated at {time} ± {percent(recommendation.error)}"
     if default and default.exclusion:
         return f"{time}; the default is left out"
     if not (default and gain) or recommendation.keeps_default:
@@ -198,6 +212,10 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
     if not others:
         return "No other setting has a time to compare."
     rival = others[0]
+    if rival.name in recommendation.tied_with and rival.error is not None:
+        gap = percent(abs(1 - rival.attention_us / best.attention_us))
+        side = "less" if rival.attention_us < best.attention_us else "more"
+        return f"{rival.name} takes {gap} {side}, which is too close for an estimate to tell."
     if rival.name in recommendation.tied_with:
         return f"The next best, {rival.name}, ties with it."
     if rival.total_us < best.total_us:
@@ -217,7 +235,7 @@ def _why_none(question: Question, recommendation: Recommendation) -> str:
     if default and default.exclusion and default.exclusion.reason != Reason.NOT_MEASURED:
         why = why_left_out(default.exclusion, question.diffusion)
         return f"Nothing can be compared with {_default(question, default)}: {why}."
-    if not results or Reason.NOT_MEASURED in reasons:
+    if not results or reasons & {Reason.NOT_MEASURED, Reason.OUTSIDE_GRID}:
         return "Not all of its steps have been measured."
     return "No allowed backend has a correct result for every step."
 

@@ -1,0 +1,135 @@
+"""A time as a function of a step's sizes, fitted to measured steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attncore.cases.case import Case
+from attncore.cases.masks.band import Band
+
+MOST_DECODE_QUERIES = 8  # a request with more is a chunk of a prompt
+_FOLDS = 8
+# A kernel is as slow as its total work spread over the card, or as its longest request on a part
+# of the card. Where one gives way to the other is not known, so the fit chooses among these.
+_REQUESTS_AT_ONCE = (2, 4, 8, 16, 32, 64)
+_QUERIES_AT_ONCE = (256, 1024)
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class StepSizes:
+    """What decides a step's time. Pairs are of a query and a key that it sees."""
+
+    requests: int  # that decode
+    keys: int  # of all those requests
+    longest: int
+    pairs: int
+    most_pairs: int  # of one request
+    chunk_queries: int
+    chunk_keys: int
+    chunk_pairs: int
+
+    @classmethod
+    def of(cls, case: Case) -> "StepSizes":
+        queries, keys = np.array([case.query_lengths, case.key_lengths], dtype=np.int64)
+        assert isinstance(case.mask, Band)
+        pairs, decodes = case.mask.pairs(queries, keys), queries <= MOST_DECODE_QUERIES
+        return cls(
+            requests=int(decodes.sum()),
+            keys=int(keys[decodes].sum()),
+            longest=int(keys[decodes].max(initial=0)),
+            pairs=int(pairs[decodes].sum()),
+            most_pairs=int(pairs[decodes].max(initial=0)),
+            chunk_queries=int(queries[~decodes].sum()),
+            chunk_keys=int(keys[~decodes].sum()),
+            chunk_pairs=int(pairs[~decodes].sum()),
+        )
+
+    @property
+    def extents(self) -> tuple[float, ...]:
+        """Each must be within what was measured. The last is the skew."""
+        skew = self.longest * self.requests / self.keys if self.keys else 1
+        return self.requests, self.keys, self.longest, self.chunk_queries, self.chunk_keys, skew
+
+    @property
+    def position(self) -> Floats:
+        """Steps that are near each other here are alike."""
+        mean = self.keys / max(self.requests, 1)
+        return np.log1p([self.requests, mean, self.longest, self.chunk_queries, self.chunk_keys])
+
+    @property
+    def terms(self) -> list[float]:
+        """Amounts of work, of which a time is taken to be a weighted sum."""
+        seen_by_a_query = self.chunk_pairs / max(self.chunk_queries, 1)
+        return [
+            *(1, self.requests, self.keys, self.longest, self.requests * self.longest),
+            *(self.pairs, self.most_pairs),
+            *(max(self.pairs, count * self.most_pairs) for count in _REQUESTS_AT_ONCE),
+            *(self.chunk_queries, self.chunk_keys, self.chunk_pairs, seen_by_a_query),
+            *(max(self.chunk_pairs, count * seen_by_a_query) for count in _QUERIES_AT_ONCE),
+        ]
+
+
+def is_within(step: StepSizes, measured: Sequence[StepSizes]) -> bool:
+    return bool(_are_within(np.array([step.extents]), np.array([s.extents for s in measured]))[0])
+
+
+def _are_within(extents: Floats, measured: Floats) -> NDArray[np.bool_]:
+    inside = (measured.min(axis=0) <= extents) & (extents <= measured.max(axis=0))
+    return np.asarray(inside.all(axis=1))
+
+
+class Fit:
+    """A sum of terms with no negative weight. What that misses is interpolated between steps."""
+
+    def __init__(self, steps: Sequence[StepSizes], times: Sequence[float]) -> None:
+        self._steps, self._times = steps, np.array(times)
+        self._terms = np.array([step.terms for step in steps], dtype=np.float64)
+        self._positions = np.array([step.position for step in steps])
+
+    def time(self, step: StepSizes) -> float:
+        known = np.ones(len(self._times), dtype=bool)
+        return float(self._predict(known, np.array([step.terms]), np.array([step.position]))[0])
+
+    @cached_property
+    def error(self) -> float:
+        """The mean relative error on measured steps, each estimated by a fit that did not see it.
+
+        A step that lies outside the range of that fit would not be estimated, so it does not count,
+        unless all do.
+        """
+        extents = np.array([step.extents for step in self._steps])
+        errors, counts = np.zeros(len(extents)), np.zeros(len(extents), dtype=bool)
+        for fold in range(_FOLDS):
+            unseen = np.arange(len(extents)) % _FOLDS == fold
+            estimates = self._predict(~unseen, self._terms[unseen], self._positions[unseen])
+            errors[unseen] = abs(estimates / self._times[unseen] - 1)
+            counts[unseen] = _are_within(extents[unseen], extents[~unseen])
+        return float((errors[counts] if counts.any() else errors).mean())
+
+    def _predict(self, known: NDArray[np.bool_], terms: Floats, positions: Floats) -> Floats:
+        # These take half a second to import, and most answers need no estimate.
+        from scipy.interpolate import RBFInterpolator
+        from scipy.optimize import nnls
+
+        times, scale = self._times[known], np.maximum(self._terms.max(axis=0), 1)
+        own = self._terms[known] / scale
+        # Dividing by the times makes it minimise relative errors.
+        weights, _ = nnls(own / times[:, None], np.ones(len(times)), maxiter=1000)
+
+        def weighted_sum(scaled: Floats) -> Floats:
+            return np.asarray(np.maximum(scaled @ weights, times.min() / 2))
+
+        missed = RBFInterpolator(
+            self._positions[known],
+            np.log(times / weighted_sum(own)),
+            kernel="inverse_quadratic",
+            epsilon=0.5,
+            smoothing=0.1,
+            degree=-1,
+        )
+        return np.asarray(weighted_sum(terms / scale) * np.exp(missed(positions)))

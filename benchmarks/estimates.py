@@ -1,0 +1,95 @@
+"""Holds estimates to the measured steps of real logs, which no grid has seen.
+
+    python benchmarks/estimates.py LOG... --measure --results DIR    # first times those steps
+    python benchmarks/estimates.py LOG... --results DIR              # needs no GPU
+
+The results folder or the examples must have a grid of each model on the same card.
+"""
+
+import argparse
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from attncore.advice.grids import StoredGrids
+from attncore.advice.question import Question, ask
+from attncore.advice.recommend import Recommendation, recommendations
+from attncore.advice.stored import Evidence, StoredResults
+from attncore.cli.measuring import carry_out
+from attncore.jobs.advice_run import advice_request
+from attncore.models.presets import PRESETS
+from attncore.store.runs import Store
+from attncore.traffic.logs import load_traffic
+from attncore.traffic.usage import Usage
+
+MODELS = ("llama-3.1-8b", "llama-3.3-70b")
+HEADINGS = "| card | model | steps | not estimated | median error | 90th percentile | time lost |"
+
+
+def estimated(measured: Evidence, grids: StoredGrids) -> Recommendation:
+    """What would be advised if none of its steps had been measured or tried."""
+    nearest = {case: grids.nearest(case, measured.card) for case in measured.results}
+    found = {case: grid for case, grid in nearest.items() if grid}
+    return recommendations(replace(measured, results={}, grids=found, trials={}))[0]
+
+
+def errors(truth: Recommendation, guess: Recommendation) -> Iterator[float | None]:
+    """For each step under each setting that was measured. It is None where there is no estimate."""
+    guesses = {result.name: result.times for result in guess.results}
+    for result in truth.ranked:
+        for step, time in result.times.items():
+            estimate = guesses.get(result.name, {}).get(step)
+            yield abs(estimate.us / time.us - 1) if estimate else None
+
+
+def time_lost(truth: Recommendation, guess: Recommendation) -> float:
+    """By the advised setting against the best one. With no advice, the default runs."""
+    advised = guess.best or truth.default
+    assert advised
+    times = {result.name: result.total_us for result in truth.results if result.times}
+    return times.get(advised.name, float("inf")) / truth.ranked[0].total_us - 1
+
+
+def table(questions: list[Question], store: Store) -> str:
+    stored, grids = StoredResults(store, questions), StoredGrids(store.list().runs)
+    groups: dict[tuple[str | None, str], list[tuple[Recommendation, Recommendation]]] = {}
+    for evidence in (each for question in questions for each in stored.on_every_card(question)):
+        if evidence.results:
+            [truth] = recommendations(replace(evidence, grids={}, trials={}))
+            if truth.best:
+                key = (evidence.card, evidence.question.model.name)
+                groups.setdefault(key, []).append((truth, estimated(evidence, grids)))
+    lines = [HEADINGS, "|---" * 7 + "|"]
+    for (card, model), pairs in groups.items():
+        found = [error for pair in pairs for error in errors(*pair)]
+        known = [error for error in found if error is not None] or [np.nan]
+        lost = statistics.mean(time_lost(*pair) for pair in pairs)
+        figures = " | ".join(f"{each:.1%}" for each in (*np.quantile(known, (0.5, 0.9)), lost))
+        lines.append(f"| {card} | {model} | {len(found)} | {found.count(None)} | {figures} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("logs", nargs="+", metavar="LOG")
+    parser.add_argument("--model", action="append", choices=PRESETS, help=f"default: {MODELS}")
+    parser.add_argument("--engine", default="vllm", choices=("vllm", "sglang"))
+    parser.add_argument("--kv-dtype", choices=["fp8"])
+    parser.add_argument("--measure", action="store_true", help="first time the logs' own steps")
+    parser.add_argument("--results", help="the results folder")
+    options = parser.parse_args()
+    store = Store(options.results)
+    questions = [
+        ask(PRESETS[name], options.engine, Usage(kv_dtype=options.kv_dtype, traffic=traffic))
+        for traffic in map(load_traffic, options.logs)
+        for name in options.model or MODELS
+    ]
+    for question in questions if options.measure else ():
+        carry_out(advice_request(question), store)
+    print(table(questions, store))
+
+
+if __name__ == "__main__":
+    main()

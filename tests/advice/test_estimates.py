@@ -1,0 +1,206 @@
+"""Steps that were not measured are estimated from a grid, whose times are made up here."""
+
+import json
+import random
+from dataclasses import replace
+
+import pytest
+
+import attncore
+from attncore.advice.advice import answer
+from attncore.advice.calls import Reason
+from attncore.advice.fit import Fit, StepSizes
+from attncore.advice.survey import for_presets
+from attncore.cases import work
+from attncore.cases.build import make_case
+from attncore.jobs import advice_run
+from attncore.jobs.cards import Card
+from attncore.models.presets import PRESETS
+from attncore.report.advice_json import advice_json
+from attncore.traffic.logs import parse_traffic
+from attncore.traffic.mixes import MIXES
+from benchmarks.estimates import table
+from tests.advice.made_up import LLAMA, excluded, measure, measure_grid, question, roofline
+
+LOG = parse_traffic(b"prompt,output,cached\n900,900,0\n7000,900,6000\n30000,900,0\n", "log.csv")
+
+
+def faster(backend, share):
+    return lambda case, name: roofline(case) * (share if name == backend else 1)
+
+
+def serving(store, **usage):
+    return answer(question(**{"traffic": LOG} | usage), store).recommendations[0]
+
+
+def decode(lengths):
+    return make_case({"workload": "decode", "lengths": lengths, "heads": [32, 8], "head_dim": 128})
+
+
+@pytest.fixture(scope="module")
+def grid_decodes():
+    cases = question(grid=True).plan.cases
+    return list({case: None for case in cases if case.workload == "decode"})
+
+
+def test_skew_is_an_input(grid_decodes):
+    def us(case):  # a kernel that does not split a long request
+        return 10 + max(sum(case.key_lengths), 16 * case.kv_len) / 1000
+
+    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
+    even, skewed = decode([10_000] * 32), decode([165_000] + [5000] * 31)
+    assert us(skewed) > 8 * us(even)
+    for case in (even, skewed):
+        assert fit.time(StepSizes.of(case)) == pytest.approx(us(case), rel=0.01)
+
+
+def test_the_error_is_that_on_steps_which_the_fit_has_not_seen(grid_decodes):
+    steps, noise = [StepSizes.of(case) for case in grid_decodes], random.Random(0)
+    times = [roofline(case) * noise.uniform(0.8, 1.2) for case in grid_decodes]
+    fit = Fit(steps, times)
+    on_its_own = [abs(fit.time(step) / us - 1) for step, us in zip(steps, times, strict=True)]
+    assert sum(on_its_own) / len(steps) < 0.05 and 0.09 < fit.error < 0.25
+
+
+def test_sizes_count_the_keys_that_a_window_shows():
+    fields = {"requests": "q1s50_q1s9000_q100s300", "heads": 8, "head_dim": 64, "window": 128}
+    sizes = StepSizes.of(make_case(fields))
+    assert sizes == StepSizes(2, 9050, 9000, 50 + 128, 128, 100, 300, 100 * 128)
+    assert sizes.pairs + sizes.chunk_pairs == work.pairs(make_case(fields))
+
+
+def test_a_grid_answers_for_any_traffic_until_its_own_steps_are_measured(store):
+    measure_grid(store, question(), faster("attncore", 0.7))
+    for traffic in (LOG, MIXES["chat"], MIXES["long-context"], MIXES["agent"]):
+        found = serving(store, traffic=traffic)
+        assert (found.best.name, found.estimated) == ("ATTNCORE", True)
+        for step, time in found.default.times.items():
+            true_us = sum(count * roofline(case) for case, count in step.layers.items())
+            assert time.us == pytest.approx(true_us, rel=0.02)
+    [exported] = json.loads(advice_json(answer(question(traffic=LOG), store)))["recommendations"]
+    assert exported["estimated"] and exported["error"] == serving(store).error < 0.02
+    assert exported["measured_steps"] == 0
+    on_the_board = {each.question.model.name for each in for_presets("vllm", "agent", store)}
+    assert {"llama-3.1-8b", "qwen3-8b"} <= on_the_board and "qwen3-14b" not in on_the_board
+
+    measure(store, question(traffic=LOG), faster("vllm-triton", 0.5))
+    found = serving(store)
+    assert (found.best.name, found.estimated, found.error) == ("TRITON_ATTN", False, None)
+
+
+@pytest.mark.parametrize(("share", "advised"), [(0.9, "FLASH_ATTN"), (0.5, "TRITON_ATTN")])
+def test_a_change_is_advised_only_if_its_gain_exceeds_the_error(store, share, advised):
+    def noisy(case, name):
+        slower = 1 if name in ("vllm-flash", "vllm-triton") else 3
+        noise = random.Random(case.id).uniform(0.75, 1.25)
+        return faster("vllm-triton", share)(case, name) * slower * noise
+
+    measure_grid(store, question(), noisy)
+    found = serving(store)
+    [rival] = [each for each in found.results if each.name == "TRITON_ATTN"]
+    assert rival.attention_us / found.default.attention_us == pytest.approx(share)
+    assert found.best.name == advised and 0.1 < found.error < 0.5
+
+
+def test_planning_is_estimated_too_and_can_cancel_a_gain(store):
+    def planned(case, name):
+        us = faster("vllm-triton", 0.8)(case, name)
+        return {"device_us": us, "plan_us": 10**6 if name == "vllm-triton" else None}
+
+    measure_grid(store, question(), planned)
+    found = serving(store)
+    assert found.keeps_default
+    assert [each.name for each in found.results if each.cancelled_by] == ["TRITON_ATTN"]
+
+
+def test_nothing_is_estimated_outside_the_grid_or_for_other_layers(store):
+    measure_grid(store, question())
+    endless = replace(LLAMA, max_context=None)
+    beyond = [
+        {"model": endless, "traffic": parse_traffic(b"prompt,output\n300000,9\n", "long.csv")},
+        {"decode_batches": (512,), "traffic": MIXES["chat"]},
+        {"traffic": parse_traffic(b"prompt,output\n20,9\n", "short.csv")},
+    ]
+    for usage in beyond:
+        found = serving(store, **usage)
+        assert not found.best and found.default.exclusion.reason == Reason.OUTSIDE_GRID
+    unlike = [{"model": "qwen3-14b"}, {"kv_dtype": "fp8"}, {"page_size": 64}, {"dtype": "fp16"}]
+    for usage in unlike:
+        advice = answer(question(traffic=LOG, **usage), store)
+        assert not advice.has_grid and not advice.recommendations[0].best
+    assert not serving(store, traffic=MIXES["speculative"]).best
+
+
+def test_a_backend_is_estimated_only_below_the_lengths_at_which_it_failed(store):
+    def wrong_when_long(case, name):
+        is_wrong = name == "attncore" and case.kv_len > 100_000
+        return "wrong" if is_wrong else faster("attncore", 0.7)(case, name)
+
+    measure_grid(store, question(), wrong_when_long)
+    assert serving(store, traffic=MIXES["chat"]).best.name == "ATTNCORE"
+    found = serving(store, traffic=MIXES["agent"])
+    assert found.keeps_default
+    assert excluded(found)["ATTNCORE"].reason in (Reason.FAILED_ON_GRID, Reason.OUTSIDE_GRID)
+    longer = parse_traffic(b"prompt,output\n250000,9\n", "long.csv")
+    found = serving(store, traffic=longer, model=replace(LLAMA, max_context=None))
+    assert excluded(found)["ATTNCORE"].reason == Reason.FAILED_ON_GRID
+
+
+def test_only_a_current_run_of_the_grid_suite_is_a_grid(store):
+    measure(store, question(grid=True), lambda case, name: roofline(case))
+    measure_grid(store, question(), method_version=0)
+    assert not serving(store).best
+
+
+def test_the_newest_grid_counts_unless_it_does_not_reach_the_step(store):
+    measure_grid(store, question(), faster("attncore", 0.7))
+    measure_grid(
+        store, question(), lambda case, _: "oom" if case.kv_len > 50_000 else roofline(case)
+    )
+    assert serving(store, traffic=MIXES["chat"], stages=("decode",)).keeps_default
+    assert serving(store, traffic=MIXES["agent"], stages=("decode",)).best.name == "ATTNCORE"
+
+
+def test_another_engines_measurements_of_the_steps_leave_the_estimate(store):
+    measure_grid(store, question())
+    measure(store, question(engine="sglang", traffic=LOG))
+    assert serving(store).estimated
+
+
+@pytest.mark.parametrize(
+    ("model", "engine", "usage"),
+    [
+        ("deepseek-v3", "vllm", {}),
+        ("gpt-oss-120b", "vllm", {"kv_dtype": "fp8"}),
+        ("llama-3.3-70b", "sglang", {"traffic": MIXES["speculative"]}),
+    ],
+)
+def test_the_grid_that_is_measured_gives_an_estimate(store, monkeypatch, model, engine, usage):
+    here = [Card("Made-up GPU", "GPU-0", "9.0", 140 * 2**30, "580")]
+    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: here)
+    monkeypatch.setattr(advice_run, "visible_cards", lambda: here)
+    asked = question(model, engine, **usage)
+    suite = advice_run.advice_request(asked, grid=True).suite
+    run = measure_grid(store, asked)
+    assert run.suite == suite.name
+    assert set(run.frame()["case_id"]) == {case.id for case in suite.cases()}
+    assert max(case.kv_len for case in suite.cases()) == 2**18
+    assert answer(asked, store).recommendations[0].estimated
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"engine": "vllm"}, "what to --measure"), ({"measure": True}, "add --engine vllm")],
+)
+def test_a_grid_is_measured_and_is_a_servers(options, message):
+    with pytest.raises(ValueError, match=message):
+        attncore.advise("llama-3.1-8b", grid=True, **options)
+
+
+def test_the_benchmark_sets_estimates_against_the_measured_steps(store):
+    asked = question(PRESETS["llama-3.1-8b"], traffic=LOG)
+    measure_grid(store, asked, lambda case, name: 1.25 * roofline(case))
+    measure(store, asked, faster("vllm-triton", 0.5))
+    *_, unestimated, median, worst, lost, _ = table([asked], store).splitlines()[-1].split("|")
+    figures = [float(each.strip(" %")) for each in (unestimated, median, worst, lost)]
+    assert figures == pytest.approx([0, 25, 150, 100], rel=0.05)
