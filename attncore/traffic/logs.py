@@ -61,6 +61,7 @@ def parse_traffic(content: bytes, filename: str) -> Traffic:
         first = log.rows[skipped.nonzero()[0][0]][0]
         caveats.append(detail("failed_requests", requests=int(skipped.sum()), row=first))
     if "hashes" in columns:
+        _refuse(log, counts > 1, "a row with hashes must be one request, and its count is more")
         hashes = [prefixes.hashes_in(log.rows[at][1].get(columns["hashes"])) for at in served]
         with located(f"{filename}, {columns['hashes']}"):
             size = prefixes.block_size(prompts[served].tolist(), hashes)

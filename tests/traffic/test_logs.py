@@ -176,6 +176,7 @@ def test_a_log_that_is_too_large_is_refused_before_it_is_all_read(monkeypatch):
         ("a.csv", "prompt,output,cached\n5,6,7", "row 2: more tokens are cached than its prompt"),
         ("a.csv", "prompt,output,cached\n5,6,1\n5,6,0", "cached must count tokens"),
         ("a.csv", "prompt,output,cached\n50,6,0.96", "cached: '0.96' is not a whole number"),
+        ("a.csv", "prompt,output,count,hash_ids\n500,6,2,[1]", "row 2: a row with hashes must"),
         ("a.csv", "prompt,output,hash_ids\n5000,6,[1]", "hash_ids: no size of block fits"),
         ("a.json", "", "holds no requests"),
         ("a.json", "[1, 2]", "must hold an object for each request, not 1"),
