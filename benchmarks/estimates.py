@@ -30,8 +30,8 @@ HEADINGS = "| card | model | steps | not estimated | median error | 90th percent
 
 def estimated(measured: Evidence, grids: StoredGrids) -> Recommendation:
     """What would be advised if none of its steps had been measured or tried."""
-    nearest = {case: grids.nearest(case, measured.card) for case in measured.results}
-    found = {case: grid for case, grid in nearest.items() if grid}
+    pairs = [(case, name) for case in measured.results for name in measured.rows(case)]
+    found = {pair: grid for pair in pairs if (grid := grids.nearest(*pair, measured.card))}
     return recommendations(replace(measured, results={}, grids=found, trials={}))[0]
 
 

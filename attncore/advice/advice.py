@@ -57,7 +57,7 @@ class Advice:
 
 
 def answer(question: Question, store: Store, card: str | None = None) -> Advice:
-    """Advises from stored results only: a case that was never measured gets no figure."""
+    """Advises from stored results only: those of its own cases, or else those of a grid."""
     other = question.with_other_cache()
     stored = StoredResults(store, [question, other] if other else [question], tile_cases(question))
     cards = [each.card for each in stored.on_every_card(question) if each.card]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from attncore.advice.fit import StepSizes
-from attncore.advice.grids import BackendGrid
+from attncore.advice.grids import Grid
 from attncore.advice.stored import Evidence
 from attncore.backends.series import Series
 from attncore.cases.case import Case
@@ -20,7 +20,7 @@ class Reason(StrEnum):
     REFUSED = "refused"
     HARMFUL = "harmful"
     FAILED_IN_ENGINE = "failed in the engine"
-    FAILED_ON_GRID = "failed on the grid"
+    INEXACT_ON_GRID = "inexact on the grid"
     OUTSIDE_GRID = "outside the grid"
     NOT_TIMEABLE = "not timeable"
     NOT_MEASURED = "not measured"
@@ -59,14 +59,14 @@ def time_call(
         return CallTime(backend, us, low, high, row["call_us"] or us, row["plan_us"] or 0, [row])
     if refusal := Series.parse(backend).refusal(case, evidence.arch):
         return Exclusion(Status.UNSUPPORTED, refusal, backend)
-    if case in evidence.grids and (grid := evidence.grids[case].backends.get(backend)):
+    if grid := evidence.grids.get((case, backend)):
         return _estimate(StepSizes.of(case), backend, clock, grid)
     return Exclusion(Reason.NOT_MEASURED, backend=backend)
 
 
-def _estimate(step: StepSizes, backend: str, clock: str, grid: BackendGrid) -> CallTime | Exclusion:
-    if failure := grid.failure_within(step):
-        return Exclusion(Reason.FAILED_ON_GRID, failure["status"], backend)
+def _estimate(step: StepSizes, backend: str, clock: str, grid: Grid) -> CallTime | Exclusion:
+    if failure := grid.inexact_within(step):
+        return Exclusion(Reason.INEXACT_ON_GRID, failure["status"], backend)
     if not (fit := grid.fit(f"{clock}_us")):
         return Exclusion(Reason.NOT_MEASURED, backend=backend)
     if not grid.covers(step):

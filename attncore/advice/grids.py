@@ -1,8 +1,9 @@
 """Stored grids of steps, from which the times of steps that were not measured are estimated."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from attncore.store.schema import BRIEF_COLUMNS, Row, case_of
 from attncore.traffic.grid import SUITE_NAME
 
 _FEWEST_STEPS = 12  # from which a time is fitted
+_INEXACT = (Status.WRONG, Status.APPROXIMATE)
 _LENGTH_FIELDS = (
     *("batch", "seq_len", "kv_len", "requests", "q_lengths", "lengths"),
     *("min_len", "median_len", "len_sigma"),
@@ -25,11 +27,16 @@ _LENGTH_FIELDS = (
 
 
 @dataclass(eq=False)
-class BackendGrid:
-    """One backend's results on the steps of a grid."""
+class Grid:
+    """One run's results for one card, backend, shape of layer and kind of step."""
 
     results: list[tuple[StepSizes, Row]] = field(default_factory=list)
     _fits: dict[str, Fit] = field(default_factory=dict)
+
+    @property
+    def first_row(self) -> Row:
+        """It tells the card, the origin and the date."""
+        return self.results[0][1]
 
     @cached_property
     def _failures(self) -> list[tuple[StepSizes, Row]]:
@@ -43,9 +50,10 @@ class BackendGrid:
         timed = (pair for pair in self.results if pair[1]["competes"] and pair[1]["device_us"])
         return [(step, row) for step, row in timed if _reach(step) < limit]
 
-    def failure_within(self, step: StepSizes) -> Row | None:
-        """A result that failed on requests that were no longer than this step's."""
-        return next((row for own, row in self._failures if _reach(own) <= _reach(step)), None)
+    def inexact_within(self, step: StepSizes) -> Row | None:
+        """A wrong or approximate result, on requests that were no longer than this step's."""
+        rows = (row for own, row in self._failures if _reach(own) <= _reach(step))
+        return next((row for row in rows if row["status"] in _INEXACT), None)
 
     def covers(self, step: StepSizes) -> bool:
         steps = [each for each, _ in self.passed]
@@ -59,18 +67,6 @@ class BackendGrid:
         return self._fits.get(column)
 
 
-@dataclass(eq=False)
-class Grid:
-    """What one run measured on one card, for one shape of layer and one kind of step."""
-
-    first_row: Row  # it tells the card, the origin and the date
-    backends: dict[str, BackendGrid] = field(default_factory=lambda: defaultdict(BackendGrid))
-
-    def covers(self, case: Case) -> bool:
-        step = StepSizes.of(case)
-        return any(each.covers(step) for each in self.backends.values())
-
-
 class StoredGrids:
     def __init__(self, runs: Sequence[Run]) -> None:
         grids = (run for run in runs if run.suite == SUITE_NAME)
@@ -80,13 +76,15 @@ class StoredGrids:
     def cards(self) -> list[str]:
         return [card for run in self._runs for card in run.devices]
 
-    def nearest(self, case: Case, card: str | None) -> Grid | None:
-        """The most trusted grid whose range holds the case, or else any of its shape and kind."""
+    def nearest(self, case: Case, backend: str, card: str | None) -> Grid | None:
+        """The most trusted grid that has a word on the case, or else any of its shape and kind."""
         out_of_range = None
         for run in self._runs:
-            if card in run.devices and run.path.exists():  # or else it was deleted just now
-                grid = _grids(run, case.heads_q, case.head_dim).get((card, _kind(case)))
-                if grid and grid.covers(case):
+            if card not in run.devices or not run.path.exists():  # it may have been deleted
+                continue
+            if grid := _grids(run, case.heads_q, case.head_dim).get((card, backend, _kind(case))):
+                step = StepSizes.of(case)
+                if grid.covers(step) or grid.inexact_within(step):
                     return grid
                 out_of_range = out_of_range or grid
         return out_of_range
@@ -111,18 +109,22 @@ def _table(run: Run) -> pa.Table:
 
 
 @lru_cache(maxsize=256)
-def _grids(run: Run, heads_q: int, head_dim: int) -> dict[tuple[str | None, Hashable], Grid]:
-    """By card and kind. They keep their fits for as long as the run does not change."""
+def _grids(run: Run, heads_q: int, head_dim: int) -> dict[Hashable, Grid]:
+    """By card, backend and kind. They keep their fits for as long as the run does not change."""
     of_the_shape = (pc.field("heads_q") == heads_q) & (pc.field("head_dim") == head_dim)
-    by_case = defaultdict(list)
+    by_id = defaultdict(list)
     for row in _table(run).filter(of_the_shape).to_pylist():
-        if row["measured_at"] and is_current(row):
-            by_case[row["device"], row["case_id"]].append(row)
-    grids: dict[tuple[str | None, Hashable], Grid] = {}
-    for (card, _), rows in by_case.items():
-        if (case := case_of(rows[0])).kind.tiled:
-            continue
-        grid, step = grids.setdefault((card, _kind(case)), Grid(rows[0])), StepSizes.of(case)
-        for row in rows:
-            grid.backends[row["backend"]].results.append((step, row))
-    return grids
+        if row["measured_at"] and is_current(row) and not row["canvas"]:
+            by_id[row["case_id"]].append(row)
+    by_case = {case_of(rows[0]): rows for rows in by_id.values()}
+    masks = {(case.window, case.chunk) for case in by_case if case.window or case.chunk}
+    grids: dict[Hashable, Grid] = defaultdict(Grid)
+    for case, rows in by_case.items():
+        step, kinds = StepSizes.of(case), [_kind(case)]
+        # A layer's case has no window where that would hide nothing, but it is still that layer's.
+        for window, chunk in () if case.window or case.chunk else masks:
+            if _reach(step) <= (window or chunk or 0):
+                kinds.append(_kind(replace(case, window=window, chunk=chunk)))
+        for row, kind in itertools.product(rows, kinds):
+            grids[row["device"], row["backend"], kind].results.append((step, row))
+    return dict(grids)

@@ -55,8 +55,8 @@ class Question:
             found = [given, *(caveat for caveat in found if caveat.kind != "default_length")]
         if self.model.image_masks and not self.engine.takes_any_backend:
             found.append(warning("text_alone", engine=self.engine.title))
-        if schedule := self.plan.schedule:
-            found += [each for each in schedule.assumptions if each.severity > Severity.DETAIL]
+        if self.plan.schedule:
+            found += self.plan.schedule.warnings
         return found
 
     @property

@@ -15,7 +15,7 @@ from attncore.store.trials import Trial
 from attncore.traffic.steps import cases_of
 
 # A default that is left out for another reason might still be the fastest, so nothing replaces it.
-_REPLACEABLE = (Status.WRONG, Reason.REFUSED, Reason.HARMFUL)
+_REPLACEABLE = (Status.WRONG, Reason.INEXACT_ON_GRID, Reason.REFUSED, Reason.HARMFUL)
 # These only mean that attncore has no time for a setting, which a trial makes up for.
 _UNTIMED = (Reason.NOT_MEASURED, Reason.NOT_TIMEABLE, Reason.OUTSIDE_GRID, *NOT_RUN)
 
@@ -58,9 +58,22 @@ class Recommendation:
 
     @property
     def error(self) -> float | None:
-        """If the advised setting's time or the default's is an estimate, the larger error."""
-        errors = [each.error for each in (self.best, self.default) if each and self.best]
-        return max((error for error in errors if error is not None), default=None)
+        """The largest error of the estimates among the times that `compared` names."""
+        return max((each.error for each in self.compared if each.error is not None), default=None)
+
+    @property
+    def compared(self) -> list[SettingResult]:
+        """The advised setting, and the default that it replaces or else the next best."""
+        is_replaced = self.default is not None and not self.keeps_default
+        pair = (self.best, self.default if is_replaced else self.next_best)
+        return [each for each in pair if each and self.best]
+
+    @property
+    def next_best(self) -> SettingResult | None:
+        """The fastest one whose gain a cost cancels, or else the first of the rest."""
+        others = [each for each in self.ranked if each is not self.best]
+        cancelled = [each for each in others if each.cancelled_by]
+        return min(cancelled, key=lambda each: each.attention_us, default=next(iter(others), None))
 
     @property
     def estimated(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from attncore.advice.fit import StepSizes
 from attncore.advice.grids import Grid, StoredGrids
 from attncore.advice.question import Question
 from attncore.advice.trust import TRUST, is_current
@@ -54,7 +55,9 @@ class Evidence:
     question: Question  # with the steps that its engine runs on that card
     card: str | None
     results: dict[Case, CaseResults]
-    grids: dict[Case, Grid]  # for those of a server's cases on which some backend has no result
+    grids: dict[
+        tuple[Case, str], Grid
+    ]  # for a server's case and a backend that has no result there
     trials: dict[str, Trial]  # by the flags of their settings
     trials_origin: str | None
 
@@ -69,8 +72,8 @@ class Evidence:
     def sources(self) -> list[Row]:
         """For each case that has results or a grid, a row that says where they are from."""
         measured = {case: next(iter(found.rows.values())) for case, found in self.results.items()}
-        from_grids = [grid.first_row for case, grid in self.grids.items() if case not in measured]
-        return [*measured.values(), *from_grids]
+        from_grids = {case: grid.first_row for (case, _), grid in self.grids.items()}
+        return list((from_grids | measured).values())
 
     def rows(self, case: Case) -> dict[str, Row]:
         return self.results[case].rows if case in self.results else {}
@@ -138,14 +141,14 @@ class StoredResults:
 
     def _grids_for(
         self, question: Question, card: str | None, results: dict[Case, CaseResults]
-    ) -> dict[Case, Grid]:
+    ) -> dict[tuple[Case, str], Grid]:
         steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
         grids = {}
         for case in cases_of(steps) if question.plan.schedule else ():
             measured = results[case].rows if case in results else {}
-            lacking = set(question.needs.get(case, ())) - set(measured)
-            if (grid := self._grids.nearest(case, card)) and lacking & set(grid.backends):
-                grids[case] = grid
+            for backend in question.needs.get(case, ()):
+                if backend not in measured and (grid := self._grids.nearest(case, backend, card)):
+                    grids[case, backend] = grid
         return grids
 
     def outdated(self, cases: Collection[Case]) -> set[Case]:
@@ -192,7 +195,8 @@ def _likelihood(evidence: Evidence) -> tuple[Any, ...]:
     found = evidence.sources
     trust = max((TRUST[row["origin"]] for row in found), default=-1)
     on_gpu = all(row["device_type"] != "cpu" for row in found)
-    estimated = {case for case, grid in evidence.grids.items() if grid.covers(case)}
+    grids = evidence.grids.items()
+    estimated = {case for (case, _), grid in grids if grid.covers(StepSizes.of(case))}
     known = (len(estimated | set(evidence.results)), len(evidence.results), len(evidence.trials))
     times = sorted((row["measured_at"] for row in found), reverse=True)
     return evidence.trials_origin == "measured", trust, on_gpu, known, times

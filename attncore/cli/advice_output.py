@@ -46,14 +46,16 @@ def _print_tables(tables: list[advice_tables.Table]) -> None:
             say(table.key, "dim")
 
 
-def print_next_steps(advice: Advice, model_argument: str, just_measured: bool) -> None:
+def print_next_steps(
+    advice: Advice, model_argument: str, log_argument: str | None, just_measured: bool
+) -> None:
     question = advice.question
     if gap := words.gap(advice):
         say(gap, "bold yellow")
     can_measure_here = question.can_advise_on(local_arch())
-    command = words.measuring_command(advice, model_argument)
+    command = words.measuring_command(advice, model_argument, log_argument)
     if command and not (can_measure_here or just_measured):
-        say(f"On a machine with a GPU, run:\n  {command}")
+        say(f"{words.before_the_command(advice)}\n  {command}")
     if commands := words.commands(advice, model_argument):
         say("These have an answer for this model:", "bold")
         say("\n".join(f"  {command}" for command in commands))

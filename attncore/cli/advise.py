@@ -86,7 +86,7 @@ def advise(
         bool, Option("--measure", help="First measure what is missing, on this machine.")
     ] = False,
     grid: Annotated[
-        bool, Option("--grid", help="With --measure: time a grid of steps, for any traffic.")
+        bool, Option("--grid", help="With --measure: time a grid, to estimate other traffic.")
     ] = False,
     verify: Annotated[
         bool, Option("--verify", help="First try the best settings in a real vLLM.")
@@ -138,7 +138,7 @@ def advise(
     if verify:
         advice = answer(advice.question, store, _verify(advice.question, store, engine_python))
     advice_output.print_advice(advice)
-    advice_output.print_next_steps(advice, model, just_measured=measure or verify)
+    advice_output.print_next_steps(advice, model, traffic, just_measured=measure or verify)
     advice_output.print_snippets(advice, snippets)
     if out:
         common.write_out(out, formats[out.suffix.lower()](advice).encode())

@@ -14,8 +14,6 @@ from attncore.jobs.launch import gpus_of_cluster
 from attncore.jobs.request import Request
 from attncore.traffic.grid import SUITE_NAME
 
-Gpu = tuple[str, int]  # its name, and its bytes of memory
-
 
 def check_measuring_options(
     measure: bool,
@@ -41,7 +39,7 @@ def check_measuring_options(
 def advice_request(
     question: Question, device: str = "auto", ray: str | None = None, grid: bool = False
 ) -> Request:
-    """For its own steps, or for a `grid` of steps from which any traffic's can be estimated."""
+    """For its own steps, or for a `grid` of steps from which other traffic's can be estimated."""
     if grid and not question.engine.serves:
         raise InputError("--grid times a server's steps, so add --engine vllm or --engine sglang")
     if grid:
@@ -50,8 +48,9 @@ def advice_request(
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
 
-    def request_for(cards: Collection[Gpu]) -> Request:
-        asked = [question.on_card(*card) for card in cards] or [question.on_card("", None)]
+    def request_for(cards: Collection[tuple[str, int]]) -> Request:
+        """Each card is a name and its bytes of memory."""
+        asked = [question.on_card(*card) for card in sorted(cards)] or [question.on_card("", None)]
         needs = (pair for each in asked for pair in each.needs.items())
         pairs = needs_of((case, name) for case, names in needs for name in names)
         baseline = "vllm-flash" if question.engine.serves else BASELINE
@@ -60,16 +59,9 @@ def advice_request(
 
     if on_cpu or not question.plan.schedule:
         return request_for([])
-    return request_for(gpus_of_cluster(request_for([])) if ray else _gpus_here())
-
-
-def _gpus_here() -> list[Gpu]:
-    """Results record PyTorch's figure for a card's memory, which is a little under the driver's.
-
-    Where the two could give different steps, both are measured.
-    """
-    cards = visible_cards()
-    return [(card.name, int(share * card.memory_bytes)) for card in cards for share in (1, 0.97)]
+    if ray:
+        return request_for(gpus_of_cluster(request_for([])))
+    return request_for({(card.name, card.memory_bytes) for card in visible_cards()})
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:

@@ -31,7 +31,7 @@ def visible_cards() -> list[Card]:
                 pynvml.nvmlDeviceGetName(handle),
                 pynvml.nvmlDeviceGetUUID(handle),
                 "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle)),
-                pynvml.nvmlDeviceGetMemoryInfo(handle).total,
+                _usable_bytes(handle),
                 pynvml.nvmlSystemGetDriverVersion(),
             )
             for handle in handles
@@ -46,6 +46,12 @@ def visible_cards() -> list[Card]:
         for index, card in enumerate(cards)
         if name == str(index) or card.uuid.startswith(name)
     ]
+
+
+def _usable_bytes(handle: object) -> int:
+    """Without what the driver keeps, as results record it. A server's batch follows from it."""
+    memory = pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
+    return int(memory.total - memory.reserved)
 
 
 def local_arch() -> int:

@@ -7,7 +7,7 @@ from attncore.models.model import Model
 
 
 def weight_bytes(model: Model) -> float:
-    """Roughly, and seldom too many: only the layers that have attention are counted."""
+    """Roughly. Of a hybrid's other layers, only the feed-forward part is counted."""
     if model.checkpoint_gb:
         return model.checkpoint_gb * 1e9
     outer = Keys(json.loads(model.config or "{}"))
@@ -18,13 +18,17 @@ def weight_bytes(model: Model) -> float:
 
     hidden = first("hidden_size")
     experts = first("num_local_experts", "num_experts", "n_routed_experts") or 1
-    feed_forward = 3 * experts * first("moe_intermediate_size", "intermediate_size")
-    weights = hidden * sum(
-        layer.count
-        * (feed_forward + (0 if layer.latent else 2 * sum(layer.heads) * layer.head_dim))
-        for layer in model.layers
-    )
-    quantization = json.dumps(outer.raw("quantization_config") or "").lower()
+    inner = experts * first("moe_intermediate_size", "intermediate_size")
+    layers = max(first("num_hidden_layers"), sum(layer.count for layer in model.layers))
+    feed_forward = 3 * inner * layers
+    if isinstance(pattern := keys.raw("hybrid_override_pattern"), str):
+        # In Nemotron-H, some layers are nothing but a feed-forward part, which has no gate.
+        feed_forward = 2 * inner * (pattern.count("E") + pattern.count("-"))
+    plain = [layer for layer in model.layers if not layer.latent]
+    attention = sum(layer.count * 2 * sum(layer.heads) * layer.head_dim for layer in plain)
+    weights = hidden * (feed_forward + attention)
+    stated = outer.raw("quantization_config") or keys.raw("quantization_config")
+    quantization = json.dumps(stated or "").lower()
     if any(word in quantization for word in ("fp4", "awq", "gptq", '"num_bits": 4')):
         each = 0.5
     else:

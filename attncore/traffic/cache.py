@@ -21,9 +21,12 @@ class Cache:
     deployment: Deployment
 
     @cached_property
+    def _weight_bytes(self) -> float:
+        return weight_bytes(self.deployment.model) / self.deployment.tensor_parallel
+
+    @property
     def _left_by_the_weights(self) -> float:
-        weights = weight_bytes(self.deployment.model) / self.deployment.tensor_parallel
-        return USABLE_MEMORY * self.deployment.usage.card_bytes - weights
+        return USABLE_MEMORY * self.deployment.usage.card_bytes - self._weight_bytes
 
     @property
     def size_bytes(self) -> float:
@@ -34,12 +37,12 @@ class Cache:
 
     @property
     def assumption(self) -> Caveat:
-        card_gib, cache_gib = self.deployment.usage.card_bytes / _GIB, self.size_bytes / _GIB
+        card_bytes = self.deployment.usage.card_bytes
+        sizes = {"card": card_bytes, "weights": self._weight_bytes, "cache": self.size_bytes}
+        gib = {name: size / _GIB for name, size in sizes.items()}
         if self._left_by_the_weights > 0:
-            return detail("cache_size", card_gib=card_gib, cache_gib=cache_gib)
-        return warning(
-            "weights_do_not_fit", card_gib=card_gib, gpus=self.deployment.tensor_parallel
-        )
+            return detail("cache_size", **gib)
+        return warning("weights_do_not_fit", gpus=self.deployment.tensor_parallel, **gib)
 
     def holds(self, contexts: Sequence[int]) -> bool:
         needed = 0

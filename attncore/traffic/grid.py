@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 
 from attncore.cases.build import make_case
-from attncore.traffic.schedule import Batch, Chunk
+from attncore.traffic.schedule import MOST_KEYS_IN_A_BATCH, Batch, Chunk
 
 SUITE_NAME = "grid"  # a run of a suite with this name is read as a grid
 _DECODES, _CHUNKS = 32, 20
-_FEWEST_KEYS, _MOST_KEYS, _MOST_KEYS_IN_ALL = 2**7, 2**18, 2**21
+_FEWEST_KEYS, _MOST_KEYS = 2**7, 2**18
 _MOST_REQUESTS, _MOST_SIGMA = 256, 1.5
 _FEWEST_QUERIES = 128
 # Requests, their median length and its sigma. These reach the ends of each size's range.
@@ -17,8 +17,8 @@ _CORNERS = (
     (1, _FEWEST_KEYS, 0.0),
     (1, _MOST_KEYS, 0.0),
     (_MOST_REQUESTS, _FEWEST_KEYS, 0.0),
-    (_MOST_REQUESTS, _MOST_KEYS_IN_ALL // _MOST_REQUESTS, 0.0),
-    (_MOST_KEYS_IN_ALL // _MOST_KEYS, _MOST_KEYS, 0.0),
+    (_MOST_REQUESTS, MOST_KEYS_IN_A_BATCH // _MOST_REQUESTS, 0.0),
+    (MOST_KEYS_IN_A_BATCH // _MOST_KEYS, _MOST_KEYS, 0.0),
     (_MOST_REQUESTS, 2048, _MOST_SIGMA),
 )
 
@@ -41,7 +41,7 @@ def _decodes() -> Iterator[tuple[int, ...]]:
             _between(_FEWEST_KEYS, _MOST_KEYS, median),
             round(skew * _MOST_SIGMA, 2),
         )
-        if sum(lengths) <= _MOST_KEYS_IN_ALL:
+        if sum(lengths) <= MOST_KEYS_IN_A_BATCH:
             yield lengths
 
 

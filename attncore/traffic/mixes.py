@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from attncore.caveat import Caveat, detail
 
 _REQUESTS_IN_A_MIX = 256
-_RECORDED = ("logged_lengths", "agent_lengths")  # the sources that tell of real requests
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Traffic:
 
         Lengths that were assumed or given are kept as they are.
         """
-        if not max_context or self.source.kind not in _RECORDED:
+        if not max_context or not self.is_recorded:
             return self
         if max_context not in self._within:
             fits = self.columns[0] + self.columns[1] <= max_context
@@ -66,6 +65,11 @@ class Traffic:
                 accepted = replace(self, requests=tuple(requests), cached=tuple(cached))
             self._within[max_context] = accepted
         return self._within[max_context]
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether its lengths tell of real requests."""
+        return self.is_logged or self.source.kind == "agent_lengths"
 
     @property
     def is_logged(self) -> bool:

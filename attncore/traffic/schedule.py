@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from attncore.caveat import Caveat, detail, warning
+from attncore.caveat import Caveat, Severity, detail, warning
 from attncore.traffic.mixes import Traffic
 
 CHUNK_TOKENS = 8192  # of a prompt in one step: what the servers allow on an H100 or H200
+MOST_KEYS_IN_A_BATCH = 2**21  # as far as a grid reaches; far fewer already keep a card busy
 _QUIET_SHARE = 8  # a busy server's batch is this many times a quiet one's
 
 Floats = NDArray[np.float64]
@@ -38,6 +39,11 @@ class Schedule:
     batches: tuple[Batch, ...]
     assumptions: tuple[Caveat, ...]
 
+    @property
+    def warnings(self) -> list[Caveat]:
+        """The assumptions under which the steps do not stand for all that was asked."""
+        return [each for each in self.assumptions if each.severity > Severity.DETAIL]
+
 
 def schedule(
     offered: Traffic,
@@ -56,9 +62,7 @@ def schedule(
     chunks = _typical_chunks(prompts, cached, counts, chunk_tokens) if "prefill" in stages else {}
     output_tokens = float(outputs @ counts) if "decode" in stages else 0
     assumptions, joining = [traffic.source, *traffic.caveats], 0.0
-    if too_long := offered.request_count - traffic.request_count:
-        share = too_long / offered.request_count
-        assumptions.append(warning("requests_too_long", share=share, tokens=max_context))
+    assumptions += _beyond_the_context(offered, traffic, max_context)
     occurrences: dict[tuple[Chunk | None, tuple[int, ...]], float] = {}
     if output_tokens:
         sizes = tuple(sorted(sizes or quiet_and_busy(_busy_batch(traffic, fits))))
@@ -90,6 +94,16 @@ def schedule(
     return Schedule(offered, traffic, batches, tuple(assumptions))
 
 
+def _beyond_the_context(offered: Traffic, served: Traffic, limit: int | None) -> list[Caveat]:
+    if too_long := offered.request_count - served.request_count:
+        facts = {"requests": offered.request_count, "prompt": served.mean_prompt}
+        return [warning("requests_too_long", too_long=too_long, tokens=limit, **facts)]
+    prompts, outputs, *_ = served.columns
+    if limit and served.is_recorded and (prompts + outputs).min() > limit:
+        return [warning("no_request_fits", tokens=limit)]
+    return []
+
+
 def quiet_and_busy(busy: int) -> set[int]:
     """The sizes of a server's two decode batches."""
     return {max(busy // _QUIET_SHARE, 1), busy}
@@ -97,7 +111,10 @@ def quiet_and_busy(busy: int) -> set[int]:
 
 def _busy_batch(traffic: Traffic, fits: Callable[[Sequence[int]], bool]) -> int:
     size = traffic.largest_batch
-    while size > 1 and not fits(_contexts(traffic, size)):
+    while size > 1:
+        contexts = _contexts(traffic, size)
+        if sum(contexts) <= MOST_KEYS_IN_A_BATCH and fits(contexts):
+            break
         size //= 2
     return size
 

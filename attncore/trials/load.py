@@ -5,19 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from attncore.cases.parsers import MAX_TOKENS
 from attncore.traffic.schedule import Schedule
 
 _PROMPT_TOKENS, _FEWEST_ARRIVALS = 100_000, 4  # of one repeat, not counting cached tokens
+_FILLING_STEPS = 512
 
 
-def load_of(schedule: Schedule) -> dict[str, Any]:
+def growth_tokens(schedule: Schedule) -> int:
+    """What a request may gain while the cache is filled, and then in a repeat."""
+    return _FILLING_STEPS + round(schedule.served.mean_output)
+
+
+def load_of(schedule: Schedule, max_context: int | None) -> dict[str, Any]:
     """The schedule's own decode batches, and the prompts that arrive in one repeat.
 
     Each of those is the mean of an equal share of the traffic's prompts, taken by length, and has
-    the mean of their cached tokens.
+    the mean of their cached tokens. A request near `max_context` is shortened, so that it can grow.
     """
     prompts, outputs, counts, cached = schedule.served.columns
+    most = max_context - growth_tokens(schedule) if max_context else MAX_TOKENS
+    uncached, prompts = prompts - cached, np.minimum(prompts, most)
+    cached = np.maximum(prompts - uncached, 0)
     batches = sorted({batch.decodes for batch in schedule.batches if batch.decodes}, key=len)
+    batches = [tuple(min(context, most) for context in batch) for batch in batches]
     wanted = round(_PROMPT_TOKENS / np.average(prompts - cached, weights=counts))
     arrivals = min(max(wanted, _FEWEST_ARRIVALS), len(batches[-1]))
     order = np.argsort(prompts, kind="stable")

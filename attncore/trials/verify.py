@@ -27,10 +27,9 @@ from attncore.store.runs import Store, file_stem
 from attncore.store.trials import Trial
 from attncore.trials import host
 from attncore.trials.engine_run import run_engine
-from attncore.trials.load import load_of
+from attncore.trials.load import growth_tokens, load_of
 
 CANDIDATES = 2  # that are tried beside the default
-_GROWTH_TOKENS = 1000  # that a request may gain while it is measured
 
 Report = Callable[..., None]  # it takes the keywords `done` and `total`, in trials, and `activity`
 
@@ -61,7 +60,8 @@ class Wanted:
             "tensor_parallel": deployment.tensor_parallel,
         }
         arguments = [*shlex.split(setting.flags), *deployed]
-        return cls(question.model.config, arguments, load_of(schedule), fields)
+        load = load_of(schedule, question.model.max_context)
+        return cls(question.model.config, arguments, load, fields)
 
 
 def verify(
@@ -109,7 +109,8 @@ def require_verifiable(question: Question) -> None:
             "--verify serves whole requests, so it takes no --stage, and needs outputs"
         )
     longest = max(step.context for step in question.plan.scenarios[0].steps)
-    if model.max_context and longest + _GROWTH_TOKENS > model.max_context:
+    # `load_of` makes room for a request to grow, if that takes at most a tenth of its length.
+    if model.max_context and 0.9 * longest + growth_tokens(schedule) > model.max_context:
         raise InputError(
             f"--verify: this traffic reaches {longest:,} tokens, which leaves no room in the "
             f"context of {model.name}, {model.max_context:,}"
@@ -127,7 +128,7 @@ def candidates(question: Question, store: Store, card: Card) -> list[Setting]:
         on_chat = replace(usage, traffic=None, contexts=(), batches=(), decode_batches=())
         ranked += _predicted(ask(question.model, question.engine.name, on_chat), store, card)
     times = {result.name: result.total_us for result in ranked if result.times}
-    failures = (Status.WRONG, Reason.FAILED_ON_GRID)
+    failures = (Status.WRONG, Reason.INEXACT_ON_GRID)
     wrong = [r.name for r in ranked if r.exclusion and r.exclusion.reason in failures]
     usable = [each for each in others if not (each.refusal or each.harm or each.name in wrong)]
     usable.sort(key=lambda setting: times.get(setting.name, float("inf")))

@@ -63,7 +63,7 @@ def actions(advice: Advice) -> None:
     can_measure_here = not access.read_only() and question.can_advise_on(local_arch())
     command = words.measuring_command(advice, model_argument(question))
     if command and not can_measure_here:
-        text.small("On a machine with a GPU, run:")
+        text.small(words.before_the_command(advice))
         st.code(command, None, wrap_lines=True)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.small(words.source(advice))

@@ -59,6 +59,8 @@ def _cells(recommendation: Recommendation) -> str:
     name = f'<a href="advisor?{escape(urlencode(link))}">{escape(model.name)}</a>'
     if len(question.plan.scenarios) > 1:
         name += f", {escape(recommendation.scenario.purpose)}"
+    if question.plan.schedule and question.plan.schedule.warnings:
+        name += " (see its notes)"
     card = recommendation.card.removeprefix("NVIDIA ")
     setting = "keep the default" if recommendation.keeps_default else f"<b>{escape(best.name)}</b>"
     time = escape(in_brief(recommendation))

@@ -145,7 +145,7 @@ def test_prompts_are_cut_as_on_the_card(store, monkeypatch, engine, card, gib, t
 
     facts = {"device": card, "capability": "8.0", "device_memory_bytes": gib * 2**30}
     needs = asked.on_card(card, gib * 2**30).needs
-    assert set(needs) <= set(cases)
+    assert set(needs) == set(cases)
     save(store, *(together(case, dict.fromkeys(needs[case], 100), **facts) for case in needs))
     advice = answer(asked, store)
     assert advice.recommendations[0].keeps_default and not advice.unmeasured

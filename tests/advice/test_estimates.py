@@ -140,10 +140,10 @@ def test_a_backend_is_estimated_only_below_the_lengths_at_which_it_failed(store)
     assert serving(store, traffic=MIXES["chat"]).best.name == "ATTNCORE"
     found = serving(store, traffic=MIXES["agent"])
     assert found.keeps_default
-    assert excluded(found)["ATTNCORE"].reason in (Reason.FAILED_ON_GRID, Reason.OUTSIDE_GRID)
+    assert excluded(found)["ATTNCORE"].reason in (Reason.INEXACT_ON_GRID, Reason.OUTSIDE_GRID)
     longer = parse_traffic(b"prompt,output\n250000,9\n", "long.csv")
     found = serving(store, traffic=longer, model=replace(LLAMA, max_context=None))
-    assert excluded(found)["ATTNCORE"].reason == Reason.FAILED_ON_GRID
+    assert excluded(found)["ATTNCORE"].reason == Reason.INEXACT_ON_GRID
 
 
 def test_only_a_current_run_of_the_grid_suite_is_a_grid(store):
@@ -159,6 +159,35 @@ def test_the_newest_grid_counts_unless_it_does_not_reach_the_step(store):
     )
     assert serving(store, traffic=MIXES["chat"], stages=("decode",)).keeps_default
     assert serving(store, traffic=MIXES["agent"], stages=("decode",)).best.name == "ATTNCORE"
+
+
+def test_a_newer_grid_of_other_backends_leaves_the_older_ones(store):
+    measure_grid(store, question(), faster("attncore", 0.7))
+    measure_grid(store, question(engine="sglang"))
+    measure_grid(store, question(allowed=["flashinfer"]))
+    assert serving(store).best.name == "ATTNCORE"
+
+
+def test_a_default_that_is_kept_against_estimates_says_so(store):
+    measure_grid(store, question())
+    measure(store, question(traffic=LOG, allowed=["flashinfer"]), lambda case, _: roofline(case))
+    found = serving(store)
+    assert found.keeps_default and found.default.error is None and found.estimated
+
+
+@pytest.mark.parametrize(("status", "is_replaced"), [("wrong", True), ("timeout", False)])
+def test_a_default_is_replaced_only_if_it_was_wrong_on_the_grid(store, status, is_replaced):
+    def failing(case, name):
+        return status if name == "vllm-flash" and case.kv_len == 8192 else roofline(case)
+
+    measure_grid(store, question(), failing)
+    found = serving(store)
+    assert bool(found.best) == is_replaced and not found.keeps_default
+
+
+def test_steps_shorter_than_a_window_belong_to_its_grid(store):
+    measure_grid(store, question("gemma-2-27b"))
+    assert serving(store, model="gemma-2-27b", traffic=MIXES["chat"]).estimated
 
 
 def test_another_engines_measurements_of_the_steps_leave_the_estimate(store):

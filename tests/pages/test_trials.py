@@ -38,7 +38,8 @@ NVMLError = OSError
 nvmlInit, nvmlDeviceGetCount, nvmlDeviceGetHandleByIndex = lambda: None, lambda: 1, int
 nvmlDeviceGetName, nvmlDeviceGetUUID = lambda _: {CARD.name!r}, lambda _: {CARD.uuid!r}
 nvmlDeviceGetCudaComputeCapability = lambda _: (9, 0)
-nvmlDeviceGetMemoryInfo = lambda _: types.SimpleNamespace(total={CARD.memory_bytes})
+nvmlDeviceGetMemoryInfo = lambda *_: types.SimpleNamespace(total={CARD.memory_bytes}, reserved=0)
+nvmlMemory_v2 = 2
 nvmlSystemGetDriverVersion = lambda: {CARD.driver!r}
 """)
     folders = (tmp_path / "nvml", Path(__file__).parents[1] / "trials" / "pretend")

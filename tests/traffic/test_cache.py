@@ -1,11 +1,14 @@
 """A server's batch fits its cache, and its requests fit the model's context."""
 
+import json
+
 import pytest
 
 from attncore.advice.advice import answer
-from attncore.jobs import advice_run
-from attncore.jobs.cards import Card
+from attncore.jobs.cards import visible_cards
+from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
+from attncore.models.weights import weight_bytes
 from attncore.store.runs import Store
 from attncore.store.trials import list_verifications
 from attncore.traffic.cache import Cache
@@ -13,7 +16,6 @@ from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Deployment, Usage
 from tests.advice.made_up import caveats, question
-from tests.made_up_runs import save, together
 
 GIB = 2**30
 
@@ -88,24 +90,45 @@ def test_requests_beyond_the_context_are_left_out_and_counted(store):
     assert (served.requests, served.cached) == (((8000, 192, 1), (1000, 10, 1)), (7000, 0))
     assert asked.plan.schedule.traffic.request_count == 4
     found = caveats(answer(asked, store))
-    assert found["requests_too_long"] == {"share": 0.5, "tokens": 8192}
+    assert found["requests_too_long"] == {
+        "too_long": 2,
+        "requests": 4,
+        "tokens": 8192,
+        "prompt": 4500,
+    }
     assert "beyond_the_context" not in found
 
 
 def test_a_log_of_which_nothing_fits_is_kept_whole(store):
     found = caveats(answer(question("llama-3-8b", traffic=log("9000,5,0")), store))
-    assert "beyond_the_context" in found and "requests_too_long" not in found
+    assert "no_request_fits" in found and "requests_too_long" not in found
 
 
-def test_what_is_measured_is_found_though_pytorch_sees_less_memory(store, monkeypatch):
-    asked = question(traffic=MIXES["long-context"])
-    gib = next(n for n in range(60, 140) if batches(asked.on_card("", n * GIB)) == [4, 32])
-    here = [Card("Made-up GPU", "GPU-0", "9.0", gib * GIB, "580")]
-    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: here)
-    monkeypatch.setattr(advice_run, "visible_cards", lambda: here)
-    sweeps = advice_run.advice_request(asked).suite.sweeps_by_case()
-    facts = {"capability": "9.0", "device_memory_bytes": (gib - 1) * GIB}
-    times = {case: dict.fromkeys(own[0].backends, 100) for case, own in sweeps.items()}
-    save(store, *(together(case, each, **facts) for case, each in times.items()))
-    advice = answer(asked, store, "Made-up GPU")
-    assert batches(advice.question) == [2, 16] and not advice.unmeasured
+def test_a_batch_stays_within_the_range_of_a_grid():
+    asked = question("gpt-oss-20b", traffic=MIXES["agent"])
+    largest = max((batch.decodes for batch in asked.plan.schedule.batches), key=len)
+    assert len(largest) == 16 and Cache(asked.deployment).holds(2 * largest)
+
+
+@pytest.mark.gpu
+def test_a_cards_memory_is_that_which_results_record():
+    """Or else `--measure` could time other steps than its answer looks for."""
+    import torch
+
+    recorded = torch.cuda.get_device_properties(0).total_memory
+    assert visible_cards()[0].memory_bytes == pytest.approx(recorded, abs=2**22)
+
+
+@pytest.mark.parametrize(
+    ("changes", "weights"),
+    [
+        ({}, 2 * (4 * 3 * 100 + 4 * 2 * 4 * 16)),
+        ({"layer_types": 3 * ["linear_attention"] + ["full_attention"]}, 2 * (1200 + 2 * 4 * 16)),
+        ({"hybrid_override_pattern": "M-*-"}, 2 * (2 * 2 * 100 + 2 * 4 * 16)),
+        ({"quantization_config": {"quant_method": "awq"}}, (1200 + 4 * 2 * 4 * 16) / 2),
+    ],
+)
+def test_weights_are_counted_from_the_config_of_the_text(changes, weights):
+    sizes = {"hidden_size": 32, "intermediate_size": 100, "num_hidden_layers": 4}
+    config = {"text_config": sizes | {"num_attention_heads": 2} | changes}
+    assert weight_bytes(parse_config(json.dumps(config).encode(), "config.json")) == 32 * weights

@@ -226,9 +226,15 @@ def test_the_weights_are_a_little_under_the_checkpoints(name, gigabytes):
 @pytest.mark.parametrize("name", ["chat", "long-context", "agent"])
 def test_the_arrivals_have_the_traffics_mean_prompt_and_cached_share(name):
     schedule = question(traffic=MIXES[name]).plan.schedule
-    prompts, cached = zip(*load_of(schedule)["arrivals"], strict=True)
+    prompts, cached = zip(*load_of(schedule, None)["arrivals"], strict=True)
     assert sum(prompts) / len(prompts) == pytest.approx(schedule.served.mean_prompt, abs=1)
     assert sum(cached) / sum(prompts) == pytest.approx(schedule.served.cached_share, abs=1e-4)
+
+
+def test_a_request_at_the_end_of_the_context_is_given_room_to_grow():
+    traffic = parse_traffic(b"prompt,output,cached\n40700,200,40000\n", "log.csv")
+    load = load_of(question("qwen3-8b", traffic=traffic).plan.schedule, 40_960)
+    assert max(load["batches"][-1]) == 40_248 and set(load["arrivals"]) == {(40_248, 39_548)}
 
 
 def test_kernels_that_overlap_are_counted_once():

@@ -66,9 +66,13 @@ def source(advice: Advice) -> str:
         if origin in origins
     )
     elsewhere = "" if "measured" in origins else ", not from this machine"
-    is_estimated = any(each.estimated for each in advice.recommendations)
-    basis = "Estimated from a grid of steps that was measured" if is_estimated else "Measured"
-    return f"{basis} on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
+    where = f"on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
+    if not advice.has_grid:
+        return f"Measured {where}"
+    trials = (result.verified for each in advice.recommendations for result in each.results)
+    if any(trials) or any(choice.rows for choice in advice.choices):
+        return f"Measured {where} A grid of other steps stands in for what is missing."
+    return f"These steps were not measured. A grid of others was, {where}"
 
 
 def traffic(advice: Advice) -> list[str]:
@@ -95,7 +99,14 @@ def gap(advice: Advice) -> str:
     return text
 
 
-def measuring_command(advice: Advice, model_argument: str) -> str:
+def before_the_command(advice: Advice) -> str:
+    """What introduces `measuring_command`."""
+    if advice.question.engine.serves and not advice.has_grid:
+        return "Run this on a machine with a GPU. With --grid, it would measure such a grid:"
+    return "Run this on a machine with a GPU:"
+
+
+def measuring_command(advice: Advice, model_argument: str, log_argument: str | None = None) -> str:
     """What to run on a GPU, where a gap leaves no answer."""
     question = advice.question
     lacks_answer = gap(advice) and not any(each.best for each in advice.recommendations)
@@ -104,7 +115,7 @@ def measuring_command(advice: Advice, model_argument: str) -> str:
     usage = question.deployment.usage
     options: dict[str, Sequence[object]] = {
         "engine": [question.engine.name],
-        "traffic": [usage.traffic and usage.traffic.name],
+        "traffic": [log_argument or (usage.traffic and usage.traffic.name)],
         "tp": [usage.tensor_parallel],
         "dtype": [usage.dtype],
         "kv-dtype": [usage.kv_dtype],

@@ -20,8 +20,8 @@ _EXCLUSIONS = {
     Reason.REFUSED: "not offered here: {detail}",
     Reason.HARMFUL: "never advised here: {detail}",
     Reason.FAILED_IN_ENGINE: "it failed in the engine: {detail}",
-    Reason.FAILED_ON_GRID: "not estimated: {backend} is {detail} on a step of the grid",
-    Reason.OUTSIDE_GRID: "not estimated: {step} is outside the range of the measured grid",
+    Reason.INEXACT_ON_GRID: "{backend} is {detail} on a step of the grid",
+    Reason.OUTSIDE_GRID: "its time is not estimated, since {step} is outside the grid's range",
     Reason.NOT_TIMEABLE: "attncore cannot time its kernels on this card",
     Reason.NOT_MEASURED: "not measured on every step",
     Status.UNSUPPORTED: "not timed on {step}: {detail}",
@@ -141,11 +141,14 @@ def summary(recommendation: Recommendation) -> str:
         if close := "; ".join(recommendation.tied_with[:TIES_NAMED]):
             verb = "cannot be told from" if recommendation.estimated else "ties with"
             sentences.append(f"It {verb} {close}.")
-    if recommendation.error is not None:
-        sentences.append(
-            "These times are estimates. On measured steps that they had not seen, their fits were "
-            f"off by {percent(recommendation.error)} on average."
-        )
+    errors = [
+        f"{percent(each.error)} for {each.name}"
+        for each in recommendation.compared
+        if each.error is not None
+    ]
+    if errors:
+        off = " and ".join(errors)
+        sentences.append(f"Times are estimated, with a mean error on held-out steps of {off}.")
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
         sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
@@ -191,8 +194,10 @@ def in_brief(recommendation: Recommendation) -> str:
             return f"{served}; the default is left out"
         return served if recommendation.keeps_default else f"{served}, {_lead(best, default)}"
     time = units.duration(best and best.attention_us)
-    if recommendation.error is not None:
-        time = f"estimated at {time} ± {percent(recommendation.error)}"
+    if best and best.error is not None:
+        time = f"estimated at {time} ± {percent(best.error)}"
+    elif recommendation.estimated:
+        time = f"{time}, against estimates"
     if default and default.exclusion:
         return f"{time}; the default is left out"
     if not (default and gain) or recommendation.keeps_default:
@@ -203,15 +208,11 @@ def in_brief(recommendation: Recommendation) -> str:
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
-    others = [result for result in recommendation.ranked if result is not best]
-    if cancelled := [result for result in others if result.cancelled_by]:
-        rival = min(cancelled, key=lambda result: result.attention_us)
-        assert rival.cancelled_by
+    if not (rival := recommendation.next_best):
+        return "No other setting has a time to compare."
+    if rival.cancelled_by:
         saved = percent(1 - rival.attention_us / best.attention_us)
         return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
-    if not others:
-        return "No other setting has a time to compare."
-    rival = others[0]
     if rival.name in recommendation.tied_with and rival.error is not None:
         gap = percent(abs(1 - rival.attention_us / best.attention_us))
         side = "less" if rival.attention_us < best.attention_us else "more"
