@@ -55,9 +55,7 @@ class Evidence:
     question: Question  # with the steps that its engine runs on that card
     card: str | None
     results: dict[Case, CaseResults]
-    grids: dict[
-        tuple[Case, str], Grid
-    ]  # for a server's case and a backend that has no result there
+    grids: dict[tuple[Case, str], Grid]  # for each backend that has no result on a server's case
     trials: dict[str, Trial]  # by the flags of their settings
     trials_origin: str | None
 
