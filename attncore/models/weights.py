@@ -1,7 +1,9 @@
 """How much memory a model's weights take."""
 
 import json
+from contextlib import suppress
 
+from attncore.errors import InputError
 from attncore.models.config.keys import Keys
 from attncore.models.model import Model
 
@@ -14,7 +16,11 @@ def weight_bytes(model: Model) -> float:
     keys = section if (section := outer.section("text_config")).given else outer
 
     def first(*names: str) -> int:
-        return next((value for name in names if type(value := keys.raw(name)) is int), 0)
+        for name in names:
+            with suppress(InputError):  # a size may be a list, with a value for each layer
+                if value := keys.number(name):
+                    return value
+        return 0
 
     hidden = first("hidden_size")
     experts = first("num_local_experts", "num_experts", "n_routed_experts") or 1

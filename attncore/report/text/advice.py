@@ -90,7 +90,7 @@ def gap(advice: Advice) -> str:
     where = f" on {advice.card}" if advice.card else ""
     text = f"Not measured{where}: {missing} of {len({each.case for each in advice.choices})} cases."
     if question.engine.serves and not advice.has_grid:
-        text += " These layers have no measured grid to estimate from."
+        text += " There is no measured grid of such steps to estimate from."
     able = [f"{arch}.x" for arch in sorted(GPU_ARCHS) if question.can_advise_on(arch)]
     if not able:
         return f"{text} Measuring would give no advice: attncore cannot time enough of its kernels."
