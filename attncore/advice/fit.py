@@ -1,6 +1,6 @@
 """A time as a function of a step's sizes, fitted to measured steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,9 @@ _REQUESTS_AT_ONCE = (2, 4, 8, 16, 32, 64)
 _QUERIES_AT_ONCE = (256, 1024)
 
 Floats = NDArray[np.float64]
+Predictor = Callable[
+    [Floats, Floats], Floats
+]  # from some steps' terms and positions to their times
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,11 @@ class Fit:
         self._positions = np.array([step.position for step in steps])
 
     def time(self, step: StepSizes) -> float:
-        known = np.ones(len(self._times), dtype=bool)
-        return float(self._predict(known, np.array([step.terms]), np.array([step.position]))[0])
+        return float(self._from_all_steps(np.array([step.terms]), np.array([step.position]))[0])
+
+    @cached_property
+    def _from_all_steps(self) -> Predictor:
+        return self._solve(np.ones(len(self._times), dtype=bool))
 
     @cached_property
     def error(self) -> float:
@@ -106,12 +112,12 @@ class Fit:
         errors, counts = np.zeros(len(extents)), np.zeros(len(extents), dtype=bool)
         for fold in range(_FOLDS):
             unseen = np.arange(len(extents)) % _FOLDS == fold
-            estimates = self._predict(~unseen, self._terms[unseen], self._positions[unseen])
+            estimates = self._solve(~unseen)(self._terms[unseen], self._positions[unseen])
             errors[unseen] = abs(estimates / self._times[unseen] - 1)
             counts[unseen] = _are_within(extents[unseen], extents[~unseen])
         return float((errors[counts] if counts.any() else errors).mean())
 
-    def _predict(self, known: NDArray[np.bool_], terms: Floats, positions: Floats) -> Floats:
+    def _solve(self, known: NDArray[np.bool_]) -> Predictor:
         # These take half a second to import, and most answers need no estimate.
         from scipy.interpolate import RBFInterpolator
         from scipy.optimize import nnls
@@ -132,4 +138,4 @@ class Fit:
             smoothing=0.1,
             degree=-1,
         )
-        return np.asarray(weighted_sum(terms / scale) * np.exp(missed(positions)))
+        return lambda terms, positions: weighted_sum(terms / scale) * np.exp(missed(positions))

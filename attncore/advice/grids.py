@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from attncore.advice.fit import MOST_DECODE_QUERIES, Fit, StepSizes, is_within
-from attncore.advice.trust import TRUST, is_current
+from attncore.advice.trust import is_current, most_trusted_first
 from attncore.analysis.statistics import competes
 from attncore.cases.case import Case
 from attncore.result import NOT_RUN, Status
@@ -69,8 +69,7 @@ class Grid:
 
 class StoredGrids:
     def __init__(self, runs: Sequence[Run]) -> None:
-        grids = (run for run in runs if run.suite == SUITE_NAME)
-        self._runs = sorted(grids, key=lambda r: (TRUST[r.origin], r.started_at), reverse=True)
+        self._runs = most_trusted_first(run for run in runs if run.suite == SUITE_NAME)
 
     @property
     def cards(self) -> list[str]:

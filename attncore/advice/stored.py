@@ -10,7 +10,7 @@ import pyarrow as pa
 from attncore.advice.fit import StepSizes
 from attncore.advice.grids import Grid, StoredGrids
 from attncore.advice.question import Question
-from attncore.advice.trust import TRUST, is_current
+from attncore.advice.trust import TRUST, is_current, most_trusted_first
 from attncore.analysis.statistics import competes
 from attncore.backends.capabilities import CPU, arch_from
 from attncore.backends.series import Series
@@ -223,8 +223,7 @@ def _current_runs(store: Store, runs: Sequence[Run], kernel: str) -> set[str]:
 
     A failure ends the search, since it may come from a change that no version shows.
     """
-    having = [run for run in runs if kernel in run.backends]
-    having.sort(key=lambda run: (TRUST[run.origin], run.started_at), reverse=True)
+    having = most_trusted_first(run for run in runs if kernel in run.backends)
     current, newest_versions = set(), None
     for run in having:
         table = run.table(["backend", "backend_version", "status"])

@@ -292,8 +292,9 @@ def _describe(path: Path, origin: Origin, stamp: tuple[int, int]) -> Run:
 
 
 def _gpu_memory(table: pa.Table) -> tuple[tuple[str, int], ...]:
-    columns = (table[name].to_pylist() for name in ("device", "device_type", "device_memory_bytes"))
-    devices = dict.fromkeys(zip(*columns, strict=True))
+    columns = ["device", "device_type", "device_memory_bytes"]
+    distinct = table.group_by(columns, use_threads=False).aggregate([])
+    devices = zip(*(distinct[name].to_pylist() for name in columns), strict=True)
     return tuple((name, size) for name, kind, size in devices if name and size and kind != "cpu")
 
 

@@ -23,7 +23,7 @@ def load_of(schedule: Schedule, max_context: int | None) -> dict[str, Any]:
     Each of those is the mean of an equal share of the traffic's prompts, taken by length, and has
     the mean of their cached tokens. A request near `max_context` is shortened, so that it can grow.
     """
-    prompts, outputs, counts, cached = schedule.served.columns
+    prompts, _, counts, cached = schedule.served.columns
     most = max_context - growth_tokens(schedule) if max_context else MAX_TOKENS
     uncached, prompts = prompts - cached, np.minimum(prompts, most)
     cached = np.maximum(prompts - uncached, 0)
@@ -45,5 +45,5 @@ def load_of(schedule: Schedule, max_context: int | None) -> dict[str, Any]:
         "name": schedule.traffic.name,
         "batches": batches,
         "arrivals": list(zip(means(prompts), means(cached), strict=True)),
-        "output_tokens": float(np.average(outputs, weights=counts)),
+        "output_tokens": schedule.served.mean_output,
     }
