@@ -8,6 +8,7 @@
 """
 
 import argparse
+import os
 import re
 import sys
 import time
@@ -53,46 +54,50 @@ def questions(subject: str) -> list[Question]:
 
 
 def offered(question: Question) -> list[Setting]:
+    """ATTNCORE is not advised on an FP8 cache, but it must do no harm there."""
     settings = question.settings(question.plan.scenarios[0], visible_cards()[0].arch)
-    return [setting for setting in settings if not (setting.refusal or setting.harm)]
+    return [setting for setting in settings if not setting.refusal]
 
 
 def chosen(question: Question, store: Store) -> list[Setting]:
-    """The default, ATTNCORE where it is offered, and the other that is predicted to be fastest."""
+    """The default, ATTNCORE, and the other that is predicted to be fastest."""
     default, *others = candidates(question, store, visible_cards()[0])
     ours = [setting for setting in offered(question) if setting.name == "ATTNCORE"]
     return [default, *ours, *[setting for setting in others if setting.name != "ATTNCORE"][:1]]
 
 
 def start(subjects: list[str], store: Store, at_once: int) -> None:
-    def one(subject: str, question: Question, setting: Setting) -> None:
-        deployment, began = question.deployment, time.monotonic()
-        layers = deployment.model.layers
-        token_bytes = sum(2 * each.count * each.heads[1] * each.head_dim for each in layers)
-        token_bytes *= 1 if deployment.kv_dtype else 2
-        # The smallest cache that vLLM accepts holds one request of the model's longest context.
-        cache_bytes = int(1.02 * token_bytes * (deployment.model.max_context or 0))
-        flags = [*Wanted.of(question, setting).arguments, f"--kv-cache-memory-bytes={cache_bytes}"]
-        flags.append("--gpu-memory-utilization=0.05")
-        log, config = store.log_path(f"{subject}-{setting.name}"), str(question.model.config)
-        [facts] = run_engine(sys.executable, config, flags, [_SMALL_LOAD], log, lambda _: None)
-        outcome = facts.get("reason") or [name[:40] for name in facts["kernels"]]
-        seconds = time.monotonic() - began
-        print(
-            f"{subject}, {setting.name}: {facts['status']} in {seconds:.0f} s {outcome}", flush=True
-        )
-
     starts = [(name, questions(name)[0]) for name in subjects]
     with ThreadPoolExecutor(at_once) as pool:
-        jobs = [pool.submit(one, name, q, setting) for name, q in starts for setting in offered(q)]
+        jobs = [
+            pool.submit(start_one, name, question, setting, store)
+            for name, question in starts
+            for setting in offered(question)
+        ]
     for job in jobs:
         job.result()
+
+
+def start_one(subject: str, question: Question, setting: Setting, store: Store) -> None:
+    deployment, began = question.deployment, time.monotonic()
+    layers = deployment.model.layers
+    token_bytes = sum(2 * each.count * each.heads[1] * each.head_dim for each in layers)
+    token_bytes *= 1 if deployment.kv_dtype else 2
+    # The smallest cache that vLLM accepts holds one request of the model's longest context.
+    cache_bytes = int(1.02 * token_bytes * (deployment.model.max_context or 0))
+    flags = [*Wanted.of(question, setting).arguments, f"--kv-cache-memory-bytes={cache_bytes}"]
+    flags.append("--gpu-memory-utilization=0.05")
+    log, config = store.log_path(f"{subject}-{setting.name}"), str(question.model.config)
+    [facts] = run_engine(sys.executable, config, flags, [_SMALL_LOAD], log, lambda _: None)
+    outcome = facts.get("reason") or [name[:40] for name in facts["kernels"]]
+    seconds = time.monotonic() - began
+    print(f"{subject}, {setting.name}: {facts['status']} in {seconds:.0f} s {outcome}", flush=True)
 
 
 def serve(subject: str, store: Store) -> None:
     asked, began = questions(subject), time.monotonic()
     host.require_fit(asked[0].deployment, visible_cards())
-    wanted = [Wanted.of(each, setting) for setting in chosen(asked[0], store) for each in asked]
+    wanted = [Wanted.of(each, setting) for each in asked for setting in chosen(each, store)]
     for trial in run_trials(wanted, store, None, lambda **progress: None):
         figures = trial.reason or (trial.tokens_per_s_samples, trial.decode_step_ms)
         print(f"{subject}, {trial.traffic}, {trial.setting}: {trial.status} {figures}", flush=True)
@@ -153,6 +158,8 @@ def main() -> None:
     parser.add_argument("--results", help="the results folder")
     parser.add_argument("--at-once", type=int, default=2, help="engines, each of up to 37 GB")
     options = parser.parse_args()
+    # Without this, FLASHINFER takes XQA only on a machine that can reach NVIDIA's server.
+    os.environ["VLLM_HAS_FLASHINFER_CUBIN"] = "1"
     store, subjects = Store(options.results), options.subjects or list(SUBJECTS)
     if options.task == "start":
         start(subjects, store, options.at_once)

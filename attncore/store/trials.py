@@ -20,7 +20,7 @@ from attncore.store import parquet
 from attncore.store.runs import Origin, Run, Store
 
 FORMAT_VERSION = 1
-METHOD_VERSION = 1  # raise it when a change in how traffic is served makes new figures unlike old
+METHOD_VERSION = 2  # raise it when a change in how traffic is served makes new figures unlike old
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from attncore.trials.profile import attention_of
 PATIENCE_S = 900  # between two events; a first start compiles for minutes
 REPEATS = 3
 _ENVIRONMENT = {
-    # It reaches no network, and listens on loopback alone.
+    # It reports nothing, downloads no model, and listens on loopback alone.
     **dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
     "VLLM_HOST_IP": "127.0.0.1",
     **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"),

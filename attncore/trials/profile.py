@@ -7,8 +7,8 @@ from collections.abc import Sequence
 # The names of attention kernels in FlashAttention, FlashInfer, TensorRT-LLM, vLLM and attncore.
 _ATTENTION = re.compile(
     r"flash_?(attn|fwd|attention|mla)|fmha|kernel_mha|xqa|(Decode|Prefill)With\w*KVCache|MergeStates"
-    r"|unified_attention|reduce_segments|merge_attn_states|_fwd_\w*kernel_stage|mla_?(decode|combine)"
-    r"|^(attend|join_fixed|join_shared)$",
+    r"|kernel_unified_attention|reduce_segments|merge_attn_states|_fwd_\w*kernel_stage"
+    r"|mla_?(decode|combine)|prepare_varlen_num_blocks|^(attend|join_fixed|join_shared)$",
     re.IGNORECASE,
 )
 _NAME_LENGTH = 120

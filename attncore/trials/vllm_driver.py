@@ -105,9 +105,17 @@ def successors(
 
 
 def serve(
-    server: Server, residents: Sequence[list[int]], lengths: Arrivals, output_tokens: float
+    server: Server,
+    residents: Sequence[list[int]],
+    lengths: Arrivals,
+    output_tokens: float,
+    is_warm: bool = True,
 ) -> dict[str, float]:
-    """Whenever the batch has made an average output, one request leaves and a new one comes."""
+    """Whenever the batch has made an average output, one request leaves and a new one comes.
+
+    vLLM keeps a window's keys at the end of a prefix only once it has seen two prompts part there,
+    so a prefix need not be found until the engine is warm.
+    """
     arrivals = deque(successors(server, residents, lengths))
     server.restart(residents)
     resident_names = list(server.running)
@@ -120,7 +128,7 @@ def serve(
         while arrivals and made >= (len(lengths) - len(arrivals)) * output_tokens:
             place, prompt, cached = arrivals.popleft()
             server.remove(resident_names[place])
-            arrived[server.add(prompt, cached)] = time.perf_counter()
+            arrived[server.add(prompt, cached if is_warm else 0)] = time.perf_counter()
         names, now = server.step(), time.perf_counter()
         for name in names:
             if name in arrived:
@@ -168,8 +176,8 @@ def measure(server: Server, load: dict[str, Any], job: dict[str, Any], emit: Emi
         half, lengths = batches[-1][::2], lengths[::2]
         batches = [*(batch for batch in batches if len(batch) < len(half)), half]
     prompts = [[server.prompt(length) for length in batch] for batch in batches]
-    emit(activity=f"filling the cache for {load['name']} traffic")
-    serve(server, prompts[-1], lengths[:1], load["output_tokens"])  # this also warms it up
+    emit(activity=f"filling the cache and warming up for {load['name']} traffic")
+    serve(server, prompts[-1], lengths, load["output_tokens"], is_warm=False)
     repeats = []
     for number in range(job["repeats"]):
         emit(activity=f"serving {load['name']} traffic, {number + 1} of {job['repeats']}")
