@@ -40,10 +40,10 @@ def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkey
     card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
     monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: [card])
     trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
-    for subject, (_, kv_dtype) in trials.SUBJECTS.items():
+    for subject in trials.SUBJECTS:
         names = [setting.name for setting in trials.chosen(trials.questions(subject)[0], store)]
         assert names[0] == "FLASH_ATTN" and names[-1] not in ("FLASH_ATTN", "ATTNCORE")
-        assert ("ATTNCORE" in names) == (kv_dtype is None)
+        assert "ATTNCORE" in names
 
 
 def test_a_kind_covers_the_advice_runs_and_their_losses():
