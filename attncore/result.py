@@ -34,7 +34,7 @@ FAILURES = (Status.WRONG, Status.CRASHED, Status.TIMEOUT)
 
 @dataclass
 class Accuracy:
-    """Errors against the reference. The dicts have "out" and, after backward, "dq", "dk", "dv"."""
+    """Errors against the reference. The dicts have "out" and, after backward, each gradient."""
 
     rel_errors: dict[str, float] = field(default_factory=dict)
     rel_bounds: dict[str, float] = field(default_factory=dict)

@@ -72,7 +72,7 @@ def test_a_wrong_kernel_fails_with_a_case_to_select():
     ("function", "words"),
     [
         (lambda q, k, v: 1 / 0, r"crashed on .*ZeroDivisionError(.|\n)*test_check\.py"),
-        (lambda q, k, v: None, "wrong on .*not a tensor"),
+        (lambda q, k, v: None, "wrong on .*its output is missing"),
         (lambda q, k, v, page_table: q, "ran no case of python:\n  unsupported"),
     ],
 )

@@ -77,11 +77,14 @@ class Block:
             out_var = p_var @ self.v_size2 + p.square() @ v_var
         out_var += p_var.sum(-1, keepdim=True) * _size2(out)  # through the denominator
         if sinks is not None:
-            out_var += self._shift_variance(q, p, out)
+            out_var += self._shift_variance(q, p) * _sink_share(p).square() * _size2(out)
         found = {"out": [out, _size(naive_out - out), self._noise(out, out_var), slope]}
         if do is not None:
             do = do * seen.any(-1, keepdim=True)
-            found["dq"] = self._backward(q, do, out, (p, naive_p, p_var), (gain, naive_gain))
+            weights, gains = (p, naive_p, p_var), (gain, naive_gain)
+            found["dq"], mean_var = self._backward(q, do, out, weights, gains)
+            if sinks is not None:
+                found["dsinks"] = self._sink_terms(q, (do * out).sum(-1, True), mean_var, p, p_var)
         return found
 
     def key_gradients(self) -> dict[str, list[Tensor]]:
@@ -99,8 +102,11 @@ class Block:
         out: Tensor,
         weights: tuple[Tensor, Tensor, Tensor],
         gains: tuple[Tensor | None, Tensor | None],
-    ) -> list[Tensor]:
-        """Returns dQ with its yardsticks, and adds these queries' share to dK and dV."""
+    ) -> tuple[list[Tensor], Tensor]:
+        """Returns dQ with its yardsticks, and the variance of each row's mean of dP.
+
+        It also adds these queries' share to dK and dV.
+        """
         (p, naive_p, p_var), (gain, naive_gain) = weights, gains
         scale, rounded = self.case.softmax_scale, self._rounded
         dp = do @ self.v.mT
@@ -137,7 +143,16 @@ class Block:
             "dv_var": dv_var.mT @ do_size2,
         }
         self.sums = {name: x + self.sums.get(name, 0) for name, x in parts.items()}
-        return [dq, _size(naive_dq - dq), self._noise(dq, dq_var)]
+        return [dq, _size(naive_dq - dq), self._noise(dq, dq_var)], mean_var
+
+    def _sink_terms(
+        self, q: Tensor, mean_dp: Tensor, mean_var: Tensor, p: Tensor, p_var: Tensor
+    ) -> list[Tensor]:
+        """What each row adds to the gradient of its head's sink, and the variance of that."""
+        share = _sink_share(p)
+        relative2 = self.u2 + p_var.sum(-1, keepdim=True) + self._shift_variance(q, p)
+        variance = share.square() * (mean_var + relative2 * mean_dp.square())
+        return [-share * mean_dp, variance]
 
     def _declared_variance(self, precision: Precision, q: Tensor, p: Tensor) -> Tensor:
         """What an approximate kernel adds to the squared error of each weight."""
@@ -148,15 +163,14 @@ class Block:
         underflow2 = p2.amax(-1, keepdim=True) * precision.weights.absolute2
         return relative2.mul_(p2).add_(p2.minimum(underflow2))
 
-    def _shift_variance(self, q: Tensor, p: Tensor, out: Tensor) -> Tensor:
+    def _shift_variance(self, q: Tensor, p: Tensor) -> Tensor:
         """Rounding Q moves all of a row's scores together, and so changes the sink's share."""
         q_var = q.square() * self.u2
         if self.precision:
             q_var += self.precision.q.variance(q)
         keys_share = p.sum(-1, keepdim=True)
         mean_key = (p @ self.k) / keys_share.clamp(min=1e-300)
-        shift_var = (q_var * mean_key.square()).sum(-1, keepdim=True) * self.case.softmax_scale**2
-        return shift_var * (1 - keys_share).square() * _size2(out)
+        return (q_var * mean_key.square()).sum(-1, keepdim=True) * self.case.softmax_scale**2
 
     def _capped(
         self, scores: Tensor, rounded: Callable[[Tensor], Tensor]
@@ -182,6 +196,10 @@ def _softmax(scores: Tensor, hidden: Tensor, sinks: Tensor | None) -> Tensor:
     if sinks is None:
         return scores.softmax(-1).masked_fill_(hidden, 0)
     return torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+
+
+def _sink_share(p: Tensor) -> Tensor:
+    return 1 - p.sum(-1, keepdim=True)
 
 
 def _size(x: Tensor) -> Tensor:

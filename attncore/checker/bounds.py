@@ -13,7 +13,7 @@ from attncore.checker.reference import Expected
 from attncore.checker.verdict import Verdict, non_finite
 from attncore.result import Accuracy
 
-_TIMES_NAIVE = {"out": 2, "dq": 3, "dk": 3, "dv": 3}
+_TIMES_NAIVE = {"out": 2, "dq": 3, "dk": 3, "dv": 3, "dsinks": 3}
 _TIMES_NOISE_IN_ALL = 0.6
 _TIMES_NOISE_IN_A_ROW = 2.5
 _BIAS_UNITS = 1.5  # an honest kernel may round its scale, or truncate its weights

@@ -23,7 +23,7 @@ from attncore.checker.probes.peaks import peak_probes
 from attncore.checker.reference import NAIVE_LIMIT, reference
 from attncore.checker.runner import Runner
 from attncore.checker.sample import Sample, some_groups, some_rows
-from attncore.checker.stress_inputs import stress_inputs, stress_names
+from attncore.checker.stress_inputs import equal_scores, stress_inputs, stress_names
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict, first_non_finite
@@ -62,7 +62,7 @@ def first_checks(case: Case, inputs: Inputs, precisions: Precisions) -> Iterator
         verdict = comparison.judge(outputs, precision)
         accuracy = verdict.accuracy
         accuracy.coverage = sample.coverage(case) if case.backward else 1.0
-        accuracy.checks = _names_of_checks(case)
+        accuracy.checks = _names_of_checks(case, precision)
         if full:
             lost = outputs["out"][full.token, full.head] - full.value
             accuracy.full_attention_error = float(lost.norm() / full.value.norm())
@@ -85,6 +85,8 @@ def later_checks(case: Case, device: torch.device, precisions: Precisions) -> It
     for name, inputs in stress_inputs(case, device):
         check = _against_reference(case, inputs, precisions, _LARGE_SCORES_LIMIT)
         yield _prefaced(check, f"with {name},")
+    if "fp8" in precisions:
+        yield _long_sum_check(case, device)
     visibility = Visibility(case, device)
     yield from _mask_checks(MaskProbe(visibility))
     if case.dropout:
@@ -116,6 +118,17 @@ def _fresh_checks(case: Case, device: torch.device, precisions: Precisions) -> I
         low = replace(inputs, q=q, k=k, sinks=sinks, do=random_inputs(case, device, "normal").do)
         finite = Check(low, lambda outputs, _: first_non_finite(case, outputs) or Verdict())
         yield _prefaced(finite, f"with every score near {_LOW_SCORE:g},")
+
+
+def _long_sum_check(case: Case, device: torch.device) -> Check:
+    """The rounding that an FP8 kernel declares would hide this fault on other inputs."""
+    check = _against_reference(case, equal_scores(case, device), {"fp8"})
+
+    def judge(outputs: Outputs, precision: str | None) -> Verdict:
+        verdict = check.judge(outputs, precision) if precision == "fp8" else Verdict()
+        return verdict.prefaced("with equal scores, where only its sums can lose accuracy,")
+
+    return replace(check, judge=judge, gated=False, forward_only=True)
 
 
 def _kept_weight_checks(
@@ -153,8 +166,10 @@ def _key_checks(probe: KeyProbe) -> Iterator[Check]:
         yield Check(probe.inputs(favouring), partial(probe.judge, favouring), forward_only=True)
 
 
-def _names_of_checks(case: Case) -> str:
+def _names_of_checks(case: Case, precision: str | None) -> str:
     names = [*USUAL_CHECKS, *stress_names(case)]
+    if precision == "fp8":
+        names.append("equal scores")
     if case.backward:
         names.append("gradient probe")
     if case.dropout:

@@ -11,7 +11,7 @@ from attncore.checker.tokens import places
 
 _BINS = 32
 _CAP = 1e4
-TENSOR_NAMES = {"out": "the output", "dq": "dQ", "dk": "dK", "dv": "dV"}
+TENSOR_NAMES = {"out": "the output", "dq": "dQ", "dk": "dK", "dv": "dV", "dsinks": "dSinks"}
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,19 @@ class ErrorMap:
     def words(self) -> str:
         """Says where it is wrong, such as `rows 128 to 130, every head (12 of 524 checked)`."""
         bad, (request, slot) = ~(self.ratio <= 1), self._places()
-        said = [_listed("key" if self.of_keys else "row", slot, bad)]
-        said.append(_listed("KV head" if self.of_keys else "head", self.head, bad))
-        if self.case.batch > 1:
-            said.append(_listed("request", request, bad))
+        said = [_listed("KV head" if self.of_keys else "head", self.head, bad)]
+        if self.tensor != "dsinks":
+            said.insert(0, _listed("key" if self.of_keys else "row", slot, bad))
+            said += [_listed("request", request, bad)] if self.case.batch > 1 else []
         return f"{', '.join(said)} ({int(bad.sum()):,} of {len(bad):,} checked)"
 
-    def to_json(self) -> str:
+    def to_json(self) -> str | None:
         """The worst ratio in each bin of heads by slots, with null where none was checked.
 
-        With several requests, it also has those by slots and by heads.
+        With several requests, it also has those by slots and by heads. The sinks have no slots.
         """
+        if self.tensor == "dsinks":
+            return None
         case, (request, slot) = self.case, self._places()
         slots = _Axis(slot, case.kv_len if self.of_keys else case.seq_len)
         heads = _Axis(self.head, case.heads_kv if self.of_keys else case.heads_q)

@@ -11,7 +11,8 @@ DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 FP8 = torch.float8_e4m3fn
 _EXTREME_LOGIT = -200.0
 
-Outputs = dict[str, Tensor]  # "out" and, after a backward pass, "dq", "dk" and "dv"
+# "out" and, after a backward pass, "dq", "dk" and "dv". With sinks, "dsinks" is [1, heads, 1].
+Outputs = dict[str, Tensor]
 
 
 @dataclass(frozen=True)

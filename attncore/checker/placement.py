@@ -231,7 +231,7 @@ class Placement:
         q, k, v = (leaf(self._in_order(views[name])) for name in "qkv")
         if self.layout.cache_heads_first:
             k, v = k.transpose(1, 2), v.transpose(1, 2)
-        sinks, sinks_in_dtype = self.workspace.sinks or (None, None)
+        sinks, sinks_in_dtype = tuple(map(leaf, self.workspace.sinks)) or (None, None)
         fused = self._buffers[0].rows if self.layout.fused else None
         return Tensors(
             case,
@@ -255,6 +255,8 @@ class Placement:
 
     def take(self, name: str, result: Tensor) -> Tensor:
         """A copy of a backend's output or gradient as [tokens, heads, dim], without padding."""
+        if name == "dsinks":
+            return result.detach().clone()
         slots = self._key_slots if name in ("dk", "dv") else self._query_slots
         return slots.take(self._in_order(result.detach()))
 

@@ -12,7 +12,7 @@ from attncore.backends.masks import spans_to_mask
 from attncore.cases.case import Case
 from attncore.cases.masks.band import Ints
 from attncore.cases.spans import key_spans
-from attncore.checker.block import Block
+from attncore.checker.block import Block, unit_error
 from attncore.checker.inputs import Inputs
 from attncore.checker.precision import declared_precision
 from attncore.checker.sample import Part, Sample
@@ -20,6 +20,7 @@ from attncore.checker.tokens import first_tokens
 
 _CHUNK = {"cuda": 2**25, "cpu": 2**20}
 NAIVE_LIMIT = 0.02
+_TIMES_NOISE_OF_A_SINK = 2  # it is one number, so its error does not average out over channels
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,31 @@ def reference_with(
         if case.backward and sample.has_key_gradients:
             for name, found in block.key_gradients().items():
                 chunks[name].append([key < stop, key, kv_head.expand_as(key), *found])
+    sink_terms = chunks.pop("dsinks", None)
+    if sink_terms and sample.has_key_gradients and sample.has_every_group(case):
+        chunks["dsinks"] = [_sink_gradient(case, sink_terms, inputs.q.dtype)]
     return {
         name: _joined(pieces, precision is not None, rounded_scores)
         for name, pieces in chunks.items()
     }
+
+
+def _sink_gradient(case: Case, chunks: list[list[Tensor]], dtype: torch.dtype) -> list[Tensor]:
+    """Adds up the terms of each head's rows, as one chunk with a vector for each head."""
+    is_real, _, head, *terms = (
+        torch.cat([x.flatten() for x in column]) for column in zip(*chunks, strict=True)
+    )
+    value, variance = (
+        x.new_zeros(case.heads_q).index_add_(0, head[is_real], x[is_real]) for x in terms
+    )
+    info = torch.finfo(dtype)
+    variance += (unit_error(case, dtype, value.device) * value).square()
+    # Each term may be rounded to the dtype's smallest step before they are added up.
+    variance += max(info.smallest_normal * info.eps, 1e-30) ** 2 * is_real.sum() / case.heads_q
+    heads = torch.arange(case.heads_q, device=value.device)
+    noise = _TIMES_NOISE_OF_A_SINK * variance.sqrt()
+    fields = [heads >= 0, 0 * heads, heads, value[:, None], 0 * noise, noise]
+    return [x[None] for x in fields]
 
 
 def _seen(case: Case, request: Ints, rows: Ints, q_head: Tensor, keys: int) -> Tensor:

@@ -30,7 +30,8 @@ class Runner:
         synchronise(placement.device)
         self.prepare_s = perf_counter() - began
         self.last_call_s = 0.0  # of the last check that was not gated
-        self._leaves = (tensors.q, tensors.k, tensors.v) if tensors.qkv is None else (tensors.qkv,)
+        self._leaves = [tensors.q, tensors.k, tensors.v] if tensors.qkv is None else [tensors.qkv]
+        self._leaves += [x for x in (tensors.sinks, tensors.sinks_in_dtype) if x is not None]
         self._do = placement.output_gradient() if case.backward else None
         self._out: Tensor | None = None  # the forward pass that `bwd` goes back through
         self._gate_cycles = _GATE_CYCLES
@@ -75,9 +76,14 @@ class Runner:
         """What the timed call returned, by name."""
         if self.case.phase == "fwd":
             return {"out": returned}
+        of_sinks = {}
+        if self.case.sinks:
+            *returned, in_fp32, in_dtype = returned  # a kernel takes the sinks in one of the two
+            gradient = in_dtype if in_fp32 is None else in_fp32
+            of_sinks["dsinks"] = None if gradient is None else gradient[None, :, None]
         if self._tensors.qkv is not None and returned[0] is not None:
             returned = returned[0].unbind(-3)
-        return dict(zip(("dq", "dk", "dv"), returned, strict=False))
+        return dict(zip(("dq", "dk", "dv"), returned, strict=False)) | of_sinks
 
     def poison(self, named: dict[str, Tensor]) -> None:
         """Fills results with NaN, so that a later call cannot pass by leaving them in place."""
@@ -97,7 +103,10 @@ class Runner:
         shapes = self._shapes()
         for name, x in named.items():
             subject = "its output" if name == "out" else TENSOR_NAMES[name]
-            _check_form(subject, x, shapes[name], like=self._tensors.q)
+            if x is None:
+                raise Misbehaved(f"{subject} is missing")
+            if name != "dsinks":  # autograd has given it the form of the sinks
+                _check_form(subject, x, shapes[name], like=self._tensors.q)
 
     def _take(self, named: dict[str, Any]) -> Outputs:
         self.check_forms(named)
@@ -142,8 +151,7 @@ def synchronise(device: torch.device) -> None:
 
 def _check_form(subject: str, x: object, shape: tuple[int, ...], like: Tensor) -> None:
     if not isinstance(x, Tensor):
-        what = "missing" if x is None else f"a {type(x).__name__}"
-        raise Misbehaved(f"{subject} is {what}, not a tensor")
+        raise Misbehaved(f"{subject} is a {type(x).__name__}, not a tensor")
     if type(x) not in (Tensor, torch.nn.Parameter):
         # Such a class can put off the work until its values are read, after the clock has stopped.
         raise Misbehaved(f"{subject} is a {type(x).__name__}, not a plain tensor")

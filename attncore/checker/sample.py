@@ -33,6 +33,11 @@ class Sample:
     parts: list[Part]
     has_key_gradients: bool  # these rows are all that contribute to dK and dV
 
+    def has_every_group(self, case: Case) -> bool:
+        """Of those that have any queries."""
+        filled = np.flatnonzero(np.repeat(case.query_lengths, case.heads_kv))
+        return bool(np.isin(filled, np.concatenate([part.groups for part in self.parts])).all())
+
     def coverage(self, case: Case) -> float:
         rows = sum(int((part.rows >= 0).sum()) for part in self.parts)
         return rows / (sum(case.query_lengths) * case.heads_kv)

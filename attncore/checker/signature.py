@@ -26,9 +26,8 @@ class Signature:
         for name, x in outputs.items():
             size = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
             tolerance = max(_TIMES_BOUND * rel_bounds.get(name, 0), _LEAST_TOLERANCE)
-            self._limits[name] = (
-                tolerance * (size + size.mean()) + _NOISE * (name in ("dq", "dk")) + 1e-30
-            )
+            noise = _NOISE if name in ("dq", "dk", "dsinks") else 1e-30
+            self._limits[name] = tolerance * (size + size.mean()) + noise
 
     def judge(self, returned: dict[str, Tensor]) -> Verdict:
         """`returned` is in the backend's own layout."""

@@ -77,6 +77,23 @@ one_mask_for_all_heads = _kernel(mask=lambda x, p: _mask(x[:, :1], p))
 one_mask_for_all_requests = _kernel(mask=lambda x, p: _mask(x[:1], p))
 one_mask_for_all_tiles = _kernel(mask=lambda x, p: _mask(x[:, :, :64], p).repeat(1, 1, 2, 1))
 
+
+def _mask_by(number):
+    """`number(request, head, row)` says which of many masks a row draws."""
+
+    def mask(like, p):
+        places = (torch.arange(n, device=like.device) for n in like.shape[:3])
+        chosen = number(*torch.meshgrid(*places, indexing="ij"))
+        return _mask(like.new_empty(int(chosen.max()) + 1, like.shape[3]), p)[chosen]
+
+    return _kernel(mask=mask)
+
+
+head_3_repeats_head_0 = _mask_by(lambda b, h, row: (4 * b + h % 3) * 256 + row)
+request_3_repeats_request_1 = _mask_by(lambda b, h, row: (4 * (b - 2 * (b == 3)) + h) * 256 + row)
+requests_overlap_by_a_head = _mask_by(lambda b, h, row: (3 * b + h) * 256 + row)
+rows_repeat_after_96 = _mask_by(lambda b, h, row: (4 * b + h) * 256 + row % 96)
+
 _IN_DROPOUT = {
     "no_mask": lambda keep, p: torch.ones_like(keep),
     "new_mask": _mask,

@@ -94,6 +94,10 @@ def kernel(precision=None, **faults):
     return attention
 
 
+def _with_gradient_times(x, factor):
+    return x.detach() + factor * (x - x.detach())
+
+
 honest = kernel()
 
 top_left = kernel(align=lambda o: 0)
@@ -110,6 +114,11 @@ sinks_ignored = kernel(sinks=lambda o: None)
 sinks_scaled = kernel(sinks=lambda o: o["sinks"] * o["scale"])
 sinks_reversed = kernel(sinks=lambda o: o["sinks"].flip(0))
 sink_in_every_split = kernel(sinks=lambda o: o["sinks"] + math.log(2))
+sinks_without_gradient = kernel(sinks=lambda o: o["sinks"].detach())
+sinks_gradient_in_base_2 = kernel(sinks=lambda o: _with_gradient_times(o["sinks"], math.log(2)))
+sinks_gradient_of_one_head_off = kernel(
+    sinks=lambda o: _with_gradient_times(o["sinks"], o["sinks"].new_tensor([1, 1, 1.25, 1]))
+)
 window_one_sided = kernel(causal=lambda o: True)
 window_one_too_wide = kernel(window=lambda o: o["window"] + 1)
 chunk_ignored = kernel(chunk=lambda o: None)
@@ -137,6 +146,22 @@ def _only_q_and_p(name, x):
     return x.to(torch.float8_e4m3fn).float() if name in "qp" else x
 
 
+def _summing_in(accumulator):
+    """FP8 weights and values, whose products are added up in blocks of 32 keys."""
+
+    def mix(scores, v, dtype):
+        weights = (scores - scores.amax(-1, keepdim=True)).exp()
+        rounded = (256 * weights).to(torch.float8_e4m3fn).float() / 256
+        total = 0
+        for some, values in zip(rounded.split(32, -1), v.split(32, -2), strict=True):
+            total = (total + some @ values).to(accumulator).float()
+        return total / weights.sum(-1, keepdim=True)
+
+    return kernel("fp8", round=lambda o: _only_q_and_p, mix=lambda o: mix)
+
+
+fp8_summed_in_fp32 = _summing_in(torch.float32)
+fp8_summed_in_bf16 = _summing_in(torch.bfloat16)
 in_fp8 = kernel("fp8", round=lambda o: _to_fp8)
 in_int8 = kernel("int8", round=lambda o: _to_int8)
 on_an_fp8_cache = kernel("fp8", round=lambda o: _only_q_and_p)

@@ -126,6 +126,30 @@ def test_an_approximate_kernel_with_a_bug_stays_wrong(measure, name, fields):
     assert row["status"] == "wrong", row["detail"]
 
 
+def test_an_fp8_kernel_whose_accumulator_is_too_short_is_wrong(measure):
+    names = (f"{FILE}:fp8_summed_in_{accumulator}" for accumulator in ("bf16", "fp32"))
+    short, honest = measure(*names, dtype="bf16", **LONG | FP8 | {"kv_len": 2**18})
+    assert short["rel_error"] < short["out_rel_bound"]  # on random scores it passes
+    assert (short["status"], honest["status"]) == ("wrong", "approximate")
+    assert short["reason"].startswith("with equal scores")
+
+
+@pytest.mark.parametrize("seq_len", [40, 1100])  # all rows are in the sample, or only some
+def test_the_gradient_of_the_sinks_is_checked(measure, seq_len):
+    reasons = {
+        "sinks_without_gradient": "dSinks is missing",
+        "sinks_gradient_in_base_2": "dSinks is about 0.69",
+        "sinks_gradient_of_one_head_off": ": head 2 (1 of 4 checked)",
+    }
+    fields = {"batch": 2, "seq_len": seq_len, "heads": [4, 2], "causal": True, "phase": "bwd"}
+    names = (f"{FILE}:{name}" for name in ("honest", *reasons))
+    honest, *planted = measure(*names, dtype="bf16", **fields | SINKS)
+    assert honest["status"] == "ok"
+    assert 0 < honest["dsinks_rel_error"] < honest["dsinks_rel_bound"]
+    for row, words in zip(planted, reasons.values(), strict=True):
+        assert row["status"] == "wrong" and words in row["reason"]
+
+
 def test_memory_follows_the_real_tokens():
     documents = {"workload": "varlen", "lengths": [20_000, *[200] * 64], "causal": True}
     case = make_case(documents | {"heads": [32, 8], "head_dim": 128})

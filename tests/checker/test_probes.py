@@ -122,8 +122,8 @@ def test_dq_and_dk_need_the_dropout_of_the_forward_pass(measure, gradient, causa
             {"dropout": 0.1},
             "the weights that are kept have other values",
         ),
-        ("one_mask_for_all_heads", {"dropout": 0.1}, "neighbouring heads drop the same keys"),
-        ("one_mask_for_all_requests", {"dropout": 0.1}, "two requests drop the same keys"),
+        ("one_mask_for_all_heads", {"dropout": 0.1}, "heads 0 and 1 drop the same keys"),
+        ("one_mask_for_all_requests", {"dropout": 0.1}, "requests 0 and 1 drop the same keys"),
         ("one_mask_for_all_tiles", {"dropout": 0.1}, "rows 64 apart drop the same keys"),
     ],
 )
@@ -132,6 +132,22 @@ def test_faults_that_show_only_in_training_are_wrong(measure, bug, fields, words
     found = judged(measure, BACKWARD, [bug, "honest"], **case)
     assert found["honest"] == ("ok", None)
     assert found[bug][0] == "wrong" and words in found[bug][1]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_dropout_mask_that_repeats_anywhere_is_named(measure, causal):
+    places = {
+        "head_3_repeats_head_0": "heads 0 and 3",
+        "request_3_repeats_request_1": "requests 1 and 3",
+        "requests_overlap_by_a_head": "head 3 of request 0 and head 0 of request 1",
+        "rows_repeat_after_96": "rows 96 apart",
+    }
+    case = {"seq_len": 200, "batch": 4, "heads": 4, "causal": causal, "dropout": 0.1}
+    found = judged(measure, BACKWARD, ["honest", *places], dtype="bf16", **case)
+    assert found == {"honest": ("ok", None)} | {
+        bug: ("wrong", f"dropout's mask is not random: {place} drop the same keys")
+        for bug, place in places.items()
+    }
 
 
 def test_dropout_may_round_its_probability(measure):

@@ -22,6 +22,7 @@ CPU = torch.device("cpu")
 def by_hand(case, inputs):
     """One query and one head at a time."""
     q, k, v = (x.double().requires_grad_() for x in (inputs.q, inputs.k, inputs.v))
+    sinks = (inputs.sinks if case.sinks else torch.zeros(case.heads_q)).double().requires_grad_()
     keys_of, values_of = k.split(case.key_lengths), v.split(case.key_lengths)
     out = q.new_zeros(len(q), case.heads_q, v.shape[-1])
     for h in range(case.heads_q):
@@ -32,13 +33,14 @@ def by_hand(case, inputs):
             scores = keys @ q[token, h] * (case.scale or case.head_dim**-0.5)
             if case.softcap:
                 scores = case.softcap * torch.tanh(scores / case.softcap)
-            total = scores.exp().sum() + (inputs.sinks[h].double().exp() if case.sinks else 0)
+            total = scores.exp().sum() + (sinks[h].exp() if case.sinks else 0)
             out[token, h] = scores.exp() / total @ values
-    out = out + 0 * (q.sum() + k.sum() + v.sum())  # so that gradients exist if no row sees a key
+    out = out + 0 * sum(x.sum() for x in (q, k, v, sinks))  # so that every gradient exists
     if inputs.do is None:
         return {"out": out.detach()}
-    gradients = torch.autograd.grad(out, (q, k, v), inputs.do.double())
-    return dict(zip(("out", "dq", "dk", "dv"), (out.detach(), *gradients), strict=True))
+    dq, dk, dv, dsinks = torch.autograd.grad(out, (q, k, v, sinks), inputs.do.double())
+    found = {"out": out.detach(), "dq": dq, "dk": dk, "dv": dv}
+    return found | ({"dsinks": dsinks[None, :, None]} if case.sinks else {})
 
 
 @pytest.mark.parametrize("chunk", [2**20, 40])
@@ -58,7 +60,7 @@ def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
             else (case.query_lengths, case.heads_q)
         )
         queried = [n for n, rows in zip(lengths, case.query_lengths, strict=True) if rows]
-        assert len(e.value) == sum(queried) * heads
+        assert len(e.value) == (1 if name == "dsinks" else sum(queried)) * heads
         torch.testing.assert_close(e.value, truth[name][e.token, e.head])
 
 

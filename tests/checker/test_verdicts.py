@@ -99,6 +99,7 @@ BUGS = {
     "softcap_in_base_2": (CAPPED, ""),
     "softcap_before_scale": (CAPPED, ""),
     "softcap_only_above": (CAPPED, ""),
+    "softcap_overflows": (CAPPED, "with scores far past the softcap, the output holds NaN"),
     "softcap_without_derivative": (CAPPED | {"phase": "bwd"}, "dQ"),
     "output_off_a_percent": (SMALL, "output is about 0.9"),
     "last_channel_ignored": (SMALL, "row"),

@@ -12,6 +12,7 @@ from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
 from attncore.checker.inputs import Inputs, Outputs, empty_tensor
 from attncore.checker.probes import parts
 from attncore.checker.probes.mask import MaskProbe
+from attncore.checker.probes.shared_masks import sharing_a_mask
 from attncore.checker.reference import Expected
 from attncore.checker.tokens import places
 from attncore.checker.verdict import Verdict, first_non_finite, non_finite, unless_within
@@ -20,7 +21,6 @@ from attncore.checker.visibility import Visibility
 MIN_HEAD_SIZE = 3
 _SAME_MASK_TOLERANCE = 0.04
 _P_ROUNDING = 1 / 256  # kernels draw 8 random bits for each weight
-_ENOUGH_DROPS = 200  # for two independent masks never to look alike
 _TIMES_ROW_BOUND = 1.5  # the scaling is one more rounding
 _DO = 16.0  # keeps dS clear of fp16's subnormal numbers
 _ROUNDINGS = 6  # that a row of dQ or dK may be off
@@ -60,30 +60,12 @@ def judge_rate_and_scale(probe: MaskProbe, outputs: Outputs) -> Verdict:
         return Verdict(f"dropout is not applied, though p = {p:g}")
     if uneven_marks:
         return Verdict("under dropout, the weights that are kept are not scaled by 1 / (1 - p)")
-    if sharing := _sharing_a_mask(probe, out):
-        return Verdict(f"dropout's mask is not random: {sharing} drop the same keys")
     rate = 1 - kept_marks / marks
+    if sharing := sharing_a_mask(probe, out, rate):
+        return Verdict(f"dropout's mask is not random: {sharing} drop the same keys")
     if abs(rate - p) > _P_ROUNDING + 5 * math.sqrt(p * (1 - p) / marks) + 2 / marks:
         return Verdict(f"dropout drops {rate:.3f} of the weights, not {p:g}")
     return Verdict()
-
-
-def _sharing_a_mask(probe: MaskProbe, out: Tensor) -> str | None:
-    """Which heads or rows have masks that go together, as from a wrong offset of the generator."""
-    case, (seen, due, _) = probe.case, next(probe.read(out))
-    surplus = seen - due  # its mean is zero
-    pairs = {"neighbouring heads": (surplus[:, 1:], surplus[:, :-1])}
-    queries = case.query_lengths[0]
-    second_request = surplus[queries : 2 * queries]
-    pairs["the first two requests"] = (second_request, surplus[: len(second_request)])
-    pairs |= {f"rows {n} apart": (surplus[n:], surplus[:-n]) for n in (1, 64, 128)}
-    least = _ENOUGH_DROPS / min(case.dropout, 1 - case.dropout)
-    for name, (one, other) in pairs.items():
-        if (one * other).count_nonzero() > least and (
-            one * other
-        ).sum() > one.norm() * other.norm() / 2:
-            return name
-    return None
 
 
 def with_marked_values(case: Case, inputs: Inputs) -> Inputs:

@@ -63,12 +63,16 @@ class MaskProbe:
         """The marks seen, the marks due and the tolerance, as [some rows, query heads, dim]."""
         subnormal = self.case.kv_len * 2.0**-24 if out.dtype == torch.float16 else 0
         for rows in parts.row_chunks(out):
-            keys, due = self._visibility.keys[rows, :, None], self._counts[rows].float()
-            signs = self._signs[self._visibility.request[rows], :, None]
-            signed = (out[rows].unflatten(1, (self.case.heads_kv, -1)) * signs).flatten(1, 2)
-            # A row that sees no key is magnified, since it must be zero.
-            seen = signed.mul_(torch.where(keys > 0, keys, 2**20) / self._mark)
+            seen, due = self.marks(out, rows)
             yield seen, due, due.clamp(min=1) * (_TOLERANCE + subnormal)
+
+    def marks(self, out: Tensor, rows: slice | Tensor) -> tuple[Tensor, Tensor]:
+        """Those that these rows saw, and those that were due."""
+        keys, due = self._visibility.keys[rows, :, None], self._counts[rows].float()
+        signs = self._signs[self._visibility.request[rows], :, None]
+        signed = (out[rows].unflatten(1, (self.case.heads_kv, -1)) * signs).flatten(1, 2)
+        # A row that sees no key is magnified, since it must be zero.
+        return signed.mul_(torch.where(keys > 0, keys, 2**20) / self._mark), due
 
     def _count(self) -> Tensor:
         """The marks that each row sees in each channel."""
