@@ -16,6 +16,7 @@ from attncore.cases.case import Case
 from attncore.checker.precision import Precision
 
 _U32 = 2.0**-24
+TIMES_NOISE_OF_A_NUMBER = 2  # unlike a vector's, its error does not average out over channels
 _FAST_TANH_ERROR = 2.0**-11  # of the GPU's own instruction, which 16-bit kernels use
 
 
@@ -79,6 +80,9 @@ class Block:
         if sinks is not None:
             out_var += self._shift_variance(q, p) * _sink_share(p).square() * _size2(out)
         found = {"out": [out, _size(naive_out - out), self._noise(out, out_var), slope]}
+        lse = _log_sum_exp(scores, p)
+        lse_noise = self._lse_noise(q, p, p_var, weighted.sum(-1, keepdim=True))
+        found["lse"] = [lse, torch.zeros_like(lse_noise), lse_noise + 4 * _U32 * _size(lse)]
         if do is not None:
             do = do * seen.any(-1, keepdim=True)
             weights, gains = (p, naive_p, p_var), (gain, naive_gain)
@@ -94,6 +98,12 @@ class Block:
             noise = self._noise(value, self.sums[f"{name}_var"])
             gradients[name] = [value, _size(naive - value), noise]
         return gradients
+
+    def _lse_noise(self, q: Tensor, p: Tensor, p_var: Tensor, mean_score: Tensor) -> Tensor:
+        """Besides each weight's error, a rounded scale or a rounded Q moves all scores together."""
+        variance = p_var.sum(-1, keepdim=True) + self._shift_variance(q, p)
+        variance += self.u2 * (1 + mean_score.square())
+        return TIMES_NOISE_OF_A_NUMBER * variance[..., 0].sqrt()
 
     def _backward(
         self,
@@ -196,6 +206,12 @@ def _softmax(scores: Tensor, hidden: Tensor, sinks: Tensor | None) -> Tensor:
     if sinks is None:
         return scores.softmax(-1).masked_fill_(hidden, 0)
     return torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+
+
+def _log_sum_exp(scores: Tensor, p: Tensor) -> Tensor:
+    """From the heaviest key's score and weight, so it counts the sink. With no key it is zero."""
+    heaviest, key = p.max(-1, keepdim=True)
+    return (scores.gather(-1, key) - heaviest.log()).masked_fill_(heaviest == 0, 0)
 
 
 def _sink_share(p: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from attncore.checker.reference import Expected
 from attncore.checker.verdict import Verdict, non_finite
 from attncore.result import Accuracy
 
-_TIMES_NAIVE = {"out": 2, "dq": 3, "dk": 3, "dv": 3, "dsinks": 3}
+_TIMES_NAIVE = {"out": 2, "lse": 2, "dq": 3, "dk": 3, "dv": 3, "dsinks": 3}
 _TIMES_NOISE_IN_ALL = 0.6
 _TIMES_NOISE_IN_A_ROW = 2.5
 _BIAS_UNITS = 1.5  # an honest kernel may round its scale, or truncate its weights
@@ -29,6 +29,8 @@ def judge(case: Case, outputs: Outputs, expected: dict[str, Expected]) -> Verdic
         if name in expected:
             compared = _compare(case, name, result, expected[name], accuracy)
             verdict = verdict or compared
+        if verdict and name == "lse" and name in expected:
+            verdict = _in_another_base(result, expected["lse"]) or verdict
         if verdict and not problem:
             problem, accuracy.error_map = verdict.problem, verdict.accuracy.error_map
     return Verdict(problem, accuracy)
@@ -77,6 +79,16 @@ def _compare(
             problem += ", as from TF32 or half-precision arithmetic in an fp32 case"
         problem += f": {errors.words()}" if bad_share else ", spread evenly over all rows"
     return Verdict(problem, Accuracy(error_map=errors.to_json())) if problem else None
+
+
+def _in_another_base(lse: Tensor, e: Expected) -> Verdict | None:
+    for factor, base, how in (
+        (math.log(2), "base 2", "set the function's attribute lse_base = 2"),
+        (1 / math.log(2), "base e", "remove the function's attribute lse_base"),
+    ):
+        if (row_ratios("lse", lse * factor, e) <= 1).all():
+            return Verdict(f"the log-sum-exp would be right in {base}: {how}")
+    return None
 
 
 def _looks_like_tf32(relative_error: float) -> bool:

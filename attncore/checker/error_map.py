@@ -11,7 +11,14 @@ from attncore.checker.tokens import places
 
 _BINS = 32
 _CAP = 1e4
-TENSOR_NAMES = {"out": "the output", "dq": "dQ", "dk": "dK", "dv": "dV", "dsinks": "dSinks"}
+TENSOR_NAMES = {
+    "out": "the output",
+    "lse": "the log-sum-exp",
+    "dq": "dQ",
+    "dk": "dK",
+    "dv": "dV",
+    "dsinks": "dSinks",
+}
 
 
 @dataclass(frozen=True)

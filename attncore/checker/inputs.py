@@ -11,7 +11,8 @@ DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 FP8 = torch.float8_e4m3fn
 _EXTREME_LOGIT = -200.0
 
-# "out" and, after a backward pass, "dq", "dk" and "dv". With sinks, "dsinks" is [1, heads, 1].
+# "out", perhaps "lse" and, after a backward pass, "dq", "dk" and "dv", as [tokens, heads, dim].
+# With sinks, that pass also gives "dsinks", as [1, heads, 1].
 Outputs = dict[str, Tensor]
 
 

@@ -11,6 +11,7 @@ from attncore.backends.user.kernel import UserKernel
 from attncore.cases.case import Case
 from attncore.checker import bounds
 from attncore.checker.inputs import random_inputs
+from attncore.checker.lse import output_and_lse
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.reference import reference
 from attncore.checker.sample import some_rows
@@ -51,13 +52,13 @@ def _hint(case: Case, adapter: UserKernel, device: torch.device) -> str | None:
     own, other = layout.order, "bhsd" if layout.order == "bshd" else "bshd"
     set_layout = f'it would be right on inputs {_AXES[other]}: set its attribute layout = "{other}"'
     with contextlib.suppress(Exception), torch.no_grad():  # it has failed already, and may again
-        out = adapter.prepare(given)()
+        out, _ = output_and_lse(adapter.prepare(given)())
         if is_right(out):
             return None
         if is_right(out.transpose(1, 2)):
             return f"its output is right as {_AXES[other]}: transpose it to {_AXES[own]}"
     with contextlib.suppress(Exception), torch.no_grad():
-        out = adapter.prepare(replace(given, q=q, k=k, v=v))()
+        out, _ = output_and_lse(adapter.prepare(replace(given, q=q, k=k, v=v))())
         if is_right(out.transpose(1, 2)):
             return set_layout
         if is_right(out):

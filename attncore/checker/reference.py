@@ -12,7 +12,7 @@ from attncore.backends.masks import spans_to_mask
 from attncore.cases.case import Case
 from attncore.cases.masks.band import Ints
 from attncore.cases.spans import key_spans
-from attncore.checker.block import Block, unit_error
+from attncore.checker.block import TIMES_NOISE_OF_A_NUMBER, Block, unit_error
 from attncore.checker.inputs import Inputs
 from attncore.checker.precision import declared_precision
 from attncore.checker.sample import Part, Sample
@@ -20,7 +20,6 @@ from attncore.checker.tokens import first_tokens
 
 _CHUNK = {"cuda": 2**25, "cpu": 2**20}
 NAIVE_LIMIT = 0.02
-_TIMES_NOISE_OF_A_SINK = 2  # it is one number, so its error does not average out over channels
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def _sink_gradient(case: Case, chunks: list[list[Tensor]], dtype: torch.dtype) -
     # Each term may be rounded to the dtype's smallest step before they are added up.
     variance += max(info.smallest_normal * info.eps, 1e-30) ** 2 * is_real.sum() / case.heads_q
     heads = torch.arange(case.heads_q, device=value.device)
-    noise = _TIMES_NOISE_OF_A_SINK * variance.sqrt()
+    noise = TIMES_NOISE_OF_A_NUMBER * variance.sqrt()
     fields = [heads >= 0, 0 * heads, heads, value[:, None], 0 * noise, noise]
     return [x[None] for x in fields]
 

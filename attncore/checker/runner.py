@@ -12,6 +12,7 @@ from attncore.backends.load import Adapter
 from attncore.cases.case import Case
 from attncore.checker.error_map import TENSOR_NAMES
 from attncore.checker.inputs import Outputs
+from attncore.checker.lse import in_nats, output_and_lse
 from attncore.checker.placement import Placement
 
 _GATE_CYCLES, _LONG_GATE_CYCLES = 3_000_000, 50_000_000  # about 1.5 and 25 ms
@@ -42,8 +43,8 @@ class Runner:
         if self.case.phase == "fwd":
             return self.prepared.call
         if self.case.phase == "fwd_bwd":
-            return lambda: self._backward(self.prepared.call(), retain=False)
-        out = self._out = self.prepared.call()
+            return lambda: self._backward(self._forward(), retain=False)
+        out = self._out = self._forward()
         return lambda: self._backward(out, retain=True)
 
     def disarm(self) -> None:
@@ -58,8 +59,10 @@ class Runner:
         self.disarm()
         self.last_call_s = 0.0
         q = self._tensors.q if self._tensors.q_fp8 is None else self._tensors.q_fp8
-        out = self._checked_call(self.prepared.call, q, gated)
+        out, lse = output_and_lse(self._checked_call(self.prepared.call, q, gated))
         outputs = self._take({"out": out})
+        if lse is not None:
+            outputs["lse"] = self._take_lse(lse)
         if self._do is not None and not forward_only:
             if not out.requires_grad:
                 raise NotImplementedError("its output has no backward pass")
@@ -67,7 +70,7 @@ class Runner:
             gradients = self.named(self._checked_call(backward, self._do, gated))
             outputs |= self._take(gradients)
             self.poison(gradients)
-        self.poison({"out": out})
+        self.poison({"out": out} if lse is None else {"out": out, "lse": lse})
         if not self.placement.unchanged():
             raise Misbehaved("it changes its inputs, so it was not timed")
         return outputs
@@ -75,7 +78,7 @@ class Runner:
     def named(self, returned: Any) -> dict[str, Any]:
         """What the timed call returned, by name."""
         if self.case.phase == "fwd":
-            return {"out": returned}
+            return {"out": output_and_lse(returned)[0]}
         of_sinks = {}
         if self.case.sinks:
             *returned, in_fp32, in_dtype = returned  # a kernel takes the sinks in one of the two
@@ -90,6 +93,9 @@ class Runner:
         for x in named.values():
             if not self.placement.holds(x) and 0 not in x.stride():
                 x.data.fill_(torch.nan)
+
+    def _forward(self) -> Any:
+        return output_and_lse(self.prepared.call())[0]
 
     def _backward(self, out: Tensor, retain: bool) -> tuple[Tensor, ...]:
         return torch.autograd.grad(out, self._leaves, self._do, retain, allow_unused=True)
@@ -106,11 +112,19 @@ class Runner:
             if x is None:
                 raise Misbehaved(f"{subject} is missing")
             if name != "dsinks":  # autograd has given it the form of the sinks
-                _check_form(subject, x, shapes[name], like=self._tensors.q)
+                _check_form(subject, x, shapes[name], self._tensors.q.dtype, self.placement.device)
 
     def _take(self, named: dict[str, Any]) -> Outputs:
         self.check_forms(named)
         return {name: self.placement.take(name, x) for name, x in named.items()}
+
+    def _take_lse(self, lse: Any) -> Tensor:
+        """It is [batch, heads, seq] whatever the layout of Q, or [heads, tokens] if Q is packed."""
+        q, heads_first = self._tensors.q, self.placement.layout.order == "bhsd"
+        shape = (q if heads_first else q.transpose(-3, -2)).shape[:-1]
+        _check_form("its log-sum-exp", lse, shape, torch.float32, q.device)
+        like_q = lse[..., None] if heads_first else lse[..., None].transpose(-3, -2)
+        return in_nats(self.case, self.placement.take("lse", like_q), self.prepared.lse_base)
 
     def _checked_call(self, call: Callable[[], Any], gated_input: Tensor, gated: bool) -> Any:
         self._poison_free_memory()
@@ -149,7 +163,9 @@ def synchronise(device: torch.device) -> None:
         torch.cuda.synchronize()
 
 
-def _check_form(subject: str, x: object, shape: tuple[int, ...], like: Tensor) -> None:
+def _check_form(
+    subject: str, x: object, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> None:
     if not isinstance(x, Tensor):
         raise Misbehaved(f"{subject} is a {type(x).__name__}, not a tensor")
     if type(x) not in (Tensor, torch.nn.Parameter):
@@ -157,8 +173,8 @@ def _check_form(subject: str, x: object, shape: tuple[int, ...], like: Tensor) -
         raise Misbehaved(f"{subject} is a {type(x).__name__}, not a plain tensor")
     for what, got, wanted in (
         ("shape", list(x.shape), list(shape)),
-        ("dtype", x.dtype, like.dtype),
-        ("device", x.device, like.device),
+        ("dtype", x.dtype, dtype),
+        ("device", x.device, device),
     ):
         if got != wanted:
             raise Misbehaved(f"{subject} has {what} {got}, not {wanted}")

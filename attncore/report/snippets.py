@@ -61,7 +61,7 @@ def snippet(backend: str, case: Case, arch: int) -> str | None:
         f"attend = {call.function}(",
         *(f"    {name}={values[name]}," for name in names),
         ")",
-        "out = attend()",
+        "out, lse = attend()" if choice.options.get("lse") else "out = attend()",
     ]
     if case.backward:
         script.append("out.backward(torch.randn_like(out))")

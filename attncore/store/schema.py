@@ -14,7 +14,7 @@ from attncore.intervals import converged, median_interval
 from attncore.result import Result
 
 FORMAT_VERSION = 1
-TENSORS = ("out", "dq", "dk", "dv", "dsinks")
+TENSORS = ("out", "lse", "dq", "dk", "dv", "dsinks")
 
 Row = dict[str, Any]
 

@@ -25,6 +25,7 @@ def by_hand(case, inputs):
     sinks = (inputs.sinks if case.sinks else torch.zeros(case.heads_q)).double().requires_grad_()
     keys_of, values_of = k.split(case.key_lengths), v.split(case.key_lengths)
     out = q.new_zeros(len(q), case.heads_q, v.shape[-1])
+    lse = torch.zeros_like(out[..., :1])
     for h in range(case.heads_q):
         mask = torch.from_numpy(brute.mask(case, h))
         for b, i in mask.any(-1).nonzero().tolist():
@@ -34,12 +35,12 @@ def by_hand(case, inputs):
             if case.softcap:
                 scores = case.softcap * torch.tanh(scores / case.softcap)
             total = scores.exp().sum() + (sinks[h].exp() if case.sinks else 0)
-            out[token, h] = scores.exp() / total @ values
+            out[token, h], lse[token, h] = scores.exp() / total @ values, total.detach().log()
     out = out + 0 * sum(x.sum() for x in (q, k, v, sinks))  # so that every gradient exists
     if inputs.do is None:
-        return {"out": out.detach()}
+        return {"out": out.detach(), "lse": lse}
     dq, dk, dv, dsinks = torch.autograd.grad(out, (q, k, v, sinks), inputs.do.double())
-    found = {"out": out.detach(), "dq": dq, "dk": dk, "dv": dv}
+    found = {"out": out.detach(), "lse": lse, "dq": dq, "dk": dk, "dv": dv}
     return found | ({"dsinks": dsinks[None, :, None]} if case.sinks else {})
 
 

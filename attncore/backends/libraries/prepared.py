@@ -1,5 +1,6 @@
 """A call that is ready to be timed, with what goes with it."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ class Prepared:
     context: Callable[[], AbstractContextManager[Any]] = nullcontext  # entered outside the clock
     replan: Callable[[], object] | None = None  # planning that a server repeats on every step
     precision: str | None = None  # "fp8" or "int8", if its arithmetic is approximate
+    lse_base: float = math.e  # of the log-sum-exp, if the call returns `(out, lse)`
 
     def __call__(self) -> Any:
         with self.context():

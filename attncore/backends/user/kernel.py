@@ -54,6 +54,9 @@ class UserKernel:
         self.precision: str | None = declared(function, "precision")
         if self.precision not in ("fp8", "int8"):
             self.precision = None  # the function may have such an attribute for its own ends
+        self.lse_base: float = declared(function, "lse_base", math.e)
+        if self.lse_base not in (2, math.e):
+            raise InputError(f"{name}.lse_base must be 2 or math.e, not {self.lse_base!r}")
         self._bound = bound_keywords(function)  # a case never overrides these
         self._free = free_parameters(function, name, _OPTIONS)
         self.named = {option: p for option, p in self._free.items() if option in _OPTIONS}
@@ -138,9 +141,11 @@ class UserKernel:
             if run is call and callable(result):  # that was its preparation step
                 run = result
                 result = run()
-            return result if out is None else out
+            if out is None:
+                return result
+            return (out, result[1]) if isinstance(result, tuple) and len(result) == 2 else out
 
-        return Prepared(attend, precision=self.precision)
+        return Prepared(attend, precision=self.precision, lse_base=self.lse_base)
 
 
 def _same(bound: Any, needed: Any) -> bool:

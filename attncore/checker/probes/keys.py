@@ -14,6 +14,7 @@ from torch import Tensor
 
 from attncore.checker.error_map import ErrorMap
 from attncore.checker.inputs import FP8, Inputs, Outputs
+from attncore.checker.lse import judge_counts
 from attncore.checker.probes import parts
 from attncore.checker.verdict import Verdict, first_non_finite, unless_within
 from attncore.checker.visibility import Visibility
@@ -66,7 +67,7 @@ class KeyProbe:
 
     def __init__(self, visibility: Visibility) -> None:
         case, device = self.case, self.device = visibility.case, visibility.device
-        self._values = CancellingValues(visibility, case.dim_v)
+        self._visibility, self._values = visibility, CancellingValues(visibility, case.dim_v)
         self._counts = self._values.counts()
         self._k, self._mark = parts.KEY_LEVEL, parts.MARK
         if case.kv_dtype:  # no other inputs reach the top of the cache's range
@@ -104,6 +105,8 @@ class KeyProbe:
                 else "rows drop, repeat or misread a key"
             )
             verdict = unless_within(what, ErrorMap.everywhere(self.case, "out", torch.cat(ratios)))
+        if "lse" in outputs and not (favouring or verdict.problem):
+            return judge_counts(self._visibility, outputs["lse"]).prefaced("with equal scores,")
         return verdict.prefaced("with values that cancel,")
 
     def _class_weights(self, favouring: bool) -> list[Tensor]:

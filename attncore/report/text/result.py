@@ -9,7 +9,14 @@ _ENVIRONMENT = (
     *("throttle_reasons", "other_processes", "run_id", "label", "measured_at"),
 )
 
-TENSOR_NAMES = {"out": "output", "dq": "dQ", "dk": "dK", "dv": "dV", "dsinks": "dSinks"}
+TENSOR_NAMES = {
+    "out": "output",
+    "lse": "log-sum-exp",
+    "dq": "dQ",
+    "dk": "dK",
+    "dv": "dV",
+    "dsinks": "dSinks",
+}
 
 
 def clocks_of_result(row: Row) -> dict[str, str]:

@@ -4,6 +4,7 @@ from functools import partial
 
 from attncore.backends import features, limits
 from attncore.backends.capabilities import PAGED, Backend, Call
+from attncore.cases.parsers import boolean
 
 _INSTALL = (
     "pip install --no-build-isolation flash-attn "
@@ -25,4 +26,4 @@ _CALLS = (
     _paged("prepare_paged", PAGED, "bshd", when=lambda case: not case.q_lengths),
     _paged("prepare_paged", PAGED, "packed"),
 )
-BACKENDS = [Backend("flash2", "flash-attn 2", "#0072B2", _CALLS, _INSTALL)]
+BACKENDS = [Backend("flash2", "flash-attn 2", "#0072B2", _CALLS, _INSTALL, {"lse": boolean})]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import flash_attn
 from flash_attn import (
@@ -31,12 +32,13 @@ def prepare_dense(
     softcap: float | None,
     dropout: float,
     deterministic: bool,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     if qkv is None:
         attend = partial(flash_attn_func, q, k, v)
     else:
         attend = partial(flash_attn_qkvpacked_func, qkv)
-    return partial(
+    attend = partial(
         attend,
         causal=causal,
         window_size=window_size,
@@ -45,6 +47,7 @@ def prepare_dense(
         dropout_p=dropout,
         deterministic=deterministic,
     )
+    return _with_lse(attend) if lse else attend
 
 
 def prepare_varlen(
@@ -63,13 +66,14 @@ def prepare_varlen(
     softcap: float | None,
     dropout: float,
     deterministic: bool,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     if qkv is None:
         lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
         attend = partial(flash_attn_varlen_func, q, k, v, *lengths)
     else:
         attend = partial(flash_attn_varlen_qkvpacked_func, qkv, cu_seqlens_q, max_seqlen_q)
-    return partial(
+    attend = partial(
         attend,
         causal=causal,
         window_size=window_size,
@@ -78,6 +82,7 @@ def prepare_varlen(
         dropout_p=dropout,
         deterministic=deterministic,
     )
+    return _with_lse(attend) if lse else attend
 
 
 def prepare_paged(
@@ -95,13 +100,14 @@ def prepare_paged(
     window_size: tuple[int, int],
     scale: float,
     softcap: float | None,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     if q.ndim == 4:
         attend = partial(flash_attn_with_kvcache, q, k, v, cache_seqlens=kv_lens)
     else:
         lengths = (cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k)
         attend = partial(flash_attn_varlen_func, q, k, v, *lengths)
-    return partial(
+    attend = partial(
         attend,
         block_table=page_table,
         causal=causal,
@@ -109,6 +115,15 @@ def prepare_paged(
         softmax_scale=scale,
         softcap=softcap or 0.0,
     )
+    if lse and q.ndim == 4:
+        return partial(attend, return_softmax_lse=True)
+    return _with_lse(attend) if lse else attend
+
+
+def _with_lse(attend: "partial[Any]") -> Callable[[], Any]:
+    if attend.keywords.get("dropout_p"):
+        raise NotImplementedError("under dropout, it gives the log-sum-exp only with every weight")
+    return lambda: attend(return_attn_probs=True)[:2]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from functools import partial
 
 from attncore.backends import features, limits
 from attncore.backends.capabilities import HOPPER, Backend, Call, Limit
+from attncore.cases.parsers import boolean
 
 _INSTALL = "pip install 'flash-attn-4[cu13]>=4.0.0b43'  # on CUDA 12, leave out [cu13]"
 _BLACKWELL_HEAD_SIZES = Limit(
@@ -51,4 +52,5 @@ def _calls() -> Iterator[Call]:
     )
 
 
-BACKENDS = [Backend("flash4", "flash-attn 4, in the CuTe DSL", "#D55E00", (*_calls(),), _INSTALL)]
+_ABOUT = "flash-attn 4, in the CuTe DSL"
+BACKENDS = [Backend("flash4", _ABOUT, "#D55E00", (*_calls(),), _INSTALL, {"lse": boolean})]

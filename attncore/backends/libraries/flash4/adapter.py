@@ -32,7 +32,8 @@ def prepare_unpaged(
     softcap: float | None,
     sinks: Tensor | None,
     deterministic: bool,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     if q.ndim == 4:
         attend = partial(flash_attn_func)
     else:
@@ -52,7 +53,7 @@ def prepare_unpaged(
         learnable_sink=sinks,
         deterministic=deterministic,
     )
-    return lambda: attend(q, k, v)[0]
+    return _call(partial(attend, q, k, v), lse)
 
 
 def prepare_paged(
@@ -71,7 +72,10 @@ def prepare_paged(
     softcap: float | None,
     sinks: Tensor | None,
     mla: bool,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
+    if mla and lse:
+        raise NotImplementedError("its MLA kernel gives the log-sum-exp in another layout")
     attend = partial(
         flash_attn_varlen_func,
         seqused_k=kv_lens,
@@ -90,7 +94,11 @@ def prepare_paged(
         latent = v.shape[-1]
         attend = partial(attend, qv=q[..., :latent])
         q, k = q[..., latent:], k[..., latent:]
-    return lambda: attend(q, k, v)[0]
+    return _call(partial(attend, q, k, v), lse)
+
+
+def _call(attend: Callable[..., Any], lse: bool) -> Callable[[], Any]:
+    return partial(attend, return_lse=True) if lse else lambda: attend()[0]
 
 
 def _window(window_size: tuple[int, int]) -> tuple[int | None, ...]:
@@ -105,7 +113,8 @@ def prepare_tiles(
     block_lists: Callable[..., list[Tensor]],
     zone_table: Callable[[], tuple[Tensor, Tensor]],
     scale: float,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     def blocks(transpose: bool) -> Any:
         return BlockSparseTensorsTorch(*block_lists(transpose), block_size=(128, 128))
 
@@ -118,7 +127,7 @@ def prepare_tiles(
             sparsity |= {"mask_mod": _look_up, "aux_tensors": [zone, sees[0]]}
         else:
             sparsity |= {"mask_mod": _look_up_by_head, "aux_tensors": [zone, sees]}
-    return lambda: flash_attn_func(q, k, v, softmax_scale=scale, **sparsity)[0]
+    return _call(partial(flash_attn_func, q, k, v, softmax_scale=scale, **sparsity), lse)
 
 
 @cute.jit

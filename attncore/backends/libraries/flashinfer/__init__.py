@@ -48,6 +48,7 @@ BACKENDS = [
             "tensor_cores": boolean,
             "fixed_split_size": integer,
             "token_pages": boolean,
+            "lse": boolean,
             "backend": partial(choice, names=("auto", "fa2", "fa3", "xqa")),
         },
         variants={"backend=fa3": _FA3, "backend=xqa": (_XQA,)},

@@ -43,6 +43,7 @@ def prepare_ragged(
     tensor_cores: bool | None = None,
     backend: str = "auto",
     fixed_split_size: int | None = None,
+    lse: bool = False,
 ) -> Prepared:
     if tensor_cores is False:
         raise NotImplementedError("FlashInfer's prefill always uses tensor cores")
@@ -64,7 +65,7 @@ def prepare_ragged(
         q_data_type=q.dtype,
     )
     plan()
-    return Prepared(partial(wrapper.run, q, k, v), replan=plan)
+    return Prepared(_call(partial(wrapper.run, q, k, v), lse), replan=plan, lse_base=2)
 
 
 def prepare_paged(
@@ -86,6 +87,7 @@ def prepare_paged(
     backend: str = "auto",
     fixed_split_size: int | None = None,
     token_pages: bool = False,
+    lse: bool = False,
 ) -> Prepared:
     """As in a server, the requests with few queries and the prefills go to different wrappers.
 
@@ -126,19 +128,31 @@ def prepare_paged(
     scaled: dict[str, Any] = {} if v_scale == 1 or rounds_q else {"v_scale": v_scale}
     runs = [(rows, partial(part.call, **scaled)) for rows, part in parts]
 
-    def run_all() -> Tensor:
+    def run_all(return_lse: bool = False) -> Any:
         out = torch.empty_like(q)
+        sums = q.new_empty(q.shape[:2], dtype=torch.float32) if return_lse else None
         for rows, run in runs:
-            run(out=out[rows])
-        return out
+            run(out=out[rows], lse=None if sums is None else sums[rows], return_lse=return_lse)
+        return out if sums is None else (out, sums)
 
     return Prepared(
-        runs[0][1] if len(runs) == 1 else run_all,
+        _call(runs[0][1] if len(runs) == 1 else run_all, lse),
         " and ".join(part.note for _, part in parts),
         {name: value for _, part in parts for name, value in part.settings.items()},
         replan=lambda: [part.replan() for _, part in parts if part.replan],
         precision="fp8" if rounds_q else None,
+        lse_base=2,
     )
+
+
+def _call(run: Callable[..., Any], lse: bool) -> Callable[[], Any]:
+    """FlashInfer's log-sum-exp is [tokens, heads]."""
+
+    def with_lse() -> tuple[Tensor, Tensor]:
+        out, by_token = run(return_lse=True)
+        return out, by_token.T
+
+    return with_lse if lse else run
 
 
 def _runs_of_like_requests(query_lengths: list[int]) -> list[tuple[int, int]]:
@@ -276,9 +290,10 @@ def prepare_xqa(
     v_scale: float,
     fixed_split_size: int | None = None,
     token_pages: bool = False,
+    lse: bool = False,
 ) -> Prepared:
-    if fixed_split_size or token_pages:
-        raise NotImplementedError("XQA has neither fixed_split_size nor token_pages")
+    if fixed_split_size or token_pages or lse:
+        raise NotImplementedError("XQA takes none of fixed_split_size, token_pages and lse")
     queries, mask = len(q) // len(kv_lens), None
     if queries > 1:  # a bit for each of the step's keys that a query sees, in two 16-bit words
         seen = torch.tensor([2 ** (row + 1) - 1 for row in range(queries)], dtype=torch.int32)
@@ -317,6 +332,7 @@ def prepare_mla(
     backend: str = "auto",
     fixed_split_size: int | None = None,
     token_pages: bool = False,
+    lse: bool = False,
 ) -> Prepared:
     if fixed_split_size:
         raise NotImplementedError("FlashInfer's MLA kernel has no fixed_split_size")
@@ -342,7 +358,7 @@ def prepare_mla(
     )
     plan()
     parts = (q[..., :latent], q[..., latent:], v[:, :, 0], k[:, :, 0, latent:])
-    return Prepared(partial(wrapper.run, *parts), replan=plan)
+    return Prepared(_call(partial(wrapper.run, *parts), lse), replan=plan, lse_base=2)
 
 
 def _workspace(q: Tensor, mib: int = 128) -> Tensor:

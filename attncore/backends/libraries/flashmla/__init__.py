@@ -4,6 +4,7 @@ from functools import partial
 
 from attncore.backends import features, limits
 from attncore.backends.capabilities import HOPPER, INSTALL_VLLM, PAGED, Backend, Call, Limit
+from attncore.cases.parsers import boolean
 
 _ABOUT = "DeepSeek's FlashMLA"
 _LIMITS = (
@@ -24,4 +25,6 @@ _CALLS = (
         fp8_query=True,
     ),
 )
-BACKENDS = [Backend("flashmla", _ABOUT, "#4477AA", _CALLS, INSTALL_VLLM, specialist=True)]
+BACKENDS = [
+    Backend("flashmla", _ABOUT, "#4477AA", _CALLS, INSTALL_VLLM, {"lse": boolean}, specialist=True)
+]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,7 +32,8 @@ def prepare(
     kv_lens: Tensor,
     causal: bool,
     scale: float,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     schedule, _ = flash_mla_interface.get_mla_metadata()  # the first call fills it
     attend = partial(
         flash_mla_interface.flash_mla_with_kvcache,
@@ -44,7 +46,7 @@ def prepare(
         softmax_scale=scale,
         causal=causal,
     )
-    return lambda: attend()[0]
+    return attend if lse else lambda: attend()[0]
 
 
 def prepare_fp8(
@@ -57,6 +59,7 @@ def prepare_fp8(
     causal: bool,
     scale: float,
     k_scale: float,
+    lse: bool = False,
 ) -> Prepared:
     from vllm.v1.attention.ops import flashmla  # only vLLM's build has this kernel
 
@@ -77,4 +80,5 @@ def prepare_fp8(
         descale_q=torch.ones(1, device=k.device),
         descale_k=torch.full([1], k_scale, device=k.device),
     )
-    return Prepared(lambda: attend()[0], FP8_QUERY, replan=plan, precision="fp8")
+    call = attend if lse else lambda: attend()[0]
+    return Prepared(call, FP8_QUERY, replan=plan, precision="fp8")

@@ -29,7 +29,11 @@ BACKENDS = [
         "compiled FlexAttention",
         "#AA4499",
         _CALLS,
-        options={"autotune": boolean, "backend": partial(choice, names=("triton", "flash"))},
+        options={
+            "autotune": boolean,
+            "backend": partial(choice, names=("triton", "flash")),
+            "lse": boolean,
+        },
         variants={"backend=flash": (_call(_FEATURES, archs=HOPPER, limits=limits.FLASH),)},
         compiles=True,
         compile_s=5,

@@ -26,6 +26,7 @@ def prepare(
     sinks: Tensor | None,
     autotune: bool = False,
     backend: str = "triton",
+    lse: bool = False,
 ) -> Callable[[], Any]:
     grouped = q.shape[1] > k.shape[1]
     options: dict[str, Any] = {"block_mask": block_mask, "scale": scale, "enable_gqa": grouped}
@@ -38,16 +39,27 @@ def prepare(
             raise NotImplementedError(f"its flash backend needs flash-attn 4: {error}") from None
         options["kernel_options"] = {"BACKEND": "FLASH"}
     mode = "max-autotune-no-cudagraphs" if autotune else None
+    if lse and not q.is_cuda:
+        raise NotImplementedError("FlexAttention gives no log-sum-exp on a CPU")
+    if lse:
+        return partial(_compiled(_with_lse, mode), q, k, v, sinks, **options)
     if sinks is None:
         return partial(_compiled(flex_attention, mode), q, k, v, **options)
     return partial(_compiled(_with_sinks, mode), q, k, v, sinks, **options)
 
 
 def _with_sinks(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor, **options: Any) -> Any:
+    return _with_lse(q, k, v, sinks, **options)[0]
+
+
+def _with_lse(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, **options: Any) -> Any:
     """A sink takes its share of each row's weight, which the row's log-sum-exp gives."""
     out, extras = flex_attention(q, k, v, return_aux=AuxRequest(lse=True), **options)
     assert extras.lse is not None
-    return (out * torch.sigmoid(extras.lse - sinks[:, None])[..., None]).to(q.dtype)
+    if sinks is None:
+        return out, extras.lse
+    keys_share = torch.sigmoid(extras.lse - sinks[:, None])
+    return (out * keys_share[..., None]).to(q.dtype), extras.lse.logaddexp(sinks[:, None])
 
 
 @cache

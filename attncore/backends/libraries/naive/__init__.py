@@ -6,6 +6,7 @@ from attncore.backends import features
 from attncore.backends.capabilities import ANY_DEVICE, ANY_DTYPE, PAGED, UNPAGED, Backend, Call
 from attncore.backends.footprint import dense_scratch_bytes, score_count
 from attncore.cases.case import ITEM_BYTES, Case
+from attncore.cases.parsers import boolean
 
 
 def _scratch_bytes(case: Case) -> int:
@@ -25,4 +26,4 @@ _CALL = Call(
     scratch_bytes=_scratch_bytes,
 )
 _CALLS = (_CALL, replace(_CALL, workloads=PAGED, note="gathers the pages on every call"))
-BACKENDS = [Backend("naive", _ABOUT, "#8C8C8C", _CALLS, yardstick=True)]
+BACKENDS = [Backend("naive", _ABOUT, "#8C8C8C", _CALLS, options={"lse": boolean}, yardstick=True)]

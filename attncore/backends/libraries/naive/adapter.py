@@ -1,6 +1,7 @@
 """Standard attention: every score is stored, in the case's dtype."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from einops import einsum, rearrange
@@ -27,13 +28,14 @@ def prepare(
     kv_len: int,
     k_scale: float,
     v_scale: float,
-) -> Callable[[], Tensor]:
+    lse: bool = False,
+) -> Callable[[], Any]:
     hidden, blind = None, None
     if mask is not None:
         seen, blind = reveal_blind_rows(mask)
         hidden = ~seen
 
-    def call() -> Tensor:
+    def call() -> Any:
         keys, values = k, v
         if page_table is not None:
             keys = gather_pages(k, page_table, kv_len, k_scale, q.dtype)
@@ -48,10 +50,12 @@ def prepare(
             weights = scores.softmax(-1)
         else:
             sinks = sinks_in_dtype[:, None, None].expand(*scores.shape[:3], 1)
-            weights = torch.cat([scores, sinks], dim=-1).softmax(-1)[..., :-1]
+            scores = torch.cat([scores, sinks], dim=-1)
+            weights = scores.softmax(-1)[..., :-1]
         weights = torch.nn.functional.dropout(weights, dropout)
         weights = rearrange(weights, "b (h g) s t -> b h g s t", h=keys.shape[1])
         out = einsum(weights, values, "b h g s t, b h t d -> b h g s d").flatten(1, 2)
-        return out if blind is None else out.masked_fill(blind, 0)
+        out = out if blind is None else out.masked_fill(blind, 0)
+        return (out, scores.float().logsumexp(-1)) if lse else out
 
     return call

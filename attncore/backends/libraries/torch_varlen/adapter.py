@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention.varlen import varlen_attn
+from torch.nn.attention.varlen import AuxRequest, varlen_attn
 
 from attncore.backends.libraries.prepared import Prepared
 
@@ -31,10 +31,13 @@ def prepare(
     window_size: tuple[int, int],
     scale: float,
     splits: int | None = None,
+    lse: bool = False,
 ) -> Prepared:
     left, right = window_size
     notes = []
     options: dict[str, Any] = {"window_size": (left, 0 if causal else right), "scale": scale}
+    if lse:
+        options["return_aux"] = AuxRequest(lse=True)
     takes = inspect.signature(varlen_attn).parameters
     if "enable_gqa" in takes:  # implicit in torch 2.11
         options["enable_gqa"] = q.shape[-2] > k.shape[-2]

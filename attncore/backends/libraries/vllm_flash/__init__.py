@@ -104,6 +104,7 @@ BACKENDS = [
             "schedule": boolean,
             "server": partial(choice, names=("vllm", "sglang")),
             "token_pages": boolean,
+            "lse": boolean,
         },
         variants={"version=4": _VERSION_4},
     )

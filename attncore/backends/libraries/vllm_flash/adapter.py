@@ -46,6 +46,7 @@ def prepare_varlen(
     softcap: float | None,
     sinks_in_dtype: Tensor | None,
     version: str | None = None,
+    lse: bool = False,
 ) -> Prepared:
     call = partial(
         flash_attn_varlen_func,
@@ -61,6 +62,7 @@ def prepare_varlen(
         softmax_scale=scale,
         softcap=softcap or 0.0,
         s_aux=sinks_in_dtype,
+        return_softmax_lse=lse,
         fa_version=_fa_version(version, q, v),
     )
     return Prepared(call, settings={"fa_version": call.keywords["fa_version"]})
@@ -87,6 +89,7 @@ def prepare_paged(
     schedule: bool = True,
     server: str = "vllm",
     token_pages: bool = False,
+    lse: bool = False,
 ) -> Prepared:
     """`schedule=False` is for a model with several windows, whose layers share no schedule."""
     if token_pages:
@@ -119,6 +122,7 @@ def prepare_paged(
         softmax_scale=scale,
         softcap=softcap or 0.0,
         s_aux=sinks_in_dtype,
+        return_softmax_lse=lse,
         fa_version=fa_version,
     )
     if mla:  # the latent channels of Q meet V, and Q and K hold only those for positions
