@@ -56,6 +56,10 @@ class Timing:
     method: str | None = None
     kernels: list[str] | None = None
     kernels_us: list[float] | None = None
+    # Of the kernel that ran longest.
+    registers: int | None = None
+    shared_bytes: int | None = None
+    occupancy: float | None = None
     plan_us: float | None = None
     peak_bytes: int | None = None
 
@@ -71,6 +75,7 @@ class DeviceState:
     ceiling_tflops: float | None = None
     ceiling_read_gbps: float | None = None
     ceiling_copy_gbps: float | None = None
+    ceiling_launch_us: float | None = None
 
 
 @dataclass

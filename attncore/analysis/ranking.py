@@ -1,6 +1,7 @@
 """Who wins a case, and who is ahead over many. `statistics` says which rows take part."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 
 from attncore.analysis.statistics import DRIFT_PERCENT, closeness, geometric_means, rank
 from attncore.analysis.views import View, series_of
+from attncore.backends.series import Series
 
 _TIMES = ("time_us", "time_low_us", "time_high_us")
 # An interval covers only the noise within its run, so against another run it is this much wider.
@@ -27,6 +29,17 @@ def contests(view: View) -> pd.DataFrame:
     close = ranked["in_doubt"] | (ranked["at_top"] & ~ranked["too_noisy"] & (ranked["place"] > 0))
     rivals = ranked[close].drop_duplicates("case_id").set_index("case_id")
     return first.assign(margin=second["ratio"], runner_up=second["series"], rival=rivals["series"])
+
+
+def tuning_contests(view: View) -> Iterator[pd.DataFrame]:
+    """For each user's kernel that ran with several options, the `contests` among those alone."""
+    kernels = defaultdict(list)
+    for name in view.rows["backend"].unique():
+        if (series := Series.parse(name)).is_kernel:
+            kernels[series.base].append(name)
+    for names in kernels.values():
+        if len(names) > 1:
+            yield contests(view.filtered(view.rows["backend"].isin(names)))
 
 
 @dataclass(frozen=True)

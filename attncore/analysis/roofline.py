@@ -1,11 +1,42 @@
 """Results against the ceilings that were measured on their device."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
 from attncore.analysis.views import View
 from attncore.result import CHARTED
+from attncore.store.schema import Row
+
+LIMIT_COLUMNS = (
+    *("status", "device_us", "flops", "bytes", "page_size"),
+    *("ceiling_tflops", "ceiling_read_gbps", "ceiling_copy_gbps", "ceiling_launch_us"),
+)
+
+
+class Limit(NamedTuple):
+    name: str  # "bandwidth", "arithmetic" or "launch"
+    reached: float  # the least time that it allows, over the result's
+
+
+def limit_of(row: Row) -> Limit | None:
+    """The ceiling that allows a result's case the longest time. None if it has no time or none."""
+
+    def figure(name: str) -> float:
+        return 0 if pd.isna(row[name]) else row[name]
+
+    gbps = figure("ceiling_read_gbps" if figure("page_size") else "ceiling_copy_gbps")
+    tflops, time_us = figure("ceiling_tflops"), figure("device_us")
+    if not (row["status"] in CHARTED and gbps and tflops and time_us):
+        return None
+    least_us = {
+        "bandwidth": figure("bytes") / gbps / 1e3,
+        "arithmetic": figure("flops") / tflops / 1e6,
+        "launch": figure("ceiling_launch_us"),
+    }
+    name = max(least_us, key=least_us.__getitem__)
+    return Limit(name, least_us[name] / time_us)
 
 
 @dataclass(frozen=True)

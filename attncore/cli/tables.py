@@ -14,14 +14,16 @@ from attncore.analysis.caveats import caveats_of
 from attncore.analysis.dimensions import records
 from attncore.analysis.known_bugs import bug_results
 from attncore.analysis.ranking import mean_ranking
+from attncore.analysis.roofline import LIMIT_COLUMNS
 from attncore.analysis.view_caveats import view_caveats
 from attncore.analysis.views import View, load_frame, split_views
+from attncore.backends.series import Series
 from attncore.cli.common import output, printable, say
 from attncore.report import units
 from attncore.report.text import caveats, known_bugs, trials
 from attncore.report.text.fields import case_names
-from attncore.report.text.result import result_cells
-from attncore.report.text.runs import reasons, run_heading, summary_of_views
+from attncore.report.text.result import resources_of, result_cells
+from attncore.report.text.runs import best_options_table, reasons, run_heading, summary_of_views
 from attncore.result import FAILURES, NOT_RUN
 from attncore.store.runs import Run
 from attncore.store.trials import Verification
@@ -30,9 +32,12 @@ _STYLES = {"ok": "green", "approximate": "cyan", "oom": "yellow"} | {
     str(status): "bold red" for status in FAILURES
 }
 _SHOWN = (
-    *("case_id", "backend", "status", "converged", "device_us", "call_us"),
-    *("speedup", "tflops", "peak_bytes", "rel_error", "full_attention_error"),
+    *("case_id", "backend", "converged", "call_us", "speedup", "tflops", "peak_bytes"),
+    *("rel_error", "full_attention_error", "registers", "shared_bytes", "occupancy"),
+    *LIMIT_COLUMNS,
 )
+_HEADINGS = ("device", "call", "speedup", "TFLOP/s", "memory", "error", "reached")
+_WIDTHS = (8, 8, 7, 8, 9, 7, 18, 0)
 _ROWS_AT_ONCE = 2000
 
 
@@ -67,6 +72,9 @@ def print_run(run: Run, every_row: bool) -> None:
     output.print()
     for line in (*reasons(frame), *known_bugs.for_terminal(bug_results(frame))):
         say(*line)
+    if lines := [line for view in views.values() for line in best_options_table(view)]:
+        output.print()
+        print_table(("case", "best options", "time", "against the next"), lines, left=2)
     if not every_row:
         say(f"\nEvery row: attncore show {run.id}")
 
@@ -108,18 +116,20 @@ def _print_rows(rows: pd.DataFrame, cases: dict[str, str]) -> None:
     width, status_width = (rows[name].str.len().max() for name in ("backend", "status"))
 
     def line(backend: str, status: str, *numbers: str) -> list[Segment]:
-        cells = "".join(f" {x:>{w}}" for x, w in zip(numbers, (8, 8, 7, 8, 9, 7, 0), strict=False))
+        cells = "".join(f" {x:>{w}}" for x, w in zip(numbers, _WIDTHS, strict=False))
         style = output.get_style(_STYLES.get(status, "none"))
         name, word = printable(backend).ljust(width), printable(status).ljust(status_width)
         return [Segment(f"  {name} "), Segment(word, style), Segment(f"{cells}\n")]
 
-    lines, last_case = line("", "", "device", "call", "speedup", "TFLOP/s", "memory", "error"), None
+    lines, last_case = line("", "", *_HEADINGS), None
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         for row in records(rows.iloc[first : first + _ROWS_AT_ONCE], *_SHOWN):
             if row["case_id"] != last_case:
                 last_case = row["case_id"]
                 lines.append(Segment(f"{printable(cases[last_case])}\n", Style(bold=True)))
             lines += line(row["backend"], row["status"], *result_cells(row))
+            if Series.parse(row["backend"]).is_kernel and (resources := resources_of(row)):
+                lines.append(Segment(f"    {resources}\n", Style(dim=True)))
         output.print(Segments(lines), soft_wrap=True)
         lines = []
     if rows["converged"].eq(False).any():

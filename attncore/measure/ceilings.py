@@ -11,13 +11,15 @@ from attncore.measure.guard import is_out_of_memory
 
 _MATRIX = {"cuda": 8192, "cpu": 768}
 _BYTES = {"cuda": 2**31, "cpu": 2**27}
+_LAUNCHES = 50  # the host must have queued them all before the first one starts
 
 
 def ceilings(dtype: str, device: torch.device) -> dict[str, float]:
     """The `ceiling_` fields of `DeviceState`. A CPU computes in fp32, whatever the inputs."""
     try:
         tflops = _matmul_tflops(dtype if device.type == "cuda" else "fp32", device)
-        return {"ceiling_tflops": tflops} | _bandwidths(device)
+        launch = {"ceiling_launch_us": _launch_us(device)} if device.type == "cuda" else {}
+        return {"ceiling_tflops": tflops} | _bandwidths(device) | launch
     except RuntimeError as error:
         if is_out_of_memory(error):
             return {}
@@ -41,6 +43,13 @@ def _bandwidths(device: torch.device) -> dict[str, float]:
         "ceiling_read_gbps": size / _best_s(source.sum, device) / 1e9,
         "ceiling_copy_gbps": 2 * size / _best_s(lambda: target.copy_(source), device) / 1e9,
     }
+
+
+@cache
+def _launch_us(device: torch.device) -> float:
+    """What the GPU takes for each of a queue of kernels that have next to nothing to do."""
+    one = torch.zeros(1, device=device)
+    return 1e6 * _best_s(lambda: [one.add_(1) for _ in range(_LAUNCHES)], device) / _LAUNCHES
 
 
 def _best_s(call: Callable[[], object], device: torch.device) -> float:

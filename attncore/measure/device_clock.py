@@ -11,6 +11,7 @@ from attncore.measure import trace
 from attncore.measure.candidate import Candidate, active
 from attncore.measure.environment import ClockWatch
 from attncore.measure.graphs import Graph, capture
+from attncore.measure.resources import note_resources
 from attncore.result import Timing
 
 _FLUSH_BYTES = 256 * 2**20
@@ -29,12 +30,13 @@ class DeviceClock:
         self._last_us: dict[Candidate, float] = defaultdict(float)
         self._host_us: dict[Candidate, float] = defaultdict(float)
         self.method = "profiler"
-        eager = self._trace(candidates)
+        eager = self._trace(candidates, with_metadata=True)
         if eager is None or not all(eager.values()):
             self.method = "events"
             return
         for at, piece in eager.items():
             _note_kernels(candidates[at].result.timing, piece)
+            note_resources(candidates[at].result.timing, piece, torch.cuda.get_device_properties())
         if graphs and self._capture_all(candidates):
             self.method = "graph"
             replayed = self._trace(candidates) or {}
@@ -82,10 +84,12 @@ class DeviceClock:
                 return False
         return True
 
-    def _trace(self, schedule: list[Candidate]) -> dict[int, list[trace.Activity]] | None:
+    def _trace(
+        self, schedule: list[Candidate], with_metadata: bool = False
+    ) -> dict[int, list[trace.Activity]] | None:
         """What each call ran, by its place in the schedule. Dropped candidates are left out."""
         for _ in range(2):
-            with trace.traced() as pieces:
+            with trace.traced(with_metadata) as pieces:
                 made = [
                     at
                     for at, candidate in enumerate(schedule)

@@ -10,6 +10,7 @@ from functools import cache
 import psutil
 import torch
 from torch._C._autograd import DeviceType
+from torch._C._profiler import _ExperimentalConfig
 
 _MARKER = "nextafter"  # a kernel that no attention uses
 
@@ -22,6 +23,7 @@ class Activity:
     start_us: float
     end_us: float
     launch: int  # the same for everything in one replay of a graph
+    metadata: str = ""  # the inside of a JSON object, if it was asked for
 
 
 def mark() -> None:
@@ -30,11 +32,14 @@ def mark() -> None:
 
 
 @contextmanager
-def traced() -> Iterator[list[list[Activity]]]:
+def traced(with_metadata: bool = False) -> Iterator[list[list[Activity]]]:
     """Yields a list that is filled on leaving. It comes out short if CUPTI lost records."""
     pieces: list[list[Activity]] = []
     _scratch()
-    profile = torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True)
+    config = _ExperimentalConfig(expose_kineto_event_metadata=with_metadata)
+    profile = torch.autograd.profiler.profile(
+        use_device="cuda", use_cpu=False, use_kineto=True, experimental_config=config
+    )
     with warnings.catch_warnings(action="ignore"):
         profile.__enter__()
     # Not in a `finally`: an exception here ends the process, whose context may be broken.
@@ -52,7 +57,8 @@ def traced() -> Iterator[list[list[Activity]]]:
         elif piece is not None:
             start_us = (event.start_ns() - events[0].start_ns()) / 1e3
             end_us = start_us + event.duration_ns() / 1e3
-            piece.append(Activity(event.name(), start_us, end_us, event.correlation_id()))
+            launch, metadata = event.correlation_id(), event.metadata_json()
+            piece.append(Activity(event.name(), start_us, end_us, launch, metadata))
 
 
 def detach() -> None:

@@ -58,6 +58,8 @@ SCHEMA = pa.schema(
         "timing_method": _TEXT,
         "kernels": pa.list_(_TEXT),
         "kernels_us": pa.list_(_REAL),
+        **_all(_INT, "registers shared_bytes"),
+        "occupancy": _REAL,
         **_all(_REAL, "setup_ms plan_us wall_ms"),
         **_all(_INT, "peak_bytes input_bytes"),
         # correctness
@@ -71,7 +73,7 @@ SCHEMA = pa.schema(
         **_all(_INT, "device_memory_bytes cpu_threads sm_clock_mhz memory_clock_mhz"),
         "throttle_reasons": _TEXT,
         "other_processes": _INT,
-        **_all(_REAL, "ceiling_tflops ceiling_read_gbps ceiling_copy_gbps"),
+        **_all(_REAL, "ceiling_tflops ceiling_read_gbps ceiling_copy_gbps ceiling_launch_us"),
         # bookkeeping
         **_all(_TEXT, "measurement_id sitting_id request_id cache_key attncore_version"),
         **_all(_FLAG, "forced unfinished"),

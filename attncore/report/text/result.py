@@ -1,5 +1,6 @@
 """Everything about one result, in words."""
 
+from attncore.analysis.roofline import limit_of
 from attncore.report import units
 from attncore.store.schema import Row
 
@@ -33,6 +34,10 @@ def result_facts(row: Row) -> list[tuple[str, str]]:
         if median is not None:
             interval = f" (from {units.duration(low)} to {units.duration(high)})" if low else ""
             facts.append((f"{name} time", units.duration(median) + interval))
+    if limit := limit_of(row):
+        facts.append(("bound by", f"{limit.name}; it reaches {units.share(limit.reached)} of that"))
+    if resources := resources_of(row):
+        facts.append(("longest kernel", resources))
     if row["setup_ms"] is not None:
         facts.append(("setup and first call", units.duration(1e3 * row["setup_ms"])))
     if row["peak_bytes"] is not None:
@@ -51,14 +56,21 @@ def result_facts(row: Row) -> list[tuple[str, str]]:
     return facts
 
 
+def resources_of(row: Row) -> str:
+    if not units.known(row["registers"]):
+        return ""
+    shared, occupancy = units.memory(row["shared_bytes"]), units.share(row["occupancy"])
+    return f"{row['registers']:.0f} registers, {shared} shared, {occupancy} occupancy"
+
+
 def environment_facts(row: Row) -> list[tuple[str, str]]:
     row = row | {"measured_at": row["measured_at"] and f"{row['measured_at']:%Y-%m-%d %H:%M} UTC"}
     return [(name, str(row[name])) for name in _ENVIRONMENT if row[name] not in (None, "")]
 
 
 def result_cells(row: Row) -> list[str]:
-    """For the terminal: both clocks, the speedup, the rate, the memory and the errors."""
-    lost = row["full_attention_error"]
+    """For the terminal: both clocks, the speedup, rate, memory and error, and the limit."""
+    lost, limit = row["full_attention_error"], limit_of(row)
     return [
         ("~" if row["converged"] is False else "") + units.duration(row["device_us"]),
         units.duration(row["call_us"]),
@@ -66,5 +78,6 @@ def result_cells(row: Row) -> list[str]:
         units.number(row["tflops"]),
         units.memory(row["peak_bytes"]),
         units.error(row["rel_error"]),
+        f"{units.share(limit.reached)} of {limit.name}" if limit else "–",
         *([f" {units.share(lost)} from full attention"] if units.known(lost) else []),
     ]

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from attncore.analysis.ranking import mean_ranking
+from attncore.analysis.ranking import mean_ranking, tuning_contests
 from attncore.analysis.views import View
+from attncore.report import units
 from attncore.report.text import Line
-from attncore.report.text.fields import case_name, clock_name
+from attncore.report.text.fields import case_name, case_names, clock_name
 from attncore.report.text.speed import fastest
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
@@ -48,6 +49,23 @@ def summary_of_views(views: Mapping[tuple[str, str], View]) -> Iterator[Line]:
             f"backend with a mean passed.{video}",
             "small",
         )
+
+
+def best_options_table(view: View) -> Iterator[list[str]]:
+    """For each case of a tuning sweep: its name, the fastest options, their time and their lead."""
+    for winners in tuning_contests(view):
+        by_case = winners.to_dict("index")
+        for case_id, name in case_names(view.rows).items():
+            if not (best := by_case.get(case_id)):
+                continue
+            lead = f"{units.times(best['margin'])} the speed of {best['runner_up']}"
+            if best["too_noisy"]:
+                lead = f"too noisy to tell from {best['rival']}"
+            elif best["tie"]:
+                lead = f"ties with {best['rival']}"
+            elif not units.known(best["margin"]):
+                lead = "no other passed"
+            yield [name, best["series"], units.duration(best["time_us"]), lead]
 
 
 def reasons(rows: pd.DataFrame) -> Iterator[Line]:
