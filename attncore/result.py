@@ -43,6 +43,7 @@ class Accuracy:
     full_attention_error: float | None = None  # what a sparse window loses, on real tensors
     coverage: float | None = None
     repeatable: bool | None = None  # further calls gave the very same bits
+    batch_invariant_result: bool | None = None  # so did a request in another batch
     checks: str | None = None
     error_map: str | None = None
 

@@ -72,6 +72,7 @@ class Case:
     window: int | None = declare(None, parsers.window_size, "int", "sliding window (tokens)", _TEXT)
     chunk: int | None = declare(None, one_size, "int", "chunk (tokens)", _TEXT)
     deterministic: bool = declare(False, boolean, "flag", "deterministic", _TRAINING)
+    batch_invariant: bool = declare(False, boolean, "flag", "batch invariant", _TEXT)
     dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING)
     row_pad: int = declare_size(0, _count, "int", "row padding (elements)", _TRAINING)
     packed_qkv: bool = declare_size(False, boolean, "flag", "packed QKV", _TRAINING)

@@ -15,6 +15,7 @@ from attncore.cases.case import Case
 from attncore.checker.check import Check, run_check
 from attncore.checker.comparison import Comparison
 from attncore.checker.inputs import Inputs, Outputs, random_inputs, shift_logits
+from attncore.checker.invariance import InvarianceCheck, requests_to_try
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.probes import dropout, gradients
 from attncore.checker.probes.keys import KeyProbe
@@ -172,6 +173,8 @@ def _names_of_checks(case: Case, precision: str | None) -> str:
         names.append("equal scores")
     if case.backward:
         names.append("gradient probe")
+    if case.batch_invariant:
+        names.append("batch invariance")
     if case.dropout:
         names.append("all at dropout 0; then dropout's rate, scale, randomness and kept weights")
     if case.dropout and case.backward:
@@ -195,7 +198,14 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
                 verdicts.append(run_check(check, runner if check.with_dropout else exact))
             if verdicts[-1].problem:
                 return verdicts[0].overruled_by(verdicts[-1])
-    return verdicts[0]
+        if not requests_to_try(case):
+            return verdicts[0]
+        invariance = InvarianceCheck(case, device)
+        workspace.load(invariance.inputs)
+        with runner.prepared.context():
+            found = invariance.run(adapter, exact)
+    seen = found.accuracy.batch_invariant_result
+    return Verdict(found.problem, replace(verdicts[0].accuracy, batch_invariant_result=seen))
 
 
 def _against_reference(

@@ -32,6 +32,7 @@ _OPTIONS: dict[str, tuple[float, Sequence[Any]]] = {
     "sinks": (0.1, (True,)),
     "dropout": (0.08, (0.1, 0.5)),
     "deterministic": (0.08, (True,)),
+    "batch_invariant": (0.05, (True,)),
     "row_pad": (0.2, (1, 4, 8, 8, 24, 64)),
     "packed_qkv": (0.12, (True,)),
     "kv_dtype": (0.15, ("fp8",)),

@@ -15,6 +15,7 @@ from attncore.cases.case import Case
 from attncore.checker.check import Check, run_check
 from attncore.checker.checks import case_inputs, first_checks, later_checks
 from attncore.checker.inputs import Outputs
+from attncore.checker.invariance import InvarianceCheck, requests_to_try
 from attncore.checker.layout_hint import add_layout_hint
 from attncore.checker.placement import Placement, Workspace
 from attncore.checker.runner import Runner
@@ -108,6 +109,8 @@ def _check_and_time(
         if all(candidate.result.status == Status.WRONG for candidate in active(candidates)):
             break
         _run_on_all(check, candidates, workspace)
+    if requests_to_try(case):
+        _check_invariance(case, candidates, workspace)
 
     for candidate in active(candidates):
         if (result := candidate.result).status != Status.WRONG:
@@ -180,6 +183,18 @@ def _run_on_all(
             candidate.record(run_check(replace(check, judge=partial(judge, candidate)), runner))
         if not candidate.active:
             workspace.restore()
+
+
+def _check_invariance(case: Case, candidates: list[Candidate], workspace: Workspace) -> None:
+    """Unless the case asks for it, this spares the backends that compile for every shape."""
+    check = InvarianceCheck(case, workspace.device)
+    workspace.load(check.inputs)
+    for candidate in active(candidates):
+        choice = candidate.choice
+        is_slow = not choice.kernel and choice.backend.compile_s
+        if candidate.result.status != Status.WRONG and (case.batch_invariant or not is_slow):
+            with candidate.running():
+                candidate.record(check.run(candidate.adapter, candidate.runner_without_dropout))
 
 
 def _add_layout_hint(case: Case, candidate: Candidate) -> None:

@@ -66,7 +66,7 @@ SCHEMA = pa.schema(
         **_all(_REAL, "rel_error max_abs_error max_abs_diff full_attention_error"),
         **{f"{name}_{part}": _REAL for name in TENSORS for part in ("rel_error", "rel_bound")},
         "coverage": _REAL,
-        "repeatable": _FLAG,
+        **_all(_FLAG, "repeatable batch_invariant_result"),
         **_all(_TEXT, "checks error_map"),
         # the machine
         **_all(_TEXT, "device_type capability driver cuda torch cudnn triton python"),

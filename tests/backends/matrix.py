@@ -59,6 +59,14 @@ _FIELDS = {
     "chunk decode": DECODE | {"chunk": 64},
     "chunk mixed": MIXED | {"chunk": 96},
     "deterministic": BOTH | {"seq_len": 1024, "deterministic": True},
+    "batch invariant": {
+        "workload": "paged",
+        "requests": "q70s900_2q1s700_q3s40",
+        "dtype": "bf16",
+        "heads": [8, 2],
+        "head_dim": 128,
+        "batch_invariant": True,
+    },
     "uneven tiles": VIDEO | {"canvas": [3, 9, 18], "tile_window": [1, 1, 3]},
     "head windows": VIDEO | {"heads": [4, 2], "head_windows": [[1, 1, 3], [1, 3, 1], [1, 3, 5]]},
 }

@@ -50,7 +50,7 @@ def test_one_mean_and_one_set_of_caveats(store, open_page):
 
 
 def test_the_report_has_every_chart_that_a_page_would_draw(store):
-    errors = {"rel_error": 0.01, "full_attention_error": 0.1}
+    errors = {"rel_error": 0.01, "full_attention_error": 0.1, "batch_invariant_result": True}
     rows = [*sweep(), result("sage", 9, "approximate", seq_len=512)]
     rows += [result("naive", 9, workload="decode", lengths=[n, 60]) for n in (50, 60)]
     report = html_report([save(store, [row | errors for row in rows])])

@@ -2,7 +2,16 @@
 
 from attncore.analysis.ranking import best_window, mean_ranking
 from attncore.analysis.views import View
-from attncore.report.charts import correctness, ranking, roofline, tradeoffs, trend, video, winners
+from attncore.report.charts import (
+    correctness,
+    invariance,
+    ranking,
+    roofline,
+    tradeoffs,
+    trend,
+    video,
+    winners,
+)
 from attncore.report.charts.chart import Chart
 from attncore.result import CHARTED
 
@@ -21,6 +30,7 @@ CHARTS = (
     correctness.BOUNDS,
     correctness.SPEED,
     tradeoffs.APPROXIMATE,
+    invariance.INVARIANCE,
 )
 
 

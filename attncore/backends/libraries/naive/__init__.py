@@ -15,11 +15,12 @@ def _scratch_bytes(case: Case) -> int:
 
 
 _ABOUT = "einsum, softmax, einsum, in the case's dtype"
+_MORE_FEATURES = {"dropout", "softcap", "sinks", "kv_dtype", "deterministic", "batch_invariant"}
 _CALL = Call(
     "prepare",
     UNPAGED,
     "bhsd",
-    features.ANY_MASK | features.MLA | {"dropout", "softcap", "sinks", "kv_dtype", "deterministic"},
+    features.ANY_MASK | features.MLA | _MORE_FEATURES,
     backward=True,
     dtypes=ANY_DTYPE,
     archs=ANY_DEVICE,

@@ -33,11 +33,12 @@ _FP8 = (
 )
 _varlen = partial(Call, "prepare_varlen", UNPAGED, "packed")
 _paged = partial(Call, "prepare_paged", PAGED, "packed")
+_FEATURES = features.FLASH | {"batch_invariant"}
 _CALLS = (
-    _varlen(features.FLASH | {"sinks", "head_dim_v"}, archs=HOPPER, limits=_ON_HOPPER),
+    _varlen(_FEATURES | {"sinks", "head_dim_v"}, archs=HOPPER, limits=_ON_HOPPER),
     _varlen(features.FLASH, limits=limits.FLASH),
     _paged(
-        features.FLASH | {"sinks", "head_dim_v", "chunk", "kv_dtype"},
+        _FEATURES | {"sinks", "head_dim_v", "chunk", "kv_dtype"},
         archs=HOPPER,
         limits=(*_ON_HOPPER, limits.WHOLE_PAGES_IN_A_CHUNK, *_FP8),
         fp8_query=True,

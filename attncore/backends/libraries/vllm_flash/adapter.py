@@ -45,6 +45,7 @@ def prepare_varlen(
     scale: float,
     softcap: float | None,
     sinks_in_dtype: Tensor | None,
+    batch_invariant: bool,
     version: str | None = None,
     lse: bool = False,
 ) -> Prepared:
@@ -62,6 +63,7 @@ def prepare_varlen(
         softmax_scale=scale,
         softcap=softcap or 0.0,
         s_aux=sinks_in_dtype,
+        num_splits=1 if batch_invariant else 0,
         return_softmax_lse=lse,
         fa_version=_fa_version(version, q, v),
     )
@@ -85,6 +87,7 @@ def prepare_paged(
     k_scale: float,
     v_scale: float,
     mla: bool,
+    batch_invariant: bool,
     version: str | None = None,
     schedule: bool = True,
     server: str = "vllm",
@@ -110,6 +113,8 @@ def prepare_paged(
         "window_size": window_size,
         "num_splits": _GRAPH_SPLITS if caps_splits else 0,
     }
+    if batch_invariant:  # as under VLLM_BATCH_INVARIANT=1
+        step["num_splits"], schedule = 1, False
     if fa_version == 4 and _is_decode_graph(step["max_seqlen_q"], len(kv_lens), len(q)):
         step["max_seqlen_k"] = max(step["max_seqlen_k"], _GRAPH_KEYS)
         more_pages = -(-step["max_seqlen_k"] // page_size) - page_table.shape[1]

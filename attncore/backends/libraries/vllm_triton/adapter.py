@@ -1,7 +1,9 @@
 """vLLM's Triton kernels, driven as its server drives them."""
 
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
+from unittest import mock
 
 import torch
 import triton
@@ -39,6 +41,7 @@ def prepare_paged(
     sinks: Tensor | None,
     k_scale: float,
     v_scale: float,
+    batch_invariant: bool,
 ) -> Prepared:
     in_fp8, most_requests = k.dtype != q.dtype, _FEWEST_PROGRAMS // k.shape[2]
     segments = (most_requests * min(max_seqlen_q, _MOST_SPLIT_QUERIES), q.shape[1], _SEGMENTS)
@@ -74,9 +77,10 @@ def prepare_paged(
         attend(q=q_fp8 if in_fp8 else q, out=out)
         return out
 
-    if in_fp8:
-        return Prepared(call, FP8_QUERY, precision="fp8")
-    return Prepared(call)
+    # The module sets this flag from VLLM_BATCH_INVARIANT, once, as it is imported.
+    mode = partial(mock.patch, f"{unified_attention.__module__}.is_batch_invariant", True)
+    prepared = Prepared(call, FP8_QUERY, precision="fp8") if in_fp8 else Prepared(call)
+    return replace(prepared, context=mode) if batch_invariant else prepared
 
 
 def prepare_mla(
