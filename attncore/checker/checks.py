@@ -203,7 +203,7 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
         invariance = InvarianceCheck(case, device)
         workspace.load(invariance.inputs)
         with runner.prepared.context():
-            found = invariance.run(adapter, exact)
+            found = invariance.run(adapter, exact, verdicts[0].accuracy.repeatable)
     seen = found.accuracy.batch_invariant_result
     return Verdict(found.problem, replace(verdicts[0].accuracy, batch_invariant_result=seen))
 

@@ -1,11 +1,13 @@
 """Batch invariance: a request's output has the same bits, whatever the rest of its batch is."""
 
+import contextlib
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from attncore.backends.load import Adapter
+from attncore.backends.user.kernel import UserKernel
 from attncore.cases.case import Case
 from attncore.checker.inputs import Inputs, make_inputs, random_inputs
 from attncore.checker.placement import Placement, Workspace
@@ -23,35 +25,40 @@ class InvarianceCheck:
     def __init__(self, case: Case, device: torch.device) -> None:
         self._case = replace(case, dropout=0.0)
         self.inputs = random_inputs(case, device, "normal", draw=6)
-        copies = _COPIES if case.batch == 1 else 1
-        self._others = {
-            request: _batch_of(self._case, self.inputs, request, copies)
-            for request in requests_to_try(case)
-        }
 
-    def run(self, adapter: Adapter, runner: Runner) -> Verdict:
+    def run(self, adapter: Adapter, runner: Runner, repeatable: bool | None) -> Verdict:
         """Its inputs must be loaded, and the context of the runner, which has no dropout, entered.
 
-        A case that does not ask for invariance only records what was seen, if anything was.
+        A case that does not ask for invariance only records what was seen, if the batch caused it.
         """
+        if self._case.batch_invariant:
+            problem = self._difference(adapter, runner)
+            if problem and repeatable is False:
+                problem = "its bits change even from call to call in the same batch"
+            problem = problem and f"it is not batch invariant: {problem}"
+            return Verdict(problem, Accuracy(batch_invariant_result=not problem))
+        # A user's kernel may be made for its case's shape alone, unless it knows of this option.
+        is_for_any_batch = not isinstance(adapter, UserKernel) or "batch_invariant" in adapter.named
+        if repeatable and is_for_any_batch:
+            with contextlib.suppress(Exception):  # a library may decline the other batch
+                same = not self._difference(adapter, runner)
+                return Verdict(None, Accuracy(batch_invariant_result=same))
+        return Verdict()
+
+    def _difference(self, adapter: Adapter, runner: Runner) -> str | None:
         out = runner.outputs(gated=False, forward_only=True)["out"]
-        for request, workspace in self._others.items():
+        for request in requests_to_try(self._case):
             own = out[_tokens(self._case.query_lengths, request)]
-            try:
-                elsewhere = _output(adapter, workspace)[: len(own)]
-            except Exception:
-                if self._case.batch_invariant:
-                    raise
-                return Verdict()  # a kernel need not run any other shape than its case's
+            other = _batch_of(self._case, self.inputs, request)
+            elsewhere = _output(adapter, other)[: len(own)]
             if differing := int((own != elsewhere).sum()):
-                where = "alone" if workspace.case.batch == 1 else f"among {_COPIES} like it"
-                problem = (
-                    f"it is not batch invariant: {differing:,} of the {own.numel():,} output "
-                    f"values of request {request} differ when that runs {where}"
+                where = "alone" if other.case.batch == 1 else f"among {_COPIES} like it"
+                distance = float((own - elsewhere).float().norm() / own.float().norm())
+                return (
+                    f"{differing:,} of the {own.numel():,} output values of request {request} "
+                    f"differ when that runs {where}, by {distance:.1e} of its norm"
                 )
-                seen = Accuracy(batch_invariant_result=False)
-                return Verdict(problem if self._case.batch_invariant else None, seen)
-        return Verdict(None, Accuracy(batch_invariant_result=True))
+        return None
 
 
 def requests_to_try(case: Case) -> list[int]:
@@ -64,7 +71,8 @@ def requests_to_try(case: Case) -> list[int]:
     return list(dict.fromkeys(by_size[place][1] for place in places)) if by_size else []
 
 
-def _batch_of(case: Case, inputs: Inputs, request: int, copies: int) -> Workspace:
+def _batch_of(case: Case, inputs: Inputs, request: int) -> Workspace:
+    copies = _COPIES if case.batch == 1 else 1
     queries, keys = case.query_lengths[request], case.key_lengths[request]
     other = replace(
         case,
@@ -85,7 +93,6 @@ def _batch_of(case: Case, inputs: Inputs, request: int, copies: int) -> Workspac
 
 
 def _output(adapter: Adapter, workspace: Workspace) -> Tensor:
-    workspace.restore()  # the kernel before this one may have written to it
     placement = Placement(workspace, adapter.accept(workspace.case))
     runner = Runner(workspace.case, adapter, placement)
     with runner.prepared.context():

@@ -193,8 +193,9 @@ def _check_invariance(case: Case, candidates: list[Candidate], workspace: Worksp
         choice = candidate.choice
         is_slow = not choice.kernel and choice.backend.compile_s
         if candidate.result.status != Status.WRONG and (case.batch_invariant or not is_slow):
+            runner, accuracy = candidate.runner_without_dropout, candidate.result.accuracy
             with candidate.running():
-                candidate.record(check.run(candidate.adapter, candidate.runner_without_dropout))
+                candidate.record(check.run(candidate.adapter, runner, accuracy.repeatable))
 
 
 def _add_layout_hint(case: Case, candidate: Candidate) -> None:

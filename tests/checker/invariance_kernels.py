@@ -1,6 +1,10 @@
 """Decode kernels that are right, and that split their keys by a rule of their own."""
 
+import itertools
+
 import torch
+
+_calls = itertools.cycle(range(50))
 
 
 def kernel(keys_in_a_split):
@@ -23,6 +27,13 @@ with_a_mode = kernel(lambda batch, asked: 64 if asked else 32 * batch)
 ignores_its_mode = kernel(lambda batch, asked: 32 * batch)
 
 
+def in_any_order(q, k, v, *, page_table, kv_lens, batch_invariant):
+    """As with atomics, its bits change from call to call."""
+    splitting = kernel(lambda batch, asked: 20 + next(_calls))
+    return splitting(q, k, v, page_table=page_table, kv_lens=kv_lens, batch_invariant=False)
+
+
 def only_three_requests(q, k, v, *, page_table, kv_lens):
-    assert len(q) == 3
+    if len(q) != 3:
+        raise SystemExit("it is made for three")
     return fixed_splits(q, k, v, page_table=page_table, kv_lens=kv_lens, batch_invariant=False)

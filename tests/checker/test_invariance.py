@@ -28,6 +28,14 @@ def test_a_case_that_does_not_ask_records_what_was_seen(measure):
     assert outcomes(rows) == [("ok", True), ("ok", False), ("ok", False), ("ok", None)]
 
 
+def test_bits_that_change_in_the_same_batch_are_not_blamed_on_another(measure):
+    [free], [asked] = (
+        measure(f"{FILE}:in_any_order", **DECODE, batch_invariant=mode) for mode in (False, True)
+    )
+    assert outcomes([free, asked]) == [("ok", None), ("wrong", False)]
+    assert "from call to call" in asked["reason"]
+
+
 def test_a_backend_with_no_such_mode_is_refused(measure):
     rows = measure("sdpa", f"{FILE}:only_three_requests", **DECODE, batch_invariant=True)
     assert [row["status"] for row in rows] == ["unsupported"] * 2
