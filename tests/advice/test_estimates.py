@@ -170,7 +170,8 @@ def test_a_newer_grid_of_other_backends_leaves_the_older_ones(store):
 
 def test_a_default_that_is_kept_against_estimates_says_so(store):
     measure_grid(store, question())
-    measure(store, question(traffic=LOG, allowed=["flashinfer"]), lambda case, _: roofline(case))
+    asked = question(traffic=LOG, allowed=["flashinfer"])
+    measure(store, asked, lambda case, name: roofline(case) * (1 if name == "vllm-flash" else 2))
     found = serving(store)
     assert found.keeps_default and found.default.error is None and found.estimated
 
