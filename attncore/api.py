@@ -28,6 +28,8 @@ def run(
     kernels: str | Iterable[str] = (),
     tensors: Pathish | None = None,
     tensors_layout: str | None = None,
+    mask: str | None = None,
+    score_mod: str | None = None,
     only: str | Iterable[str] = (),
     label: str = "",
     check_only: bool = False,
@@ -42,15 +44,20 @@ def run(
     `suite` is a built-in name, a file, or a dict: a whole suite, or the fields of one sweep.
     A kernel that fails is a row with its `status`; bad input raises ValueError.
     """
+    from attncore.backends.user.functions import FunctionFiles
     from attncore.jobs.launch import launch
     from attncore.jobs.request import Request
 
+    for name, given in (("mask", mask), ("score_mod", score_mod)):
+        if not isinstance(given, str | None):
+            raise InputError(f"{name}: takes text such as 'mine.py:{name}'; check takes a function")
     request = Request(
         _suite(suite),
         backends=_texts("backends", backends, "sdpa"),
         kernels=_texts("kernels", kernels, "mine.py:attention"),
         tensors=str(Path(_path("tensors", tensors)).resolve()) if tensors else None,
         tensors_layout=tensors_layout,
+        functions=FunctionFiles.find(mask, score_mod),
         only=_texts("only", only, "batch=1"),
         label=str(label),
         check_only=check_only,
@@ -67,6 +74,8 @@ def check(
     fn: Callable[..., Any],
     suite: Pathish | Mapping[str, Any] = "edge-cases",
     *,
+    mask: Callable[..., Any] | None = None,
+    score_mod: Callable[..., Any] | None = None,
     only: str | Iterable[str] = (),
     device: "str | torch.device" = "auto",
 ) -> "pd.DataFrame":
@@ -74,16 +83,21 @@ def check(
 
     Returns a row for each case, as `run` does. Raises AssertionError, with the reasons, if the
     function is wrong, crashes or runs out of memory on any case, or if it runs none. Bad input
-    raises ValueError.
+    raises ValueError. `mask` and `score_mod` are as FlexAttention takes them, for every case.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line and the reasons, not this code
+    from attncore.cases.masks.function import Functions
     from attncore.jobs.in_process import check_function, complaint
     from attncore.store.schema import to_table
 
     if not callable(fn):
         hint = "; attncore.run(..., kernels=...) takes a file" if isinstance(fn, str) else ""
         raise InputError(f"check: takes a function of q, k and v, not a {type(fn).__name__}{hint}")
-    rows = check_function(fn, _suite(suite), _texts("only", only, "batch=1"), str(device))
+    for name, given in (("mask", mask), ("score_mod", score_mod)):
+        if given is not None and not callable(given):
+            raise InputError(f"{name}: takes a function, not a {type(given).__name__}")
+    conditions = _texts("only", only, "batch=1")
+    rows = check_function(fn, _suite(suite), Functions(mask, score_mod), conditions, str(device))
     if message := complaint(rows):
         raise AssertionError(message)
     return _with_rates(to_table(rows).to_pandas())

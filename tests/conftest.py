@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import hypothesis
@@ -14,6 +15,8 @@ import pytest
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend, choose_kernel
 from attncore.cases.build import make_case
+from attncore.cases.functions import FunctionNames
+from attncore.cases.masks.function import Functions
 from attncore.paths import child_environment
 from attncore.store.runs import Store
 from attncore.store.schema import result_columns
@@ -157,6 +160,14 @@ def installed(device):
     return require
 
 
+def with_functions(case, device, mask=None, score_mod=None):
+    from attncore.measure.functions import identified
+
+    names = FunctionNames(mask and "mask", score_mod and "scores")
+    named = replace(names.given_to(case), functions=Functions(mask, score_mod))
+    return identified(named, device) if names else case
+
+
 @pytest.fixture
 def measure(device, monkeypatch):
     """Rows for backends or FILE.py:FUNCTIONs, measured in this process. The file may be left out
@@ -172,8 +183,9 @@ def measure(device, monkeypatch):
         )
         return choose_kernel(name) if ".py:" in name else choose_backend(name)
 
-    def run(*names, timed=False, graphs=True, **fields):
+    def run(*names, timed=False, graphs=True, mask=None, score_mod=None, **fields):
         choices, case = list(map(choose, names)), make_case({"heads": 2, "head_dim": 64} | fields)
+        case = with_functions(case, device, mask, score_mod)
         settings = Settings(baseline=choices[0].name, check_only=not timed, graphs=graphs)
         results = measure_case(case, choices, Guard(device, lambda *_: None), settings)
         return [result_columns(result) for result in results.values()]

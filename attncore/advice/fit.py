@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from attncore.cases.case import Case
 from attncore.cases.masks.band import Band
+from attncore.cases.masks.top_k import TopK
 
 MOST_DECODE_QUERIES = 8  # a request with more is a chunk of a prompt
 _FOLDS = 8
@@ -39,7 +40,7 @@ class StepSizes:
     @classmethod
     def of(cls, case: Case) -> "StepSizes":
         queries, keys = np.array([case.query_lengths, case.key_lengths], dtype=np.int64)
-        assert isinstance(case.mask, Band)
+        assert isinstance(case.mask, Band | TopK)
         pairs, decodes = case.mask.pairs(queries, keys), queries <= MOST_DECODE_QUERIES
         return cls(
             requests=int(decodes.sum()),

@@ -113,7 +113,7 @@ def _grids(run: Run, heads_q: int, head_dim: int) -> dict[Hashable, Grid]:
     of_the_shape = (pc.field("heads_q") == heads_q) & (pc.field("head_dim") == head_dim)
     by_id = defaultdict(list)
     for row in _table(run).filter(of_the_shape).to_pylist():
-        if row["measured_at"] and is_current(row) and not row["canvas"]:
+        if row["measured_at"] and is_current(row) and not (row["canvas"] or row["mask_mod"]):
             by_id[row["case_id"]].append(row)
     by_case = {case_of(rows[0]): rows for rows in by_id.values()}
     masks = {(case.window, case.chunk) for case in by_case if case.window or case.chunk}

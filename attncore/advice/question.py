@@ -15,7 +15,7 @@ from attncore.backends.choice import choose_backend
 from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
-from attncore.caveat import Caveat, Severity, warning
+from attncore.caveat import Caveat, Severity, blocking, warning
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
@@ -55,6 +55,8 @@ class Question:
             found = [given, *(caveat for caveat in found if caveat.kind != "default_length")]
         if self.model.image_masks and not self.engine.takes_any_backend:
             found.append(warning("text_alone", engine=self.engine.title))
+        if self.model.has_top_k and not self.engine.serves:
+            found.append(blocking("top_k_outside_a_server"))
         if self.plan.schedule:
             found += self.plan.schedule.warnings
         return found

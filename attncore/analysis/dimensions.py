@@ -17,8 +17,8 @@ _LEADING = (
     *("workload", "phase", "dtype", "canvas", "tile", "tile_window"),
     *("requests", "seq_len", "batch", "kv_len", "head_dim", "heads"),
 )
-# These have no label of their own: they show in that of `lengths`, or of `tile_window`.
-_FOLDED = ("min_len", "median_len", "len_sigma", "head_windows")
+# These have no label of their own: they show in that of `lengths`, `tile_window` or a function.
+_FOLDED = ("min_len", "median_len", "len_sigma", "head_windows", "functions_sha256", "mask_summary")
 DIMENSIONS = (
     *(field for field in dict.fromkeys((*_LEADING, *FIELDS)) if field not in _FOLDED),
     "case_id",  # tells apart cases that differ only in a field that we do not know
@@ -38,6 +38,7 @@ def with_labels(frame: pd.DataFrame) -> pd.DataFrame:
     raw: dict[str, Any] = {field: cases.get(field) for field in DIMENSIONS}
     raw["heads"] = pd.Series(list(zip(cases["heads_q"], cases["heads_kv"], strict=True)))
     raw["tile_window"] = cases["head_windows"].str.replace(",", "+").fillna(cases["tile_window"])
+    raw["top_k_block"] = cases["top_k_block"].where(cases["top_k_block"] > 1)
     raw["requests"] = cases["requests"].map(short_requests, na_action="ignore")
     raw["lengths"], raw["q_lengths"] = _length_labels(cases)
     labelled = {}

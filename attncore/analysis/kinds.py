@@ -19,6 +19,8 @@ class CaseKind(StrEnum):
     PREFILL = "prefill"
     FP8_DECODE = "fp8-decode"
     FP8_PREFILL = "fp8-prefill"
+    TOP_K_DECODE = "top-k-decode"
+    TOP_K_PREFILL = "top-k-prefill"
     WHOLE_TILES = "whole-tiles"
     SHORT_TILES = "short-tiles"
 
@@ -33,6 +35,8 @@ def kind_of(case: Case) -> CaseKind:
         has_short_tiles = any(n % size for n, size in zip(case.canvas, case.tile, strict=True))
         return CaseKind.SHORT_TILES if has_short_tiles else CaseKind.WHOLE_TILES
     is_prefill = max(case.query_lengths) > _MOST_SPECULATIVE_QUERIES
+    if case.top_k:
+        return CaseKind.TOP_K_PREFILL if is_prefill else CaseKind.TOP_K_DECODE
     if case.kv_dtype:
         return CaseKind.FP8_PREFILL if is_prefill else CaseKind.FP8_DECODE
     if is_prefill:

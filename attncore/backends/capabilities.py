@@ -71,6 +71,9 @@ class Call:
         return Layout(
             self.order,
             trim=self.trim,
+            documents=bool(case.pack_len)
+            and "mask_mod" in self.features
+            and not case.batch_invariant,
             fused=fused,
             new_tokens=self.new_tokens,
             fp8_query=self.fp8_query and bool(case.kv_dtype),

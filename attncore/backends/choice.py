@@ -1,16 +1,14 @@
 """What a user asks to run: a backend with its options, or a function of their own."""
 
 import hashlib
-import os
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 from attncore.backends.capabilities import Backend
 from attncore.backends.series import REMOVED, Series
 from attncore.backends.table import BACKENDS
+from attncore.backends.user.files import folder_functions
 from attncore.backends.user.spec import (
     HIDDEN_FOLDER,
     KernelSpec,
@@ -23,7 +21,7 @@ from attncore.errors import InputError, unknown
 from attncore.paths import PACKAGE
 
 # What stands between every adapter and its library.
-_SHARED_SOURCES = ("layout.py", "masks.py", "options.py", "tensors.py", "libraries/[!_]*.py")
+_SHARED_SOURCES = ("layout.py", "masks/*.py", "options.py", "tensors.py", "libraries/[!_]*.py")
 
 
 @dataclass(frozen=True)
@@ -100,15 +98,7 @@ def choose_kernel(text: str) -> Choice:
 
 def folder_kernels() -> list[Choice]:
     """The top-level `attention*` functions in $ATTNCORE_KERNELS, found without running anything."""
-    folder = os.environ.get("ATTNCORE_KERNELS")
-    files = sorted(Path(folder).expanduser().glob("[!_.]*.py")) if folder else []
-    # A pattern, not a parser: a file with a syntax error stays listed, and fails when it is run.
-    pattern = r"^(?:def (attention\w*)\(|(attention\w*) *=)"
-    return [
-        choose_kernel(f"{file}:{defined or assigned}")
-        for file in files
-        for defined, assigned in re.findall(pattern, file.read_text(errors="replace"), re.M)
-    ]
+    return [choose_kernel(text) for text in folder_functions("attention")]
 
 
 def kernels_in_folder(names: Iterable[str]) -> list[Choice]:

@@ -16,6 +16,7 @@ class Layout:
 
     order: Order
     trim: bool = False  # leave out a video's padded text, so that no mask is needed
+    documents: bool = False  # sequences of `pack_len` tokens, and a mask that parts their requests
     fused: bool = False  # differentiate with respect to `Tensors.qkv`, not to q, k and v
     cache_heads_first: bool = False  # a transposed cache, although Q is packed
     new_tokens: bool = False  # also give a step's own K and V apart from the cache
@@ -43,6 +44,8 @@ class Layout:
     def _slots(self, case: Case, lengths: tuple[int, ...], padded: int) -> tuple[int, ...]:
         if self.order == "packed":
             return (sum(lengths),)
+        if self.documents and case.pack_len:
+            return sum(lengths) // case.pack_len, case.pack_len
         return case.batch, lengths[0] if self.trim and case.kind.tiled else padded
 
 

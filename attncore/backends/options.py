@@ -13,6 +13,8 @@ def plain_options(case: Case) -> dict[str, Any]:
         "v_scale": case.tensors["v"].scale,
         "window_size": _window_size(case),
         "ragged": case.ragged,
+        "mask_mod": case.functions.mask_mod,  # the functions, and not their names
+        "score_mod": case.functions.score_mod,
         "max_seqlen": max(case.query_lengths),
         "max_seqlen_q": max(case.query_lengths),
         "max_seqlen_k": max(case.key_lengths),

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from attncore.backends import masks
+from attncore.backends.masks import forms
+from attncore.backends.masks.functions import ScoreFunction
 from attncore.backends.options import plain_options
 from attncore.cases.case import Case
 
@@ -31,6 +32,7 @@ class Tensors:
     cu_seqlens_q: Tensor  # int32 [batch + 1]
     cu_seqlens_k: Tensor
     page_table: Tensor | None  # int32 [batch, pages of the longest request]
+    indices: Tensor | None  # int32 [query tokens, top_k]
     sinks: Tensor | None  # fp32 [query heads]
     sinks_in_dtype: Tensor | None
     k_new: Tensor | None  # packed as Q is, with `Layout.new_tokens`
@@ -48,16 +50,24 @@ class Tensors:
 
     @property
     def mask(self) -> Tensor | None:
-        return masks.explicit_mask(self.case, self.q.device)
+        return forms.explicit_mask(self.case, self.q.device)
+
+    @property
+    def bias(self) -> Tensor | None:
+        return forms.score_bias(self.case, self.q.device, self.q.dtype)
+
+    @property
+    def modify_scores(self) -> ScoreFunction | None:
+        return forms.modify_scores(self.case, self.q.device)
 
     @property
     def block_mask(self) -> "BlockMask | None":
-        return masks.flex_block_mask(self.case, self.cu_seqlens_q.diff(), self.kv_lens)
+        return forms.flex_block_mask(self.case, self.cu_seqlens_q.diff(), self.kv_lens)
 
     @property
     def block_lists(self) -> Callable[..., list[Tensor]]:
-        return partial(masks.block_lists, self.case, self.q.device)
+        return partial(forms.block_lists, self.case, self.q.device)
 
     @property
     def zone_table(self) -> Callable[[], tuple[Tensor, Tensor]]:
-        return partial(masks.zone_table, self.case, self.q.device)
+        return partial(forms.zone_table, self.case, self.q.device)

@@ -1,11 +1,12 @@
 """From the fields a user gave to a valid case: rules between fields, and what follows from them."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from attncore.cases.case import FIELDS, Case, parse_field
+from attncore.cases.case import FIELDS, SUITE_FIELDS, Case, parse_field
 from attncore.cases.lengths import (
     DRAWN_FROM,
     Given,
@@ -43,13 +44,16 @@ def make_case(fields: Mapping[str, object]) -> Case:
         raise InputError(f"phase: {workload} has no backward pass, so {case.phase!r} cannot run")
     if case.packed_qkv and (case.seq_len != case.kv_len or case.q_lengths):
         raise InputError("packed_qkv: one tensor holds Q, K and V, so kv_len must equal seq_len")
+    if case.pack_len:
+        _check_packing(case, case.pack_len)
     return case
 
 
 def given_fields(case: Case) -> Given:
-    """The fewest fields from which `make_case` builds this case again (real tensors aside)."""
+    """The fewest fields from which `make_case` builds this case, but for what files add."""
     given = {"workload": case.workload} | case.changed()
-    derived, draws = ["tensors_sha256"], any(name in given for name in DRAWN_FROM)
+    derived = [name for name in FIELDS if name not in SUITE_FIELDS]
+    draws = any(name in given for name in DRAWN_FROM)
     if draws:
         derived.append("lengths")
     if case.tensors_sha256:
@@ -117,12 +121,29 @@ def _settle_heads(given: Given) -> None:
 def _settle_mask(given: Given) -> None:
     if "window" in given and "chunk" in given:
         raise InputError("chunk: a layer has either a window or chunks, not both")
+    if "top_k" in given and given.keys() & {"window", "chunk"}:
+        raise InputError("top_k: its lists are the mask, so it takes neither a window nor chunks")
+    if given.get("top_k_block", 1) > 1 and "top_k" not in given:
+        raise InputError("top_k_block: is the size of the blocks that top_k counts, so give that")
     if given["workload"] == "decode":
         return
     if given["workload"] == "paged" or "window" in given or "chunk" in given:
         given.setdefault("causal", True)
     if "chunk" in given and not given["causal"]:
         raise InputError("chunk: attention within a chunk is causal, so causal cannot be false")
+
+
+def _check_packing(case: Case, pack_len: int) -> None:
+    if case.q_lengths or case.chunk:
+        raise InputError("pack_len: packed documents have neither q_lengths nor chunks")
+    ends = set(itertools.accumulate(case.key_lengths))
+    if (
+        max(ends) % pack_len
+        or sum(end % pack_len == 0 for end in ends - {0}) < max(ends) // pack_len
+    ):
+        raise InputError(
+            f"pack_len: the lengths, in their order, must fill sequences of {pack_len} exactly"
+        )
 
 
 def _dense(given: Given) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 
 from attncore.cases import parsers
 from attncore.cases.fields import REQUIRED, Field, declare, declare_size
-from attncore.cases.masks.band import Band
 from attncore.cases.masks.causal import Causal
 from attncore.cases.masks.chunked import Chunked
 from attncore.cases.masks.full import Full
+from attncore.cases.masks.function import FunctionMask, Functions
+from attncore.cases.masks.mask import Mask
 from attncore.cases.masks.tiles import Tiling, Triple
+from attncore.cases.masks.top_k import TopK
 from attncore.cases.masks.window import Window
 from attncore.cases.parsers import MAX_BATCH, boolean, choice, integer, one_size, real
 from attncore.cases.requests import parse_requests
@@ -32,6 +34,7 @@ _PAGED = ("decode", "paged")
 _VIDEO = ("video",)
 _count = partial(one_size, low=0)
 _channels = partial(one_size, high=4096)
+_list_size = partial(one_size, high=2**16)
 _page_order = partial(choice, names=("shuffled", "sequential"))
 _inputs = partial(choice, names=("normal", "outliers", "extreme"))
 
@@ -71,11 +74,18 @@ class Case:
     causal: bool = declare(False, boolean, "flag", "causal", _TRAINING)
     window: int | None = declare(None, parsers.window_size, "int", "sliding window (tokens)", _TEXT)
     chunk: int | None = declare(None, one_size, "int", "chunk (tokens)", _TEXT)
+    top_k: int | None = declare(None, _list_size, "int", "top-k (keys or blocks)", _PAGED)
+    top_k_block: int = declare(
+        1, _list_size, "int", "top-k block (keys)", _PAGED, blank_elsewhere=True
+    )
     deterministic: bool = declare(False, boolean, "flag", "deterministic", _TRAINING)
     batch_invariant: bool = declare(False, boolean, "flag", "batch invariant", _TEXT)
     dropout: float = declare(0.0, parsers.probability, "real", "dropout", _TRAINING)
     row_pad: int = declare_size(0, _count, "int", "row padding (elements)", _TRAINING)
     packed_qkv: bool = declare_size(False, boolean, "flag", "packed QKV", _TRAINING)
+    pack_len: int | None = declare_size(
+        None, one_size, "int", "packed length (tokens)", ("varlen",)
+    )
     requests: str | None = declare_size(None, parse_requests, "text", "requests", ("paged",))
     q_lengths: tuple[int, ...] | None = declare(
         None, parsers.length_list, "ints", "query lengths (tokens)", ("varlen", "paged")
@@ -114,10 +124,17 @@ class Case:
     inputs: str = declare_size("normal", _inputs, "text", "inputs")
     seed: int = declare_size(0, partial(integer, low=0, high=2**32 - 1), "int", "seed")
     tensors_sha256: str | None = declare_size(None, None, "text", "tensors")
+    # A user's functions: their names, a hash of what they compute here, and the mask in brief.
+    mask_mod: str | None = declare(None, None, "text", "mask function", _TEXT, in_id=False)
+    score_mod: str | None = declare(None, None, "text", "score function", _TEXT, in_id=False)
+    functions_sha256: str | None = declare_size(None, None, "text", "functions", _TEXT)
+    mask_summary: str | None = declare_size(None, None, "text", "mask", _TEXT, in_id=False)
+    functions: Functions = dataclasses.field(default=Functions(), compare=False, repr=False)
 
     @cached_property
     def id(self) -> str:
-        return hashlib.sha256(json.dumps(self.changed(), sort_keys=True).encode()).hexdigest()
+        identity = {name: value for name, value in self.changed().items() if FIELDS[name].in_id}
+        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
     def changed(self) -> dict[str, Any]:
         """The fields that differ from their defaults."""
@@ -230,8 +247,13 @@ class Case:
         return bool(self.window) and not self.causal and not self.kind.paged
 
     @cached_property
-    def masks(self) -> tuple[Band | Tiling, ...]:
+    def masks(self) -> tuple[Mask, ...]:
         """Query head h has mask h modulo their number. Only `head_windows` gives several."""
+        if self.mask_mod:
+            plain = self.without_mask_mod.mask
+            return (FunctionMask(plain, self.heads_q, self.mask_summary or ""),)
+        if self.top_k:
+            return (TopK(self.top_k, self.top_k_block, self.seed),)
         if self.sparse:
             return self.tilings
         if self.chunk:
@@ -241,9 +263,13 @@ class Case:
         return (Causal() if self.causal else Full(),)
 
     @property
-    def mask(self) -> Band | Tiling:
+    def mask(self) -> Mask:
         """The first head's mask."""
         return self.masks[0]
+
+    @cached_property
+    def without_mask_mod(self) -> "Case":
+        return dataclasses.replace(self, mask_mod=None, mask_summary=None)
 
     @cached_property
     def tilings(self) -> tuple[Tiling, ...]:
@@ -265,7 +291,9 @@ class Case:
         return any(tiling.extent != tiling.grid for tiling in self.tilings)
 
 
-FIELDS: dict[str, Field] = {field.name: field.metadata[Field] for field in dataclasses.fields(Case)}
+FIELDS: dict[str, Field] = {
+    field.name: field.metadata[Field] for field in dataclasses.fields(Case) if field.metadata
+}
 SUITE_FIELDS = {name: field for name, field in FIELDS.items() if field.parse}
 _DEFAULTS = {name: field.default for name, field in FIELDS.items()}
 

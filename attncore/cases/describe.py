@@ -18,6 +18,7 @@ _SHAPE_FIELDS = {
     *("workload", "phase", "dtype", "batch", "seq_len", "kv_len", "heads", "head_dim"),
     *("head_dim_v", "requests", "q_lengths", "lengths", "page_size", "tensors_sha256"),
     *("canvas", "tile", "tile_window", "head_windows", "text_len", "text_slots"),
+    *("functions_sha256", "mask_summary"),
 }
 
 

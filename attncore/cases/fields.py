@@ -23,6 +23,7 @@ class Field:
     # A field is a feature unless it says otherwise: when it is set, only the backends that
     # declare it may run the case. Sizes, and the values of the inputs, are not features.
     feature: bool = True
+    in_id: bool = True  # or else it only describes what another field identifies
     blank_elsewhere: bool = False  # its column is empty in the workloads that lack it
 
 

@@ -26,6 +26,7 @@ _OTHER_NAMES = {
     "kv_dtype": "kv_cache_dtype",
     "window": "window_size sliding_window sliding_window_size",
     "chunk": "attention_chunk_size",
+    "top_k": "index_topk",
     "deterministic": "deterministic_bwd",
     "dropout": "dropout_p",
     "requests": "batch_spec",

@@ -1,10 +1,10 @@
-"""Which keys does a query see? The reference, the FLOP count and the pictures all ask here."""
+"""Which keys does a query see, in a case whose mask is made of ranges?"""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.mask import Ints, Ranges
 
 
 def key_spans(case: Case, request: ArrayLike, row: ArrayLike, head: int = 0) -> tuple[Ints, Ints]:
@@ -16,14 +16,14 @@ def key_spans(case: Case, request: ArrayLike, row: ArrayLike, head: int = 0) -> 
     requests, rows = np.broadcast_arrays(np.asarray(request), np.asarray(row, dtype=np.int64))
     queries = np.asarray(case.query_lengths, dtype=np.int64)[requests]
     keys = np.asarray(case.key_lengths, dtype=np.int64)[requests]
-    start, stop = case.masks[head % len(case.masks)].spans(rows, queries, keys)
+    start, stop = _ranges(case, head).spans(rows, queries, keys)
     valid = ((rows >= 0) & (rows < queries))[..., None]
     return start * valid, stop * valid
 
 
 def row_runs(case: Case, request: int) -> Ints:
     """Cuts the valid queries into runs that see the same keys: run i is [cuts[i], cuts[i + 1])."""
-    return case.mask.row_runs(case.query_lengths[request])
+    return _ranges(case).row_runs(case.query_lengths[request])
 
 
 def block_coverage(case: Case, request: int, block: int, head: int = 0) -> Ints:
@@ -39,3 +39,9 @@ def block_coverage(case: Case, request: int, block: int, head: int = 0) -> Ints:
             below += np.clip(edges, low[:, None], high[:, None])
         np.add.at(coverage, some[:-1] // block, np.diff(below) * np.diff(some)[:, None])
     return coverage
+
+
+def _ranges(case: Case, head: int = 0) -> Ranges:
+    mask = case.masks[head % len(case.masks)]
+    assert isinstance(mask, Ranges)
+    return mask

@@ -3,8 +3,7 @@
 import numpy as np
 
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
-from attncore.cases.masks.tiles import Tiling
+from attncore.cases.masks.mask import Sizes
 
 # The matrix products of a pass that run over Q's channels, and over V's. Forward has the scores
 # and the output. Backward has the scores again, dQ and dK, and then dP and dV.
@@ -14,15 +13,15 @@ _TIMES_FORWARD_BYTES = {"fwd": 1, "bwd": 2, "fwd_bwd": 3}
 
 def pairs(case: Case, head: int = 0) -> int:
     """The attended (query, key) pairs of one head, summed over the batch."""
-    if isinstance(mask := case.masks[head % len(case.masks)], Tiling):
-        return case.batch * mask.pairs(case.key_lengths[0])
-    queries, keys, copies = _distinct_requests(case)
-    return copies * sum(mask.pairs(queries, keys).tolist())  # the sum may not fit in 64 bits
+    return case.masks[head % len(case.masks)].total_pairs(_sizes(case), heads=1)
 
 
 def pairs_of_all_heads(case: Case) -> int:
-    masks = len(case.masks)
-    return sum(pairs(case, head) * len(range(head, case.heads_q, masks)) for head in range(masks))
+    sizes, heads = _sizes(case), range(case.heads_q)
+    return sum(
+        mask.total_pairs(sizes, len(heads[first :: len(case.masks)]))
+        for first, mask in enumerate(case.masks)
+    )
 
 
 def flops(case: Case) -> int:
@@ -33,10 +32,9 @@ def flops(case: Case) -> int:
 
 def bytes_moved(case: Case) -> int:
     """The least traffic: Q, O and the visible K and V once; backward adds their gradients."""
-    queries, keys, copies = _distinct_requests(case)
-    first_seen = case.mask.spans(np.zeros_like(queries), queries, keys)[0].min(axis=-1)
-    visible_keys = copies * int((keys - first_seen)[queries > 0].sum())
-    forward = tensor_bytes(case, copies * int(queries.sum()), visible_keys)
+    sizes = _sizes(case)
+    queries = sizes.copies * int(sizes.queries.sum())
+    forward = tensor_bytes(case, queries, case.mask.keys_read(sizes))
     return _TIMES_FORWARD_BYTES[case.phase] * forward
 
 
@@ -51,8 +49,7 @@ def theoretical_speedup(case: Case) -> float:
     return case.batch * case.heads_q * case.key_lengths[0] ** 2 / pairs_of_all_heads(case)
 
 
-def _distinct_requests(case: Case) -> tuple[Ints, Ints, int]:
-    """The queries and keys of each request, and how often the batch repeats that list."""
+def _sizes(case: Case) -> Sizes:
     count = case.batch if case.ragged else 1
     queries, keys = np.array([case.query_lengths[:count], case.key_lengths[:count]], dtype=np.int64)
-    return queries, keys, case.batch // count
+    return Sizes(queries, keys, case.batch // count)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from attncore.backends.masks.functions import ScoreFunction
 from attncore.cases.case import Case
 from attncore.checker.precision import Precision
 
@@ -46,19 +47,31 @@ class Block:
         self.sums: dict[str, Tensor] = {}
 
     def attend(
-        self, q: Tensor, do: Tensor | None, seen: Tensor, sinks: Tensor | None
+        self,
+        q: Tensor,
+        do: Tensor | None,
+        seen: Tensor,
+        sinks: Tensor | None,
+        score_mod: ScoreFunction | None,
     ) -> dict[str, list[Tensor]]:
         """All are [groups, g × rows, ...]: q and do have channels, and seen has keys."""
         case, rounded, hidden = self.case, self._rounded, ~seen
         products = q @ self.k.mT
         raw = products * case.softmax_scale
         scores, gain = self._capped(raw, lambda x: x)
+        if score_mod:
+            scores, gain = self._modified(score_mod, scores, gain, hidden)
+            hidden = hidden | scores.isneginf()
+            scores = scores.masked_fill(hidden, 0)
         p = _softmax(scores, hidden, sinks)
         out = p @ self.v
         coarse: Callable[[Tensor], Tensor] = rounded if self.rounded_scores else lambda x: x.float()
         naive_scores, naive_gain = self._capped(
             coarse(coarse(products) * case.softmax_scale), coarse
         )
+        if score_mod:
+            naive_scores, naive_gain = self._modified(score_mod, naive_scores, naive_gain, hidden)
+            naive_scores = coarse(naive_scores)
         naive_p = rounded(_softmax(naive_scores.double(), hidden, sinks))
         naive_out = rounded(naive_p @ self.v)
         weighted = p * (raw if gain is None else raw * gain)
@@ -69,11 +82,15 @@ class Block:
         one = (torch.finfo(self.dtype).eps / 2) ** 2
         relative2 = (q.square() @ self.k_spread2.mT).mul_((one + in_sum) * case.softmax_scale**2)
         of_score = one * self.rounded_scores + in_sum + (self.tanh_error2 if case.softcap else 0)
+        if score_mod:  # it passes on the error of the score that it is given, and may enlarge it
+            relative2.addcmul_(raw, raw, value=of_score).mul_(_growth2(gain))
+            # Where it does more than add a bias, it may use a GPU's fast functions.
+            relative2.addcmul_(scores, scores * (gain != 1), value=self.tanh_error2)
         relative2.addcmul_(scores, scores, value=of_score).add_(self.u2)
         p_var = p.square().mul_(relative2)
         out_var = p_var @ self.v_size2
         if self.precision:
-            p_var += self._declared_variance(self.precision, q, p)
+            p_var += self._declared_variance(self.precision, q, p, _growth2(gain))
             v_var = self.precision.v.variance(self.v).sum(-1, keepdim=True)
             out_var = p_var @ self.v_size2 + p.square() @ v_var
         out_var += p_var.sum(-1, keepdim=True) * _size2(out)  # through the denominator
@@ -139,8 +156,10 @@ class Block:
         if self.case.sinks:  # a kernel may attend without the sinks, and scale its rows afterwards
             mean_var /= p.sum(-1, keepdim=True).square().clamp(min=1e-300)
         ds_var = (dp2.mul_(self.u2).add_(mean_var)).mul_(p2).addcmul_(p_var, centred.square_())
-        ds_var = ds_var.mul_(scale**2).add_(ds.square().clamp_(max=self.step**2)).add_(gain_var)
-        dq_var = ds_var @ self.k_size2 + scale**2 * mean_var * _size2(p @ self.k)
+        ds_var = ds_var.mul_(scale**2 * _growth2(gain))
+        ds_var = ds_var.add_(ds.square().clamp_(max=self.step**2)).add_(gain_var)
+        reach = p * gain if gain is not None and self.case.score_mod else p
+        dq_var = ds_var @ self.k_size2 + scale**2 * mean_var * _size2(reach @ self.k)
         # A kernel may add up a group's heads one by one, and round the running sum each time.
         of_heads = (torch.finfo(self.dtype).eps / 2) ** 2 * (self.case.group - 1) / 2
         dv_var = (p2 * of_heads).add_(p2.clamp_(max=self.step**2)).add_(p_var)
@@ -164,11 +183,15 @@ class Block:
         variance = share.square() * (mean_var + relative2 * mean_dp.square())
         return [-share * mean_dp, variance]
 
-    def _declared_variance(self, precision: Precision, q: Tensor, p: Tensor) -> Tensor:
+    def _declared_variance(
+        self, precision: Precision, q: Tensor, p: Tensor, growth2: Tensor | float
+    ) -> Tensor:
         """What an approximate kernel adds to the squared error of each weight."""
         of_score = precision.q.variance(q) @ self.k_spread2.mT
         of_score += q.square() @ precision.k.variance(self.k).mT
-        relative2 = of_score.mul_(self.case.softmax_scale**2).add_(precision.weights.relative2)
+        relative2 = of_score.mul_(self.case.softmax_scale**2 * growth2).add_(
+            precision.weights.relative2
+        )
         p2 = p.square()
         underflow2 = p2.amax(-1, keepdim=True) * precision.weights.absolute2
         return relative2.mul_(p2).add_(p2.minimum(underflow2))
@@ -191,6 +214,18 @@ class Block:
         tanh = rounded(rounded(scores / cap).tanh())
         return rounded(cap * tanh), 1 - tanh.square()
 
+    def _modified(
+        self, score_mod: ScoreFunction, scores: Tensor, gain: Tensor | None, hidden: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The scores after a user's function, and their derivative by the raw ones."""
+        by_head = torch.unflatten(scores.double(), 1, (self.case.group, -1))
+        modified, pull_back = torch.func.vjp(lambda x: score_mod(x).expand_as(x), by_head)[:2]
+        (slope,) = pull_back(torch.ones_like(modified))
+        modified, slope = (
+            x.detach().flatten(1, 2).masked_fill(hidden, 0) for x in (modified, slope)
+        )
+        return modified, slope if gain is None else slope * gain
+
     def _rounded(self, x: Tensor) -> Tensor:
         return x.to(self.dtype).double()
 
@@ -212,6 +247,11 @@ def _log_sum_exp(scores: Tensor, p: Tensor) -> Tensor:
     """From the heaviest key's score and weight, so it counts the sink. With no key it is zero."""
     heaviest, key = p.max(-1, keepdim=True)
     return (scores.gather(-1, key) - heaviest.log()).masked_fill_(heaviest == 0, 0)
+
+
+def _growth2(gain: Tensor | None) -> Tensor | float:
+    """By how much a squared error grows on its way through a function of the scores."""
+    return 1 if gain is None else gain.square().clamp_(min=1)
 
 
 def _sink_share(p: Tensor) -> Tensor:

@@ -110,7 +110,9 @@ def _bias(
             [(error * direction).sum(), lengths.norm(), (e.noise * lengths).norm(), error.norm()]
         ).tolist()
         # Other faults shift the mean too; it is named only if it explains much of the error.
-        if abs(along) > max(floor * weight**2 + 3 * doubt, explained * weight * total):
+        if weight**2 and abs(along) > max(
+            floor * weight**2 + 3 * doubt, explained * weight * total
+        ):
             found.append((abs(along) / weight, f"{what} is about {1 + along / weight**2:.5g}×"))
     if not found or _clustered(error, e):
         return None

@@ -28,7 +28,7 @@ from attncore.checker.stress_inputs import equal_scores, stress_inputs, stress_n
 from attncore.checker.tensor_files import real_inputs
 from attncore.checker.tokens import first_tokens
 from attncore.checker.verdict import Verdict, first_non_finite
-from attncore.checker.visibility import Visibility
+from attncore.checker.visibility import Visibility, visibility_of
 from attncore.result import USUAL_CHECKS
 
 # Scores near 50 are a quarter apart in bf16, so a kernel that rounds them is several percent off.
@@ -88,7 +88,12 @@ def later_checks(case: Case, device: torch.device, precisions: Precisions) -> It
         yield _prefaced(check, f"with {name},")
     if "fp8" in precisions:
         yield _long_sum_check(case, device)
-    visibility = Visibility(case, device)
+    make_checks = _probes_against_reference if case.score_mod else _probe_checks
+    yield from make_checks(visibility_of(case, device), precisions)
+
+
+def _probe_checks(visibility: Visibility, precisions: Precisions) -> Iterator[Check]:
+    case, device = visibility.case, visibility.device
     yield from _mask_checks(MaskProbe(visibility))
     if case.dropout:
         yield from _kept_weight_checks(case, device, precisions)
@@ -101,6 +106,21 @@ def later_checks(case: Case, device: torch.device, precisions: Precisions) -> It
     if case.backward and case.dropout and min(case.head_dim, case.dim_v) >= dropout.MIN_HEAD_SIZE:
         dropped = dropout.DropoutProbe(visibility)
         yield Check(dropped.inputs, dropped.judge, with_dropout=True)
+
+
+def _probes_against_reference(visibility: Visibility, precisions: Precisions) -> Iterator[Check]:
+    """Under a user's `score_mod`, only the reference knows the answer to a probe."""
+    forward = replace(visibility.case, phase="fwd")
+
+    def check(inputs: Inputs, words: str) -> Check:
+        compared = _against_reference(
+            forward, replace(inputs, do=None), precisions, _LARGE_SCORES_LIMIT
+        )
+        return _prefaced(replace(compared, gated=False, forward_only=True), words)
+
+    yield check(MaskProbe(visibility).inputs(score=0), "with a few keys marked in V,")
+    for peaks in peak_probes(visibility):
+        yield check(peaks.inputs(), "with a few scores far above the rest,")
 
 
 def _fresh_checks(case: Case, device: torch.device, precisions: Precisions) -> Iterator[Check]:
@@ -169,9 +189,11 @@ def _key_checks(probe: KeyProbe) -> Iterator[Check]:
 
 def _names_of_checks(case: Case, precision: str | None) -> str:
     names = [*USUAL_CHECKS, *stress_names(case)]
+    if case.score_mod:
+        names.remove("cancelling values")
     if precision == "fp8":
         names.append("equal scores")
-    if case.backward:
+    if case.backward and not case.score_mod:
         names.append("gradient probe")
     if case.batch_invariant:
         names.append("batch invariance")

@@ -65,6 +65,8 @@ def requests_to_try(case: Case) -> list[int]:
     """The longest, whose keys are the likeliest to be split. If asked, a middle and a short one."""
     if case.kind.tiled or (case.batch == 1 and not case.batch_invariant):
         return []
+    if case.mask_mod or case.score_mod:  # they may depend on the request's place in its batch
+        return []
     sizes = list(zip(case.key_lengths, case.query_lengths, strict=True))
     by_size = sorted((size, request) for request, size in enumerate(sizes) if all(size))
     places = (-1, len(by_size) // 2, 0) if case.batch_invariant else (-1,)
@@ -77,8 +79,10 @@ def _batch_of(case: Case, inputs: Inputs, request: int) -> Workspace:
     other = replace(
         case,
         batch=copies,
+        seed=case.seed + request if case.top_k else case.seed,  # which keeps its lists
         seq_len=queries,
         kv_len=keys,
+        pack_len=case.pack_len and keys,
         lengths=(keys,) * copies if case.lengths else None,
         q_lengths=(queries,) * copies if case.q_lengths else None,
     )

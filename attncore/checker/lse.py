@@ -10,7 +10,7 @@ from torch import Tensor
 from attncore.cases.case import Case
 from attncore.checker.error_map import ErrorMap
 from attncore.checker.verdict import Verdict, unless_within
-from attncore.checker.visibility import Visibility
+from attncore.checker.visibility import Visibility, visibility_of
 
 _COUNT_TOLERANCE = 0.01  # the weights are equal, so only their sum and its logarithm are rounded
 
@@ -29,7 +29,7 @@ def in_nats(case: Case, lse: Tensor, base: float) -> Tensor:
 
 @lru_cache(maxsize=1)
 def _sees_no_key(case: Case, device: torch.device) -> Tensor:
-    return Visibility(case, device).keys[..., None] == 0
+    return visibility_of(case, device).keys[..., None] == 0
 
 
 def judge_counts(visibility: Visibility, lse: Tensor) -> Verdict:

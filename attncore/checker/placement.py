@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from attncore.backends.layout import Layout, pages_of
+from attncore.backends.masks.documents import as_packed
+from attncore.backends.masks.seen import key_lists
 from attncore.backends.tensors import Tensors
 from attncore.cases.case import Case, TensorSpec
 from attncore.checker.inputs import DTYPES, FP8, Inputs
@@ -106,6 +108,8 @@ class Workspace:
         self.sinks = (
             () if inputs.sinks is None else (inputs.sinks.float().clone(), inputs.sinks.clone())
         )
+        self._lists = key_lists(case.without_mask_mod, self.device) if case.top_k else None
+        self.indices = None if self._lists is None else self._lists.clone()
         self._buffers: dict[tuple[tuple[str, ...], tuple[int, ...], bool], Buffer] = {}
 
     def load(self, inputs: Inputs) -> None:
@@ -122,8 +126,17 @@ class Workspace:
         for (names, _, _), buffer in self._buffers.items():
             self._write(names, buffer)
         self._write_sinks()
+        if self.indices is not None and self._lists is not None:
+            self.indices.copy_(self._lists)
 
-    def sinks_unchanged(self) -> bool:
+    def extras_unchanged(self) -> bool:
+        """Whether the sinks and the lists of keys, which are in no buffer, are as they were."""
+        if (
+            self.indices is not None
+            and self._lists is not None
+            and not self.indices.equal(self._lists)
+        ):
+            return False
         loaded = self.inputs.sinks
         return loaded is None or all(torch.equal(x, loaded.to(x.dtype)) for x in self.sinks)
 
@@ -212,7 +225,7 @@ class Placement:
         return sum(view.nbytes for view in self._views.values())
 
     def unchanged(self) -> bool:
-        return all(x.unchanged() for x in self._buffers) and self.workspace.sinks_unchanged()
+        return all(x.unchanged() for x in self._buffers) and self.workspace.extras_unchanged()
 
     def holds(self, x: Tensor) -> bool:
         address = x.untyped_storage().data_ptr()
@@ -227,6 +240,8 @@ class Placement:
         def int32(numbers: object) -> Tensor:
             return torch.tensor(numbers, dtype=torch.int32, device=self.device)
 
+        if self.layout.documents:
+            case = as_packed(case, self.device)
         views = self._views | ({"v": self._views["k"][..., : case.dim_v]} if case.mla else {})
         q, k, v = (leaf(self._in_order(views[name])) for name in "qkv")
         if self.layout.cache_heads_first:
@@ -243,6 +258,7 @@ class Placement:
             cu_seqlens_q=int32(first_tokens(case.query_lengths)),
             cu_seqlens_k=int32(first_tokens(case.key_lengths)),
             page_table=None if self._page_table is None else self._page_table.int(),
+            indices=self.workspace.indices,
             sinks=sinks,
             sinks_in_dtype=sinks_in_dtype,
             k_new=views.get("k_new"),

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attncore.backends.masks import spans_to_mask
+from attncore.backends.masks.functions import score_function
+from attncore.backends.masks.queries import Queries
+from attncore.backends.masks.seen import seen_keys
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
-from attncore.cases.spans import key_spans
 from attncore.checker.block import TIMES_NOISE_OF_A_NUMBER, Block, unit_error
 from attncore.checker.inputs import Inputs
 from attncore.checker.precision import declared_precision
@@ -73,18 +73,20 @@ def reference_with(
         key = start + torch.arange(keys, device=device)  # [groups, keys]
         key_at = (key.minimum(stop - 1), kv_head)  # a shorter request repeats its last key, unseen
         block = Block(case, inputs.k[key_at], inputs.v[key_at], precision, rounded_scores)
-        q_head = kv_head[..., None] * case.group + torch.arange(case.group, device=device)[:, None]
+        q_head = head[..., None] * case.group + np.arange(case.group)[:, None]
         for some in row_slices:
-            rows = part.rows[:, some]
-            seen = _seen(case, request, rows, q_head, keys)
-            token = torch.from_numpy(np.where(rows < 0, -1, query_starts[request] + rows))
+            queries = Queries(request[..., None], q_head, part.rows[:, None, some])
+            tokens = np.where(queries.row < 0, -1, query_starts[queries.request] + queries.row)
+            shape = np.broadcast_shapes(tokens.shape, q_head.shape)  # [groups, g, rows]
             token, heads = (
-                index.flatten(1)  # [groups, g × rows]
-                for index in torch.broadcast_tensors(token.to(device)[:, None], q_head)
+                torch.from_numpy(index).to(device).expand(shape).flatten(1)
+                for index in (tokens, q_head)
             )
+            seen = seen_keys(case, queries, keys, device).expand(*shape, keys).flatten(1, 2)
+            score_mod = score_function(case, queries, keys, device)
             do = None if inputs.do is None else inputs.do[token, heads].double()
             sinks = None if inputs.sinks is None else inputs.sinks[heads, None].double()
-            attended = block.attend(inputs.q[token, heads].double(), do, seen, sinks)
+            attended = block.attend(inputs.q[token, heads].double(), do, seen, sinks, score_mod)
             for name, found in attended.items():
                 chunks[name].append([token >= 0, token, heads, *found])
         if case.backward and sample.has_key_gradients:
@@ -115,18 +117,6 @@ def _sink_gradient(case: Case, chunks: list[list[Tensor]], dtype: torch.dtype) -
     noise = TIMES_NOISE_OF_A_NUMBER * variance.sqrt()
     fields = [heads >= 0, 0 * heads, heads, value[:, None], 0 * noise, noise]
     return [x[None] for x in fields]
-
-
-def _seen(case: Case, request: Ints, rows: Ints, q_head: Tensor, keys: int) -> Tensor:
-    """Booleans [groups, g × rows, keys], for the query heads [groups, g, 1]."""
-    by_mask = [
-        spans_to_mask(*key_spans(case, request, rows, head), keys, q_head.device)
-        for head in range(len(case.masks))
-    ]
-    if len(by_mask) == 1:
-        return by_mask[0].repeat(1, case.group, 1)
-    group = torch.arange(len(rows), device=q_head.device)[:, None]
-    return torch.stack(by_mask, dim=1)[group, q_head[..., 0] % len(by_mask)].flatten(1, 2)
 
 
 def _chunks(

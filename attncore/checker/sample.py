@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.mask import Ints
 from attncore.checker.tokens import first_tokens
 
 _SCORE_BUDGET = {"cuda": 2**26, "cpu": 2**21}

@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attncore.backends.masks import spans_to_mask
+from attncore.backends.masks.functions import ScoreFunction, score_function
+from attncore.backends.masks.queries import Queries, requests_of_one_size
+from attncore.backends.masks.seen import seen_keys, spans_to_mask
 from attncore.cases.case import Case
+from attncore.cases.masks.mask import Ranges
 from attncore.cases.spans import key_spans, row_runs
 from attncore.checker.block import unit_error
 from attncore.checker.inputs import Inputs
@@ -29,8 +32,9 @@ class Screen:
         q = inputs.q
         self._out = q.new_zeros(len(q), case.heads_q, case.dim_v, dtype=torch.float32)
         with _tf32(allowed=q.dtype != torch.float32):
-            for requests in _requests_of_one_size(case):
-                _attend(case, inputs, requests, self._out)
+            for requests, queries, keys in requests_of_one_size(case):
+                if queries and keys:
+                    _attend(case, inputs, requests, self._out)
         info = torch.finfo(q.dtype)
         rounding = unit_error(case, q.dtype, q.device) * self._out.norm(dim=-1)
         self._limit = _SUSPECT_FROM_ROUNDINGS * rounding + max(
@@ -54,15 +58,6 @@ def _tf32(allowed: bool) -> Iterator[None]:
         matmul.fp32_precision = before
 
 
-def _requests_of_one_size(case: Case) -> Iterator[range]:
-    first = 0
-    for size, equal in itertools.groupby(zip(case.query_lengths, case.key_lengths, strict=True)):
-        requests = range(first, first + len(list(equal)))
-        first = requests.stop
-        if min(size):
-            yield requests
-
-
 def _attend(case: Case, inputs: Inputs, requests: range, out: Tensor) -> None:
     def own(x: Tensor, lengths: tuple[int, ...]) -> Tensor:
         """These requests' part of a tensor, as [requests, heads, tokens, dim]."""
@@ -76,15 +71,23 @@ def _attend(case: Case, inputs: Inputs, requests: range, out: Tensor) -> None:
     step = max(min(_ROWS[q.device.type], room // (case.group * k.shape[2])), 1)
     for mask, first_row in itertools.product(range(masks), range(0, q.shape[2], step)):
         rows = slice(first_row, min(first_row + step, q.shape[2]))
-        keys, hidden = _keys_seen(case, requests.start, rows, mask, q.device)
-        groups = max(
-            room // max(case.group * hidden.numel(), 2 * case.head_dim * hidden.shape[1], 1), 1
-        )
+        keys: slice | Tensor = slice(None)
+        key_count = k.shape[2]
+        if is_shared := isinstance(case.mask, Ranges) and not case.score_mod:
+            keys, hidden = _keys_seen(case, requests.start, rows, mask, q.device)
+            key_count = hidden.shape[1]
+        for_a_key = max(case.group * (rows.stop - rows.start), 2 * case.head_dim)
+        groups = max(room // max(for_a_key * key_count, 1), 1)
         for some, q_heads, kv_heads in _blocks(case, len(requests), mask, groups):
+            heads, own_rows = range(case.heads_q)[q_heads], range(rows.start, rows.stop)
+            queries = Queries.grid(requests[some], heads, own_rows)
+            if not is_shared:
+                hidden = ~seen_keys(case, queries, key_count, q.device)
+            score_mod = score_function(case, queries, key_count, q.device)
             sinks = None if inputs.sinks is None else inputs.sinks[q_heads]
             seen_k, seen_v = (x[some, kv_heads][:, :, keys] for x in (k, v))
             out[some, q_heads, rows] = _block(
-                case, q[some, q_heads, rows], seen_k, seen_v, hidden, sinks
+                case, q[some, q_heads, rows], seen_k, seen_v, hidden, sinks, score_mod
             )
 
 
@@ -121,7 +124,13 @@ def _blocks(
 
 
 def _block(
-    case: Case, q: Tensor, k: Tensor, v: Tensor, hidden: Tensor, sinks: Tensor | None
+    case: Case,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    hidden: Tensor,
+    sinks: Tensor | None,
+    score_mod: ScoreFunction | None,
 ) -> Tensor:
     """Plain attention on [requests, heads, tokens, dim]."""
     by_kv_head = (*k.shape[:2], q.shape[1] // k.shape[1] * q.shape[2])
@@ -129,6 +138,8 @@ def _block(
     scores = scores.view(*q.shape[:3], k.shape[2]).mul_(case.softmax_scale)
     if case.softcap:
         scores.div_(case.softcap).tanh_().mul_(case.softcap)
+    if score_mod:
+        scores.copy_(score_mod(scores).detach())
     weights = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
     out = (weights.view(*by_kv_head, k.shape[2]) @ v.float()).view(*q.shape[:3], v.shape[-1])
     if sinks is not None:

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 
 from attncore.cases.case import Case
-from attncore.cases.spans import key_spans
 from attncore.checker.inputs import FP8, Inputs, make_inputs, random_inputs, shift_logits
 from attncore.checker.probes import parts
-from attncore.checker.tokens import places
+from attncore.checker.visibility import visibility_of
 
 _TIMES_THE_CAP = 128  # exp overflows in fp32 from 88
 _CHANNELS_PAST_THE_CAP = 8
@@ -50,20 +48,24 @@ def equal_scores(case: Case, device: torch.device) -> Inputs:
 def scores_near_the_sinks(case: Case, device: torch.device) -> Inputs:
     """A sink is lost among thousands of keys, so each row's keys are made to weigh about as one."""
     x = random_inputs(case, device, "normal", draw=3)
-    request, row = (index.numpy() for index in places(case.query_lengths, torch.device("cpu")))
-    start, stop = key_spans(case, request, row)
-    shifts = -np.log(np.maximum((stop - start).sum(-1), 1))
-    shift_logits(case, x.q, x.k, torch.from_numpy(shifts).to(device)[:, None])
+    shift_logits(case, x.q, x.k, -visibility_of(case, device).keys.clamp(min=1).log())
     if case.kv_dtype:
         # Its kernels may round Q. Under a window all rows have one shift, and would err alike.
         x.q.copy_(x.q.to(torch.float8_e4m3fn))
     return make_inputs(case, x.q, x.k, x.v, x.do, x.sinks)
 
 
+def larger_scores(case: Case, device: torch.device) -> Inputs:
+    """A `score_mod` may bend only the scores that normal values seldom reach."""
+    x = random_inputs(case, device, "normal", draw=7)
+    return make_inputs(case, x.q.mul_(4), x.k, x.v, x.do, x.sinks)
+
+
 _BY_FEATURE = (
     ("softcap", "scores near the softcap", scores_near_the_cap),
     ("softcap", "scores far past the softcap", scores_far_past_the_cap),
     ("sinks", "scores near the sinks", scores_near_the_sinks),
+    ("score_mod", "scores four times as large", larger_scores),
 )
 
 

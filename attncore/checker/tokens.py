@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.mask import Ints
 
 
 def first_tokens(lengths: tuple[int, ...]) -> Ints:

@@ -28,6 +28,14 @@ DeviceOption = Annotated[
     ),
 ]
 Texts = list[str] | None  # of a repeatable option
+MaskOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:FUNCTION", help="FlexAttention's mask_mod, for every case."),
+]
+ScoreModOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.py:FUNCTION", help="FlexAttention's score_mod, for every case."),
+]
 RayOption = Annotated[
     str | None,
     typer.Option(

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from attncore.cli.common import DeviceOption, ResultsOption, errors, printable, repeatable, say
+from attncore.cli.common import (
+    DeviceOption,
+    MaskOption,
+    ResultsOption,
+    ScoreModOption,
+    errors,
+    printable,
+    repeatable,
+    say,
+)
 from attncore.errors import InputError
 from attncore.report.units import count
 
@@ -24,6 +33,8 @@ def fuzz(
     backends: Annotated[
         list[str] | None, repeatable("--backend", "NAME", "A built-in backend.")
     ] = None,
+    mask: MaskOption = None,
+    score_mod: ScoreModOption = None,
     seconds: Annotated[
         float, typer.Option(help="The time for everything, imports and shrinking included.")
     ] = 60,
@@ -41,6 +52,7 @@ def fuzz(
     results: ResultsOption = None,
 ) -> None:
     """Check a kernel on awkward cases, and shrink those that it fails."""
+    from attncore.backends.user.functions import FunctionFiles
     from attncore.fuzz.draw import parse_pins
     from attncore.fuzz.session import Session, fuzz_request
     from attncore.jobs.request import DEFAULT_TIMEOUT_S
@@ -54,7 +66,12 @@ def fuzz(
     if timeout is None:
         timeout = min(max(round(seconds / 3), _LEAST_TIMEOUT_S), DEFAULT_TIMEOUT_S)
     request = fuzz_request(
-        backends or [], kernels or [], label=label, device=device, timeout_s=timeout
+        backends or [],
+        kernels or [],
+        functions=FunctionFiles.find(mask, score_mod),
+        label=label,
+        device=device,
+        timeout_s=timeout,
     )
     session, store = Session(request, parse_pins(only or ()), seconds, seed), Store(results)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

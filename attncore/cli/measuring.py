@@ -2,6 +2,7 @@
 
 import signal
 from collections import Counter
+from dataclasses import replace
 
 import typer
 from rich.text import Text
@@ -20,6 +21,7 @@ from attncore.jobs.plan import Plan
 from attncore.jobs.request import Request
 from attncore.measure.messages import excerpt
 from attncore.report.text.caveats import sentence, sentences
+from attncore.report.text.runs import left_out_sentence
 from attncore.report.units import count, roughly
 from attncore.result import FAILURES, PASSED
 from attncore.store.runs import Run, Store
@@ -63,6 +65,8 @@ def introduce(plan: Plan) -> None:
     wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
     counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
     say(f"{plan.request.suite.name} on {where}: {counts}, {plan.cached_results:,} cached{wait}")
+    if plan.left_out:
+        say(left_out_sentence(plan.left_out), "warn")
     if plan.resume_note:
         say(plan.resume_note + (" To start afresh, add --no-resume." if plan.resumes else ""))
     if plan.machine.device_type == "cpu" and plan.request.device != "cpu":
@@ -108,9 +112,11 @@ def list_cases(plan: Plan) -> None:
 
 def call_once_each(plan: Plan) -> None:
     """Of the user's kernels if there are any, so that a profile holds nothing else."""
-    from attncore.measure.single_call import call_once  # it loads torch
+    from attncore.measure.functions import load_functions  # these load torch
+    from attncore.measure.single_call import call_once
 
     request = plan.request
+    functions = load_functions(request.functions)
     kernels = {choice for task in plan.tasks for choice in task.choices if choice.kernel}
     called = set()
     named = {Series.parse(name.strip().lower()).base for name in request.backends}
@@ -121,7 +127,8 @@ def call_once_each(plan: Plan) -> None:
             if plan.availability(choice).ready and (not named or choice.backend.name in named)
         ]
         tensors = (request.tensors, request.tensors_layout)
-        for choice, why_not in call_once(task.case, choices, request.device, *tensors):
+        case = replace(task.case, functions=functions)
+        for choice, why_not in call_once(case, choices, request.device, *tensors):
             outcome = f"unsupported: {why_not}" if why_not else "called once"
             say(f"{describe(task.case)}: {choice.name}: {outcome}")
             if why_not is None:

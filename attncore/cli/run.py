@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from attncore.cli.common import DeviceOption, RayOption, ResultsOption, Texts, repeatable
+from attncore.cli.common import (
+    DeviceOption,
+    MaskOption,
+    RayOption,
+    ResultsOption,
+    ScoreModOption,
+    Texts,
+    repeatable,
+)
 from attncore.errors import InputError
 
 
@@ -32,6 +40,8 @@ def run(
         str | None,
         typer.Option(metavar="bshd|bhsd", help="Whether their tokens or their heads come first."),
     ] = None,
+    mask: MaskOption = None,
+    score_mod: ScoreModOption = None,
     only: Annotated[
         Texts, repeatable("--only", "FIELD=VALUE", "Keeps the cases that match.")
     ] = None,
@@ -59,6 +69,7 @@ def run(
     results: ResultsOption = None,
 ) -> None:
     """Check and time a suite, and save the results."""
+    from attncore.backends.user.functions import FunctionFiles
     from attncore.cases.suite import built_in_suites, load_suite
     from attncore.cli import measuring
     from attncore.jobs.launch import launch
@@ -71,6 +82,7 @@ def run(
         kernels=tuple(kernels or ()),
         tensors=str(tensors.resolve()) if tensors else None,
         tensors_layout=tensors_layout,
+        functions=FunctionFiles.find(mask, score_mod),
         only=tuple(only or ()),
         label=label,
         check_only=check_only or once,

@@ -27,6 +27,8 @@ _OPTIONS: dict[str, tuple[float, Sequence[Any]]] = {
     "causal": (0.5, (True,)),
     "window": (0.2, (1, 2, 15, 16, 17, 63, 64, 65, 100, 127, 128, 129, 257)),
     "chunk": (0.08, (1, 16, 48, 64, 100, 128, 256)),
+    "top_k": (0.12, (1, 2, 16, 63, 64, 65, 128, 256)),
+    "top_k_block": (0.4, (2, 16, 64, 128)),
     "scale": (0.12, (0.01, 0.3, 1.0)),
     "softcap": (0.1, (5.0, 30.0, 50.0)),
     "sinks": (0.1, (True,)),
@@ -35,6 +37,7 @@ _OPTIONS: dict[str, tuple[float, Sequence[Any]]] = {
     "batch_invariant": (0.05, (True,)),
     "row_pad": (0.2, (1, 4, 8, 8, 24, 64)),
     "packed_qkv": (0.12, (True,)),
+    "pack_len": (0.15, (1,)),  # a recipe packs all of its requests into one sequence
     "kv_dtype": (0.15, ("fp8",)),
     "mla": (0.08, (True,)),
     "head_dim_v": (0.1, (32, 64, 128)),
@@ -55,6 +58,8 @@ def parse_pins(only: Sequence[str]) -> Conditions:
     pins = parse_conditions(only)
     for name in pins.keys() & {*DRAWN_FROM, "len_sigma", "case_id"}:
         raise InputError(f"--only {name}: the fuzzer draws the lengths; pin seq_len or kv_len")
+    if any(pins.get("pack_len", ())):
+        raise InputError("--only pack_len: it follows from the lengths, so it can only be none")
     if not _workloads(pins):
         raise InputError(f"--only: no workload has {' and '.join(only)}")
     return pins
@@ -105,6 +110,12 @@ class Drawer:
         }
         if kind.paged:
             options.pop("phase", None)
+        if self.pins.keys() & {"window", "chunk"} or None in self.pins.get("top_k", ()):
+            options.pop("top_k", None)
+        elif kind.paged and self.pins.keys() & {"top_k", "top_k_block"}:
+            options.setdefault("top_k", 16)
+        for name in ("window", "chunk") if "top_k" in options else ("top_k_block",):
+            options.pop(name, None)
         if "window" in options:
             options.pop("chunk", None)
             options["causal"] = kind.paged or random.random() < 0.7
@@ -114,6 +125,8 @@ class Drawer:
         if self._pinned("mla", options.get("mla"), random):
             options |= {"mla": True, "head_dim": 576, "head_dim_v": 512}
             kv_heads = 1
+            if random.random() < 0.5:
+                options["page_size"] = 64  # the only size that some MLA kernels have
         elif "head_dim_v" in options and random.random() < 0.5:
             options |= {"head_dim": 192, "head_dim_v": 128}  # DeepSeek's prefill
         if query_heads := self._pinned("heads_q", None, random):
@@ -132,6 +145,8 @@ class Drawer:
             video = self._video(options["heads"][0], random)
             return Recipe(kind.name, options | video, ((1, 1),) * batch)
         requests = self._requests(kind, batch, bool(options.get("packed_qkv")), random)
+        if "chunk" in options or any(queries != keys for queries, keys in requests):
+            options.pop("pack_len", None)
         is_free = not self.pins.keys() & {"seq_len", "kv_len"}
         spare_slots = random.choice((0, 0, 0, 1, 70)) if is_free else 0
         return Recipe(kind.name, options, requests, spare_slots)

@@ -39,6 +39,8 @@ class Recipe:
     def case(self) -> Case:
         """Raises InputError if the parts do not go together."""
         options = {name: value for name, value in self.options.items() if value is not None}
+        if "pack_len" in options:
+            options["pack_len"] = sum(keys for _, keys in self.requests)
         return make_case({"workload": self.workload} | PLAIN | options | self._lengths())
 
     def _lengths(self) -> dict[str, Any]:

@@ -4,13 +4,14 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from attncore.backends.choice import Choice
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
+from attncore.cases.functions import HIDES_EVERY_KEY
 from attncore.cases.only import Conditions
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
@@ -19,11 +20,12 @@ from attncore.fuzz.draw import Drawer
 from attncore.fuzz.recipe import PLAIN
 from attncore.fuzz.search import Search
 from attncore.jobs.execute import WAITING, device_to_ourselves, task_rows
+from attncore.jobs.functions import identify
 from attncore.jobs.plan import Task, plan_for
 from attncore.jobs.probe import ask_availability, probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
-from attncore.result import Result
+from attncore.result import Result, Status
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
 from attncore.store.writer import RunWriter
@@ -46,6 +48,8 @@ class Session:
     # What was under way when the time ran out, and for how many seconds it had been.
     cut_short: tuple[str, float] | None = None
     interrupted: bool = False
+    # Each case that was drawn or tried, as it is with the user's functions.
+    _identified: dict[Case, Case | None] = field(default_factory=dict)
 
     def run(self, store: Store) -> Run | None:
         """Returns the stored run, or None if no case ran."""
@@ -94,15 +98,29 @@ class Session:
             return
         on_gpu = machine.device_type == "cuda"
         gpu_bytes = machine.environment["device_memory_bytes"] if on_gpu else 0
+        names = self.request.functions.names
+
+        def refusal(case: Case) -> str | None:
+            return names.obstacle(case) or choice.refusal(names.given_to(case), machine.arch)
+
         self.searches[choice] = Search(
             Drawer(self.seed, self.pins, gpu_bytes),
-            refusal=partial(choice.refusal, arch=machine.arch),
+            refusal=refusal,
             check=partial(self._check, choice, supervisor),
         )
 
     def _check(self, choice: Choice, supervisor: Supervisor, case: Case) -> Result:
         with self._doing(f"{choice.name} on {describe(case)}"):
-            return supervisor.measure(case, [choice], check_only=True)[choice.name]
+            files = self.request.functions
+            if case not in self._identified:
+                named = [files.names.given_to(case)]
+                [self._identified[case]] = (
+                    identify(supervisor, files, named) if files.names else named
+                )
+            if not (whole := self._identified[case]):
+                return Result(Status.UNSUPPORTED, HIDES_EVERY_KEY)
+            results = supervisor.measure(whole, [choice], check_only=True, functions=asdict(files))
+            return results[choice.name]
 
     def _rows_to_store(self) -> list[Row]:
         """The findings, and then every case that was drawn. Tries at shrinking are left out."""
@@ -118,7 +136,9 @@ class Session:
         return [
             row | {"baseline": choice.name}
             for (choice, case), result in results.items()
-            for row in task_rows(self._plan, Task(case, (choice,)), {choice.name: result})
+            for row in task_rows(
+                self._plan, Task(self._identified[case] or case, (choice,)), {choice.name: result}
+            )
         ]
 
     @contextlib.contextmanager

@@ -18,7 +18,16 @@ Step = Callable[[Recipe], Iterator[Recipe]]
 
 _FEW_REQUESTS = 9
 _SIMPLER_WORKLOAD = {"varlen": "dense", "video": "dense", "paged": "decode"}
-_COUNTS = ("window", "chunk", "page_size", "row_pad", "text_slots", "text_len")
+_COUNTS = (
+    "window",
+    "chunk",
+    "top_k",
+    "top_k_block",
+    "page_size",
+    "row_pad",
+    "text_slots",
+    "text_len",
+)
 _TRIPLES = ("canvas", "tile", "tile_window")
 
 

@@ -11,7 +11,8 @@ STARTUP_S = 6.0
 
 def task_seconds(plan: Plan, task: Task) -> float:
     flop_rate, byte_rate = _RATES[plan.machine.device_type]
-    call_s = flops(task.case) / flop_rate + bytes_moved(task.case) / byte_rate
+    case = task.case.without_mask_mod  # most backends compute what such a mask hides
+    call_s = flops(case) / flop_rate + bytes_moved(case) / byte_rate
     running = plan.runnable[task.case]
     compile_s = sum(choice.backend.compile_s for choice in running if not choice.kernel)
     return 0.01 + compile_s + len(running) * (_FIXED_S + _CALLS_PER_RESULT * call_s)

@@ -6,7 +6,7 @@ import statistics
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -111,6 +111,7 @@ def measure_task(plan: Plan, task: Task, supervisor: Supervisor) -> list[Row]:
         [choice for choice in task.choices if not plan.skip_reason(task.case, choice)],
         baseline=plan.baseline,
         check_only=request.check_only,
+        functions=asdict(request.functions),
         tensors=request.tensors,
         tensors_layout=request.tensors_layout,
     )

@@ -14,7 +14,8 @@ from attncore.backends.user.kernel import UserKernel
 from attncore.backends.user.signature import name_of
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
-from attncore.cases.only import select
+from attncore.cases.functions import FunctionNames, select_with
+from attncore.cases.masks.function import Functions
 from attncore.cases.suite import Suite
 from attncore.checker.checks import check_kernel
 from attncore.checker.layout_hint import add_layout_hint
@@ -22,6 +23,7 @@ from attncore.checker.runner import synchronise
 from attncore.errors import InputError
 from attncore.jobs.request import check_device
 from attncore.measure.environment import describe_machine, open_device
+from attncore.measure.functions import identified
 from attncore.measure.guard import failure
 from attncore.measure.memory import free_bytes
 from attncore.measure.torch_settings import Arithmetic, as_in_a_worker
@@ -43,16 +45,26 @@ class _CallersKernel(UserKernel):
 
 
 def check_function(
-    function: Callable[..., Any], suite: Suite, only: Sequence[str], device_name: str
+    function: Callable[..., Any],
+    suite: Suite,
+    functions: Functions,
+    only: Sequence[str],
+    device_name: str,
 ) -> list[Row]:
     """A row for each case, up to one that leaves the GPU unusable."""
     kernel, rows = _CallersKernel(function), []
+    given = (functions.mask_mod, functions.score_mod)
+    names = FunctionNames(*(name_of(each, "function") if each else None for each in given))
+
+    def identify(cases: Sequence[Case]) -> list[Case | None]:
+        return [identified(replace(case, functions=functions), device) for case in cases]
+
     with _opened(device_name) as device, as_in_a_worker(device):
-        if not (cases := select(suite.cases(device.type), only)):
+        if not (cases := suite.cases(device.type)):
             raise InputError(f"{suite.name}: only_on leaves no sweep for {device.type}")
         shared = describe_machine(device)["environment"]
         shared |= {"suite": suite.name, "backend": kernel.name}
-        for case in cases:
+        for case in select_with(names, cases, only, identify).cases.values():
             result = _check_case(case, kernel, device)
             if lost := _is_lost(device):
                 reason = f"{result.reason}; the GPU is unusable in this process from here on"

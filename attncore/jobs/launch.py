@@ -1,14 +1,16 @@
 """The one way from a request to a run, whether on this machine or on a Ray cluster."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
 from attncore.backends.capabilities import CPU
+from attncore.cases.case import Case
 from attncore.errors import InputError
-from attncore.jobs.execute import Report, run_plan
+from attncore.jobs.execute import Report, device_to_ourselves, run_plan
+from attncore.jobs.functions import identify
 from attncore.jobs.plan import Plan, plan_for
 from attncore.jobs.probe import probe, tensor_shapes
 from attncore.jobs.request import Request
@@ -32,7 +34,7 @@ def launch(request: Request, store: Store) -> Iterator[tuple[Plan, Callable[[Rep
     with _cluster(request) as cluster:
         from attncore.jobs.ray.execute import run_on_cluster
 
-        plan = plan_for(request, cluster.probe, cluster.tensor_shapes)
+        plan = plan_for(request, cluster.probe, cluster.tensor_shapes, cluster.identify)
         plan = with_reused_results(plan, store, cluster.changed_files)
         yield plan, partial(run_on_cluster, plan, store, cluster)
 
@@ -54,6 +56,14 @@ def _cluster(request: Request) -> "Cluster":
 
 def make_plan(request: Request, store: Store, supervisor: Supervisor) -> Plan:
     """The work that is left of a request on this machine."""
+
+    def identify_alone(cases: Sequence[Case]) -> list[Case | None]:
+        """On a GPU it is enough work to spoil the times of another job."""
+        machine = probe(supervisor, [])
+        lock = device_to_ourselves(machine.device_key, lambda: None)
+        with nullcontext() if machine.arch == CPU else lock:
+            return identify(supervisor, request.functions, cases)
+
     shapes = partial(tensor_shapes, supervisor)
-    plan = plan_for(request, lambda names: [probe(supervisor, names)], shapes)
+    plan = plan_for(request, lambda names: [probe(supervisor, names)], shapes, identify_alone)
     return with_reused_results(plan, store)

@@ -12,6 +12,7 @@ from attncore.backends.table import BACKENDS
 from attncore.backends.user.files import kernel_files, module_files, not_installed
 from attncore.backends.user.spec import KernelSpec
 from attncore.cases.case import Case
+from attncore.cases.functions import Identify, Selection, select_with, without_ids
 from attncore.cases.only import select
 from attncore.cases.real import TensorShapes, cases_for_tensors
 from attncore.cases.suite import full_windows
@@ -44,8 +45,9 @@ class Plan:
     tasks: list[Task]
     baseline: str
     baseline_note: str | None
-    code_hashes: dict[str, str]  # by the name of a user's kernel or of a plug-in
+    code_hashes: dict[str, str]  # by the name of a user's kernel or function, or of a plug-in
     bugs: KnownBugs
+    left_out: list[str]  # a reason for each case that cannot take the user's functions
     # `reuse` fills in the rest.
     cached: dict[str, list[Row]] = field(default_factory=dict)  # by case id
     resumes: Run | None = None  # the unfinished run that this goes on from
@@ -101,6 +103,7 @@ class Plan:
         source = self.code_hashes.get(choice.name) or choice.source_hash()
         library = self.availability(choice)
         backend = [choice.name, library.version, library.origin, source]
+        backend += [self.code_hashes[name] for name in (case.mask_mod, case.score_mod) if name]
         declared = self.skip_reason(case, choice) or choice.declaration(case, self.machine.arch)
         checks = [_checker_hash(), self.request.check_only]
         return _digest([case.id, backend, declared, environment, checks])
@@ -116,15 +119,21 @@ def plan_for(
     request: Request,
     probe_all: Callable[[list[str]], list[Machine]],
     shapes_in: ShapesIn | None = None,
+    identify: Identify = list,
 ) -> Plan:
-    """A plan that reuses nothing. Of several machines, the first decides what runs."""
+    """A plan that reuses nothing. Of several machines, the first decides what runs.
+
+    Without `identify`, its cases only name the user's functions, which is enough for a preview.
+    """
     suite = request.suite
 
     # What was asked for. Mistakes are reported now, since the probe may take seconds.
     if not request.tensors:  # which may stand in for some sizes
-        select(suite.cases(), request.only)
+        select(
+            suite.cases(), without_ids(request.only) if request.functions.names else request.only
+        )
     kernels = _distinct_kernels(request.kernels)
-    hashes = _kernel_hashes(kernels, on_this_machine=request.ray in (None, "local"))
+    hashes = _code_hashes(request, kernels)
     listed = [choose_named(name, kernels) for name in request.backends or suite.backends]
     baselines = [choose_named(suite.baseline, kernels)] if suite.baseline else []
     of_sweeps = _backends_of_sweeps(suite.sweeps, request.backends)
@@ -136,7 +145,8 @@ def plan_for(
     names = [c.backend.name for c in (*baselines, *listed, *of_sweeps) if not c.kernel]
     machines = tuple(probe_all(list(BACKENDS if takes_all else dict.fromkeys(names))))
     machine = machines[0]
-    cases = _cases(request, machine.device_type, shapes_in)
+    selection = _cases(request, machine.device_type, shapes_in, identify)
+    cases = list(selection.cases.values())
     if takes_all:
         listed = [Choice(name) for name in default_backends(cases) if machine.backends[name].ready]
     if not (usual := [*baselines, *listed, *kernels]):
@@ -148,8 +158,8 @@ def plan_for(
     # The backends of each case. One that tensors have reshaped is in no sweep.
     sweeps_by_case = {} if request.tensors else suite.sweeps_by_case(machine.device_type)
     tasks = []
-    for case in cases:
-        sweeps = sweeps_by_case.get(case, [])
+    for of_suite, case in selection.cases.items():
+        sweeps = sweeps_by_case.get(of_suite, [])
         takes_usual = not sweeps or any(sweep.backends is None for sweep in sweeps)
         choices = [baseline, *usual] if takes_usual else []
         if choices := [*choices, *_backends_of_sweeps(sweeps, request.backends), *kernels]:
@@ -158,10 +168,14 @@ def plan_for(
         raise _nothing_to_run(request)
     hashes |= _plugin_hashes(tasks)
     bugs = {} if request.tensors else known_bugs(suite)
-    return Plan(request, machine, machines, tasks, baseline.name, note, hashes, bugs)
+    return Plan(
+        request, machine, machines, tasks, baseline.name, note, hashes, bugs, selection.left_out
+    )
 
 
-def _cases(request: Request, device_type: str, shapes_in: ShapesIn | None) -> list[Case]:
+def _cases(
+    request: Request, device_type: str, shapes_in: ShapesIn | None, identify: Identify
+) -> Selection:
     if request.tensors:
         assert shapes_in, "only a worker can read tensors"
         shapes = shapes_in(request.tensors, request.tensors_layout)
@@ -170,11 +184,11 @@ def _cases(request: Request, device_type: str, shapes_in: ShapesIn | None) -> li
         cases = request.suite.cases(device_type)
     if not cases:
         raise InputError(f"{request.suite.name}: only_on leaves no sweep for {device_type}")
-    selected = select(cases, request.only)
+    selection = select_with(request.functions.names, cases, request.only, identify)
     if not request.check_only:  # a sliding-tile case's speedup is against its full window
-        full = full_windows([*cases, *selected])
-        selected += [full[case] for case in selected if case.sparse]
-    return list(dict.fromkeys(selected))
+        full = full_windows(cases)
+        selection.cases.update({full[c]: full[c] for c in selection.cases if c.sparse})
+    return selection
 
 
 def _backends_of_sweeps(sweeps: Sequence[Sweep], asked: Sequence[str]) -> list[Choice]:
@@ -200,14 +214,16 @@ def _plugin_hashes(tasks: list[Task]) -> dict[str, str]:
     }
 
 
-def _kernel_hashes(kernels: list[Choice], on_this_machine: bool) -> dict[str, str]:
-    specs = {kernel.spec.source: kernel.spec for kernel in kernels}
-    by_source = {source: _source_hash(spec, on_this_machine) for source, spec in specs.items()}
-    return {kernel.name: by_source[kernel.spec.source] for kernel in kernels}
+def _code_hashes(request: Request, kernels: list[Choice]) -> dict[str, str]:
+    specs = [*(("--kernel", kernel.spec) for kernel in kernels), *request.functions.specs.items()]
+    sources = {spec.source: (spec, flag) for flag, spec in specs}
+    on_this_machine = request.ray in (None, "local")
+    by_source = {source: _source_hash(*given, on_this_machine) for source, given in sources.items()}
+    return {spec.name: by_source[spec.source] for _, spec in specs}
 
 
-def _source_hash(spec: KernelSpec, on_this_machine: bool) -> str:
-    """Covers the kernel's files, and any package that is installed, as its extension may be."""
+def _source_hash(spec: KernelSpec, flag: str, on_this_machine: bool) -> str:
+    """Covers the function's files, and any package that is installed, as its extension may be."""
     try:
         if spec.file:
             files = sorted(kernel_files(spec.file))
@@ -216,10 +232,10 @@ def _source_hash(spec: KernelSpec, on_this_machine: bool) -> str:
         if not on_this_machine:
             return uuid.uuid4().hex  # the nodes' copies may change unseen, so nothing is reused
         if not (package := module_files(spec.source)):
-            raise not_installed(spec)
+            raise not_installed(spec, flag)
         return _digest([modification_times(package), installed_packages()])  # it may be gigabytes
     except OSError as error:
-        raise InputError(f"--kernel: cannot read {error.filename}: {error.strerror}") from None
+        raise InputError(f"{flag}: cannot read {error.filename}: {error.strerror}") from None
 
 
 def _baseline(choices: list[Choice], machine: Machine) -> tuple[Choice, str | None]:

@@ -9,8 +9,11 @@ from attncore.backends.layout import Layout
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import Case
 from attncore.jobs.plan import Plan, plan_for
-from attncore.jobs.probe import Availability, Machine
+from attncore.jobs.probe import Availability, Machine, probe
 from attncore.jobs.request import Request
+from attncore.jobs.reuse import with_reused_results
+from attncore.jobs.supervisor import Supervisor
+from attncore.store.runs import Store
 
 
 class Outlook(StrEnum):
@@ -27,6 +30,13 @@ class Support:
     outlook: Outlook
     reason: str = ""
     needed_bytes: int = 0
+
+
+def plan_for_this_machine(request: Request, store: Store) -> Plan:
+    """It runs none of the user's code, so it is quick, and it is never carried out."""
+    with Supervisor(request.device) as supervisor:
+        plan = plan_for(request.with_folder_kernels(), lambda names: [probe(supervisor, names)])
+    return with_reused_results(plan, store)
 
 
 def plan_for_any_gpu(request: Request) -> Plan:

@@ -1,11 +1,12 @@
 """What a user asks for, from the command line, the Run page or Python."""
 
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
 from attncore.backends.choice import choose_backend, choose_kernels, kernels_in_folder
+from attncore.backends.user.functions import FunctionFiles
 from attncore.cases.suite import Suite, suite_from_data
 from attncore.errors import InputError
 from attncore.tables.text import require_unicode
@@ -20,6 +21,7 @@ class Request:
     kernels: tuple[str, ...] = ()  # as `--kernel` takes them; adds to the list
     tensors: str | None = None
     tensors_layout: str | None = None  # None: "bshd", if the shapes make that likely
+    functions: FunctionFiles = field(default_factory=FunctionFiles)  # for every case
     only: tuple[str, ...] = ()
     label: str = ""
     check_only: bool = False
@@ -45,6 +47,8 @@ class Request:
         require_unicode("suite", self.suite.name)
         for name in (*self.backends, *self.kernels):
             require_unicode("backend", name)
+        for flag, spec in self.functions.specs.items():
+            require_unicode(flag, spec.text)
 
     @property
     def kernel_names(self) -> set[str]:
@@ -63,13 +67,14 @@ class Request:
         return replace(self, kernels=(*self.kernels, *(str(kernel.kernel) for kernel in found)))
 
     def to_json(self) -> dict[str, Any]:
-        data = {field.name: getattr(self, field.name) for field in fields(self)}
-        return data | {"suite": self.suite.to_data()}
+        data = {each.name: getattr(self, each.name) for each in fields(self)}
+        return data | {"suite": self.suite.to_data(), "functions": asdict(self.functions)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Request":
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
         given["suite"] = suite_from_data(data["suite"])
+        given["functions"] = FunctionFiles(**data.get("functions", {}))
         return cls(**given)
 
 

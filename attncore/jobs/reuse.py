@@ -12,8 +12,9 @@ from attncore.store.schema import Row
 def with_reused_results(plan: Plan, store: Store, changed_on_nodes: FindChanged = set) -> Plan:
     """Without a cluster to ask, every file that was loaded on one counts as changed."""
     request = plan.request
-    # A user's kernel can change without a trace, so only the run that it is part of reuses it.
-    uses_cache = not (request.kernels or request.check_only or request.force)
+    # A user's code can change without a trace, so only the run that it is part of reuses it.
+    has_own_code = request.kernels or request.functions.names
+    uses_cache = not (has_own_code or request.check_only or request.force)
     stopped = None if request.resume is False else stopped_run(store, plan.request_id)
     if not (uses_cache or stopped):
         return plan

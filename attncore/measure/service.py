@@ -10,14 +10,19 @@ import torch._functorch.config
 
 from attncore.backends.choice import Choice
 from attncore.backends.load import Library, load_adapter
+from attncore.backends.user.functions import FunctionFiles
 from attncore.cases.case import Case
+from attncore.cases.masks.function import write_summary
 from attncore.checker.inputs import DTYPES
 from attncore.checker.tensor_files import shapes_in
 from attncore.measure.ceilings import ceilings
 from attncore.measure.environment import describe_machine, open_device, other_processes
 from attncore.measure.flow import Settings, measure_case
+from attncore.measure.functions import identified, load_functions, mask_picture
 from attncore.measure.guard import Guard, Journal
 from attncore.measure.messages import summary, summary_with_type
+
+Json = dict[str, Any]
 
 
 class Service:
@@ -46,10 +51,17 @@ class Service:
     def tensor_shapes(self, folder: str, layout: str | None) -> dict[str, Any]:
         return asdict(shapes_in(Path(folder), layout))
 
+    def identify(self, cases: list[Json], functions: Json) -> list[Json | None]:
+        found = (identified(_case(case, functions), self._device) for case in cases)
+        return [case.to_json() if case else None for case in found]
+
+    def picture(self, case: Json, functions: Json) -> str:
+        return write_summary(0, 0, mask_picture(_case(case, functions), self._device))
+
     def measure(
-        self, case: dict[str, Any], choices: list[dict[str, Any]], **options: Any
-    ) -> dict[str, Any]:
-        spec, settings = Case.from_json(case), Settings(**options)
+        self, case: Json, choices: list[Json], functions: Json | None = None, **options: Any
+    ) -> Json:
+        spec, settings = _case(case, functions or {}), Settings(**options)
         on_gpu = self._device.type == "cuda"
         if on_gpu and not self._warm:
             self._warm_up()
@@ -69,3 +81,7 @@ class Service:
         x = torch.ones(8, 8, dtype=DTYPES["fp16"], device=self._device, requires_grad=True)
         torch.autograd.grad((x @ x).sum(), x)
         self._warm = True
+
+
+def _case(case: Json, functions: Json) -> Case:
+    return replace(Case.from_json(case), functions=load_functions(FunctionFiles(**functions)))

@@ -36,6 +36,7 @@ class Layer:
     # Under MLA, the heads and sizes above are those of training and prefill, which expand the
     # cache into K and V for every head. Decode has the same `softmax_scale`.
     latent: Latent | None = None
+    top_k: int | None = None  # each query reads so many keys of the latent cache, from an indexer
     # Cross-attention: the queries read this many keys of a prompt or image, and not their own.
     cross_keys: int | None = None
 
@@ -83,6 +84,10 @@ class Model:
     @property
     def uses_mla(self) -> bool:
         return any(layer.latent for layer in self.layers)
+
+    @property
+    def has_top_k(self) -> bool:
+        return any(layer.top_k for layer in self.layers)
 
     @property
     def has_sinks(self) -> bool:

@@ -9,7 +9,7 @@ from attncore.errors import InputError, unknown
 from attncore.models import bodies
 from attncore.models.bodies import gpt_oss, llama, mistral, mixtral, qwen2, qwen3, qwen3_moe
 from attncore.models.config import CONFIG_FILES, read_config
-from attncore.models.config.caveats import about_layers
+from attncore.models.config.caveats import INDEXER, about_layers
 from attncore.models.config.diffusion import read_diffusion
 from attncore.models.config.keys import Keys
 from attncore.models.config.layer_types import FULL, LINEAR
@@ -23,6 +23,8 @@ _CHECKPOINTS_GB = {
     "llama-4-scout": 217,
     "qwen3.5-27b": 54,
     "deepseek-v3": 671,
+    "deepseek-v3.2": 672,
+    "glm-5": 744,  # its FP8 release
     "kimi-k2": 1030,
     "minimax-m2.5": 230,
     "nemotron-3-nano": 63,
@@ -76,6 +78,11 @@ def _mla(count: int, heads: int, yarn_factor: int) -> Layer:
     return Layer(count, (heads, heads), 192, 128, scale=round(scale, 6), latent=Latent(576, 512))
 
 
+def _with_top_k(name: str, family: str, context: int, layer: Layer) -> Model:
+    model = _decoder(name, 8, context, replace(layer, top_k=2048), family=family)
+    return replace(model, caveats=(INDEXER,))
+
+
 def _diffusion(name: str, architecture: str, blocks: int, heads: int) -> Model:
     """Read as a config, which supplies its cross-attention and a typical image or clip."""
     config = {"_class_name": architecture, "num_layers": blocks, "num_heads": heads}
@@ -111,6 +118,8 @@ _ALL = (
     _whole("qwen3-235b-a22b", 8, _40K, qwen3_moe(4096, 1536), Layer(94, (64, 4), 128)),
     _hybrid("qwen3.5-27b", "qwen3_5", _256K, Layer(16, (24, 4), 256), {LINEAR: 48}),
     _decoder("deepseek-v3", 8, _160K, _mla(61, 128, yarn_factor=40)),
+    _with_top_k("deepseek-v3.2", "deepseek_v32", _160K, _mla(61, 128, yarn_factor=40)),
+    _with_top_k("glm-5", "glm_moe_dsa", 2**20, Layer(78, (64, 64), 256, latent=Latent(576, 512))),
     _decoder("kimi-k2", 8, _256K, _mla(61, 64, yarn_factor=64)),
     _whole("gpt-oss-20b", 1, _128K, gpt_oss(experts=32), *_gpt_oss_layers(12)),
     _whole("gpt-oss-120b", 1, _128K, gpt_oss(experts=128), *_gpt_oss_layers(18)),

@@ -34,6 +34,7 @@ class Batch:
     keys: tuple[int, ...]
     query_slots: int
     key_slots: int
+    pack_len: int | None = None  # if the requests were documents in sequences of this length
 
     @classmethod
     def dense(cls, requests: int, queries: int, keys: int) -> "Batch":
@@ -42,6 +43,12 @@ class Batch:
     @classmethod
     def packed(cls, queries: tuple[int, ...], keys: tuple[int, ...]) -> "Batch":
         return cls(queries, keys, max(queries), max(keys))
+
+    @classmethod
+    def documents(cls, lengths: tuple[int, ...], pack_len: int) -> "Batch":
+        """A sequence that holds one document needs no mask."""
+        is_packed = min(lengths) < pack_len
+        return cls(lengths, lengths, max(lengths), max(lengths), pack_len if is_packed else None)
 
     @property
     def padded(self) -> bool:
@@ -83,6 +90,8 @@ class Call:
                 return "decode", {"lengths": list(batch.keys)}
             active = [(q, k) for q, k in zip(batch.queries, batch.keys, strict=True) if q]
             return "paged", {"q_lengths": [q for q, _ in active], "lengths": [k for _, k in active]}
+        if batch.pack_len:
+            return "varlen", {"lengths": list(batch.keys), "pack_len": batch.pack_len}
         # A contiguous cache is not the `decode` workload, in which SDPA has to gather pages.
         if not batch.padded:
             return "dense", slots

@@ -10,8 +10,8 @@ COMPILED_ATTENTION = (
     "Capture again with TORCH_COMPILE_DISABLE=1 to see them."
 )
 COMPILED_CODE = (
-    "Some code was compiled with torch.compile. Any attention that the compiled code itself calls, "
-    "such as FlexAttention outside transformers, is not counted, and is missing from attention's "
+    "Some code was compiled with torch.compile. Any attention in it, such as a FlexAttention that "
+    "was imported before the capture began, is not counted, and is missing from attention's "
     "share of the time."
 )
 CUDA_GRAPHS = (

@@ -14,7 +14,7 @@ from wrapt import register_post_import_hook
 
 from attncore.recording.findings import COMPILED_ATTENTION, COMPILED_CODE, CUDA_GRAPHS, Findings
 from attncore.recording.recorder import Recorder
-from attncore.recording.sources import flash, huggingface, sdpa
+from attncore.recording.sources import flash, flex, huggingface, sdpa
 from attncore.recording.tensors import TensorSaver
 
 
@@ -23,6 +23,7 @@ def install(patches: ExitStack, findings: Findings, tensors: Path | None, layer:
     recorder = Recorder(patches, findings, TensorSaver(tensors, layer) if tensors else None)
     sources = dict.fromkeys(flash.MODULES, flash.intercept)
     sources[huggingface.MODULE] = huggingface.intercept
+    sources[flex.MODULE] = flex.intercept
 
     def intercept(module: ModuleType) -> None:
         if recorder.active:
@@ -68,5 +69,6 @@ def _finish(recorder: Recorder) -> None:
         findings.notes.add(f"No tensors were saved: {saver.why_not}.")
     dynamo = sys.modules.get("torch._dynamo.utils")
     has_compiled = dynamo and dynamo.counters["stats"]["unique_graphs"]
-    if has_compiled and COMPILED_ATTENTION not in findings.notes:
+    is_explained = COMPILED_ATTENTION in findings.notes or flex.NAME in findings.through
+    if has_compiled and not is_explained:
         findings.notes.add(COMPILED_CODE)

@@ -12,14 +12,14 @@ Flags = NDArray[np.bool_]
 
 OTHER_MASK = (
     "had a mask that is not causal, padding or a window. The suite has the plain or causal "
-    "attention that covers it, so a backend that is fast there may not take this mask"
+    "attention that covers it, so a backend that is fast there may not take this mask. To time "
+    "the mask itself, run the suite with --mask"
 )
-BIAS = "added a bias to the scores, such as ALiBi or relative positions. The suite leaves it out"
+BIAS = (
+    "added a bias to the scores, such as ALiBi or relative positions, or changed them otherwise. "
+    "The suite leaves that out, unless it is run with --score-mod"
+)
 BY_HEAD = "had a mask that differs between heads. The suite has the keys that any head sees"
-BLOCK_DIAGONAL = (
-    "had a block-diagonal mask, as packed documents or chunks have. The suite has a request for "
-    "each block, so a kernel that is given the whole mask does more work than the suite shows"
-)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _band(rows: Rows) -> Pattern | None:
 
 
 def _blocks(rows: Rows) -> Pattern | None:
-    """The tokens are cut into blocks, and each sees its own block, causally or whole."""
+    """The tokens are cut into blocks, and each sees its own: whole, causally or by a window."""
     if rows.count.shape != rows.valid_keys.shape:
         return None
     index = np.broadcast_to(np.arange(rows.count.shape[1]), rows.count.shape)
@@ -101,12 +101,14 @@ def _blocks(rows: Rows) -> Pattern | None:
     first = np.repeat(index.ravel()[begins], lengths).reshape(index.shape)
     end = first + np.repeat(lengths, lengths).reshape(index.shape) - 1
     causal = np.array_equal(rows.last, index)
-    last = index if causal else end
+    last, window = index if causal else end, None
+    if causal and rows.count.max() < lengths.max():
+        window = int(rows.count.max())
+        first = np.maximum(first, index - window + 1)
     found, expected = (rows.first, rows.last, rows.count), (first, last, last - first + 1)
     if not np.array_equal(found, expected):
         return None
-    blocks = tuple(lengths.tolist())
-    return Pattern(Batch.packed(blocks, blocks), causal, remarks=(BLOCK_DIAGONAL,))
+    return Pattern(Batch.documents(tuple(lengths.tolist()), index.shape[1]), causal, window)
 
 
 def _covering(rows: Rows) -> Pattern:

@@ -49,7 +49,13 @@ class Tally:
     def add(self, call: Call, phase: str, count: int = 1, total_work: float = 0) -> None:
         """A count of -1 takes a call back. `total_work` is for a call that stands for others."""
         batch, work = call.batch, call.work
-        sizes = (len(batch.keys), batch.query_slots, batch.key_slots, math.sqrt(work))
+        sizes = (
+            len(batch.keys),
+            batch.query_slots,
+            batch.key_slots,
+            math.sqrt(work),
+            batch.pack_len or 0,
+        )
         steps = tuple(_step(size, _STEPS_PER_DOUBLING) for size in sizes)
         group = self._groups.setdefault(_Key(call.layer, phase, batch.padded, steps), Group())
         group.calls += count

@@ -14,6 +14,7 @@ from attncore.report.units import known
 from attncore.store.schema import case_of
 
 _NO_FOLDER = "# Results hold no paths: run this beside the file of the kernel, or add its folder."
+_NO_FUNCTIONS = "# Results hold no code: this needs the file of the mask or score function."
 _NO_OPTION_FOLDER = "# Results hold no paths: in --kernel, put your folder for each ...HASH/."
 
 
@@ -40,9 +41,16 @@ def reproduce_command(
     words += [f"--kernel={text}" for text in texts.values()]
     words += ["--device=cpu"] if row["device_type"] == "cpu" else []
     words += ["--tensors=YOUR_TENSORS"] if case.tensors_sha256 else []
+    named = {"--mask": case.mask_mod, "--score-mod": case.score_mod}
+    functions = {
+        flag: text_of_series(name, []) or "FILE.py:" + name for flag, name in named.items() if name
+    }
+    words += [f"{flag}={text}" for flag, text in functions.items()]
     lines = [f"printf %s {shlex.quote(suite.to_toml())} > case.toml", shlex.join(words)]
     if any(".py:" in str(text) for name, text in texts.items() if name not in kernels):
         lines.insert(0, _NO_FOLDER)
+    if functions:
+        lines.insert(0, _NO_FUNCTIONS)
     if any(HIDDEN_FOLDER.search(str(text)) for text in texts.values()):
         lines.insert(0, _NO_OPTION_FOLDER)
     return "\n".join(lines)

@@ -37,16 +37,16 @@ def snippet(backend: str, case: Case, arch: int) -> str | None:
         return None
     call = choice.backend.call_for(case, arch)
     plain_inputs = not (case.packed_qkv or (case.kind.tiled and case.padded))
-    if not call or not plain_inputs or not isinstance(case.mask, Band):
+    if not call or not plain_inputs or case.score_mod or not isinstance(case.mask, Band):
         return None
     source, layout = source_of(choice.backend.module, call.function), call.layout(case)
     values = {name: repr(value) for name, value in (plain_options(case) | choice.options).items()}
-    inputs, masks = _inputs(case, layout), _masks(case, case.mask)
+    inputs, masks = _inputs(case, layout), _masks(case, case.mask, layout)
     tensors = inputs | masks
     names = dict.fromkeys([*source.required, *(n for n in choice.options if n in source.optional)])
     values |= {name: name if code else "None" for name, code in tensors.items()}
     needed = set(names)
-    sees = _mask_function(case, case.mask)
+    sees = _mask_function(case, case.mask, layout)
     for name, code in reversed((inputs | {"sees": sees} | masks).items()):  # each uses earlier ones
         if name in needed and code:
             needed |= set(re.findall(r"\w+", code))
@@ -77,10 +77,11 @@ def _inputs(case: Case, layout: Layout) -> dict[str, str | None]:
     has_sinks, new_tokens = case.sinks, layout.new_tokens and case.kind.paged
     return {
         **{name: _random_tensor(case, layout, name) for name in "qkv"},
-        "qkv": None,
+        **dict.fromkeys(("qkv", "indices", "bias", "modify_scores")),
         "q_fp8": "q.to(torch.float8_e4m3fn)" if layout.fp8_query else None,
         "q_lens": _lengths(case.query_lengths),
         "kv_lens": _lengths(case.key_lengths),
+        "document": f"torch.repeat_interleave(kv_lens).view(-1, {case.pack_len})",
         "cu_seqlens_q": offsets.format("q_lens"),
         "cu_seqlens_k": offsets.format("kv_lens"),
         **(_page_table(case) if case.kind.paged else {"page_table": None}),
@@ -139,22 +140,27 @@ def _new_tokens(case: Case) -> dict[str, str]:
     }
 
 
-def _masks(case: Case, mask: Band) -> dict[str, str | None]:
-    if mask == Full() and not case.padded:
+def _masks(case: Case, mask: Band, layout: Layout) -> dict[str, str | None]:
+    if mask == Full() and not (case.padded or layout.documents):
         return {"mask": None, "block_mask": None}
-    rows, keys = (f"torch.arange({n}, device=device)" for n in (case.seq_len, case.kv_len))
-    batch, requests = 1, "0"
-    if case.padded:
-        batch, requests = case.batch, f"torch.arange({case.batch}, device=device).view(-1, 1, 1, 1)"
-    sizes = f"{batch}, 1, {case.seq_len}, {case.kv_len}"
+    batch, query_slots, key_slots = case.batch if case.padded else 1, case.seq_len, case.kv_len
+    if layout.documents:
+        batch, query_slots = layout.query_slots(case)
+        key_slots = query_slots
+    rows, keys = (f"torch.arange({n}, device=device)" for n in (query_slots, key_slots))
+    requests = f"torch.arange({batch}, device=device).view(-1, 1, 1, 1)" if batch > 1 else "0"
+    sizes = f"{batch}, 1, {query_slots}, {key_slots}"
     return {
         "mask": f"sees({requests}, 0, {rows}[:, None], {keys})",
         "block_mask": f"create_block_mask(sees, {sizes}, device)",
     }
 
 
-def _mask_function(case: Case, mask: Band) -> str:
-    if not case.padded:
+def _mask_function(case: Case, mask: Band, layout: Layout) -> str:
+    if layout.documents:
+        position = "row"
+        seen = f"({mask.formula}) & (document[request, row] == document[request, key])"
+    elif not case.padded:
         shift = case.kv_len - case.seq_len
         position, seen = f"row + {shift}" if shift else "row", mask.formula
     else:

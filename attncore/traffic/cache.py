@@ -12,6 +12,7 @@ from attncore.traffic.usage import Deployment
 
 USABLE_MEMORY = 0.9  # for the weights and the cache; activations and CUDA graphs take the rest
 _GIB = 2**30
+_INDEXER_BYTES = 132  # for each token: a key of 128 channels in FP8, and its scale
 
 
 @dataclass(frozen=True)
@@ -57,4 +58,4 @@ class Cache:
         channels = heads * (layer.head_dim + (layer.head_dim_v or layer.head_dim))
         if layer.latent:
             channels = layer.latent.head_dim
-        return channels * ITEM_BYTES[self.deployment.dtype]
+        return channels * ITEM_BYTES[self.deployment.dtype] + (_INDEXER_BYTES if layer.top_k else 0)

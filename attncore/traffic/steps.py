@@ -102,6 +102,9 @@ def _equal_step(deployment: Deployment, stage: str, batch: int, context: int, pa
         elif stage == "decode":
             keys = fields.pop("window", None) or fields.pop("chunk", context)
             fields |= {"seq_len": 1, "kv_len": keys}
+        elif stage == "prefill" and paged and layer.top_k and context > layer.top_k:
+            fields |= _cache_fields(deployment, layer)
+            fields |= {"workload": "paged", "seq_len": context, "kv_len": context}
         elif layer.cross_keys:
             fields |= {"seq_len": context, "kv_len": layer.cross_keys}
         elif tiles := _whole_tiles(deployment.sample, context):
@@ -135,14 +138,18 @@ def _server_step(deployment: Deployment, batch: Batch, queries: int, absorbed: b
     stage = "mixed" if chunk and decodes else "prefill" if chunk else "decode"
     halves = (replace(batch, decodes=()), replace(batch, chunk=None)) if stage == "mixed" else ()
     parts = tuple(_server_step(deployment, half, queries, absorbed) for half in halves)
-    if parts and deployment.model.uses_mla:
+    # Up to its top k keys, a sparse layer hides nothing, and is prefilled as a dense one is.
+    is_sparse = chunk and any(
+        0 < (each.top_k or 0) < chunk.keys for each in deployment.model.layers
+    )
+    if parts and deployment.model.uses_mla and not is_sparse:
         # MLA's prefill and decode are different computations, so no kernel runs them together.
         both = parts[0].layers | parts[1].layers
         return Step(stage, len(key_lengths), max(key_lengths), both, batch.share, parts)
     counts: Counter[Case] = Counter()
     for layer in deployment.model.layers:
         fields = _layer_fields(deployment, layer, max(key_lengths))
-        if layer.latent and chunk and not absorbed:  # expanded into K and V for every head
+        if layer.latent and chunk and not (absorbed or is_sparse):  # K and V for every head
             fields |= {"seq_len": chunk.queries, "kv_len": chunk.keys, "causal": True}
         elif stage == "decode" and queries == 1:
             fields |= _cache_fields(deployment, layer)
@@ -177,6 +184,7 @@ def _cache_fields(deployment: Deployment, layer: Layer) -> Fields:
     if latent := layer.latent:
         fields |= {"mla": True, "heads": (layer.heads_per_gpu(deployment.tensor_parallel)[0], 1)}
         fields |= {"head_dim": latent.head_dim, "head_dim_v": latent.head_dim_v}
+        fields |= {"top_k": layer.top_k}
     return fields
 
 

@@ -9,11 +9,14 @@ import streamlit as st
 
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
+from attncore.errors import InputError
 from attncore.jobs.plan import Plan
 from attncore.jobs.preview import Outlook, Support, support_for
 from attncore.report import markup, units
 from attncore.report.charts.shape import lengths_figure, mask_picture
 from attncore.report.charts.style import colour
+from attncore.report.text.runs import left_out_sentence
+from pages.run.functions import ready_to_draw
 from pages.widgets import text, url
 from pages.widgets.charts import chart
 
@@ -33,11 +36,15 @@ def preview(plan: Plan, machine_is_known: bool) -> None:
     st.html(Path(__file__).with_suffix(".css"))
     if len(plan.tasks) > _MAX_CASES:
         text.notice(f"This previews the first {_MAX_CASES:,} of {len(plan.tasks):,} cases.")
+    text.notice(left_out_sentence(plan.left_out), "warn")
     _memory(supports, plan.machine.environment.get("device_memory_bytes"))
     by_id = {case.id[:12]: case for case in supports}
     names = {key: f"{n}. {describe(case)}" for n, (key, case) in enumerate(by_id.items(), 1)}
     case = by_id[url.select("Case", "case", names, help=_KEY, label_visibility="collapsed")]
-    _pictures(case)
+    try:
+        _pictures(ready_to_draw(case, plan))
+    except InputError as error:
+        text.notice(str(error), "bad")
     text.say("Which backend can run which case", "eyebrow")
     st.html(_backends_table(supports, case))
     if not machine_is_known:
@@ -73,7 +80,7 @@ def _pictures(case: Case) -> None:
     pictures = []
     if case.ragged or case.kind.paged:
         pictures.append((lengths_figure, f"The lengths of {units.count(case.batch, 'request')}"))
-    if max(case.query_lengths) > 1 or case.window or case.chunk:
+    if max(case.query_lengths) > 1 or case.window or case.chunk or case.top_k or case.mask_mod:
         whose = " of the request with most queries" if case.ragged else ""
         whose += " of the first head" if len(case.masks) > 1 else ""
         pictures.append((mask_picture, f"The mask{whose}: blue pairs are computed"))

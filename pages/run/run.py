@@ -9,16 +9,15 @@ from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.errors import InputError
 from attncore.jobs.background import active_job_for, list_jobs, start_job
 from attncore.jobs.estimate import plan_seconds
-from attncore.jobs.launch import launch
 from attncore.jobs.plan import Plan
-from attncore.jobs.preview import plan_for_any_gpu
+from attncore.jobs.preview import plan_for_any_gpu, plan_for_this_machine
 from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
 from attncore.report.text.caveats import sentence
 from attncore.report.units import count, roughly
 from attncore.store.runs import Store, file_stem
-from pages.run import backend_choice, shapes
+from pages.run import backend_choice, functions, shapes
 from pages.run.preview import preview
 from pages.server import access
 from pages.widgets import text, url
@@ -58,20 +57,22 @@ def form(device: str, machine: Machine | None, force: bool, ray: str | None) -> 
     backend_choice.keep_apart(repr((source, identity)))
     if not suite:
         return None
+    files = functions.choose()
     suite = backend_choice.with_backends(suite, machine, uploaded=source == "file")
     with st.container(horizontal=True, gap="xsmall"):
         suite = backend_choice.with_baseline(suite)
         label = url.entry("Label", "label", placeholder="such as v2").strip()
     # "Ignore cache" starts afresh. A stopped job has a Resume button of its own.
     resume = False if force else None
-    return Request(suite, label=label, device=device, force=force, resume=resume, ray=ray)
+    return Request(
+        suite, functions=files, label=label, device=device, force=force, resume=resume, ray=ray
+    )
 
 
 def plan_of(request: Request, machine: Machine | None) -> Plan:
     if not machine:
         return plan_for_any_gpu(request)
-    with launch(request, access.writable_store()) as (plan, _):
-        return plan
+    return plan_for_this_machine(request, access.writable_store())
 
 
 def forecast(plan: Plan, machine: Machine | None) -> str:
@@ -88,7 +89,8 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
 def offer_suite_file(request: Request) -> None:
     """It names the user's kernels, and a comment says where they are."""
     name = f"{file_stem(request.suite.name)}.toml"
-    command = shlex.join(["attncore", "run", name, *(f"--kernel={k}" for k in request.kernels)])
+    kernels = (f"--kernel={kernel}" for kernel in request.kernels)
+    command = shlex.join(["attncore", "run", name, *kernels, *request.functions.flags])
     content = f"# {' '.join(command.splitlines())}\n{request.suite.to_toml()}"
     hint = "This form as a file, for `attncore run FILE.toml` on any machine."
     download("Suite file", content, name, help=hint)

@@ -9,6 +9,7 @@ from attncore.caveat import Severity
 from attncore.files import read_json
 from attncore.report import units
 from attncore.report.charts.result import error_map_figure, samples_figure
+from attncore.report.charts.shape import stored_mask_figure
 from attncore.report.markup import about_backend
 from attncore.report.reproduce import reproduce_command
 from attncore.report.text.caveats import sentence
@@ -68,6 +69,10 @@ def _drawer(run: Run, row: Row) -> None:
     for caveat in result_caveats(row, clocks_of_result(row)):
         text.notice(sentence(caveat), "warn" if caveat.severity > Severity.DETAIL else "info")
     text.table(result_facts(row))
+    if figure := stored_mask_figure(row):
+        text.say("The mask", "eyebrow")
+        chart(figure, "drawer_mask", clickable=False)
+        text.small("The first head of the request with most queries. Blue pairs are computed.")
     samples = (samples_figure(row, clock) for clock in clocks_of_result(row))
     if figures := list(filter(None, samples)):
         text.say("Samples", "eyebrow")

@@ -164,12 +164,38 @@ def test_every_setting_has_the_flags_of_its_model_and_cache(arch):
     assert all(each.flags.endswith(" --page-size 1") for each in on_sglang.values())
 
 
-@pytest.mark.parametrize("engine", ["vllm", "sglang", "transformers", "pytorch"])
-def test_a_sparse_model_gets_no_setting(store, engine):
+def test_a_sparse_model_is_advised_on_vllms_sparse_backends(store):
+    asked = question("deepseek-v3.2", traffic=MIXES["long-context"])
+    advice = advise(store, asked, lambda case, name: "flashmla" in name and 9)
+    assert advice.recommendations[0].best.setting.flags.startswith(
+        "--attention-backend FLASHMLA_SPARSE"
+    )
+    assert {case.top_k for case in asked.needs} == {2048} and "indexer_not_timed" in caveats(advice)
+
+
+def test_only_vllm_prefills_a_short_prompt_of_a_sparse_model_densely():
+    def sizes(engine):
+        return {
+            (case.head_dim, case.top_k)
+            for case in question("glm-5", engine, contexts=(2048,)).needs
+        }
+
+    assert sizes("vllm") == {(256, None), (576, 2048)} and sizes("sglang") == {(576, 2048)}
+
+
+@pytest.mark.parametrize(
+    ("family", "engine", "why"),
+    [
+        ("deepseek_v32", "transformers", "top_k_outside_a_server"),
+        ("deepseek_v32", "pytorch", "top_k_outside_a_server"),
+        ("mistral_large4", "vllm", "top_k_layers"),
+    ],
+)
+def test_other_sparse_questions_get_no_setting(store, family, engine, why):
     latent = {"kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64}
-    model = config(model_type="deepseek_v32", index_topk=2048, v_head_dim=128, **latent)
+    model = config(model_type=family, index_topk=2048, v_head_dim=128, **latent)
     advice = advise(store, question(model, engine), lambda case, name: name == "flashmla" and 9)
-    assert "top_k_layers" in caveats(advice)
+    assert why in caveats(advice)
     assert not any(each.best or each.results for each in advice.recommendations)
     assert not any(map(advice.question.can_advise_on, GPU_ARCHS))
     assert "--attention-backend" not in advice_json(advice)

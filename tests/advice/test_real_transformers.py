@@ -53,7 +53,8 @@ FAMILIES = {
     "modernbert": ("modernbert", {}),
 }
 VISION = {"gemma3": "siglip_vision_model", "gemma4": "gemma4_vision"}
-LANGUAGE_MODELS = [name for name, model in PRESETS.items() if not model.diffusion]
+# A top-k model gets no setting for transformers.
+LANGUAGE_MODELS = [n for n, model in PRESETS.items() if not (model.diffusion or model.has_top_k)]
 
 
 def family_of(preset):

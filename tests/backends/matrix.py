@@ -67,11 +67,24 @@ _FIELDS = {
         "head_dim": 128,
         "batch_invariant": True,
     },
+    "top-k": DECODE | {"top_k": 128},
+    "top-k blocks": MIXED | {"top_k": 4, "top_k_block": 32},
+    "top-k mla": DECODE | MLA | {"top_k": 128},
+    "top-k mla mixed": MIXED | MLA | {"top_k": 8, "top_k_block": 16, "heads": [12, 1]},
+    "packed documents": VARLEN
+    | BOTH
+    | {"lengths": [150, 20, 170], "pack_len": 170, "causal": True},
     "uneven tiles": VIDEO | {"canvas": [3, 9, 18], "tile_window": [1, 1, 3]},
     "head windows": VIDEO | {"heads": [4, 2], "head_windows": [[1, 1, 3], [1, 3, 1], [1, 3, 5]]},
 }
 USUAL = {"heads": 2, "head_dim": 128, "dtype": "bf16"}
 CASES = {name: USUAL | fields for name, fields in _FIELDS.items()}
+
+# Each is tried with a user's functions in tests/checker/test_functions.py.
+WITH_FUNCTIONS = (
+    *("naive", "flex", "flex:backend=flash", "sdpa"),
+    *("sdpa-math", "sdpa-flash", "sdpa-efficient", "sdpa-cudnn"),
+)
 
 # Backends with options, and the cases on which each is tried.
 VARIANTS = {
@@ -87,6 +100,8 @@ VARIANTS = {
     "flash4:lse=true": ("causal gqa", "ragged", "sinks backward", "decode", "mixed", "tiles"),
     "flashinfer:lse=true": ("cross causal", "decode", "mixed", "sinks mixed", "fp8 decode", "mla"),
     "flashmla:lse=true": ("mla speculative", "fp8 mla"),
+    "flashmla:server=vllm": ("top-k mla",),
+    "flashmla:server=sglang": ("top-k mla mixed",),
     "flex:lse=true": ("causal gqa", "sinks backward"),
     "naive:lse=true": ("ragged", "sinks mixed"),
     "torch-varlen:lse=true": ("causal gqa", "ragged"),

@@ -13,7 +13,7 @@ from attncore.cases.case import FIELDS
 from attncore.cases.fields import Field
 from attncore.paths import PACKAGE
 from attncore.report.snippet_source import source_of
-from tests.backends.matrix import CASES, VARIANTS
+from tests.backends.matrix import CASES, VARIANTS, WITH_FUNCTIONS
 
 CALLS = [
     (backend, call)
@@ -28,6 +28,8 @@ CARRIED_BY = {
     "window": MASKS | {"window_size"},
     "two_sided_window": MASKS | {"window_size"},
     "chunk": MASKS,
+    "top_k": MASKS | {"indices"},
+    "top_k_block": MASKS,
     "tile_window": MASKS | {"tiles_seen"},
     "head_windows": MASKS | {"tiles_seen"},
     "uneven_tiles": MASKS | {"canvas"},
@@ -48,6 +50,10 @@ def test_each_feature_that_a_backend_declares_is_tried_on_some_case(name):
     tried = {feature for case in cases for feature in case.features}
     if any(case.kind.paged for case in cases):
         tried |= {"causal", "q_lengths"}  # a server's step has these without naming them
+    else:
+        tried |= {"top_k", "top_k_block"}  # only a paged case can have these
+    if name in WITH_FUNCTIONS:
+        tried |= {"mask_mod", "score_mod"}
     assert {feature for call in backend.calls for feature in call.features} <= tried
 
 

@@ -12,7 +12,7 @@ from attncore.checker.probes.mask import MaskProbe
 from attncore.checker.reference import reference
 from attncore.checker.sample import some_groups, some_rows
 from attncore.checker.screen import Screen
-from attncore.checker.visibility import Visibility
+from attncore.checker.visibility import visibility_of
 from attncore.paths import APP_ROOT
 from tests.cases import brute
 
@@ -80,7 +80,7 @@ def test_the_screen_suspects_only_the_row_that_is_wrong_however_it_is_chunked(sc
 
 @given(brute.cases)
 def test_true_attention_passes_the_mask_probe(case):
-    probe = MaskProbe(Visibility(case, CPU))
+    probe = MaskProbe(visibility_of(case, CPU))
     assert probe.judge({"out": by_hand(case, probe.inputs())["out"].half()}).problem is None
 
 

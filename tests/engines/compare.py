@@ -17,7 +17,15 @@ from tests.engines.pretend import CARDS
 
 DECODERS = [model for model in PRESETS.values() if model.causal]
 # These are also tried with other pages, and on speculative traffic.
-_IN_DEPTH = ("llama-3.1-8b", "deepseek-v3", "gpt-oss-20b", "gemma-4", "qwen3.5", "nemotron")
+_IN_DEPTH = (
+    "llama-3.1-8b",
+    "glm-5",
+    "deepseek-v3",
+    "gpt-oss-20b",
+    "gemma-4",
+    "qwen3.5",
+    "nemotron",
+)
 _DRAFTS = """--speculative-algorithm EAGLE --speculative-eagle-topk 1
     --speculative-num-steps 3 --speculative-num-draft-tokens 4"""
 _ATTENTION_FLAGS = ("backend", "attention-config", "attention-mode")
@@ -84,7 +92,7 @@ def _unset(flags):
 
 def _layers(model, degree):
     return [
-        {name: getattr(layer, name) for name in ("head_dim", "window", "softcap", "sinks")}
+        {name: getattr(layer, name) for name in ("head_dim", "window", "softcap", "sinks", "top_k")}
         | {"heads": layer.heads_per_gpu(degree), "latent": layer.latent and layer.latent.head_dim}
         for layer in model.layers
     ]

@@ -13,10 +13,14 @@ def _text(model_type, architecture, **more):
 
 
 _MLA = _text("deepseek_v3", "DeepseekV3ForCausalLM", head_dim=64)
+_TOP_K = {"head_dim": 64, "index_topk": 2048, "index_n_heads": 64, "index_head_dim": 128}
+_GLM_HEADS = {"qk_nope_head_dim": 192, "v_head_dim": 256}
 # By the start of a preset's name; the first that fits counts.
 _FAMILIES = {
     "llama-4": _images("llama4", "Llama4ForConditionalGeneration", attention_chunk_size=8192),
     "qwen3.5": _images("qwen3_5", "Qwen3_5ForConditionalGeneration"),
+    "deepseek-v3.2": _text("deepseek_v32", "DeepseekV32ForCausalLM", **_TOP_K),
+    "glm-5": _text("glm_moe_dsa", "GlmMoeDsaForCausalLM", **_TOP_K | _GLM_HEADS),
     "deepseek": _MLA,
     "kimi": _MLA,
     "minimax": _text("minimax_m2", "MiniMaxM2ForCausalLM"),

@@ -32,8 +32,12 @@ def resolve(folder, flags, layers):
     if "fa3" in attention_backends_of(view):  # the one factory that checks the card
         ATTENTION_BACKENDS["fa3"](SimpleNamespace(use_mla_backend=bool(layers[0]["latent"])))
     graphs = view.cuda_graph_config.prefill
+    backends = attention_backends_of(view)
+    if layers[0]["top_k"]:
+        assert set(backends) == {"dsa"}
+        backends = view.dsa_prefill_backend, view.dsa_decode_backend
     return {
-        "backends": attention_backends_of(view),
+        "backends": backends,
         "page_size": view.page_size,
         "chunk_tokens": view.chunked_prefill_size,
         "has_window_pool": not view.disable_hybrid_swa_memory,

@@ -46,10 +46,15 @@ def resolve(folder, flags, layers):
     return {"layers": built, "chunk_tokens": config.scheduler_config.max_num_batched_tokens}
 
 
-def build(config, number, heads, head_dim, window, softcap, sinks, latent):
+def build(config, number, heads, head_dim, window, softcap, sinks, top_k, latent):
     if latent:
         backend = selector.get_attn_backend(
-            latent, torch.get_default_dtype(), config.cache_config.cache_dtype, use_mla=True
+            latent,
+            torch.get_default_dtype(),
+            config.cache_config.cache_dtype,
+            use_mla=True,
+            use_sparse=bool(top_k),
+            num_heads=heads[0],
         )
         return {
             "backend": backend.get_name(),

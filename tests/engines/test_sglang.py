@@ -47,7 +47,7 @@ def test_we_refuse_what_it_refuses(tried):
 
 def test_each_stage_gets_the_backend_that_a_setting_names(accepted):
     def named(outcome):
-        names = re.findall(r"attention-backend (\S+)", outcome.setting.flags)
+        names = re.findall(r"-backend (\S+)", outcome.setting.flags)
         return [names[0], names[-1]]
 
     assert_all(accepted, lambda o: named(o) == o.theirs["backends"])

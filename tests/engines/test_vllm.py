@@ -69,7 +69,9 @@ def test_flash_attention_runs_every_mla_prefill_that_we_time(accepted):
     def agrees(outcome):
         case = next(iter(outcome.question.plan.scenarios[0].steps[-1].layers))
         is_timed = outcome.setting.prefill(case) is not None
-        return is_timed == (outcome.theirs["layers"][0]["prefill"] == "FLASH_ATTN")
+        is_flash = outcome.theirs["layers"][0]["prefill"] == "FLASH_ATTN"
+        # Some sparse backends are not timed at all, since their decodes cannot be.
+        return is_timed <= is_flash if outcome.question.model.has_top_k else is_timed == is_flash
 
     assert_all([each for each in accepted if each.question.model.uses_mla], agrees)
 

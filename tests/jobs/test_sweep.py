@@ -110,7 +110,9 @@ def test_another_version_of_a_library_is_measured_again(run, plan, monkeypatch):
     assert not plan(backends=("sdpa-flash",)).to_measure
 
 
-@pytest.mark.parametrize("file", ["libraries/naive/adapter.py", "libraries/dense.py", "masks.py"])
+@pytest.mark.parametrize(
+    "file", ["libraries/naive/adapter.py", "libraries/dense.py", "masks/forms.py"]
+)
 def test_an_edited_adapter_is_measured_again(run, plan, tmp_path, monkeypatch, file):
     run()
     shutil.copytree(PACKAGE / "backends", tmp_path / "backends")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from attncore.backends.masks import spans_to_mask
+from attncore.backends.masks.seen import spans_to_mask
 from attncore.cases.build import make_case
 from attncore.cases.masks import tiles
 from attncore.cases.spans import key_spans

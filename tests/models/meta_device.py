@@ -85,6 +85,8 @@ def transformers_calls(config):
     def attend(module, query, key, value, attention_mask=None, scaling=None, **options):
         batch, heads, queries, size = query.shape
         mask, is_exact = mask_fields(module, attention_mask, queries)
+        if not is_exact and config.model_type in ("deepseek_v32", "glm_moe_dsa"):
+            mask, is_exact = mask | {"top_k": config.index_topk}, True
         exact.append(is_exact and options.get("position_bias") is None)
         call = Layer(
             count=1,

@@ -86,11 +86,6 @@ def test_a_mask_is_recognised(name, hidden, only_case, monkeypatch):
         (CAUSAL & (BEHIND % 2 == 0), "not causal, padding", {"seq_len": 12, "causal": True}),
         (torch.where(CAUSAL, -0.1 * BEHIND, -torch.inf), "bias", {"seq_len": 12, "causal": True}),
         (torch.stack([CAUSAL & (n > BEHIND) for n in (1, 2, 3, 4)]), "between heads", None),
-        (
-            CAUSAL & ((INDEX >= 5)[:, None] == (INDEX >= 5)),
-            "block-diagonal",
-            {"workload": "varlen", "batch": 4, "lengths": [5, 7, 5, 7], "causal": True},
-        ),
     ],
 )
 def test_any_other_mask_is_named_and_still_counted(mask, words, fields, only_case, tmp_path):
@@ -99,7 +94,13 @@ def test_any_other_mask_is_named_and_still_counted(mask, words, fields, only_cas
     assert words in note and "1 call of sweep 1" in note
     assert only_case(calls) == case(**fields or {"seq_len": 12, "window": 4})
     calls.save(tmp_path / "calls.toml")
-    assert attncore.advise(tmp_path / "calls.toml").question.blocked == (words != "block-diagonal")
+    assert attncore.advise(tmp_path / "calls.toml").question.blocked
+
+
+def test_packed_documents_keep_the_sequences_that_sdpa_was_given(only_case):
+    calls = captured(*qkv(), attn_mask=CAUSAL & ((INDEX >= 5)[:, None] == (INDEX >= 5)))
+    packed = {"workload": "varlen", "batch": 4, "lengths": [5, 7, 5, 7], "pack_len": 12}
+    assert (only_case(calls), calls.notes) == (case(**packed, causal=True), [])
 
 
 @given(st.integers(1, 5), st.integers(1, 5), st.data())

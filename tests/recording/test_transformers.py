@@ -92,10 +92,7 @@ def test_other_implementations_give_the_same_case(implementation, counts, monkey
         model(TOKENS.view(1, 24), position_ids=positions, use_cache=False)
     found = counts(calls)
     assert found.pop(case(**PADDED, window=4)) == 2
-    if "flash" in implementation:
-        assert found == {case(workload="varlen", lengths=[9, 15], window=4): 2}
-    else:
-        assert any("not causal, padding or a window" in note for note in calls.notes)
+    assert found == {case(workload="varlen", lengths=[9, 15], pack_len=24, window=4): 2}
 
 
 def test_a_position_bias_is_named(counts):

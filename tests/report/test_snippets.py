@@ -51,6 +51,7 @@ CASES = [
         for case in cases_of(ask(model, "vllm", usage).plan.scenarios[0].steps)
     ),
     make_case(PADDED | {"causal": True, "phase": "fwd_bwd"}),
+    make_case(PADDED | {"causal": True, "lengths": [90, 33, 3, 120], "pack_len": 123}),
 ]
 NAMES = [*BACKENDS, "sglang:splits=4", "flashinfer:backend=xqa"]
 QUADRATIC = ("naive", "sdpa-math")
@@ -75,6 +76,8 @@ def requests_of(x, lengths, heads_first):
     if x.ndim == 3:
         return [part.transpose(0, 1) for part in x.split(list(lengths))]
     x = x if heads_first else x.transpose(1, 2)
+    if len(x) < len(lengths):  # documents, packed into sequences
+        return x.transpose(0, 1).flatten(1, 2).split(list(lengths), dim=1)
     return [part[:, :length] for part, length in zip(x, lengths, strict=True)]
 
 

@@ -16,6 +16,7 @@ _FLASH_3 = "vllm-flash:server=sglang"
 _FLASH_3_ON_TOKENS = "vllm-flash:server=sglang,token_pages=true"
 _FLASH_4 = "vllm-flash:version=4"
 _FLASH_4_ON_TOKENS = "vllm-flash:token_pages=true,version=4"
+_FLASHMLA_TOP_K = "flashmla:server=sglang"
 _FLASHINFER = "flashinfer:token_pages=true"  # whatever the page size
 _FLASHINFER_ON_A_PREFIX = "flashinfer:backend=fa2,token_pages=true"
 
@@ -39,7 +40,7 @@ class SGLang(Server):
     stand_ins: Mapping[str, str] = {
         **dict.fromkeys([_FLASH_3, _FLASH_3_ON_TOKENS], "SGLang's build of FlashAttention 3"),
         **dict.fromkeys([_FLASH_4, _FLASH_4_ON_TOKENS], "SGLang's copy of flash-attn 4"),
-        "flashmla": "SGLang's build of FlashMLA",
+        **dict.fromkeys(["flashmla", _FLASHMLA_TOP_K], "SGLang's build of FlashMLA"),
         _FLASHINFER_ON_A_PREFIX: "SGLang's two calls, on a chunk and on the keys before it",
     }
     absorbs_mla_prefill = True  # its prefill graphs can hold no other form
@@ -49,6 +50,8 @@ class SGLang(Server):
 
     def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
         """Every pair of a backend for prefill and one for decode, which it runs in two steps."""
+        if deployment.model.has_top_k:
+            return _top_k_settings(deployment, arch)
         on_tokens, on_pages = (_backends(deployment, arch, paged) for paged in (False, True))
         default, has_page_size = _default(deployment, arch), deployment.usage.page_size is not None
 
@@ -84,8 +87,38 @@ class SGLang(Server):
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         yield warning("never_started", engine=self.title)
         yield detail("sglang_steps")
-        if deployment.model.uses_mla:
+        if deployment.model.uses_mla and not deployment.model.has_top_k:
             yield detail("absorbed_prefill")
+
+
+def _top_k_settings(deployment: Deployment, arch: int) -> list[Setting]:
+    """A sparse model has flags of its own. Only Hopper's 16-bit kernels can be timed."""
+    routes: dict[str, str | None] = {"flashmla_sparse": _FLASHMLA_TOP_K, "fa3": _FLASH_3}
+    default = ("flashmla_sparse", "trtllm" if arch >= 10 else "fa3")
+    if deployment.kv_dtype:
+        kernel = "trtllm" if arch >= 10 else "flashmla_kv"
+        if arch == 12 and deployment.model.family == "glm_moe_dsa":
+            kernel = "flashinfer_sparse_mla"
+        default = (kernel, kernel)
+    if deployment.kv_dtype or arch != 9:
+        routes = {}
+    # On Blackwell it would choose an FP8 cache by itself.
+    cache = f"--kv-cache-dtype {'fp8_e4m3' if deployment.kv_dtype else 'bfloat16'}"
+    cache += f" --page-size {deployment.page_size}" if deployment.usage.page_size else ""
+    refusal = first_refusal((deployment.page_size != 64, "a sparse model needs pages of 64"))
+    return [
+        Setting(
+            first if first == second else f"{first} for prefill, {second} for decode",
+            f"--dsa-prefill-backend {first} --dsa-decode-backend {second} {cache}",
+            always(routes.get(first)),
+            always(routes.get(second)),
+            splits_mixed_steps=True,
+            refusal=refusal,
+            changes=(first != default[0]) + (second != default[1]),
+            is_default=(first, second) == default,
+        )
+        for first, second in dict.fromkeys([default, *itertools.product(routes, repeat=2)])
+    ]
 
 
 def _flags(deployment: Deployment, arch: int, first: str, second: str, paged: bool) -> list[str]:

@@ -24,7 +24,9 @@ class VLLM(Server):
         return 16384 if gib >= 160 else 8192 if gib >= 70 and not is_slow else 2048
 
     def settings(self, deployment: Deployment, scenario: Scenario, arch: int) -> list[Setting]:
-        if deployment.model.uses_mla:
+        if deployment.model.has_top_k:
+            settings = _top_k_settings(deployment, arch)
+        elif deployment.model.uses_mla:
             settings = _mla_settings(deployment, arch)
         else:
             flash, flashinfer = _flash(deployment, arch), _flashinfer(deployment, arch)
@@ -213,3 +215,37 @@ def _mla_settings(deployment: Deployment, arch: int) -> list[Setting]:
             *settings,
         ]
     return settings
+
+
+def _top_k_settings(deployment: Deployment, arch: int) -> list[Setting]:
+    """One call takes a whole step. FlashAttention runs a prefill that is too short to be sparse."""
+    fp8, page_size = deployment.kv_dtype, deployment.page_size
+
+    def setting(name: str, backend: str | None, *rules: tuple[object, str]) -> Setting:
+        def route(case: Case) -> str | None:
+            # An FP8 cache has a layout of FlashMLA's own, which no case has.
+            return None if fp8 or arch != 9 else backend if case.top_k else "vllm-flash"
+
+        refusal = first_refusal(*rules)
+        flags = f"--attention-backend {name}"
+        if arch == 10 and not fp8 and deployment.model.family == "glm_moe_dsa":
+            flags += " --kv-cache-dtype bfloat16"  # there it would choose an FP8 cache by itself
+        return Setting(name, flags, route, route, refusal=refusal)
+
+    pages = (page_size % 64, "it needs pages that are a multiple of 64")
+    bf16, no_fp8 = (deployment.dtype != "bf16", "it takes bf16 only"), (fp8, "it has no FP8")
+    on_hopper = (arch != 9, "it runs on Hopper only")
+    on_newer = (arch not in (9, 10), "it runs on Hopper and Blackwell only")
+    flashmla = setting("FLASHMLA_SPARSE", "flashmla:server=vllm", on_newer, bf16, pages)
+    if arch == 12:
+        return [setting("FLASHINFER_MLA_SPARSE_SM120", None, bf16, pages)]
+    if arch != 10:
+        return [
+            setting("FLASH_ATTN_MLA_SPARSE", "vllm-flash", on_hopper, no_fp8, pages),
+            flashmla,
+            setting("FLASHINFER_MLA_SPARSE_SM90", None, on_hopper, bf16, pages),
+        ]
+    flash4 = setting("FLASH_ATTN_MLA_SPARSE_FA4", None, bf16, no_fp8, pages)
+    flashinfer = setting("FLASHINFER_MLA_SPARSE", None, (page_size % 32, "it needs pages of 32"))
+    heads = deployment.model.layers[0].heads_per_gpu(deployment.tensor_parallel)[0]
+    return [flash4, flashinfer, flashmla] if fp8 or heads <= 16 else [flashmla, flashinfer, flash4]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 FP8_QUERY = "takes Q already rounded to FP8, since vLLM fuses that into an earlier kernel"
+LISTS_AS_SLOTS = "takes the lists as slots of the cache, which no time includes working out"
 
 
 def chunks_as_requests(
@@ -33,6 +34,33 @@ def as_token_pages(k: Tensor, v: Tensor, page_table: Tensor) -> tuple[Tensor, Te
     places = torch.arange(page_size, dtype=page_table.dtype, device=page_table.device)
     slots = (page_table[:, :, None] * page_size + places).flatten(1)
     return k.flatten(0, 1)[:, None], v.flatten(0, 1)[:, None], slots
+
+
+def listed_pages(
+    indices: Tensor,
+    block: int,
+    cu_seqlens_q: Tensor,
+    kv_lens: Tensor,
+    page_table: Tensor,
+    page_size: int,
+    piece: int,
+) -> tuple[Tensor, Tensor]:
+    """Each query's top-k list as a page table of its own, and the number of keys that it sees.
+
+    The table counts pieces of the cache of `piece` keys, which divides a page and a block.
+    """
+    request = torch.repeat_interleave(cu_seqlens_q.diff().long())
+    tokens = torch.arange(len(request), device=indices.device)
+    keys_so_far = ((kv_lens - cu_seqlens_q[1:])[request] + tokens + 1)[:, None]
+    first_keys = torch.where(indices < 0, keys_so_far, indices * block)
+    if block > 1:  # the query's own block is short, so it must come last
+        first_keys = first_keys.sort().values
+    pieces = torch.arange(0, block, piece, device=indices.device)
+    first_keys = (first_keys[..., None] + pieces).flatten(1)
+    keys_seen = (keys_so_far - first_keys).clamp(0, piece)
+    pages = page_table[request[:, None], first_keys.where(keys_seen > 0, 0) // page_size]
+    table = (pages * page_size + first_keys % page_size) // piece
+    return table.where(keys_seen > 0, -1).int(), keys_seen.sum(1).int()
 
 
 def descales(scale: float, requests: int, cache: Tensor) -> Tensor:

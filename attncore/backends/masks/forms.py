@@ -1,15 +1,19 @@
 """A case's mask in the forms that libraries take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from attncore.backends.masks.functions import ScoreFunction, score_function
+from attncore.backends.masks.queries import Queries
+from attncore.backends.masks.seen import seen_keys
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.band import Band
 from attncore.cases.masks.full import Full
+from attncore.cases.masks.mask import Ranges
 from attncore.cases.masks.tiles import Tiling
 from attncore.cases.spans import block_coverage, key_spans, row_runs
 
@@ -20,16 +24,7 @@ MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 _BLOCK = 128
 _MAX_ZONES = 8192
-
-
-def spans_to_mask(start: Ints, stop: Ints, keys: int, device: torch.device) -> Tensor:
-    """The result of `key_spans` as booleans: [..., keys]."""
-    key = torch.arange(keys, device=device)
-    low, high = (torch.from_numpy(edge).to(device) for edge in (start, stop))
-    mask = (key >= low[..., :1]) & (key < high[..., :1])
-    for i in range(1, start.shape[-1]):
-        mask |= (key >= low[..., i, None]) & (key < high[..., i, None])
-    return mask
+_TRIED_SCORES = (-30.0, 1.0, 100.0)  # to see whether a function only adds to them
 
 
 def explicit_mask(case: Case, device: torch.device) -> Tensor | None:
@@ -39,14 +34,43 @@ def explicit_mask(case: Case, device: torch.device) -> Tensor | None:
     """
     if _hides_nothing(case):
         return None
-    requests = np.arange(case.batch if case.ragged else 1)[:, None]
-    rows = np.arange(1 if case.mask == Full() else case.seq_len)
-    by_mask = []
-    for head in range(len(case.masks)):
-        start, stop = key_spans(case, requests, rows, head)
-        stop[..., 0][rows >= np.asarray(case.query_lengths)[requests]] = case.kv_len
-        by_mask.append(spans_to_mask(start, stop, case.kv_len, device))
-    return _by_head(case, by_mask, axis=1)
+    parts = []
+    for queries in _blocks_of_rows(case, 1 if case.mask == Full() else case.seq_len):
+        is_padding = ~queries.are_real(case)[: None if case.ragged else 1, ..., None]
+        seen = seen_keys(case, queries, case.kv_len, device)
+        parts.append(seen | torch.from_numpy(is_padding).to(device))
+    return torch.cat(parts, dim=2)
+
+
+def modify_scores(case: Case, device: torch.device) -> ScoreFunction | None:
+    """`score_mod` as a function of all scores: [batch, heads, queries, keys]."""
+    queries = Queries.grid(range(case.batch), range(case.heads_q), range(case.seq_len))
+    return score_function(case, queries, case.kv_len, device)
+
+
+def score_bias(case: Case, device: torch.device, dtype: torch.dtype) -> Tensor | None:
+    """What `score_mod` adds to the scores. It broadcasts to [batch, heads, queries, keys].
+
+    Each row is shifted so that its highest is zero, where the dtype rounds least.
+    """
+    parts, zero = [], torch.zeros(1, 1, 1, 1, device=device)
+    for queries in _blocks_of_rows(case, case.seq_len):
+        if not (score_mod := score_function(case, queries, case.kv_len, device)):
+            return None
+        bias = score_mod(zero).detach()
+        for score in _TRIED_SCORES:
+            if not score_mod(zero + score).allclose(bias + score, atol=1e-4, equal_nan=True):
+                raise NotImplementedError("it takes only a `score_mod` that adds a bias")
+        seen = seen_keys(case, queries, case.kv_len, device)
+        highest = bias.where(seen, -torch.inf).amax(-1, keepdim=True)
+        parts.append((bias - highest).where(seen, 0).to(dtype))
+    return torch.cat(parts, dim=2)
+
+
+def _blocks_of_rows(case: Case, rows: int) -> Iterator[Queries]:
+    for first in range(0, rows, _BLOCK):
+        some = range(first, min(first + _BLOCK, rows))
+        yield Queries.grid(range(case.batch), range(case.heads_q), some)
 
 
 def flex_block_mask(case: Case, q_lens: Tensor, kv_lens: Tensor) -> "BlockMask | None":
@@ -72,21 +96,32 @@ def block_lists(case: Case, device: torch.device, transpose: bool = False) -> li
 
     The batch and head axes have size 1 where the mask does not depend on them.
     """
-    requests = range(case.batch if case.ragged else 1)
-    partial, full = [], []
-    for head in range(len(case.masks)):
-        coverage = np.stack([block_coverage(case, request, _BLOCK, head) for request in requests])
-        queries = np.asarray(case.query_lengths)[requests, None]
-        rows = np.clip(queries - _BLOCK * np.arange(coverage.shape[1]), 0, _BLOCK)
-        is_full = (coverage > 0) & (coverage == rows[..., None] * _BLOCK)
-        full.append(torch.from_numpy(is_full))
-        partial.append(torch.from_numpy((coverage > 0) & ~is_full))
+    coverage = _coverage(case, device)
+    queries = torch.tensor(case.query_lengths[: len(coverage)], device=device)[:, None]
+    rows = (queries - _BLOCK * torch.arange(coverage.shape[2], device=device)).clamp(0, _BLOCK)
+    is_full = (coverage > 0) & (coverage == rows[:, None, :, None] * _BLOCK)
     lists = []
-    for blocks in (partial, full):
-        used = _by_head(case, blocks, axis=1).to(device, torch.int32)
-        used = used.mT.contiguous() if transpose else used
+    for blocks in ((coverage > 0) & ~is_full, is_full):
+        used = (blocks.mT.contiguous() if transpose else blocks).int()
         lists += [used.sum(-1).int(), used.argsort(dim=-1, descending=True, stable=True).int()]
     return lists
+
+
+def _coverage(case: Case, device: torch.device) -> Tensor:
+    """The attended pairs in each block, which broadcast to [batch, heads, rows, columns]."""
+    if isinstance(case.mask, Ranges):
+        requests = range(case.batch if case.ragged else 1)
+        by_mask = [
+            torch.from_numpy(np.stack([block_coverage(case, r, _BLOCK, head) for r in requests]))
+            for head in range(len(case.masks))
+        ]
+        return _by_head(case, by_mask, axis=1).to(device)
+    by_row = []
+    for queries in _blocks_of_rows(case, case.seq_len):
+        by_key = seen_keys(case, queries, case.kv_len, device).sum(2, dtype=torch.uint8)
+        by_key = torch.nn.functional.pad(by_key, (0, -case.kv_len % _BLOCK))
+        by_row.append(torch.unflatten(by_key, -1, (-1, _BLOCK)).sum(-1))
+    return torch.stack(by_row, dim=2)
 
 
 def zone_table(case: Case, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -121,7 +156,12 @@ def _hides_nothing(case: Case) -> bool:
 
 def _mask_mod(case: Case, q_lens: Tensor, kv_lens: Tensor) -> MaskMod:
     """The mask as FlexAttention's function of indices. Only partial blocks consult it."""
-    mask = case.mask
+    mask, users = case.mask, case.functions.mask_mod
+    if case.mask_mod and users:
+        if _hides_nothing(case.without_mask_mod):
+            return users
+        plain = _mask_mod(case.without_mask_mod, q_lens, kv_lens)
+        return lambda b, h, q, k: plain(b, h, q, k) & users(b, h, q, k)
     if isinstance(mask, Tiling) and (mask.starts % _BLOCK).any():
         zone, sees = zone_table(case, kv_lens.device)
         if len(sees) > 1:
@@ -133,6 +173,7 @@ def _mask_mod(case: Case, q_lens: Tensor, kv_lens: Tensor) -> MaskMod:
         return lambda b, h, q, k: k < valid
     if mask == Full():
         return lambda b, h, q, k: k < kv_lens[b]
+    assert isinstance(mask, Band)
     key_range, keys, shift = mask.key_range, case.kv_len, case.kv_len - case.seq_len
     shifts = kv_lens - q_lens if case.q_lengths else None
     reaches_padding = case.padded and case.two_sided  # a valid causal query never does

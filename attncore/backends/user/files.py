@@ -2,6 +2,8 @@
 
 import contextlib
 import importlib.util
+import os
+import re
 import site
 from modulefinder import ModuleFinder
 from pathlib import Path
@@ -36,10 +38,23 @@ def module_files(module: str) -> set[Path]:
     return kernel_files(file) if file.suffix == ".py" and not among_libraries else {file}
 
 
-def not_installed(spec: KernelSpec) -> InputError:
+def folder_functions(prefix: str) -> list[str]:
+    """FILE.py:FUNCTION for each in $ATTNCORE_KERNELS whose name begins so. Nothing is run."""
+    folder = os.environ.get("ATTNCORE_KERNELS")
+    files = sorted(Path(folder).expanduser().absolute().glob("[!_.]*.py")) if folder else []
+    # A pattern, not a parser: a file with a syntax error stays listed, and fails when it is run.
+    pattern = rf"^(?:def ({prefix}\w*)\(|({prefix}\w*) *=)"
+    return [
+        f"{file}:{defined or assigned}"
+        for file in files
+        for defined, assigned in re.findall(pattern, file.read_text(errors="replace"), re.M)
+    ]
+
+
+def not_installed(spec: KernelSpec, flag: str) -> InputError:
     file = f"{spec.source.replace('.', '/')}.py"
     return InputError(
-        f"--kernel: no module {spec.source} is installed or on PYTHONPATH; "
+        f"{flag}: no module {spec.source} is installed or on PYTHONPATH; "
         f"for a file, write {file}:{spec.function}"
     )
 

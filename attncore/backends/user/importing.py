@@ -1,12 +1,14 @@
-"""Importing a user's kernel from its file or its module."""
+"""Importing a user's function from its file or its module."""
 
 import hashlib
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from attncore.backends.user.files import not_installed
 from attncore.backends.user.kernel import UserKernel
@@ -15,15 +17,20 @@ from attncore.backends.user.spec import KernelSpec
 from attncore.errors import InputError, unknown
 
 
-def import_kernel(spec: KernelSpec) -> UserKernel:
+def import_function(spec: KernelSpec, flag: str) -> tuple[ModuleType, Callable[..., Any]]:
     # Cached bytecode is matched by size and whole seconds, so a quick edit could run stale.
     sys.dont_write_bytecode = True
-    module = _import_file(spec.file) if spec.file else _import_module(spec)
+    module = _import_file(spec.file) if spec.file else _import_module(spec, flag)
     function = getattr(module, spec.function, None)
     if not callable(function):
         functions = [name for name, value in vars(module).items() if callable(value)]
         where = spec.file.name if spec.file else spec.source
         raise InputError(f"{where}: {unknown('function', spec.function, functions)}")
+    return module, function
+
+
+def import_kernel(spec: KernelSpec) -> UserKernel:
+    module, function = import_function(spec, "--kernel")
     if spec.options:
         refuse_unnamed(function, spec.function, spec.options)
         function = partial(function, **spec.options)
@@ -39,12 +46,12 @@ def _version(spec: KernelSpec, module: ModuleType) -> str:
     return " ".join(filter(None, parts))
 
 
-def _import_module(spec: KernelSpec) -> ModuleType:
+def _import_module(spec: KernelSpec, flag: str) -> ModuleType:
     try:
         return importlib.import_module(spec.source)
     except ModuleNotFoundError as error:
         if f"{spec.source}.".startswith(f"{error.name}."):
-            raise not_installed(spec) from None
+            raise not_installed(spec, flag) from None
         raise  # something that the module imports is missing, which is the kernel's failure
 
 

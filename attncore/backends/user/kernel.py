@@ -24,6 +24,7 @@ from attncore.errors import InputError
 # The options through which a feature is applied, where that is not one option of its own name.
 _OPTIONS_FOR = {
     "q_lengths": ("cu_seqlens_q", "cu_seqlens_k"),
+    "top_k": ("indices",),
     "kv_dtype": ("k_scale", "v_scale"),
     "two_sided_window": ("causal",),
     "uneven_tiles": ("canvas", "tile"),
@@ -34,7 +35,7 @@ _OFFSETS = ("cu_seqlens_q", "cu_seqlens_k")
 # A function is given each of these that it names, in every case.
 _OPTIONS = (
     *("out", "cu_seqlens", "max_seqlen", "lengths", *_OFFSETS, "max_seqlen_q", "max_seqlen_k"),
-    *("page_table", "kv_lens", "k_scale", "v_scale", "canvas", "tile", "text_len"),
+    *("page_table", "kv_lens", "indices", "k_scale", "v_scale", "canvas", "tile", "text_len"),
     *(name for name, field in FIELDS.items() if field.feature and name not in _OPTIONS_FOR),
 )
 _SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
@@ -71,6 +72,8 @@ class UserKernel:
         for option, has_it in {"page_table": case.kind.paged, "tile_window": case.tile}.items():
             if self._requires(option) and not has_it:
                 raise NotImplementedError(f"a {case.workload} case has no `{option}` to give")
+        if self._requires("indices") and not case.top_k:
+            raise NotImplementedError("a case without `top_k` has no `indices` to give")
         if not self._packs(case):
             return Layout(self.order, trim="text_len" not in self.named)
         if case.query_lengths != case.key_lengths and "cu_seqlens_q" not in self.named:
@@ -108,7 +111,8 @@ class UserKernel:
         needed = [option for name in sorted(features) for option in _OPTIONS_FOR.get(name, [name])]
         if case.kind.paged:
             needed.append("page_table")
-            if case.padded or case.kv_len % case.page_size:
+            lists_say_it = case.top_k and case.top_k_block == 1
+            if (case.padded or case.kv_len % case.page_size or case.top_k) and not lists_say_it:
                 needed.append("kv_lens")
             if case.kind.packed:
                 needed.append("cu_seqlens_q")

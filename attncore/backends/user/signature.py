@@ -34,10 +34,10 @@ def declared(function: Callable[..., Any], attribute: str, default: Any = None) 
     return next(found, default)
 
 
-def name_of(function: Callable[..., Any]) -> str:
+def name_of(function: Callable[..., Any], unnamed: str = "kernel") -> str:
     inner = _layers(function)[-1]
     name = str(getattr(inner, "__name__", type(inner).__name__))
-    return name if name.isidentifier() else "kernel"  # a lambda
+    return name if name.isidentifier() else unnamed  # a lambda
 
 
 def bound_keywords(function: Callable[..., Any]) -> dict[str, Any]:

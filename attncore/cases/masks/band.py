@@ -1,15 +1,14 @@
 """Masks under which each query sees one range of keys, which depends only on its position."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from attncore.cases.masks.mask import Ints, Ranges, Sizes
 
 
-class Band(ABC):
+class Band(Ranges):
     @abstractmethod
     def key_range(self, position: Any, keys: Any) -> tuple[Any, Any]:
         """The keys [start, stop) that the query at `position` sees, in a request of `keys` keys.
@@ -32,13 +31,9 @@ class Band(ABC):
         start, stop = self.key_range(rows + keys - queries, keys)
         return np.clip(start, 0, keys)[..., None], np.clip(stop, 0, keys)[..., None]
 
-    def row_runs(self, queries: int) -> Ints:
-        """Cuts the queries into runs that see the same keys: run i is [cuts[i], cuts[i + 1])."""
-        return np.arange(queries + 1)
-
-    def edges(self, keys: int) -> list[int]:
-        """The positions at which this mask changes its shape, where the checker looks closely."""
-        return []
+    def total_pairs(self, sizes: Sizes, heads: int) -> int:
+        of_requests = self.pairs(sizes.queries, sizes.keys).tolist()  # their sum may not fit int64
+        return heads * sizes.copies * sum(of_requests)
 
 
 def triangle(size: Ints) -> Ints:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from attncore.cases.masks.band import Band, Ints, triangle
+from attncore.cases.masks.band import Band, triangle
+from attncore.cases.masks.mask import Ints
 
 
 @dataclass(frozen=True)

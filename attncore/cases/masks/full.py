@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from attncore.cases.masks.band import Band, Ints
+from attncore.cases.masks.band import Band
+from attncore.cases.masks.mask import Ints
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.mask import Ints, Ranges, Sizes
 
 Triple = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Tiling:
+class Tiling(Ranges):
     """How a canvas is cut into tiles, and how many of them a query tile sees.
 
-    Where the tile does not divide the canvas, the last tile on that axis is short. This class has
-    the methods of a `Band` that `attncore.cases.spans` calls.
+    Where the tile does not divide the canvas, the last tile on that axis is short.
     """
 
     canvas: Triple
@@ -78,15 +77,15 @@ class Tiling:
         stop = np.concatenate([self.starts[first + extent[2]] * image, keys[..., None]], axis=-1)
         return start, stop
 
-    def pairs(self, keys: int) -> int:
+    def total_pairs(self, sizes: Sizes, heads: int) -> int:
         """What `spans` adds up to, counted axis by axis, since there can be millions of tiles."""
-        image = 1
+        image, keys = 1, int(sizes.keys[0])
         for axis, (size, step) in enumerate(zip(self.canvas, self.tile, strict=True)):
             edges = np.minimum(np.arange(0, size + step, step), size)
             first = self._first_seen(axis, np.arange(self.grid[axis]))
             image *= int(np.diff(edges) @ (edges[first + self.extent[axis]] - edges[first]))
         text = keys - self.tokens
-        return image + text * (self.tokens + keys)
+        return heads * sizes.copies * (image + text * (self.tokens + keys))
 
     def _first_seen(self, axis: int, tiles: Ints) -> Ints:
         """Where the window of each tile starts on an axis. At a border it shifts inwards."""

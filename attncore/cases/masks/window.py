@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from attncore.cases.masks.band import Band, Ints, pairs_up_to
+from attncore.cases.masks.band import Band, pairs_up_to
+from attncore.cases.masks.mask import Ints
 
 
 @dataclass(frozen=True)

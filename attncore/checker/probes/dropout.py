@@ -56,6 +56,7 @@ def judge_rate_and_scale(probe: MaskProbe, outputs: Outputs) -> Verdict:
         counted = (kept.round(), due.expand_as(kept), uneven, changed)
         totals += torch.stack([x.sum(dtype=torch.float64) for x in counted])
     kept_marks, marks, uneven_marks, changed_marks = totals.tolist()
+    marks = max(marks, 1)  # a user's mask may hide them all
     if not changed_marks and marks * p > 20:
         return Verdict(f"dropout is not applied, though p = {p:g}")
     if uneven_marks:

@@ -39,12 +39,17 @@ class CancellingValues:
         self.signs = 1 - changes.cumsum(0) % 2 * 2  # the classes
         positive = torch.nn.functional.pad((self.signs > 0).cumsum(0), (1, 0))
         negative = torch.arange(keys + 1, device=device) - positive
-        self._keys_before = (positive, negative)
+        self._keys_before = [positive, negative]
         # One class takes its bits from the front, and the other from the back.
         bit_at = (positive, keys + 1 - negative)
         for index in bit_at:  # with a mean of zero, a kernel that centres V changes nothing
             bits[index[visibility.first_keys]] = 0
         self._sums_before = [bits[index] for index in bit_at]
+        if (order := visibility.reading_order) is not None:  # they cancel along a list of keys
+            place = order.argsort()
+            self.signs = self.signs[place]
+            self._keys_before = [_reordered(totals, place) for totals in self._keys_before]
+            self._sums_before = [_reordered(totals, place) for totals in self._sums_before]
         self.values = (self._sums_before[0] + self._sums_before[1]).diff(dim=0)
 
     def counts(self) -> list[Tensor]:
@@ -54,6 +59,12 @@ class CancellingValues:
     def sums(self, rows: slice) -> list[Tensor]:
         """For the two classes, the sum of the values that each row sees."""
         return [self._visibility.between(before, rows) for before in self._sums_before]
+
+
+def _reordered(running_total: Tensor, place: Tensor) -> Tensor:
+    """The running total of the same terms in another order. It may overflow; its steps do not."""
+    terms = running_total.diff(dim=0)[place]
+    return torch.cat([running_total[:1] * 0, terms.cumsum(0, dtype=terms.dtype)])
 
 
 def keys_off(error: Tensor, size: Tensor, precision: str | None) -> Tensor:

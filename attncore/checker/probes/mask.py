@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
-from attncore.cases.masks.band import Ints
+from attncore.cases.masks.mask import Ints
 from attncore.checker.error_map import ErrorMap
 from attncore.checker.inputs import Inputs, Outputs
 from attncore.checker.probes import parts
@@ -39,14 +39,14 @@ class MaskProbe:
         self._mark = float(parts.as_stored(case, "v", torch.tensor(parts.MARK)))
         self._counts = self._count()
 
-    def inputs(self) -> Inputs:
+    def inputs(self, score: float = _LOGIT) -> Inputs:
         case, channel = self.case, parts.score_channels(self.case)[0]
         q, k, v = parts.zeros(case, self.device)
-        q[..., channel], k[..., channel] = parts.query_value(case, _LOGIT), parts.KEY_LEVEL
+        q[..., channel], k[..., channel] = parts.query_value(case, score), parts.KEY_LEVEL
         request, number = (self._marks >= 0).nonzero(as_tuple=True)
         token, marked = self._marks[request, number], number % self._dim
         v[token, :, marked] = (parts.MARK * self._signs[request, :, marked]).to(v.dtype)
-        return parts.probe_inputs(case, q, k, v, lowest_score=1.5 * _LOGIT)
+        return parts.probe_inputs(case, q, k, v, lowest_score=1.5 * score)
 
     def judge(self, outputs: Outputs) -> Verdict:
         out = outputs["out"]

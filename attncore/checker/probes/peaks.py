@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attncore.cases.spans import key_spans
 from attncore.checker.error_map import ErrorMap
 from attncore.checker.inputs import DTYPES, Inputs, Outputs
 from attncore.checker.probes import parts
@@ -119,17 +118,18 @@ class PeakProbe:
     def _place_peaks(self) -> Tensor:
         """The peaks' keys [requests, KV heads, peaks], with -1 where a request is too short.
 
-        The last is the newest key. The first is the oldest, or the one just behind a window.
+        They reach from the first key that matters to the last.
         """
-        case = self.case
-        last = np.asarray(case.key_lengths)[:, None, None] - 1
-        first_seen = key_spans(case, np.arange(case.batch), 0)[0].min(-1)
-        first = np.maximum(first_seen - 1, 0)[:, None, None]
+        case, visibility = self.case, self._visibility
+        first, end = (edge[:, None, None] for edge in visibility.stretch())
+        last = end - 1
         jitter = np.random.default_rng(case.seed).random((case.batch, case.heads_kv, _PEAKS))
         share = ((np.arange(_PEAKS) - jitter) / (_PEAKS - 2)).clip(0, 1)
         place = first + np.floor(share * (last - first)).astype(np.int64)
         is_distinct = np.diff(place, append=np.iinfo(np.int32).max) > 0
-        key = torch.from_numpy(place).to(self.device) + self._visibility.first_keys[:-1, None, None]
+        key = torch.from_numpy(place).to(self.device) + visibility.first_keys[:-1, None, None]
+        if visibility.reading_order is not None:
+            key = visibility.reading_order[key.clamp(0, visibility.total_keys - 1)]
         return key.where(torch.from_numpy(is_distinct & (last >= 0)).to(self.device), -1)
 
     def _right_weights(self) -> Tensor:

@@ -1,25 +1,23 @@
-"""Sums over the keys that each query sees, and over the queries that see each key."""
+"""The sums under a mask of ranges, from running totals. They cost little at any length."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
+from attncore.cases.masks.mask import Ints
 from attncore.cases.spans import key_spans
 from attncore.checker.tokens import first_tokens, places
+from attncore.checker.visibility.base import EVERY_ROW, Visibility
 
 _CHUNK = 2**25
 
 
-class Visibility:
-    """A case's masks on a device. Queries and keys are numbered through the whole batch."""
-
+class RangeVisibility(Visibility):
     def __init__(self, case: Case, device: torch.device) -> None:
-        self.case, self.device = case, device
+        super().__init__(case, device)
         request, row = (x.numpy() for x in places(case.query_lengths, torch.device("cpu")))
         first_keys = first_tokens(case.key_lengths)
-        self.request = torch.from_numpy(request).to(device)
-        self.first_keys = torch.from_numpy(first_keys).to(device)
-        self.total_keys = int(first_keys[-1])
         # For each mask, a list of ranges of keys: their starts and their stops, each [queries].
         self._ranges: list[list[tuple[Tensor, Tensor]]] = []
         for mask in range(len(case.masks)):
@@ -28,13 +26,13 @@ class Visibility:
                 for edge in key_spans(case, request, row, mask)
             )
             self._ranges.append(list(zip(starts, stops, strict=True)))
-        self.keys = self.between(torch.arange(self.total_keys + 1, device=device))
 
-    def between(self, running_total: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Sums over the keys that each row sees, given the totals before each key and after all.
+    def stretch(self) -> tuple[Ints, Ints]:
+        """It begins with the oldest key, or with the one just behind a window."""
+        first_seen = key_spans(self.case, np.arange(self.case.batch), 0)[0].min(-1)
+        return np.maximum(first_seen - 1, 0), np.asarray(self.case.key_lengths)
 
-        It takes [keys + 1, ...], and returns what broadcasts to [rows, query heads, ...].
-        """
+    def between(self, running_total: Tensor, rows: slice = EVERY_ROW) -> Tensor:
         sums = []
         for ranges in self._ranges:
             total = torch.zeros((), dtype=torch.float32, device=self.device)
@@ -43,8 +41,7 @@ class Visibility:
             sums.append(total)
         return self._by_head(torch.stack(sums, dim=1))
 
-    def sees(self, key: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Whether each row sees some keys, which broadcast to [rows, query heads, any number]."""
+    def sees(self, key: Tensor, rows: slice = EVERY_ROW) -> Tensor:
         by_mask = []
         for ranges in self._ranges:
             seen = torch.zeros_like(key, dtype=torch.bool)
@@ -57,10 +54,6 @@ class Visibility:
         return seen
 
     def over_queries(self, values: Tensor, weights: Tensor) -> Tensor:
-        """For each key and KV head, the weighted sum of the values of the rows that see it.
-
-        It takes [queries, query heads, channels] and what broadcasts to [queries, query heads].
-        """
         group, weights = self.case.group, weights.expand(values.shape[:2])
         step = group * max(
             _CHUNK // (max(len(values), self.total_keys) * values[0, :group].numel()), 1

@@ -1,6 +1,7 @@
 """The Ray actor that has one card to itself. Kernels still run in its supervised worker."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import NamedTuple
 
 from attncore.anonymous import anonymous_row
 from attncore.backends.choice import Choice
+from attncore.backends.user.functions import FunctionFiles
+from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes
 from attncore.jobs.execute import device_to_ourselves, measure_task
+from attncore.jobs.functions import identify
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.probe import Machine, probe, tensor_shapes
 from attncore.jobs.ray.files import FileBundle, unpack
@@ -38,15 +42,22 @@ class CardActor:
         return self._machine
 
     def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
-        return tensor_shapes(self._supervisor, self._moved.get(folder, folder), layout)
+        return tensor_shapes(self._supervisor, self._path(folder), layout)
+
+    def identify(self, functions: FunctionFiles, cases: Sequence[Case]) -> list[Case | None]:
+        with device_to_ourselves(self._machine.device_key, lambda: None):
+            return identify(self._supervisor, functions.moved(self._path), cases)
 
     def claim(self) -> None:
         """Ray keeps its own jobs apart; this also waits for those that did not come through it."""
         self._stack.enter_context(device_to_ourselves(self._machine.device_key, lambda: None))
 
     def measure(self, plan: Plan, task: Task) -> Measured:
-        tensors = self._moved.get(plan.request.tensors or "", plan.request.tensors)
-        here = replace(plan, machine=self._machine, request=replace(plan.request, tensors=tensors))
+        tensors, functions = plan.request.tensors, plan.request.functions.moved(self._path)
+        request = replace(
+            plan.request, tensors=tensors and self._path(tensors), functions=functions
+        )
+        here = replace(plan, machine=self._machine, request=request)
         task = Task(task.case, tuple(map(self._local, task.choices)))
         rows = measure_task(here, task, self._supervisor)
         sent = tuple(self._moved.values())  # the driver follows the originals of these
@@ -62,6 +73,9 @@ class CardActor:
 
     def close(self) -> None:
         self._stack.close()
+
+    def _path(self, on_the_driver: str) -> str:
+        return self._moved.get(on_the_driver, on_the_driver)
 
     def _local(self, choice: Choice) -> Choice:
         if choice.kernel and (moved := self._moved.get(choice.spec.source)):

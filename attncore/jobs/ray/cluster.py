@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from attncore import __version__
+from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes
 from attncore.errors import InputError
 from attncore.jobs.plan import Task
@@ -91,12 +92,19 @@ class Cluster:
         return [card.machine for card in self.cards if card.machine]
 
     def tensor_shapes(self, folder: str, layout: str | None) -> TensorShapes:
+        shapes: TensorShapes = self._ask_a_card("tensor_shapes", folder, layout)
+        return shapes
+
+    def identify(self, cases: Sequence[Case]) -> list[Case | None]:
+        found: list[Case | None] = self._ask_a_card("identify", self._request.functions, cases)
+        return found
+
+    def _ask_a_card(self, method: str, *arguments: object) -> Any:
         card = next(card for card in self.cards if card.machine)
         try:
-            shapes: TensorShapes = ray.get(card.actor.tensor_shapes.remote(folder, layout))
+            return ray.get(getattr(card.actor, method).remote(*arguments))
         except RayError as error:
             raise InputError(_cause(error)) from None
-        return shapes
 
     def changed_files(self, files: set[LoadedFile]) -> set[LoadedFile]:
         """The files that no node has as they were loaded."""

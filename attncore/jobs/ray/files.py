@@ -1,4 +1,4 @@
-"""A user's kernels and tensors, sent to nodes that share no disk with the driver."""
+"""A user's kernels, functions and tensors, sent to nodes that share no disk with the driver."""
 
 from pathlib import Path
 
@@ -16,8 +16,9 @@ FileBundle = dict[str, dict[str, bytes]]  # for each of the driver's folders, th
 
 def pack(request: Request) -> FileBundle:
     wanted: dict[Path, set[Path]] = {}
-    for text in request.kernels:
-        if file := choose_kernels(text)[0].spec.file:  # a module is installed on the nodes
+    kernels = [choose_kernels(text)[0].spec for text in request.kernels]
+    for spec in (*kernels, *request.functions.specs.values()):
+        if file := spec.file:  # a module is installed on the nodes
             wanted.setdefault(file.parent, set()).update(kernel_files(file))
     if request.tensors:
         folder = Path(request.tensors)

@@ -23,6 +23,8 @@ _UNMODELLED = {
     "audio_config": warning("uncounted_part", part="audio tower"),
 }
 
+INDEXER = warning("indexer_not_timed")
+
 # The words of a key that may shape attention, in a model whose code was not checked.
 _SUSPECT = re.compile(
     r"sparse|hybrid|linear|att(n|ention)|window|sliding|chunk|sink(?!horn)|causal|pattern"

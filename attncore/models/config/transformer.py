@@ -10,7 +10,7 @@ from attncore.errors import InputError
 from attncore.models.config import caveats, checked, layer_types
 from attncore.models.config.families import Family, find_family
 from attncore.models.config.keys import Keys
-from attncore.models.config.layer_types import ATTENTION, FULL, SLIDING
+from attncore.models.config.layer_types import ATTENTION, FULL, SLIDING, TOP_K
 from attncore.models.config.layers import layer_keys, read_layer, read_window
 from attncore.models.model import Kind, Layer, Model
 
@@ -25,6 +25,8 @@ _ENCODER_KEYS = (
     *("type_vocab_size", "type_vocab_sizes"),
     *("num_channels", "patch_size", "conv_stride", "num_mel_bins"),
 )
+# The families whose top-k layers the engines' rules are known for.
+_WITH_TOP_K = ("deepseek_v32", "glm_moe_dsa")
 # As vLLM lists them. Gemma 4 says so in its config.
 _WITH_IMAGE_MASKS = ("bagel", "gemma3", "molmo2", "moondream3", "paligemma", "shieldgemma2")
 
@@ -58,6 +60,13 @@ def read_transformer(outer: Keys, name: str) -> Model:
         for own, layer_type in zip(layer_keys(keys, family, types), types, strict=True)
         if layer_type in ATTENTION
     ]
+    top_k = (
+        model_type in _WITH_TOP_K
+        and set(types) == {TOP_K}
+        and keys.number("index_topk", high=2**16)
+    )
+    if has_top_k := bool(top_k) and all(layer.latent for layer in layers):
+        layers = [replace(layer, top_k=top_k) for layer in layers]
     if keys.raw("attention_chunk_size") and not any(_spans_chunk(keys, one) for one in layers):
         keys.reject("attention_chunk_size")
     no_window = "sliding_window" not in keys and not any(layer.window for layer in layers)
@@ -84,7 +93,7 @@ def read_transformer(outer: Keys, name: str) -> Model:
             limits.append(blocking("cache_format", format=cache[:40]))
     if family.unmodelled:
         limits.append(family.unmodelled)
-    limits += caveats.about_layers(types)
+    limits += [caveats.INDEXER] if has_top_k else caveats.about_layers(types)
     limits += caveats.about_windows(keys, count)
     limits += caveats.unmodelled(keys, outer)
     limits += _about_unread_parts(keys, outer, model_type, types)

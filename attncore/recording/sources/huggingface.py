@@ -99,7 +99,9 @@ def _flash_pattern(
         tokens = read_once(mask, lambda: _from_padding(mask, sizes, causal))
     elif all(x is not None for x in offsets):
         lengths = [read_once(x, partial(lengths_between, x)) for x in offsets]
-        tokens = Pattern(Batch.packed(*lengths))
+        is_one_sequence = lengths[0] == lengths[1] and sizes == (1, *[sum(lengths[0])] * 2)
+        batch = Batch.documents(lengths[0], sizes[1]) if is_one_sequence else Batch.packed(*lengths)
+        tokens = Pattern(batch)
     elif positions is not None and sizes[0] == 1 and 1 < sizes[1] == sizes[2] == positions.numel():
         tokens = read_once(positions, lambda: _from_positions(positions))
     else:
@@ -122,4 +124,4 @@ def _from_positions(positions: Tensor) -> Pattern:
     flat = positions.flatten().cpu().numpy()
     starts = np.union1d([0], np.flatnonzero(flat == flat.min()))
     lengths = tuple(np.diff(starts, append=len(flat)).tolist())
-    return Pattern(Batch.packed(lengths, lengths))
+    return Pattern(Batch.documents(lengths, len(flat)))

@@ -45,6 +45,7 @@ def _layer(layer: Layer) -> str:
     sizes = f"{layer.head_dim}/{layer.head_dim_v}" if layer.head_dim_v else layer.head_dim
     features = {
         "MLA": layer.latent,
+        f"the top {layer.top_k or 0:,} keys": layer.top_k,
         f"cross-attention to {layer.cross_keys} tokens": layer.cross_keys,
         f"a window of {layer.window or 0:,}": layer.window,
         f"chunks of {layer.chunk or 0:,}": layer.chunk,

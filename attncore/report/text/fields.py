@@ -39,6 +39,8 @@ KIND_TITLES = {
     CaseKind.PREFILL: "prefill alone",
     CaseKind.FP8_DECODE: "FP8 cache, decode",
     CaseKind.FP8_PREFILL: "FP8 cache, prefill and mixed steps",
+    CaseKind.TOP_K_DECODE: "top-k, decode",
+    CaseKind.TOP_K_PREFILL: "top-k, prefill and mixed steps",
     CaseKind.WHOLE_TILES: "sliding tiles, all whole",
     CaseKind.SHORT_TILES: "sliding tiles, some of them short",
 }

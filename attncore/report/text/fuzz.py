@@ -77,6 +77,7 @@ def _command(choice: Choice, case: Case, session: Session) -> str:
     words = ["attncore", "run", "/dev/stdin", "--check-only"]
     if choice.kernel:
         words += ["--kernel", choice.kernel]
+    words += session.request.functions.flags
     if session.request.device != "auto":
         words += ["--device", session.request.device]
     words += ["--timeout", f"{session.request.timeout_s:g}"]

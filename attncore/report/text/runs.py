@@ -1,6 +1,7 @@
 """Runs in words: their names, and what the terminal says of one."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import pandas as pd
@@ -79,3 +80,11 @@ def reasons(rows: pd.DataFrame) -> Iterator[Line]:
         yield Line(f"{backend}: {status} ({which}): {reason}", tone)
     if groups.ngroups > _MAX_REASONS:
         yield Line(f"The `reason` column has {groups.ngroups - _MAX_REASONS:,} more.", "small")
+
+
+def left_out_sentence(reasons: list[str]) -> str:
+    """There is a reason for each case that cannot take a user's mask or score function."""
+    counted = (
+        f"{units.count(cases, 'case')}, since {why}" for why, cases in Counter(reasons).items()
+    )
+    return f"Left out: {'; '.join(counted)}." if reasons else ""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attncore.backends.libraries.prepared import Prepared
-from attncore.backends.libraries.serving import FP8_QUERY
+from attncore.backends.libraries.serving import FP8_QUERY, LISTS_AS_SLOTS, listed_pages
 
 try:
     import flash_mla as flash_mla_interface
@@ -82,3 +82,55 @@ def prepare_fp8(
     )
     call = attend if lse else lambda: attend()[0]
     return Prepared(call, FP8_QUERY, replan=plan, precision="fp8")
+
+
+def prepare_top_k(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    indices: Tensor,
+    top_k_block: int,
+    cu_seqlens_q: Tensor,
+    page_table: Tensor,
+    kv_lens: Tensor,
+    scale: float,
+    server: str | None = None,
+    lse: bool = False,
+) -> Prepared:
+    if lse:
+        raise NotImplementedError("its builds differ in the base of a top-k log-sum-exp")
+    slots, counts = listed_pages(
+        indices, top_k_block, cu_seqlens_q, kv_lens, page_table, k.shape[1], piece=1
+    )
+    attend = partial(
+        flash_mla_interface.flash_mla_sparse_fwd,
+        kv=k.flatten(0, 1),
+        indices=slots[:, None],
+        sm_scale=scale,
+        d_v=v.shape[-1],
+        topk_length=counts,
+    )
+    tokens, heads, dim = q.shape
+    kernel_heads = _kernel_heads(q, server)
+    if kernel_heads == heads:
+        return Prepared(lambda: attend(q)[0], LISTS_AS_SLOTS)
+    padded = q.new_zeros(tokens, kernel_heads, dim)
+
+    def call() -> Any:
+        padded[:, :heads] = q
+        return attend(padded)[0][:, :heads]
+
+    return Prepared(call, f"{LISTS_AS_SLOTS}; pads Q to {kernel_heads} heads on every call")
+
+
+def _kernel_heads(q: Tensor, server: str | None) -> int:
+    """Only vLLM's build has kernels for fewer than 64 heads. vLLM keeps them for large steps."""
+    tokens, heads, _ = q.shape
+    takes_few = flash_mla_interface.__name__ != "flash_mla" and server != "sglang"
+    if server == "vllm":
+        processors = torch.cuda.get_device_properties(q.device).multi_processor_count
+        takes_few &= heads in (8, 16, 32) and tokens > processors * (2 if heads == 32 else 1)
+    return next(
+        size for size in ((8, 16, 32, 64, 128) if takes_few else (64, 128)) if size >= heads
+    )

@@ -23,6 +23,9 @@ _CALLS = (
     _triton(_FEATURES | {"deterministic"}, archs=[CPU]),
     _triton(_FEATURES | {"deterministic", "sinks", "head_dim_v"}, backward=True, archs=ANY_GPU),
 )
+_flash = partial(_call, _FEATURES, archs=HOPPER, limits=limits.FLASH)
+# Without a function of the user's, `flash4` is the direct way to its backward pass.
+_ON_FLASH = (_flash(), _flash(backward=True, when=lambda case: case.mask_mod or case.score_mod))
 BACKENDS = [
     Backend(
         "flex",
@@ -34,7 +37,7 @@ BACKENDS = [
             "backend": partial(choice, names=("triton", "flash")),
             "lse": boolean,
         },
-        variants={"backend=flash": (_call(_FEATURES, archs=HOPPER, limits=limits.FLASH),)},
+        variants={"backend=flash": _ON_FLASH},
         compiles=True,
         compile_s=5,
     )

@@ -23,6 +23,7 @@ def prepare(
     block_mask: BlockMask | None,
     scale: float,
     softcap: float | None,
+    score_mod: Callable[..., Tensor] | None,
     sinks: Tensor | None,
     autotune: bool = False,
     backend: str = "triton",
@@ -31,7 +32,12 @@ def prepare(
     grouped = q.shape[1] > k.shape[1]
     options: dict[str, Any] = {"block_mask": block_mask, "scale": scale, "enable_gqa": grouped}
     if softcap:
-        options["score_mod"] = lambda score, b, h, q, k: softcap * torch.tanh(score / softcap)
+        then = score_mod or (lambda score, b, h, q, k: score)
+        options["score_mod"] = lambda score, b, h, q, k: then(
+            softcap * torch.tanh(score / softcap), b, h, q, k
+        )
+    elif score_mod:
+        options["score_mod"] = score_mod
     if backend == "flash":
         try:
             importlib.import_module("flash_attn.cute")

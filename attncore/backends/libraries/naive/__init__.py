@@ -11,7 +11,8 @@ from attncore.cases.parsers import boolean
 
 def _scratch_bytes(case: Case) -> int:
     copies = 3 if case.backward else 2
-    return copies * score_count(case) * ITEM_BYTES[case.dtype] + dense_scratch_bytes(case)
+    item_bytes = ITEM_BYTES["fp32" if case.score_mod else case.dtype]
+    return copies * score_count(case) * item_bytes + dense_scratch_bytes(case)
 
 
 _ABOUT = "einsum, softmax, einsum, in the case's dtype"

@@ -20,6 +20,7 @@ def prepare(
     v: Tensor,
     *,
     mask: Tensor | None,
+    modify_scores: Callable[[Tensor], Tensor] | None,
     scale: float,
     softcap: float | None,
     sinks_in_dtype: Tensor | None,
@@ -44,6 +45,8 @@ def prepare(
         scores = einsum(grouped, k, "b h g s d, b h t d -> b h g s t").flatten(1, 2) * scale
         if softcap:
             scores = softcap * (scores / softcap).tanh()
+        if modify_scores:  # in fp32, as FlexAttention calls it
+            scores = modify_scores(scores.float()).expand_as(scores)
         if hidden is not None:
             scores = scores.masked_fill(hidden, -torch.inf)
         if sinks_in_dtype is None:
@@ -52,7 +55,7 @@ def prepare(
             sinks = sinks_in_dtype[:, None, None].expand(*scores.shape[:3], 1)
             scores = torch.cat([scores, sinks], dim=-1)
             weights = scores.softmax(-1)[..., :-1]
-        weights = torch.nn.functional.dropout(weights, dropout)
+        weights = torch.nn.functional.dropout(weights.to(v.dtype), dropout)
         weights = rearrange(weights, "b (h g) s t -> b h g s t", h=k.shape[1])
         out = einsum(weights, v, "b h g s t, b h t d -> b h g s d").flatten(1, 2)
         return (out, scores.float().logsumexp(-1, keepdim=True)) if lse else (out,)

@@ -26,6 +26,8 @@ _SMALL_TILE_MASK = Limit(
 
 
 def _needs_no_mask(case: Case) -> bool:
+    if case.pack_len:
+        return False
     square_causal = case.mask == Causal() and case.seq_len == case.kv_len
     return (case.mask == Full() or square_causal) and (case.kind.tiled or not case.padded)
 
@@ -56,9 +58,10 @@ def _backend(
         limits=(_SMALL_TILE_MASK,),
         scratch_bytes=scratch_bytes,
     )
+    unbiased = replace(masked, features=set(masked.features) - {"score_mod"})
     calls = (
-        replace(masked, function="prepare_dense", when=_needs_no_mask, trim=True),
-        replace(masked, function="prepare_bottom_right", when=is_bottom_right, archs=ANY_GPU),
+        replace(unbiased, function="prepare_dense", when=_needs_no_mask, trim=True),
+        replace(unbiased, function="prepare_bottom_right", when=is_bottom_right, archs=ANY_GPU),
         masked,
         replace(masked, workloads=PAGED, note="gathers the pages on every call"),
     )

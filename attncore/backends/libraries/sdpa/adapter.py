@@ -71,6 +71,7 @@ def prepare_masked(
     v: Tensor,
     *,
     mask: Tensor | None,
+    bias: Tensor | None,
     page_table: Tensor | None,
     kv_len: int,
     k_scale: float,
@@ -87,10 +88,12 @@ def prepare_masked(
         return keys, gather_pages(v, page_table, kv_len, v_scale, q.dtype)
 
     context = _context(pin, deterministic)
-    if mask is None:
+    if mask is None and bias is None:
         return _prepare(q, keys_and_values, context, scale=scale)
-    seen, blind = reveal_blind_rows(mask)
-    bias = torch.zeros_like(seen, dtype=q.dtype).masked_fill_(~seen, -torch.inf)
+    blind = None
+    if mask is not None:
+        seen, blind = reveal_blind_rows(mask)
+        bias = torch.where(seen, q.new_zeros(()) if bias is None else bias, -torch.inf)
     plain = _prepare(q, keys_and_values, context, attn_mask=bias, scale=scale, dropout_p=dropout)
     note = "; ".join(filter(None, ("given an explicit mask", plain.note)))
     if blind is None:

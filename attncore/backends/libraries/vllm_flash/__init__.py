@@ -48,6 +48,21 @@ _CALLS = (
         limits=(*limits.FLASH, limits.WHOLE_PAGES_IN_A_CHUNK, limits.pages_multiple_of(16)),
     ),
     limits.mla_call("prepare_paged", archs=HOPPER),
+    Call(
+        "prepare_top_k",
+        PAGED,
+        "packed",
+        features.TOP_K | {"scale"},
+        archs=HOPPER,
+        limits=limits.FLASH,
+        when=lambda case: case.top_k,
+    ),
+    limits.mla_call(
+        "prepare_top_k",
+        features=features.MLA | features.TOP_K,
+        archs=HOPPER,
+        when=lambda case: case.top_k and case.mla,
+    ),
 )
 
 _FEATURES_4 = features.FLASH | {"sinks"}

@@ -1,5 +1,6 @@
 """vLLM's own build of FlashAttention, driven as its server drives it."""
 
+import math
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -15,9 +16,11 @@ from vllm.vllm_flash_attn import (
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.libraries.serving import (
     FP8_QUERY,
+    LISTS_AS_SLOTS,
     as_token_pages,
     chunks_as_requests,
     descales,
+    listed_pages,
 )
 
 # Steps of up to so many tokens run in CUDA graphs, for which the server caps version 3's KV splits.
@@ -162,6 +165,45 @@ def prepare_paged(
             lambda: attend(q.to(k.dtype), k, v), note, settings, replan=plan, precision="fp8"
         )
     return Prepared(partial(attend, q_fp8, k, v), FP8_QUERY, settings, replan=plan, precision="fp8")
+
+
+def prepare_top_k(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    indices: Tensor,
+    top_k_block: int,
+    cu_seqlens_q: Tensor,
+    page_table: Tensor,
+    kv_lens: Tensor,
+    scale: float,
+    mla: bool,
+    lse: bool = False,
+) -> Prepared:
+    """Each query is a request of its own, whose page table is its list."""
+    page_size, dim_v = k.shape[1], v.shape[-1]
+    piece = math.gcd(top_k_block, page_size)
+    table, counts = listed_pages(
+        indices, top_k_block, cu_seqlens_q, kv_lens, page_table, page_size, piece
+    )
+    k, v = (x.view(-1, piece, *x.shape[2:]) for x in (k, v))
+    attend = partial(
+        flash_attn_varlen_func,
+        cu_seqlens_q=torch.arange(len(q) + 1, dtype=torch.int32, device=q.device),
+        max_seqlen_q=1,
+        max_seqlen_k=table.shape[1] * piece,
+        seqused_k=counts,
+        block_table=table,
+        softmax_scale=scale,
+        causal=True,
+        return_softmax_lse=lse,
+        fa_version=_fa_version(None, q, v),
+    )
+    if mla:
+        attend = partial(attend, q_v=q[..., :dim_v])
+        q, k = q[..., dim_v:], k[..., dim_v:]
+    return Prepared(partial(attend, q, k, v), LISTS_AS_SLOTS, {"fa_version": 3})
 
 
 def _is_decode_graph(most_queries: int, requests: int, tokens: int) -> bool:
