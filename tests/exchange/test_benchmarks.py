@@ -45,17 +45,64 @@ def test_cudnn_training():
     assert "row 7: its lengths were drawn" in skipped
 
 
-def test_cudnn_inference():
-    found, _ = read(
-        "config_name,model_name,phase,backend,data_type,kv_cache_dtype,batch_size,q_tokens,kv_len,"
-        "num_q_heads,num_kv_heads,head_dim_qk,head_dim_vo,kind,page_size,time_ms,sol_pct,success\n"
-        "a,a,generation,flashinfer,bfloat16,bfloat16,8,1,4096,8,2,64,64,gqa,64,0.02,50,True\n"
-        "a,a,context,cudnn,bfloat16,bfloat16,1,512,512,8,2,64,64,gqa,64,0.03,50,True\n"
-    )
-    assert [case for case, _, _ in found] == [
-        "decode fwd bf16 B8 KV4k H8/2 D64 page 64",
-        "dense fwd bf16 B1 S512 H8/2 D64 causal",
+def cudnn_inference(*changes):
+    first = {"config_name": "llama3.1", "model_name": "a", "phase": "generation"}
+    first |= {"backend": "cudnn", "data_type": "bfloat16", "kv_cache_dtype": "bfloat16"}
+    first |= {"batch_size": 2, "q_tokens": 1, "kv_len": 4096, "num_q_heads": 8, "num_kv_heads": 1}
+    first |= {"head_dim_qk": 64, "head_dim_vo": 64, "kind": "gqa", "page_size": 32}
+    first |= {"time_ms": 0.02, "gbps": 9, "sol_pct": 50, "success": True}
+    return read(pd.DataFrame([first | change for change in changes]).to_csv(index=False))
+
+
+PREFILL = {"phase": "context", "q_tokens": 512}
+PAGED = {"kv_layout": "paged"}
+MLA = {"kind": "mla_absorbed", "head_dim_qk": 576, "head_dim_vo": 512}
+
+
+@pytest.mark.parametrize(
+    ("change", "case"),
+    [
+        (PREFILL, "dense fwd bf16 B2 S512 KV4k H8/1 D64 causal"),
+        (PREFILL | PAGED, "paged fwd bf16 B2 2q512s4k H8/1 D64 page 32"),
+        (PREFILL | {"config_name": "qwen3vl_vit"}, "dense fwd bf16 B2 S512 KV4k H8/1 D64"),
+        (PREFILL | {"config_name": "auto_regressive_dit"}, "dense fwd bf16 B2 S512 KV4k H8/1 D64"),
+        (PREFILL | {"attn_mask": "no_mask"}, "dense fwd bf16 B2 S512 KV4k H8/1 D64"),
+        (PAGED, "decode fwd bf16 B2 KV4k H8/1 D64 page 32"),
+        (PAGED | {"config_name": "gpt_oss"}, "decode fwd bf16 B2 KV4k H8/1 D64 page 32 sinks"),
+        (
+            PAGED | {"config_name": "auto_regressive_dit", "q_tokens": 3},
+            "paged fwd bf16 B2 2q3s4k H8/1 D64 page 32",
+        ),
+        ({"backend": "flashinfer"}, "decode fwd bf16 B2 KV4k H8/1 D64 page 32"),
+        (MLA | {"backend": "flash_mla"}, "decode fwd bf16 B2 KV4k H8/1 D576/512 page 64 mla"),
+    ],
+)
+def test_cudnn_inference(change, case):
+    assert cudnn_inference(change)[0] == [(case, change.get("backend", "cudnn"), 20)]
+
+
+def test_cudnns_contiguous_cache_does_not_take_the_place_of_its_paged_one():
+    found, skipped = cudnn_inference({"kv_layout": "dense"}, PAGED | {"time_ms": 0.03})
+    assert not skipped
+    assert [(case.partition("D64 ")[2], call_us) for case, _, call_us in found] == [
+        ("page 4096 sequential", 20),
+        ("page 32", 30),
     ]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (PREFILL | {"config_name": "ours"}, "whether the prefills of 'ours' are causal"),
+        ({"kind": "mla_absorbed"}, "one tensor is both its K and its V"),
+        ({"kv_cache_dtype": "fp8_e4m3"}, "with FP8 queries"),
+        (PAGED | {"kv_min_fill": 0.25}, "drawn at random"),
+        ({"backend": "b12x"}, "its own cache layout"),
+    ],
+)
+def test_a_row_of_cudnns_that_is_no_case_of_ours_says_why(change, cause):
+    with pytest.raises(InputError, match=cause):
+        cudnn_inference(change)
 
 
 def test_flashinfer():

@@ -7,13 +7,14 @@ from attncore.errors import InputError, unknown
 from attncore.exchange.foreign.hints import Hints, UnknownColumns
 from attncore.exchange.foreign.meanings import (
     NAMED_COLUMNS,
+    NOTE,
     Time,
     is_other_measure,
     rate_of,
     recognise,
     time_of,
 )
-from attncore.exchange.foreign.tools import NOTE, Tool, tool_of
+from attncore.exchange.foreign.tools import Tool, tool_of
 from attncore.tables.table import Cells, Table, plain, summary_word
 
 

@@ -17,6 +17,7 @@ NAMED_COLUMNS = SHAPE_COLUMNS | spellings(
         "error": "error_message",
     }
 )
+NOTE = "#note"  # a heading for what a result's note should say
 MICROSECONDS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 
 _UNITS = spellings(

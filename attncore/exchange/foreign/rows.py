@@ -16,8 +16,7 @@ from attncore.cases.shapes import case_of_row
 from attncore.errors import InputError
 from attncore.exchange.foreign.columns import Layout
 from attncore.exchange.foreign.hints import Hints
-from attncore.exchange.foreign.meanings import MICROSECONDS, Time, with_plain_micro
-from attncore.exchange.foreign.tools import NOTE
+from attncore.exchange.foreign.meanings import MICROSECONDS, NOTE, Time, with_plain_micro
 from attncore.store.schema import Row, case_columns
 from attncore.tables.table import Cells, plain
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from attncore.cases.parsers import boolean, integer
 from attncore.cases.requests import read_requests
 from attncore.errors import InputError
+from attncore.exchange.foreign import cudnn
 from attncore.exchange.foreign.meanings import rate_of, tuple_headings
 from attncore.tables.table import Cells, Table, plain
-
-NOTE = "#note"  # a heading for what a result's note should say
 
 
 @dataclass(frozen=True)
@@ -21,39 +20,6 @@ class Tool:
     ignored: str = ""  # headings that describe neither the case nor its time, between spaces
     renamed: dict[str, str] = field(default_factory=dict)
     gives_rates: bool = False  # in place of times, by a count of the work that we know
-
-
-def _cudnn(cells: Cells) -> None:
-    if boolean(cells.pop("skipped", False)):
-        raise InputError("the benchmark skipped it")
-    fills = [cells.pop(name, 1) for name in ("thd_min_fill", "kv_min_fill")]
-    if any(str(fill).rstrip("0").rstrip(".") != "1" for fill in fills):
-        raise InputError("its lengths were drawn at random, and the table does not hold them")
-    if cells.pop("layout", "") == "thd":
-        cells["workload"] = "varlen"
-    if cells.get("profile_pass") == "both":
-        del cells["profile_pass"]
-    if cells.get("phase") in ("context", "generation"):
-        _cudnn_inference(cells)
-
-
-def _cudnn_inference(cells: Cells) -> None:
-    is_mla, layout = cells.pop("kind", "") == "mla_absorbed", cells.pop("kv_layout", "dense")
-    is_context, by_cudnn = cells.pop("phase") == "context", "cudnn" in str(cells.get("backend"))
-    if by_cudnn and "fp8" in str(cells.get("kv_cache_dtype")):
-        raise InputError("cuDNN ran it with FP8 queries too, and a case has those in 16 bits")
-    if "attn_mask" not in cells and integer(cells.get("q_tokens")) > 1:
-        # Its older tables do not record the mask, and only its video models have none.
-        if "_dit" in str(cells.get("config_name")):
-            raise InputError("the table does not say which mask it had")
-        cells["attn_mask"] = "bottom_right"
-    if is_context and layout == "dense":
-        cells.pop("page_size", None)
-        return
-    if by_cudnn and layout == "dense":
-        cells[NOTE] = "K and V were contiguous, and not in pages"
-    cells["mla"] = is_mla
-    cells["workload"] = "decode" if integer(cells.get("q_tokens")) == 1 else "paged"
 
 
 _FLASHINFER_WORKLOADS = {
@@ -103,7 +69,7 @@ TOOLS = (
     Tool(
         "cuDNN's benchmark",
         ("config_name", "model_name", "num_q_heads", "success"),
-        _cudnn,
+        cudnn.translate,
         "backend_detail sol_pct",
     ),
     Tool(
