@@ -23,10 +23,11 @@ from attncore.report import units
 from attncore.store.parquet import column_names, decode, foreign_records
 from attncore.store.runs import Run, Store
 from attncore.store.schema import case_of, to_table
+from attncore.tables.headers import find_header
 from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.reading import read_grids, tables_in
 from attncore.tables.records import flat_table, json_table, records_table
-from attncore.tables.table import Table, find_header
+from attncore.tables.table import Table, some_of
 from attncore.tables.text import require_unicode
 from attncore.tables.workbook import is_workbook, unpacked_bytes
 
@@ -137,6 +138,11 @@ def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
 
     notes = dict.fromkeys(note for row in rows if row["note"] for note in row["note"].split("; "))
     remarks = [f"{note[0].upper()}{note[1:]}." for note in notes]
+    if tables[1:]:
+        names = some_of([table.source.removeprefix(f"{filename}, ") for table in tables])
+        remarks.append(f"The file holds {len(tables):,} tables, read as one run: {names}.")
+    if unread := tables[0].other_lists:
+        remarks.append(f"Other tables in the file, not read: {some_of(unread)}.")
     if ignored := dict.fromkeys(heading for layout in layouts for heading in layout.ignored):
         remarks.append(f"Columns not read: {', '.join(ignored)}.")
     return Reading(to_table(rows), skipped, remarks)

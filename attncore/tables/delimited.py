@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from attncore.errors import InputError
+from attncore.tables.headers import find_header
 from attncore.tables.limits import Limits, TooLarge
-from attncore.tables.table import HEADER_SEARCH_ROWS, Grid, Recogniser, find_header
+from attncore.tables.table import HEADER_SEARCH_ROWS, Grid, Recogniser
 
 _SEPARATORS = ",;\t|"
 _MAX_LINE = 2**25  # characters; an export's row can list a million lengths
@@ -61,13 +62,15 @@ def _lines(text: str, filename: str) -> Iterator[str]:
 
 
 def _without_markdown(grid: list[list[str]]) -> Grid:
-    """Empties the rule under the header and the prose around the table, and drops emphasis."""
+    """Drops emphasis, and empties the rules and the prose, but for the title above them all."""
 
     def is_rule(row: list[str]) -> bool:
         return bool(re.fullmatch(r"[\s:+]*-[-\s:+]*", "".join(row)))
 
     if not any(is_rule(row) for row in grid if len(row) > 1):
         return grid
-    return [
-        [] if len(row) < 2 or is_rule(row) else [cell.strip(" *`") for cell in row] for row in grid
+    title = list(itertools.takewhile(lambda row: len(row) < 2, grid))
+    return title + [
+        [] if len(row) < 2 or is_rule(row) else [cell.strip(" *`") for cell in row]
+        for row in grid[len(title) :]
     ]

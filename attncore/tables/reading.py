@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from attncore.errors import InputError
 from attncore.tables.delimited import delimited_grid
+from attncore.tables.headers import find_header, refuse_other_tables
 from attncore.tables.limits import Limits
-from attncore.tables.table import Grid, Recogniser, Table, below_header, find_header, plain, some_of
+from attncore.tables.table import Grid, Recogniser, Table, below_header, plain, some_of
 from attncore.tables.text import check_size, decode_text
 from attncore.tables.workbook import Uncomputed, is_workbook, workbook_grids
 
@@ -23,7 +24,7 @@ def read_tables(
 
     usual = ", ".join(list(filter(recognise, dict.fromkeys(names.values())))[:8])
     grids = read_grids(content, filename, recognise, limits)
-    tables = tables_in(grids, filename, recognise, usual)
+    tables = tables_in(grids, filename, recognise, usual, may_repeat=True)
     for table in tables:
         table.refuse_summaries()
     return tables
@@ -44,14 +45,20 @@ def read_grids(
 
 
 def tables_in(
-    grids: Mapping[str, Grid], filename: str, recognise: Recogniser, usual: str
+    grids: Mapping[str, Grid],
+    filename: str,
+    recognise: Recogniser,
+    usual: str,
+    may_repeat: bool = False,
 ) -> list[Table]:
-    """One for each grid that has a header. `usual` lists some headings, for the message."""
+    """One for each grid that has a header. `usual` lists some headings, for the message, and
+    `may_repeat` is as for `refuse_other_tables`."""
     tables = []
     for source, grid in grids.items():
         known, header = find_header(grid, recognise)
         if known >= 2:
             _refuse_uncomputed(grid[header:], source)
+            refuse_other_tables(grid, header, source, recognise, may_repeat)
             tables.append(below_header(grid, header, source, recognise))
     if not tables:
         raise InputError(f"{filename}: found no header row with columns such as {usual}")

@@ -36,9 +36,13 @@ def json_table(content: bytes, filename: str, limits: Limits) -> Table:
         raise InputError(f"{filename} must hold a list of objects, one for each row")
     if lists[1:] and "results" not in lists:
         raise InputError(f"{filename} has several lists of rows, {', '.join(lists)}; keep one")
-    table = records_table(parts["results" if lists[1:] else lists[0]], filename)
-    table.context.update(_flattened({k: v for k, v in parts.items() if k not in lists}))
-    return table
+    chosen = "results" if lists[1:] else lists[0]
+    return replace(
+        records_table(parts[chosen], filename),
+        context=_flattened({key: value for key, value in parts.items() if key not in lists}),
+        title=chosen,
+        other_lists=[key for key in lists if key != chosen],
+    )
 
 
 def records_table(records: list[dict[str, Any]], source: str) -> Table:
@@ -50,7 +54,8 @@ def records_table(records: list[dict[str, Any]], source: str) -> Table:
 def flat_table(table: Table) -> Table:
     """As a sheet would hold it: with no inner objects, and no cells of empty text."""
     records = [{k: clean(v) for k, v in _flattened(cells).items()} for _, cells in table.rows]
-    return replace(records_table(records, table.source), context=table.context)
+    flat = records_table(records, table.source)
+    return replace(table, headings=flat.headings, rows=flat.rows)
 
 
 def _flattened(record: Cells) -> Cells:

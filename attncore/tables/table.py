@@ -21,6 +21,8 @@ class Table:
     headings: list[str]
     rows: list[tuple[int, Cells]]  # with their numbers in the file
     context: Cells = field(default_factory=dict)  # what a JSON file says beside its rows
+    title: str = ""  # the text above its header, or the key of its list
+    other_lists: Sequence[str] = ()  # the keys of a JSON file's lists that were not read
 
     def values(self, heading: str) -> list[object]:
         return [cells[heading] for _, cells in self.rows if heading in cells]
@@ -64,16 +66,6 @@ def clean(cell: object) -> object:
     return (cell.strip(" \t\n\u00a0\u200b\ufeff\x1a") or None) if isinstance(cell, str) else cell
 
 
-def find_header(grid: Grid, recognise: Recogniser) -> tuple[int, int]:
-    """The most known headings that any row has, and the index of the first row with as many."""
-    scores = [
-        sum(recognise(heading) for heading in {str(cell) for cell in row if clean(cell)})
-        for row in grid[:HEADER_SEARCH_ROWS]
-    ]
-    best = max(scores, default=0)
-    return best, scores.index(best) if scores else 0
-
-
 def below_header(grid: Grid, header: int, source: str, recognise: Recogniser) -> Table:
     top = [clean(cell) for cell in grid[header]]
     headings = {place: str(cell) for place, cell in enumerate(top) if cell is not None}
@@ -100,7 +92,8 @@ def below_header(grid: Grid, header: int, source: str, recognise: Recogniser) ->
     if headless:
         problem = f"these cells are under no heading: {some_of(headless)}"
         raise InputError(f"{source}: {problem}. Give their columns headings, or remove them")
-    return Table(source, list(dict.fromkeys(headings.values())), rows)
+    title = " ".join(str(cell) for row in grid[:header] for cell in row if clean(cell))
+    return Table(source, list(dict.fromkeys(headings.values())), rows, title=title)
 
 
 def _cell_name(row_number: int, place: int) -> str:
