@@ -18,6 +18,7 @@ from attncore.exchange.cells import from_cell, from_json
 from attncore.exchange.foreign import meanings
 from attncore.exchange.foreign.columns import layout_of
 from attncore.exchange.foreign.hints import Hints
+from attncore.exchange.foreign.questions import require_answers
 from attncore.exchange.foreign.rows import results_of
 from attncore.report import units
 from attncore.store.parquet import column_names, decode, foreign_records
@@ -119,6 +120,7 @@ def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
         raise InputError(f"{filename} holds a verification: put it, as parquet, in results/trials")
     _check_times(sum(len(table.rows) for table in tables), filename)
     layouts = [layout_of(table, _hints_for(table, tables, hints)) for table in tables]
+    require_answers(layouts, hints, filename)
     times = (each.table.values(heading) for each in layouts for heading in each.times)
     _check_times(sum(map(len, times)), filename)
     rows = [row for layout in layouts for row in results_of(layout, hints)]

@@ -1,13 +1,16 @@
 """Choosing a file to import, saying what it leaves unsaid, and seeing how it is read."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from attncore.errors import InputError
-from attncore.exchange.foreign.hints import Hints, UnknownColumns, parse_columns, parse_fixed
+from attncore.exchange.foreign.hints import Hints, parse_columns, parse_fixed
 from attncore.exchange.foreign.meanings import NAMED_COLUMNS
+from attncore.exchange.foreign.questions import Question, UnclearColumns
 from attncore.exchange.importing import Reading, read_results
 from attncore.report import units
 from attncore.tables.reading import TABLE_SUFFIXES
@@ -35,52 +38,60 @@ def import_form() -> Reading | None:
             re.findall(r"[^\s;=]+\s*=\s*[^\s;]*|\S+", fixed.replace("--set", ""))
         )
         columns = parse_columns(filter(str.strip, renamed.split(";")), ())
-        reading = _read(file, Hints(backend, device, columns, settings), "first_reading")
-        if isinstance(reading, UnknownColumns):
-            if (answers := _ask_about(reading.headings)) is None:
-                return None
-            hints = Hints(backend, device, columns | answers, settings)
-            reading = _read(file, hints, "reading_with_answers")
-        if isinstance(reading, UnknownColumns):
-            raise reading
+        reading = _read_and_ask(file, Hints(backend, device, columns, settings))
     except InputError as error:
         text.notice(str(error), "bad")
         return None
-    _preview(reading)
+    if reading:
+        _preview(reading)
     return reading
 
 
-def _read(file: UploadedFile, hints: Hints, kept_as: str) -> Reading | UnknownColumns:
+def _read_and_ask(file: UploadedFile, hints: Hints, turn: int = 0) -> Reading | None:
+    """Asks in turns, since an answer can raise another question."""
+    outcome = _read(file, hints, f"reading_{turn}")
+    if isinstance(outcome, Reading):
+        return outcome
+    answers = _ask_about(outcome.questions, f"meaning_{turn}_{file.file_id}")
+    if answers is None:
+        return None
+    return _read_and_ask(file, replace(hints, columns={**hints.columns, **answers}), turn + 1)
+
+
+def _read(file: UploadedFile, hints: Hints, kept_as: str) -> Reading | UnclearColumns:
     """The outcome is kept, since every click in the dialog runs this again."""
     key, outcome = st.session_state.get(kept_as, (None, None))
     if key != (file.file_id, hints):
         try:
             outcome = read_results(file.getvalue(), file.name, hints)
-        except UnknownColumns as error:
+        except UnclearColumns as error:
             outcome = error.with_traceback(None)  # which would hold on to the whole table
         st.session_state[kept_as] = ((file.file_id, hints), outcome)
-    assert isinstance(outcome, Reading | UnknownColumns)
+    assert isinstance(outcome, Reading | UnclearColumns)
     return outcome
 
 
-def _ask_about(headings: list[str]) -> dict[str, str | None] | None:
+def _ask_about(questions: Sequence[Question], key: str) -> dict[str, str | None] | None:
     """None until each has an answer. There is no default, since a column may change the case."""
     text.notice("Say what these columns hold. Leave one out only if it does not change the case.")
     answers: dict[str, str | None] = {}
     with st.container(horizontal=True):
-        for heading in headings:
-            meanings = [*dict.fromkeys(NAMED_COLUMNS.values()), *_TIMES, f"{heading} (ms)"]
-            with st.container(width=220, gap="xxsmall"):
-                text.say(heading, "name")
+        for question in questions:
+            times = _TIMES if question.may_be_time else ()
+            meanings = dict.fromkeys([*question.meanings, *NAMED_COLUMNS.values(), *times])
+            with st.container(width=260, gap="xxsmall"):
+                text.say(question.heading, "name")
                 answer = st.selectbox(
                     "Meaning",
                     [*meanings, _LEAVE_OUT],
                     index=None,
-                    key=f"meaning_{heading}",
+                    key=f"{key}_{question.heading}",
                     label_visibility="collapsed",
                 )
-            answers |= {heading: None if answer == _LEAVE_OUT else answer} if answer else {}
-    return answers if len(answers) == len(headings) else None
+                text.small(f"It holds {question.values}.", question.doubt)
+            if answer:
+                answers[question.heading] = None if answer == _LEAVE_OUT else answer
+    return answers if len(answers) == len(questions) else None
 
 
 def _preview(reading: Reading) -> None:

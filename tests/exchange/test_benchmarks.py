@@ -190,21 +190,12 @@ def test_markdown_wrapped_json_and_parquet():
         assert read(content, name=name)[0] == [(SHAPE, "a", 250)], name
 
 
-def test_unknown_columns_are_named_at_once_and_the_user_says_what_they_hold():
-    text = "batch,real_b,n,h,d,tri,t,owner\n1,32,512,4,32,yes,0.25,me\n"
-    with pytest.raises(InputError, match="'real_b', 'tri', 't', 'owner'") as refusal:
-        read(text)
-    assert "Leave 't', 'owner' out" in str(refusal.value)
-    hints = Hints(columns={"real_b": "batch", "tri": "causal", "t": "time_ms", "owner": None})
-    assert read(text, hints)[0] == [("dense fwd fp16 B32 S512 H4 D32 causal", "imported", 250)]
-
-
 @pytest.mark.parametrize(
     ("more", "cells", "message"),
     [
         ("time", "1", "say whether it is in s, ms or µs"),
         ("tflops", "1", "rates alone do not give one"),
-        ("ms,plan_ms", "1.5,1.5", "unknown column 'plan_ms'"),
+        ("ms,plan_ms", "1.5,1.5", "'plan_ms' holds 1.5. It is an unknown column"),
         ("ms,causal,mask", "1,false,causal", "'causal' contradicts causal"),
         ("ms,mask", "1,alibi", "'alibi' is not a mask that we know"),
         ("fwd_ms,mode", "1,bwd", "the row's phase is bwd, which contradicts it"),

@@ -51,6 +51,7 @@ def test_a_scripts_table_is_explained_previewed_and_imported(dashboard, page):
         {"name": "old.csv", "mimeType": "text/csv", "buffer": table}
     )
     expect(dialog).to_contain_text("Say what these columns hold")
+    expect(dialog).to_contain_text("It holds yes, no.")
     expect(add).to_be_disabled()
     for name, typed in (("combobox", "causal"), ("textbox", "heads=8/2 head_dim=64")):
         settled(page)

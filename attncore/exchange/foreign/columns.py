@@ -1,10 +1,10 @@
-"""Settles what every column of a table means, or asks the user about it."""
+"""Settles what each column of a table means, as far as its headings and the user say."""
 
 from dataclasses import dataclass, field, replace
 
-from attncore.cases.headings import may_change_case, says_nothing, unknown_columns
+from attncore.cases.headings import says_nothing
 from attncore.errors import InputError, unknown
-from attncore.exchange.foreign.hints import Hints, UnknownColumns
+from attncore.exchange.foreign.hints import Hints
 from attncore.exchange.foreign.meanings import (
     NAMED_COLUMNS,
     NOTE,
@@ -20,19 +20,21 @@ from attncore.tables.table import Cells, Table, plain, summary_word
 
 @dataclass
 class Layout:
-    """A table whose columns are all understood."""
+    """A table, and what its columns hold."""
 
     table: Table
     tool: str = ""  # the benchmark that wrote it, if we know it
     named: dict[str, str] = field(default_factory=dict)  # a heading for each of NAMED_COLUMNS
     times: dict[str, Time] = field(default_factory=dict)  # by heading
+    chosen: set[str] = field(default_factory=set)  # the headings that the user gave
+    unknown: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     skipped: list[tuple[int, str]] = field(default_factory=list)  # a row's number, and why
 
 
 def layout_of(table: Table, hints: Hints) -> Layout:
     layout = Layout(table)
-    chosen = _apply_hints(layout, hints)
+    _apply_hints(layout, hints)
     if tool := tool_of(layout.table):
         layout.tool = tool.name
     _translate(layout, tool)
@@ -40,19 +42,17 @@ def layout_of(table: Table, hints: Hints) -> Layout:
     table = layout.table
     if not table.rows:
         return layout
-    _name_columns(layout, chosen)
-    _find_times(layout, chosen, tool)
+    _name_columns(layout)
+    _find_times(layout, tool)
     rest = [h for h in table.headings if h not in (*layout.named.values(), *layout.times, NOTE)]
-    strange = [
+    layout.unknown = [
         heading
         for heading in rest
         if not (heading in layout.ignored or says_nothing(table, heading))
         and not is_other_measure(heading)
     ]
-    if strange:
-        raise UnknownColumns(_question(table, strange), strange)
     layout.ignored = list(dict.fromkeys([*layout.ignored, *rest]))
-    if not layout.times:
+    if not (layout.times or layout.unknown):
         rates = ", and rates alone do not give one" if "flop" in "".join(rest).lower() else ""
         raise InputError(
             f"{table.source}: found no column of times, such as time(ms) or fwd_ms{rates}"
@@ -60,8 +60,8 @@ def layout_of(table: Table, hints: Hints) -> Layout:
     return layout
 
 
-def _apply_hints(layout: Layout, hints: Hints) -> set[str]:
-    """Renames and drops columns as the user asks. Returns the headings that the user chose."""
+def _apply_hints(layout: Layout, hints: Hints) -> None:
+    """Renames and drops columns as the user asks."""
     table = layout.table
     renamed: dict[str, str | None] = {}
     by_plain = {plain(heading): heading for heading in table.headings}
@@ -74,11 +74,11 @@ def _apply_hints(layout: Layout, hints: Hints) -> set[str]:
         if meaning and meaning in renamed.values():
             raise InputError(f"two columns cannot both be read as {meaning}")
         renamed[heading] = meaning
-    chosen = {meaning for meaning in renamed.values() if meaning}
-    renamed = dict.fromkeys(chosen & set(table.headings)) | renamed  # it replaces its namesake
+    layout.chosen = {meaning for meaning in renamed.values() if meaning}
+    # A chosen column replaces its namesake.
+    renamed = dict.fromkeys(layout.chosen & set(table.headings)) | renamed
     layout.ignored += [heading for heading, meaning in renamed.items() if not meaning]
     layout.table = _renamed(table, renamed)
-    return chosen
 
 
 def _renamed(table: Table, renamed: dict[str, str | None]) -> Table:
@@ -128,9 +128,9 @@ def _take_context(layout: Layout) -> None:
     layout.table = replace(table, headings=[*table.headings, *shared], rows=rows)
 
 
-def _name_columns(layout: Layout, chosen: set[str]) -> None:
+def _name_columns(layout: Layout) -> None:
     """A column that the user chose for a field takes the place of any other."""
-    table = layout.table
+    table, chosen = layout.table, layout.chosen
     taken = {NAMED_COLUMNS.get(plain(heading)) for heading in chosen} - {None}
     replaced = [
         h for h in table.headings if NAMED_COLUMNS.get(plain(h)) in taken and h not in chosen
@@ -140,7 +140,8 @@ def _name_columns(layout: Layout, chosen: set[str]) -> None:
     layout.named = replace(table, headings=headings).columns(NAMED_COLUMNS)
 
 
-def _find_times(layout: Layout, chosen: set[str], tool: Tool | None) -> None:
+def _find_times(layout: Layout, tool: Tool | None) -> None:
+    chosen = layout.chosen
     headings = [heading for heading in layout.table.headings if not heading.startswith("#")]
     times = {heading: time for heading in headings if (time := time_of(heading))}
     if not times and tool and tool.gives_rates:
@@ -157,18 +158,3 @@ def _find_times(layout: Layout, chosen: set[str], tool: Tool | None) -> None:
         elif first != heading:
             raise InputError(f"{layout.table.source}: {first!r} and {heading!r} are both its time")
     layout.times = {h: time for h, time in times.items() if h in seen.values()}
-
-
-def _question(table: Table, headings: list[str]) -> str:
-    text = f"{table.source}: {unknown_columns(headings, NAMED_COLUMNS)}."
-    if shaping := [heading for heading in headings if may_change_case(table, heading)]:
-        text += (
-            f" {', '.join(map(repr, shaping))} may describe the case, so say which field it is, "
-            f"as in --column '{shaping[0]}=FIELD'."
-        )
-    if others := [heading for heading in headings if heading not in shaping]:
-        text += (
-            f" Leave {', '.join(map(repr, others))} out with --ignore, or for a backend's times "
-            f"say --column '{others[0]}=NAME (ms)'."
-        )
-    return text

@@ -20,8 +20,6 @@ def translate(cells: Cells) -> None:
         raise InputError("its lengths were drawn at random, and the table does not hold them")
     if cells.pop("layout", "") == "thd":
         cells["workload"] = "varlen"
-    if cells.get("profile_pass") == "both":
-        del cells["profile_pass"]
     if cells.get("phase") in ("context", "generation"):
         _inference(cells)
 

@@ -22,14 +22,6 @@ class Hints:
             require_unicode("an option", text or "")
 
 
-class UnknownColumns(InputError):
-    """The user has to say what these hold."""
-
-    def __init__(self, message: str, headings: list[str]) -> None:
-        super().__init__(message)
-        self.headings = headings
-
-
 def parse_fixed(settings: Iterable[str]) -> dict[str, str]:
     """From texts such as `heads=32/8`."""
     fixed = {}

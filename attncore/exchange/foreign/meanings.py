@@ -12,7 +12,8 @@ NAMED_COLUMNS = SHAPE_COLUMNS | spellings(
         "backend": "provider impl implementation kernel method",
         "device": "gpu gpu_name device_name",
         "mask": "attn_mask attention_mask mask_type",
-        "peak_mem_mb": "peak_memory_mb mem_mb memory_mb peak_mem_mib",
+        "peak_mem_mb": "peak_memory_mb mem_mb memory_mb peak_mem_mib peak_memory_mib vram_mb "
+        "peak_vram_mb peak_allocated_mb max_memory_allocated_mb",
         "success": "status ok passed",
         "error": "error_message",
     }
@@ -31,14 +32,24 @@ _UNITS = spellings(
 _PHASES = spellings({"fwd": "forward", "bwd": "backward", "fwd_bwd": "total"})
 _TIME_WORDS = {"time", "latency", "duration", "runtime", "elapsed"}
 _FILLERS = {"median", "p50", "mean", "avg", "average", "per", "call", "iter", "gpu", "kernel"}
+_JOINTS = " _-/:.,+"
 _VOCABULARY = sorted([*_UNITS, *_PHASES, *_TIME_WORDS, *_FILLERS], key=len, reverse=True)
-# Rates, spreads, errors and bookkeeping, none of which describes the case or is its time.
+# Rates, spreads, errors, memory and bookkeeping, none of which describes the case or is its time.
 _OTHER_MEASURE = re.compile(
     r"\b([tg]?flops?|[tg]b ?(ps|s|per sec)|bandwidth|throughput|tokens (per )?s(ec)?|speedup|mfu|"
     r"std(d?ev)?|(min|max) (time|latency|[mun]?s)|(time|latency) (min|max)|p[1-46-9]\d|"
     r"(max|abs|rel) (diff|err(or)?)|accuracy|(compile|warmup|setup) (time|[mun]?s)|"
+    r"(mem|memory|vram|peak|alloc|allocated|reserved)( \w+)* ([kmg]i?b|bytes)|"
+    r"(^|peak |max )(mem|memory|vram)( allocated| reserved)?$|"
     r"iterations|iters|repeats|version|timestamp|date|run id|commit)\b"
 )
+# These speak of a pass, but scripts do not agree on which. In `MineBwd`, one hides inside a name.
+_VAGUE_PASS = re.compile(
+    r"(?<![a-z\d])(e2e|end.to.end|train(ing)?|step|both|combined|grad|[fb]w|f.?b|[fb]prop)"
+    r"(?![a-z\d])|bwd|backward",
+    re.IGNORECASE,
+)
+_KIND_OF_CASE = re.compile(r"prefill|decode|(non)?causal|(fp|bf|b?float)\d+")
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,20 @@ class Time:
     phase: str | None = None  # None: the row's
     backend: str = ""  # in a table with a column for each
     is_median: bool = False
+
+    @property
+    def has_vague_pass(self) -> bool:
+        return not self.phase and bool(_VAGUE_PASS.search(self.backend))
+
+    @property
+    def names_a_case(self) -> bool:
+        """As `decode_ms` and `bf16_ms` do, where other headings name a backend."""
+        return bool(_KIND_OF_CASE.fullmatch(plain(self.backend)))
+
+    def heading_for(self, phase: str) -> str:
+        """The heading to suggest for these times, as those of `phase`."""
+        backend = "" if self.names_a_case else _VAGUE_PASS.sub("", self.backend).strip(_JOINTS)
+        return " ".join(filter(None, [backend, phase, f"({self.unit or 'ms'})"]))
 
 
 @lru_cache(maxsize=1024)
@@ -109,4 +134,4 @@ def _without_vocabulary(heading: str) -> str:
     """A backend's name is what is left of its heading."""
     word = rf"(?<![^\W_])({'|'.join(_VOCABULARY)})(?![^\W_])"
     left = re.sub(word, "", with_plain_micro(heading), flags=re.IGNORECASE)
-    return re.sub(r"[(\[][\W_]*[)\]]", "", left).strip(" _-/:.,+")
+    return re.sub(r"[(\[][\W_]*[)\]]", "", left).strip(_JOINTS)

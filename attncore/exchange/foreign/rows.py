@@ -160,13 +160,20 @@ class _Line:
         call_us = None if out_of_memory else self._microseconds(case, heading, time)
         if not (out_of_memory or call_us):
             return None
-        backend = time.backend or self.named.get("backend") or self.hints.backend or "imported"
+        backend = time.backend or self.named.get("backend") or self.hints.backend
+        self._refuse_blank("backend", is_known=bool(backend))
+        self._refuse_blank("phase", is_known=has_phase or bool(time.phase) or case.kind.paged)
         return case_columns(case) | {
             "status": "oom" if out_of_memory else "unchecked",
             "call_us": call_us,
-            "backend": str(backend),
+            "backend": str(backend or "imported"),
             "device": str(self.named.get("device") or self.hints.device or "unknown device"),
         }
+
+    def _refuse_blank(self, name: str, is_known: bool) -> None:
+        """People leave a cell empty where it is the same as above, so no default is safe."""
+        if name in self.layout.named and not is_known:
+            raise InputError(f"its {name} is unclear, since {self.layout.named[name]!r} is empty")
 
     def _microseconds(self, case: Case, heading: str, time: Time) -> float | None:
         cell = self.cells.get(heading, "")
