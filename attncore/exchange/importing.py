@@ -18,6 +18,7 @@ from attncore.exchange.cells import from_cell, from_json
 from attncore.exchange.foreign import meanings
 from attncore.exchange.foreign.columns import layout_of
 from attncore.exchange.foreign.hints import Hints
+from attncore.exchange.foreign.nested import flat_tables
 from attncore.exchange.foreign.questions import require_answers
 from attncore.exchange.foreign.rows import results_of
 from attncore.report import units
@@ -27,7 +28,7 @@ from attncore.store.schema import case_of, to_table
 from attncore.tables.headers import find_header
 from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.reading import read_grids, tables_in
-from attncore.tables.records import flat_table, json_table, records_table
+from attncore.tables.records import json_table, records_table
 from attncore.tables.table import Table, some_of
 from attncore.tables.text import require_unicode
 from attncore.tables.workbook import is_workbook, unpacked_bytes
@@ -85,7 +86,7 @@ def _read_parquet(content: bytes, filename: str) -> pa.Table | list[Table]:
     rows = pq.read_metadata(pa.BufferReader(content)).num_rows
     if not is_export:
         _check_times(rows, filename)
-        return [flat_table(records_table(foreign_records(content, filename), filename))]
+        return flat_tables(records_table(foreign_records(content, filename), filename))
     if rows > _LIMITS.rows:
         too_large = TooLarge(filename, _LIMITS.rows, "rows")
         raise InputError(f"{too_large}; copy a run's file into the results folder instead")
@@ -94,7 +95,7 @@ def _read_parquet(content: bytes, filename: str) -> pa.Table | list[Table]:
 
 def _read_json(content: bytes, filename: str) -> pa.Table | list[Table]:
     table = json_table(content, filename, _LIMITS)
-    return own.typed(table, from_json) if own.is_export(table.headings) else [flat_table(table)]
+    return own.typed(table, from_json) if own.is_export(table.headings) else flat_tables(table)
 
 
 def _read_sheets(content: bytes, filename: str, hints: Hints) -> pa.Table | list[Table]:
@@ -119,7 +120,8 @@ def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
     if any("trial_format_version" in table.headings for table in tables):
         raise InputError(f"{filename} holds a verification: put it, as parquet, in results/trials")
     _check_times(sum(len(table.rows) for table in tables), filename)
-    layouts = [layout_of(table, _hints_for(table, tables, hints)) for table in tables]
+    headings = {heading for table in tables for heading in table.headings}
+    layouts = [layout_of(table, _hints_for(table, headings, hints)) for table in tables]
     require_answers(layouts, hints, filename)
     times = (each.table.values(heading) for each in layouts for heading in each.times)
     _check_times(sum(map(len, times)), filename)
@@ -150,10 +152,10 @@ def _foreign(tables: list[Table], filename: str, hints: Hints) -> Reading:
     return Reading(to_table(rows), skipped, remarks)
 
 
-def _hints_for(table: Table, tables: list[Table], hints: Hints) -> Hints:
-    """Without those for the columns that only other sheets have."""
-    elsewhere = {heading for other in tables for heading in other.headings} - set(table.headings)
-    return replace(hints, columns={h: to for h, to in hints.columns.items() if h not in elsewhere})
+def _hints_for(table: Table, in_file: set[str], hints: Hints) -> Hints:
+    """Without those for the columns that only the file's other tables have."""
+    columns = {h: to for h, to in hints.columns.items() if h in table.headings or h not in in_file}
+    return replace(hints, columns=columns)
 
 
 def _check_times(count: int, filename: str) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -36,10 +37,11 @@ def json_table(content: bytes, filename: str, limits: Limits) -> Table:
         raise InputError(f"{filename} must hold a list of objects, one for each row")
     if lists[1:] and "results" not in lists:
         raise InputError(f"{filename} has several lists of rows, {', '.join(lists)}; keep one")
+    context = {key: value for key, value in parts.items() if key not in lists}
     chosen = "results" if lists[1:] else lists[0]
     return replace(
         records_table(parts[chosen], filename),
-        context=_flattened({key: value for key, value in parts.items() if key not in lists}),
+        context=_flattened(context, _disputed_keys(context)),
         title=chosen,
         other_lists=[key for key in lists if key != chosen],
     )
@@ -53,19 +55,34 @@ def records_table(records: list[dict[str, Any]], source: str) -> Table:
 
 def flat_table(table: Table) -> Table:
     """As a sheet would hold it: with no inner objects, and no cells of empty text."""
-    records = [{k: clean(v) for k, v in _flattened(cells).items()} for _, cells in table.rows]
-    flat = records_table(records, table.source)
-    return replace(table, headings=flat.headings, rows=flat.rows)
+    disputed = {key for _, record in table.rows for key in _disputed_keys(record)}
+    rows = [(number, _flattened(record, disputed)) for number, record in table.rows]
+    headings = list(dict.fromkeys(heading for _, cells in rows for heading in cells))
+    return replace(table, headings=headings, rows=rows)
 
 
-def _flattened(record: Cells) -> Cells:
-    """With the keys of its inner objects as its own. One that is taken becomes `outer.inner`."""
-    flat = {key: value for key, value in record.items() if not isinstance(value, dict)}
+def _flattened(record: Cells, disputed: set[str]) -> Cells:
+    """With the keys of its inner objects as its own. A disputed one becomes `outer.inner`."""
+    return {
+        f"{outer}.{key}" if outer and key in disputed else key: value
+        for outer, key, value in _leaves(record)
+    }
+
+
+def _disputed_keys(record: Cells) -> set[str]:
+    """Those that have different values in different parts of the record."""
+    first: Cells = {}
+    # Unlike `!=`, `not in` takes a NaN for itself.
+    return {key for _, key, value in _leaves(record) if value not in [first.setdefault(key, value)]}
+
+
+def _leaves(record: Cells) -> Iterator[tuple[str, str, object]]:
+    """The name of the inner object, if any, the key and the value of each that is not empty."""
     for outer, inner in record.items():
-        if isinstance(inner, dict):
-            for key, value in inner.items():
-                flat[f"{outer}.{key}" if flat.get(key, value) != value else key] = value
-    return {key: value for key, value in flat.items() if value is not None}
+        name, cells = (outer, inner) if isinstance(inner, dict) else ("", {outer: inner})
+        for key, value in cells.items():
+            if (cell := clean(value)) is not None:
+                yield name, key, cell
 
 
 def _are_records(value: object) -> bool:
