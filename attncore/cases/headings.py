@@ -43,7 +43,7 @@ _OF_A_CASE = re.compile(
     "quant|page|cache|chunk|sink|cap|scale|drop|layout|pass|phase|mode|group|attn"
 )
 _FLAG_OR_MASK = re.compile(r"true|false|yes|no|.*(causal|mask|window|fp\d|bf16|float|wd).*")
-_CLOSE = 0.8  # difflib's ratio. `casual` is 0.83 from `causal`, and `time` 0.75 from `tile`.
+_CLOSE = 0.82  # difflib's ratio. `casual` is 0.83 from `causal`, and `models` 0.8 from `mode`.
 
 
 def says_nothing(table: Table, heading: str) -> bool:
@@ -64,7 +64,10 @@ def may_change_case(table: Table, heading: str) -> bool:
 
 
 def nearest_name(heading: str, names: Mapping[str, str]) -> str | None:
-    nearest = difflib.get_close_matches(plain(heading), names, n=1, cutoff=_CLOSE)
+    """A slip of the hand keeps the first letter: `patch_size` is not `batch_size` misspelt."""
+    word = plain(heading)
+    alike = [name for name in names if name[0] == word[:1]]
+    nearest = difflib.get_close_matches(word, alike, n=1, cutoff=_CLOSE)
     return names[nearest[0]] if nearest else None
 
 

@@ -127,6 +127,12 @@ def test_other_columns_of_memory_are_named_and_not_read(heading):
     assert f"Columns not read: {heading}." in reading.remarks
 
 
+@pytest.mark.parametrize("heading", ["d_model", "models", "patch_size"])
+def test_another_word_is_not_taken_for_a_misspelt_one(heading):
+    question = asked(table(f"ms,{heading}", "1,64"))[heading]
+    assert "did you mean" not in question.doubt and "=FIELD" in question.advice
+
+
 @pytest.mark.parametrize(("heading", "cell"), [("workspace_gb", "0.25"), ("owner", "me")])
 def test_bytes_and_words_are_never_offered_as_times(heading, cell):
     question = asked(table(f"ms,{heading}", f"1,{cell}"))[heading]
