@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from attncore.cases.build import given_fields, make_case
-from attncore.cases.case import Case, parse_field
+from attncore.cases.case import FIELDS, Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS, may_change_case, says_nothing, unknown_columns
 from attncore.cases.limits import MAX_CASES, MAX_SUITE_BYTES, RequestCounter
-from attncore.cases.parsers import dtype_name, integer, items
+from attncore.cases.parsers import cache_dtype, dtype_name, integer, items
 from attncore.errors import InputError
 from attncore.tables.limits import Limits
 from attncore.tables.reading import read_tables
@@ -25,10 +25,11 @@ def read_shapes(content: bytes, filename: str) -> list[dict[str, Any]]:
     for table in tables:
         columns = table.columns(SHAPE_COLUMNS)
         _refuse_unknown_columns(table)
+        has_fp8 = has_fp8_cache(table, columns)
         for number, cells in table.rows:
             named = {name: cells[heading] for name, heading in columns.items() if heading in cells}
             try:
-                sweeps.append(given_fields(requests.add(case_of_row(named, columns))))
+                sweeps.append(given_fields(requests.add(case_of_row(named, columns, has_fp8))))
             except InputError as error:
                 joint = "," if str(error).startswith("column ") else ":"
                 raise InputError(f"{table.source}, row {number}{joint} {error}") from None
@@ -48,9 +49,22 @@ def _refuse_unknown_columns(table: Table) -> None:
         raise InputError(message)
 
 
-def case_of_row(cells: Mapping[str, object], headings: Mapping[str, str]) -> Case:
+def has_fp8_cache(table: Table, headings: Mapping[str, str]) -> bool:
+    """Whether any row has. `headings` is by the names in `SHAPE_COLUMNS`."""
+    for cell in table.values(headings["kv_dtype"]) if "kv_dtype" in headings else ():
+        with suppress(InputError):
+            if cache_dtype(cell):
+                return True
+    return False
+
+
+def case_of_row(cells: Mapping[str, object], headings: Mapping[str, str], has_fp8: bool) -> Case:
     """`cells` and `headings` are by the names in `SHAPE_COLUMNS`. An error names the heading."""
     fields: dict[str, Any] = {}
+    # A 16-bit `kv_dtype` alone could be dense attention's. It is a paged cache's if the table
+    # compares it with FP8, or if the row has no queries' length to be dense with.
+    if "kv_dtype" in headings and (has_fp8 or "seq_len" not in cells):
+        fields["page_size"] = FIELDS["page_size"].default
     for name, cell in cells.items():
         try:
             if name == "heads_kv":

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from attncore.cases.describe import describe
+from attncore.cases.suite import parse_suite
 from attncore.errors import InputError
 from attncore.exchange.foreign.hints import Hints, parse_fixed
 from attncore.exchange.importing import read_results
@@ -204,6 +205,23 @@ def test_markdown_wrapped_json_and_parquet():
 def test_what_would_be_a_guess_is_refused(more, cells, message):
     with pytest.raises(InputError, match=message):
         read(f"n,h,d,{more}\n512,4,32,{cells}\n")
+
+
+@pytest.mark.parametrize(
+    ("lines", "workloads"),
+    [
+        (["kv_dtype,kv_len", "fp16,512", "fp8,512"], ["decode", "decode"]),
+        (["kv_dtype,kv_len", "fp16,512", "auto,1024"], ["decode", "decode"]),
+        (["kv_dtype,n,kv_len", "fp16,1,512", "fp8,1,512"], ["decode", "decode"]),
+        (["kv_dtype,n,kv_len", "fp16,4,512", "fp8,4,512"], ["paged", "paged"]),
+        (["kv_dtype,n,kv_len", "fp16,512,512"], ["dense"]),
+    ],
+)
+def test_a_16_bit_cache_has_the_workload_of_an_fp8_one(lines, workloads):
+    text = "\n".join([f"{lines[0]},h,d,ms", *(f"{line},8,64,1" for line in lines[1:])])
+    assert read_results(text.encode(), "t.csv").table["workload"].to_pylist() == workloads
+    shapes = parse_suite(text.replace(",ms", ",#ms").encode(), "s.csv")
+    assert [case.workload for case in shapes.cases()] == workloads
 
 
 def test_a_fixed_value_cannot_contradict_a_column():

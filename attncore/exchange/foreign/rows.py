@@ -12,7 +12,7 @@ from attncore.cases.case import ITEM_BYTES, Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS
 from attncore.cases.limits import RequestCounter, TooManyRequests
 from attncore.cases.parsers import boolean, items, number
-from attncore.cases.shapes import case_of_row
+from attncore.cases.shapes import case_of_row, has_fp8_cache
 from attncore.errors import InputError
 from attncore.exchange.foreign.columns import Layout
 from attncore.exchange.foreign.hints import Hints
@@ -40,13 +40,14 @@ def results_of(layout: Layout, hints: Hints) -> list[Row]:
     _require_fields(layout, hints)
     cells_with_times = [cell for heading in layout.times for cell in table.values(heading)]
     commas = any(re.fullmatch(r"\d+,(\d\d?|\d{4,})|0,\d+", str(cell)) for cell in cells_with_times)
+    has_fp8 = has_fp8_cache(table, layout.named)
     rows: list[Row] = []
     seen: dict[tuple[str, ...], int] = {}
     requests = RequestCounter()
     for line, cells in table.rows:
         problems: list[str] = []
         try:
-            found = _Line(layout, hints, cells, commas).rows(problems, requests)
+            found = _Line(layout, hints, cells, commas).rows(problems, requests, has_fp8)
         except (_Unreadable, TooManyRequests) as error:
             raise InputError(f"{table.source}, row {line}, {error}") from None
         except InputError as error:
@@ -87,11 +88,11 @@ class _Line:
         self.layout, self.hints, self.cells, self.commas = layout, hints, cells, decimal_commas
         self.named = {name: cells[h] for name, h in layout.named.items() if h in cells}
 
-    def rows(self, problems: list[str], requests: RequestCounter) -> list[Row]:
+    def rows(self, problems: list[str], requests: RequestCounter, has_fp8: bool) -> list[Row]:
         """Raises InputError if the row is of no use, and adds to `problems` if one time is not."""
         out_of_memory = self._failed_for_memory()
         fields = self._fields()
-        case = requests.add(case_of_row(fields, self.layout.named))
+        case = requests.add(case_of_row(fields, self.layout.named, has_fp8))
         rows: list[Row] = []
         for heading, time in self.layout.times.items():
             try:
