@@ -172,6 +172,7 @@ def test_tritons_tutorial_gives_rates_and_names_its_file_for_the_rest():
         ("latency", "0.25 ms", "imported"),
         ("flash_v2_ms", "0.25", "flash_v2"),
         ("my op (us/forward)", "250", "my op"),
+        ("my\u00a0op\u00a0fwd\u00a0(us)", "250", "my op"),
     ],
 )
 def test_a_time_in_any_unit(heading, cell, backend):

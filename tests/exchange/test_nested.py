@@ -40,6 +40,12 @@ def test_a_backend_that_never_ran_spoils_no_other():
     assert results(reading, "status") == [("own", "oom"), ("ref", "unchecked")]
 
 
+def test_a_backend_whose_times_are_null_spoils_no_other():
+    reading = reading_of({"own": {"ms": None}, "ref": {"ms": 3}})
+    assert results(reading, "call_us") == [("ref", 3000)]
+    assert reading.skipped == ["t.json, object 'own', row 1: it has no time"]
+
+
 def test_each_backend_keeps_its_own_memory():
     reading = reading_of({"own": {"ms": 1, "mem_mb": 2}, "ref": {"ms": 1, "mem_mb": 5}})
     own, ref = reading.table["peak_bytes"].to_pylist()

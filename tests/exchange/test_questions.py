@@ -69,6 +69,11 @@ def test_a_time_whose_pass_is_unclear_is_asked(headings, backend):
         assert results(content, columns={question.heading: meaning})[-1] == (backend, phase, 3500)
 
 
+def test_a_sheet_with_no_passes_beside_one_with_them_is_asked():
+    content = workbook(a=table("ms,phase", "1,bwd").decode(), b=SECOND)
+    assert asked(content, "t.xlsx")["ms"].values == "2"
+
+
 def test_a_pass_that_is_given_is_not_asked():
     both = ("e2e", "fwd_bwd", 1000)
     assert results(table("e2e_ms", "1"), fixed={"phase": "fwd_bwd"}) == [both]

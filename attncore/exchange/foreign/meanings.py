@@ -133,5 +133,6 @@ def _words(heading: str) -> list[str]:
 def _without_vocabulary(heading: str) -> str:
     """A backend's name is what is left of its heading."""
     word = rf"(?<![^\W_])({'|'.join(_VOCABULARY)})(?![^\W_])"
-    left = re.sub(word, "", with_plain_micro(heading), flags=re.IGNORECASE)
+    spaced = re.sub(r"\s", " ", with_plain_micro(heading))
+    left = re.sub(word, "", spaced, flags=re.IGNORECASE)
     return re.sub(r"[(\[][\W_]*[)\]]", "", left).strip(_JOINTS)

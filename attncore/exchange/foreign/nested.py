@@ -61,8 +61,13 @@ def _failed_objects(table: Table) -> set[str]:
 def _cells_of(name: str, inner: object) -> Cells:
     if not isinstance(inner, dict):  # such as "OOM"
         return {"error": inner}
-    filled = {key: value for key, value in inner.items() if value is not None}
-    return {f"{name}.{key}" if time_of(key) else key: value for key, value in filled.items()}
+    cells: Cells = {}
+    for key, value in inner.items():
+        if time_of(key):
+            cells[f"{name}.{key}"] = "n/a" if value is None else value
+        elif value is not None:
+            cells[key] = value
+    return cells
 
 
 def _names_a_pass(name: str) -> bool:

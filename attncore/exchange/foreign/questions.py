@@ -46,6 +46,7 @@ def require_answers(layouts: Sequence[Layout], hints: Hints, filename: str) -> N
     """Asks about the columns of all of a file's tables at once."""
     times = [time for layout in layouts for time in layout.times.values()]
     has_passes = any(time.phase or time.has_vague_pass for time in times)
+    has_passes |= any("phase" in layout.named for layout in layouts)
     questions: dict[str, Question] = {}
     for layout in layouts:
         for question in _questions(layout, hints, has_passes):
@@ -57,7 +58,7 @@ def require_answers(layouts: Sequence[Layout], hints: Hints, filename: str) -> N
 
 
 def _questions(layout: Layout, hints: Hints, has_passes: bool) -> Iterator[Question]:
-    """`has_passes` says that the heading of some time in the file speaks of a pass."""
+    """`has_passes` says that some other time in the file has a pass, or speaks of one."""
     table, phases = layout.table, layout.named.get("phase")
     if phases and phases not in layout.chosen and not any(map(_is_pass, table.values(phases))):
         yield _about_phases(layout, phases)
