@@ -131,6 +131,8 @@ class Backend:
         if self.distribution or self.call_for(case, arch):
             return None
         calls = self._calls(case, arch)
+        if not (calls or self.call_for(case)):  # another device would not help, so say what would
+            calls = self._calls(case, None)
         lacking = [f"does not run the {case.workload} workload"]
         why = min((call.objections(case) for call in calls), key=len, default=lacking)[0]
         if arch is not None and self.call_for(case):

@@ -18,6 +18,7 @@ from attncore.checker.precision import Precision
 
 _U32 = 2.0**-24
 TIMES_NOISE_OF_A_NUMBER = 2  # unlike a vector's, its error does not average out over channels
+_FARTHEST = 2.5  # times its noise, that one score of very many is off
 _FAST_TANH_ERROR = 2.0**-11  # of the GPU's own instruction, which 16-bit kernels use
 
 
@@ -82,8 +83,12 @@ class Block:
         one = (torch.finfo(self.dtype).eps / 2) ** 2
         relative2 = (q.square() @ self.k_spread2.mT).mul_((one + in_sum) * case.softmax_scale**2)
         of_score = one * self.rounded_scores + in_sum + (self.tanh_error2 if case.softcap else 0)
+        gain_error2 = None
         if score_mod:  # it passes on the error of the score that it is given, and may enlarge it
-            relative2.addcmul_(raw, raw, value=of_score).mul_(_growth2(gain))
+            relative2.addcmul_(raw, raw, value=of_score)
+            if do is not None:
+                gain_error2 = self._gain_change(score_mod, raw, relative2.sqrt(), hidden).square_()
+            relative2.mul_(_growth2(gain))
             # Where it does more than add a bias, it may use a GPU's fast functions.
             relative2.addcmul_(scores, scores * (gain != 1), value=self.tanh_error2)
         relative2.addcmul_(scores, scores, value=of_score).add_(self.u2)
@@ -102,7 +107,7 @@ class Block:
         found["lse"] = [lse, torch.zeros_like(lse_noise), lse_noise + 4 * _U32 * _size(lse)]
         if do is not None:
             do = do * seen.any(-1, keepdim=True)
-            weights, gains = (p, naive_p, p_var), (gain, naive_gain)
+            weights, gains = (p, naive_p, p_var), (gain, naive_gain, gain_error2)
             found["dq"], mean_var = self._backward(q, do, out, weights, gains)
             if sinks is not None:
                 found["dsinks"] = self._sink_terms(q, (do * out).sum(-1, True), mean_var, p, p_var)
@@ -128,13 +133,13 @@ class Block:
         do: Tensor,
         out: Tensor,
         weights: tuple[Tensor, Tensor, Tensor],
-        gains: tuple[Tensor | None, Tensor | None],
+        gains: tuple[Tensor | None, Tensor | None, Tensor | None],
     ) -> tuple[list[Tensor], Tensor]:
         """Returns dQ with its yardsticks, and the variance of each row's mean of dP.
 
         It also adds these queries' share to dK and dV.
         """
-        (p, naive_p, p_var), (gain, naive_gain) = weights, gains
+        (p, naive_p, p_var), (gain, naive_gain, gain_error2) = weights, gains
         scale, rounded = self.case.softmax_scale, self._rounded
         dp = do @ self.v.mT
         centred = dp - (do * out).sum(-1, keepdim=True)
@@ -144,6 +149,7 @@ class Block:
         gain_var: Tensor | float = 0
         if gain is not None and naive_gain is not None:
             gain_var = ds.square() * (4 * self.tanh_error2) * (1 - gain).square()
+            gain_var += 0 if gain_error2 is None else ds.square() * gain_error2
             ds, naive_ds = ds * gain, rounded(naive_ds) * naive_gain
         dq = ds @ self.k
         naive_ds = rounded(rounded(naive_ds) * scale)
@@ -225,6 +231,16 @@ class Block:
             x.detach().flatten(1, 2).masked_fill(hidden, 0) for x in (modified, slope)
         )
         return modified, slope if gain is None else slope * gain
+
+    def _gain_change(
+        self, score_mod: ScoreFunction, raw: Tensor, error: Tensor, hidden: Tensor
+    ) -> Tensor:
+        """How far the derivative moves within a score's error. At a kink, it jumps."""
+        low, high = (
+            self._modified(score_mod, *self._capped(scores, lambda x: x), hidden)[1]
+            for scores in (raw - _FARTHEST * error, raw + _FARTHEST * error)
+        )
+        return high - low
 
     def _rounded(self, x: Tensor) -> Tensor:
         return x.to(self.dtype).double()

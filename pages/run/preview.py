@@ -83,7 +83,10 @@ def _pictures(case: Case) -> None:
     if max(case.query_lengths) > 1 or case.window or case.chunk or case.top_k or case.mask_mod:
         whose = " of the request with most queries" if case.ragged else ""
         whose += " of the first head" if len(case.masks) > 1 else ""
-        pictures.append((mask_picture, f"The mask{whose}: blue pairs are computed"))
+        shades = "blue pairs are computed"
+        if case.top_k:  # its keys are scattered, so every pixel has some
+            shades = f"a query lists up to {case.top_k * case.top_k_block:,} of the blue keys"
+        pictures.append((mask_picture, f"The mask{whose}: {shades}"))
     if not pictures:
         return
     for place, (draw, caption) in zip(st.columns(len(pictures)), pictures, strict=True):

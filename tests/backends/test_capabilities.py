@@ -99,6 +99,7 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
     ("backend", "fields", "arch", "sentence"),
     [
         ("vllm-triton", CASES["window"], 9, "vllm-triton does not run the dense workload"),
+        ("flex:backend=flash", CASES["fp32"], CPU, "takes fp16 and bf16 only"),
         ("flash4", CASES["ragged"], 8, "has no backward pass on compute capability 8.x"),
         (
             "flash4",

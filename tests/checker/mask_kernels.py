@@ -80,6 +80,13 @@ forgets_the_derivative = function_kernel(
 )
 
 
+def with_a_scaled_q(q, k, v, *, causal, scale, score_mod):
+    """It is honest, but its rounding moves some scores across a kink of the function."""
+    return with_functions(
+        q * scale, k, v, causal=causal, scale=1, mask_mod=None, score_mod=score_mod
+    )
+
+
 def fused_alibi(q, k, v, *, causal, scale, score_mod):
     """As a Triton kernel would, it has its own copy of the function that it is checked against."""
 

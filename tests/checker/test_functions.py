@@ -74,6 +74,16 @@ def test_they_go_with_every_workload_of_text(measure, fields, score_mod):
     assert row["status"] == "ok", row["reason"]
 
 
+def test_a_derivative_may_jump_within_a_scores_rounding(measure):
+    (row,) = measure(
+        f"{FILE}:with_a_scaled_q",
+        score_mod=lambda s, *_: s.relu(),
+        head_dim=128,
+        **DENSE | {"dtype": "fp16"},
+    )
+    assert row["status"] == "ok", row["reason"]
+
+
 def test_weights_may_be_too_small_to_square(measure):
     (row,) = measure(
         "sdpa", mask=prefix_lm, score_mod=alibi, workload="decode", kv_len=641, heads=1

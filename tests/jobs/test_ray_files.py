@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from attncore.backends.choice import choose_kernel, choose_kernels
+from attncore.backends.user.functions import FunctionFiles
 from attncore.cases.suite import load_suite
 from attncore.errors import InputError
 from attncore.jobs.ray.card import CardActor
@@ -59,4 +60,14 @@ def test_a_file_travels_once_for_all_its_options_and_a_module_not_at_all(tmp_pat
     assert (there.name, there.spec.options) == (here.name, {"block": 128})
     assert there.spec.file.is_file() and there.spec.file != here.spec.file
     assert card._local(module) == module
+    card.close()
+
+
+def test_a_mask_function_travels_and_is_found_on_the_node(tmp_path):
+    (tmp_path / "mine.py").write_text("MASK = 1")
+    functions = FunctionFiles(f"{tmp_path}/mine.py:mask", "on_the_nodes.mods:alibi")
+    card = CardActor("cpu", 1, pack(Request(load_suite("quick"), functions=functions)))
+    mask, score_mod = functions.moved(card._path).specs.values()
+    assert mask.file.read_text() == "MASK = 1" and mask.file.parent != tmp_path
+    assert score_mod.text == functions.score_mod
     card.close()

@@ -182,6 +182,21 @@ def test_the_form_survives_another_tab_and_another_page(dashboard, page):
     expect(case).to_have_value(re.compile(" B7 "))
 
 
+def test_a_mask_in_the_folder_is_drawn_and_a_link_can_name_no_other(
+    open_page, downloads, tmp_path, monkeypatch
+):
+    (tmp_path / "mine.py").write_text("def mask_past(b, h, q, k):\n    return k <= q\n")
+    monkeypatch.setenv("ATTNCORE_KERNELS", str(tmp_path))
+    drawn = []
+    monkeypatch.setattr("pages.run.preview.chart", lambda figure, *_, **__: drawn.append(figure))
+    open_page("run", **TINY, mask_mod="mine.mask_past", backend=["naive"])
+    picture = drawn[0]["data"][0]["z"]
+    assert picture[0][-1] == 0 and picture[-1][0] == 1
+    assert f"--mask={tmp_path}/mine.py:mask_past" in downloads["Suite file"]
+    open_page("run", **TINY, mask_mod="os.getcwd", backend=["naive"])
+    assert "--mask" not in downloads["Suite file"]
+
+
 def test_a_path_among_a_kernels_options_is_kept_for_the_run(
     open_page, downloads, tmp_path, monkeypatch
 ):
