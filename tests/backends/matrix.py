@@ -67,6 +67,7 @@ _FIELDS = {
         "head_dim": 128,
         "batch_invariant": True,
     },
+    "batch invariant decode": DECODE | {"lengths": [5000, 300, 17], "batch_invariant": True},
     "top-k": DECODE | {"top_k": 128},
     "top-k blocks": MIXED | {"top_k": 4, "top_k_block": 32},
     "top-k mla": DECODE | MLA | {"top_k": 128},

@@ -124,7 +124,7 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
     ],
 )
 def test_a_refusal_names_its_cause(backend, fields, arch, sentence):
-    assert BACKENDS[backend].refusal(make_case(fields), arch).endswith(sentence)
+    assert choose_backend(backend).refusal(make_case(fields), arch).endswith(sentence)
 
 
 def test_a_backend_says_which_devices_it_needs():

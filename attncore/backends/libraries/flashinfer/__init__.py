@@ -10,6 +10,9 @@ from attncore.cases.parsers import boolean, choice, integer
 _HEAD_SIZES = limits.head_sizes(64, 128, 256)
 _SIZES = (_HEAD_SIZES, *limits.ALIGNED)
 _call = partial(Call, order="packed", archs=ANY_GPU)
+_ON_PAGES = features.BASIC | {"softcap", "sinks", "chunk", "kv_dtype"}
+_PAGE_LIMITS = (*_SIZES, limits.WHOLE_PAGES_IN_A_CHUNK, limits.never_together("softcap", "sinks"))
+_paged = partial(_call, "prepare_paged", limits=_PAGE_LIMITS)
 _CALLS = (
     _call("prepare_ragged", UNPAGED, features=features.BASIC | {"softcap"}, limits=_SIZES),
     _call(
@@ -19,12 +22,8 @@ _CALLS = (
         limits=(limits.DEEPSEEK_PREFILL, *limits.ALIGNED),
         when=lambda case: case.head_dim_v,
     ),
-    _call(
-        "prepare_paged",
-        PAGED,
-        features=features.BASIC | {"softcap", "sinks", "chunk", "kv_dtype"},
-        limits=(*_SIZES, limits.WHOLE_PAGES_IN_A_CHUNK, limits.never_together("softcap", "sinks")),
-    ),
+    _paged(["decode"], features=_ON_PAGES | {"batch_invariant"}),
+    _paged(["paged"], features=_ON_PAGES),
     limits.mla_call("prepare_mla", archs=ANY_GPU),
 )
 _FA3_ON_FP8 = tuple(limits.never_together("kv_dtype", other) for other in ("softcap", "sinks"))

@@ -16,6 +16,7 @@ from torch import Tensor
 from attncore.backends.libraries.prepared import Prepared
 from attncore.backends.libraries.serving import as_token_pages, chunks_as_requests
 
+_INVARIANT_SPLIT_KEYS = 2048  # as in SGLang's deterministic mode
 _FEW_QUERIES = 16  # up to here a request is a decode or a speculative step, and not a prefill
 
 
@@ -83,6 +84,7 @@ def prepare_paged(
     sinks: Tensor | None,
     k_scale: float,
     v_scale: float,
+    batch_invariant: bool,
     tensor_cores: bool | None = None,
     backend: str = "auto",
     fixed_split_size: int | None = None,
@@ -93,10 +95,12 @@ def prepare_paged(
 
     `fixed_split_size` is the pages in each split of the former's keys.
     """
-    if fixed_split_size and (tensor_cores is False or backend == "fa3"):
-        raise NotImplementedError("fixed_split_size is for the fa2 kernel, on tensor cores")
     if token_pages:
         k, v, page_table = as_token_pages(k, v, page_table)
+    if batch_invariant:
+        fixed_split_size = fixed_split_size or max(_INVARIANT_SPLIT_KEYS // k.shape[1], 1)
+    if fixed_split_size and (tensor_cores is False or backend == "fa3"):
+        raise NotImplementedError("splits of a fixed size are for the fa2 kernel, on tensor cores")
     if chunk:
         cu_seqlens_q, kv_lens, page_table = chunks_as_requests(
             cu_seqlens_q, kv_lens, page_table, k.shape[1], chunk

@@ -22,7 +22,7 @@ _call = partial(Call, order="packed", archs=ANY_GPU)
 _decode = partial(_call, "prepare_decode", PAGED, when=lambda case: case.seq_len == 1)
 _extend = partial(_call, "prepare_extend", features=_FEATURES, limits=_EXTEND)
 _CALLS = (
-    _decode(features=_FEATURES | {"chunk", "mla"}),
+    _decode(features=_FEATURES | {"chunk", "mla", "batch_invariant"}),
     _decode(features=_FEATURES | {"chunk", "kv_dtype"}, archs=WITH_FP8),
     _extend(["paged"], new_tokens=True),
     _extend(["paged"], new_tokens=True, features=_FEATURES | {"kv_dtype"}, archs=WITH_FP8),

@@ -11,6 +11,7 @@ from torch import Tensor
 from attncore.backends.libraries.prepared import Prepared
 
 _SERVER_MAX_SPLITS = 8
+_INVARIANT_SPLIT_KEYS = 256
 
 
 def version() -> str:
@@ -32,6 +33,7 @@ def prepare_decode(
     k_scale: float,
     v_scale: float,
     mla: bool,
+    batch_invariant: bool,
     splits: int | None = None,
 ) -> Prepared:
     (batch, heads, _), (_, page_size, kv_heads, dim) = q.shape, v.shape
@@ -44,7 +46,11 @@ def prepare_decode(
         firsts = kv_lens - window if window else torch.zeros_like(kv_lens)
     starts, slots = _slots(page_table, page_size, firsts.clamp(min=0), kv_lens)
     splits_of_request = torch.full_like(kv_lens, most)
-    if splits is None:
+    mode = {}
+    if batch_invariant and splits is None:  # as under --enable-deterministic-inference
+        splits_of_request = -(-starts.diff().clamp(min=1) // _INVARIANT_SPLIT_KEYS)
+        most, mode = int(splits_of_request.max()), {"stop_at_request_splits": True}
+    elif splits is None:
         get_num_kv_splits_triton[(1,)](
             splits_of_request,
             starts.diff().clamp(min=1),
@@ -80,6 +86,7 @@ def prepare_decode(
             v_scale=v_scale,
             has_mla=mla,
             use_pdl=gpu.major >= 9,
+            **mode,
         )
         return out
 
