@@ -8,6 +8,7 @@ import torch
 pytest.importorskip("triton")
 from attncore.kernels import paged_attention, paged_decode
 from attncore.kernels.paged import functions
+from attncore.kernels.paged.kernel import Kernel
 from attncore.kernels.paged.twin import paged_attention_twin
 from tests.kernels.compiling import compile_for
 
@@ -213,6 +214,26 @@ def test_the_kernels_compile_and_fit_on_each_arch():
     assert windowed.name == "attend" and windowed.copies_ahead
     assert "attend_gluon" in {kernel.name for kernel in kernels}
     assert [kernel for kernel in kernels if not kernel.fits] == []
+
+
+def test_a_launch_is_bound_by_name_and_refused_if_it_does_not_match():
+    launched = []
+
+    class Source:
+        __name__, arg_names = "source", ["out_ptr", "rows", "DIM"]
+
+        def __getitem__(self, grid):
+            return lambda *arguments: launched.append(arguments)
+
+    Kernel(Source(), (1, 1, 1), ["out_ptr"], {"DIM": 64, "rows": 3}).launch("out")
+    assert launched == [("out", 3, 64)]
+    for leading, fixed, words in (
+        (["rows"], {"out_ptr": 0, "DIM": 64}, "begins with"),
+        (["out_ptr"], {"DIM": 64}, r"both have \['rows'\]"),
+        (["out_ptr"], {"DIM": 64, "rows": 3, "KEYS": 16}, r"both have \['KEYS'\]"),
+    ):
+        with pytest.raises(TypeError, match=words):
+            Kernel(Source(), (1, 1, 1), leading, fixed)
 
 
 def test_the_result_is_written_to_out(device):

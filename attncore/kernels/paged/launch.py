@@ -10,8 +10,9 @@ from torch import Tensor
 from attncore.kernels.arguments import Gpu
 from attncore.kernels.paged.attend import attend
 from attncore.kernels.paged.join import SLOT_OUTPUTS, join_fixed, join_shared
+from attncore.kernels.paged.kernel import Kernel
 from attncore.kernels.paged.settings import Settings, Step, choose_settings
-from attncore.kernels.paged.sharing import choose_sharing
+from attncore.kernels.paged.sharing import Sharing, choose_sharing
 from attncore.kernels.paged.workspace import section_floats
 
 _FIXED_JOIN_FLOATS = 256  # that a program of `join_fixed` reads, if the parts allow so few
@@ -23,6 +24,12 @@ _JOINS_AT_ONCE = 16  # programs with so many registers on a multiprocessor
 # has no offsets or no sinks, the lengths stand in for them.
 Tensors = tuple[Tensor, ...]
 Scales = tuple[float, float, float]  # of the scores, to base 2; the softcap; and of V
+# What the kernels call these, with the workspace between them.
+_ATTEND_LEADING = (
+    *("q_ptr", "k_ptr", "v_ptr", "table_ptr", "lens_ptr", "starts_ptr", "sinks_ptr", "out_ptr"),
+    *("workspace_ptr", "scale", "softcap", "v_scale"),
+)
+_JOIN_LEADING = ("out_ptr", "workspace_ptr")
 
 
 @dataclass(frozen=True)
@@ -35,25 +42,6 @@ class Options:
     sinks: bool
 
 
-class Kernel:
-    """A kernel with its grid, and those of its arguments that are the same in every call."""
-
-    def __init__(
-        self, source: Any, grid: tuple[int, int, int], fixed: tuple[object, ...], **options: object
-    ) -> None:
-        self.source, self.grid, self.fixed, self.options = source, grid, fixed, options
-        self.binary: Any = None  # stays so in Triton's interpreter
-
-    def launch(self, *leading: object) -> None:
-        self.binary = self.source[self.grid](*leading, *self.fixed, **self.options)
-
-    def repeat(self, stream: int, *leading: object) -> None:
-        """Goes past Triton's dispatch, which takes longer than a small decode does."""
-        binary = self.binary
-        handles = (binary.function, binary.packed_metadata, None, None, None)  # no launch hooks
-        binary.run(*self.grid, stream, *handles, *leading, *self.fixed)
-
-
 class Launches:
     def __init__(self, tensors: Tensors, gpu: Gpu, options: Options, allow_gluon: bool) -> None:
         q, k, v, table = self._as_read(tensors)[:4]
@@ -63,7 +51,12 @@ class Launches:
         self._flat = pages * page < 2**31 and all(
             x.stride(0) == page * x.stride(1) and x.stride(1) < 2**31 for x in (k, v)
         )
-        self._strides = (*q.stride()[:2], table.stride(0), *k.stride()[:3], *v.stride()[:3])
+        self._strides = {
+            **dict(zip(("q_token", "q_head"), q.stride()[:2], strict=True)),
+            **dict(zip(("k_page", "k_slot", "k_head"), k.stride()[:3], strict=True)),
+            **dict(zip(("v_page", "v_slot", "v_head"), v.stride()[:3], strict=True)),
+            "table_stride": table.stride(0),
+        }
         self._step = Step(
             requests=len(table),
             queries=len(q),
@@ -91,27 +84,47 @@ class Launches:
         if parts:
             sections = triton.cdiv(step.group, settings.rows)
             programs = slots = step.requests * parts
-            requests_in_a_set, shares = 0, (0.0, 0.0, 0.0, 0.0)
+            sharing = Sharing(0, 0.0, 0.0, 0.0, 0.0, programs, slots)  # nothing is shared out
         else:
             sharing = choose_sharing(step, settings, part_rows, self._gpu)
             sections = triton.cdiv(step.requests, sharing.requests)
-            programs, slots, requests_in_a_set = sharing.programs, sharing.slots, sharing.requests
-            shares = (sharing.at_once, sharing.shares, float(sharing.least_share), sharing.taper)
         blocks = 0 if 0 < self._capacity <= parts * settings.keys else settings.blocks
-        fixed = (
-            *self._strides,
-            *(step.requests, self._capacity, step.group, options.window or 0),
-            *(settings.fewest_rows, settings.most_rows, step.heads_kv),
-            *(*shares, slots, part_rows, parts),
-            *(step.dim, requests_in_a_set, settings.rows, settings.keys),
-            *(self._page, self._flat, bool(step.most_queries), bool(options.window)),
-            *(options.capped, options.sinks),
-            *(blocks, chained),
-        )
+        # Where the parts of split tiles lie, which the joining kernel must agree on.
+        layout = {
+            "group": step.group,
+            "heads_kv": step.heads_kv,
+            "slots": sharing.slots,
+            "part_rows": part_rows,
+            "DIM": step.dim,
+            "CHAINED": chained,
+        }
+        fixed = {
+            "requests": step.requests,
+            "capacity": self._capacity,
+            "window": options.window or 0,
+            "fewest_rows": settings.fewest_rows,
+            "most_rows": settings.most_rows,
+            "at_once": sharing.at_once,
+            "shares": sharing.shares,
+            "least_share": float(sharing.least_share),
+            "taper": sharing.taper,
+            "fixed_parts": parts,
+            "REQUESTS": sharing.requests,
+            "ROWS": settings.rows,
+            "KEYS": settings.keys,
+            "PAGE": self._page,
+            "FLAT": self._flat,
+            "PACKED": bool(step.most_queries),
+            "WINDOWED": bool(options.window),
+            "CAPPED": options.capped,
+            "SINKS": options.sinks,
+            "BLOCKS": blocks,
+        }
         kernel = Kernel(
             _attend_hopper() if settings.gluon else attend,
-            (programs * step.heads_kv, sections, 1),
-            fixed,
+            (sharing.programs * step.heads_kv, sections, 1),
+            _ATTEND_LEADING,
+            self._strides | layout | fixed,
             num_warps=settings.warps,
             num_stages=(1, 2, 5)[blocks],  # two blocks take two stages more for their pages
             maxnreg=settings.registers,
@@ -119,31 +132,36 @@ class Launches:
         )
         self.attends.append((kernel, self._part_floats))
         if parts != 1:
-            join = self._join(parts, sections, slots, part_rows, chained)
-            self.joins.append((join, self._part_floats))
+            self.joins.append((self._join(parts, sections, layout), self._part_floats))
             self._part_floats += sections * section_floats(
-                slots, step.heads_kv, part_rows, step.dim
+                sharing.slots, step.heads_kv, part_rows, step.dim
             )
 
-    def _join(self, parts: int, sections: int, slots: int, rows: int, chained: bool) -> Kernel:
+    def _join(self, parts: int, sections: int, layout: dict[str, int]) -> Kernel:
         step = self._step
-        sizes, floats = (step.group, step.heads_kv, slots, rows), rows * step.dim
+        floats, chained = layout["part_rows"] * step.dim, layout["CHAINED"]
         if parts:
             room = triton.next_power_of_2(parts)
             outputs = min(max(_FIXED_JOIN_FLOATS // room, 8), step.dim)
-            grid = (step.requests * step.heads_kv, sections, floats // outputs)
-            fixed: tuple[object, ...] = (*sizes, parts, step.dim, room, outputs, chained)
-            warps = max(room * outputs // 512, 1)
-            return Kernel(join_fixed, grid, fixed, num_warps=warps, launch_pdl=chained)
+            return Kernel(
+                join_fixed,
+                (step.requests * step.heads_kv, sections, floats // outputs),
+                _JOIN_LEADING,
+                layout | {"parts": parts, "PARTS": room, "OUTPUTS": outputs},
+                num_warps=max(room * outputs // 512, 1),
+                launch_pdl=chained,
+            )
         pieces = triton.cdiv(floats, SLOT_OUTPUTS.value)
         fitting = _JOINS_AT_ONCE * self._gpu.multiprocessors // (step.heads_kv * pieces)
-        at_once = min(max(fitting, 1), slots)
-        grid, fixed = (
-            (at_once * step.heads_kv, sections, pieces),
-            (*sizes, at_once, step.dim, chained),
-        )
+        at_once = min(max(fitting, 1), layout["slots"])
         return Kernel(
-            join_shared, grid, fixed, num_warps=1, maxnreg=_JOIN_REGISTERS, launch_pdl=chained
+            join_shared,
+            (at_once * step.heads_kv, sections, pieces),
+            _JOIN_LEADING,
+            layout | {"slots_at_once": at_once},
+            num_warps=1,
+            maxnreg=_JOIN_REGISTERS,
+            launch_pdl=chained,
         )
 
     def launch(self, tensors: Tensors, scales: Scales) -> None:
