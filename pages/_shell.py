@@ -6,7 +6,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.paths import PACKAGE
-from pages.widgets import text
+from pages.widgets import query, text
 
 HERE = Path(__file__).parent
 PAGES = [
@@ -29,6 +29,7 @@ st.html(PACKAGE / "report/markup.css")
 st.html(
     f"<script>{(HERE / 'assets/history.js').read_text()}</script>", unsafe_allow_javascript=True
 )
+query.open_page(page.url_path)
 try:
     page.run()
 except InputError as error:

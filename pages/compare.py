@@ -22,7 +22,7 @@ from attncore.report.text.comparison import (
     verdict_section,
 )
 from attncore.store.runs import Run
-from pages.widgets import data, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.charts import chart
 from pages.widgets.downloads import download
 
@@ -39,13 +39,13 @@ def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     before = {}
     for run in sorted(runs, key=lambda run: run.started_at):
         before[run.id], earlier[run.suite] = earlier.get(run.suite), run
-    new = by_id.get(st.query_params.get("new", ""))
+    new = by_id.get(query.get("new"))
     new = new or next((run for run in runs if before[run.id]), runs[0])
     old = before[new.id] or next(run for run in runs if run is not new)
     old = by_id[url.select("Old run", "old", names, old.id)]
     url.select("New run", "new", names, new.id)
-    url.pin("old", [old.id])
-    url.pin("new", [new.id])
+    query.put("old", old.id)
+    query.put("new", new.id)
     return old, new
 
 

@@ -13,7 +13,7 @@ from attncore.report.text import known_bugs
 from attncore.report.text.fields import case_names, workload_title
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
-from pages.widgets import data, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.charts import pick_chart, show_chart, show_warnings
 from pages.widgets.detail import find_result, show_clicked, where_wrong
 
@@ -46,9 +46,9 @@ def suits(run: Run, view: str) -> bool:
 
 
 def leave_an_example_that_does_not_suit() -> None:
-    unsuited = {run.id for run in saved if not suits(run, st.query_params["view"])}
+    unsuited = {run.id for run in saved if not suits(run, query.get("view"))}
     if unsuited.difference(data.chosen_runs()).intersection(data.named_runs()):
-        del st.query_params["run"]
+        query.drop("run")
 
 
 def in_order(runs: Sequence[Run], view: str) -> list[Run]:

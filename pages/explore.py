@@ -17,7 +17,7 @@ from attncore.report.text.fields import scope, workload_title
 from attncore.report.text.speed import fastest
 from attncore.report.wide import by_measure
 from attncore.store.runs import Run
-from pages.widgets import data, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import download, export_menu
@@ -34,7 +34,7 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
 
     def forget_runs_that_lack_it() -> None:
         workload, device = (st.session_state[f"url_{key}"] for key in ("workload", "device"))
-        st.query_params["run"] = [run.id for run in named if (workload, device) in subjects_of(run)]
+        query.put("run", [run.id for run in named if (workload, device) in subjects_of(run)])
 
     workloads = workloads_in(saved)
     usual = workloads_in(first_choice) or [w for w in workloads if is_serving(w)]
@@ -107,7 +107,7 @@ with right, st.container(gap="xsmall"):
     show_warnings(view)
     text.notice("Only the chosen backends are compared." if st.session_state["url_backend"] else "")
     if shown == "table":
-        view, choices = table(view), st.query_params.to_dict()
+        view, choices = table(view), query.choices()
     else:
         choices = show_chart(charts_on("explore", workload)[shown], view)
 with header:

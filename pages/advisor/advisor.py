@@ -26,7 +26,7 @@ from attncore.trials.job import start_verification
 from attncore.trials.verify import can_verify
 from pages.advisor.form import pick_advice
 from pages.server import access
-from pages.widgets import text, url
+from pages.widgets import query, text, url
 from pages.widgets.charts import chart
 from pages.widgets.downloads import download
 from pages.widgets.jobs import jobs_panel
@@ -71,13 +71,13 @@ def actions(advice: Advice) -> None:
             hint = "Measures these cases on this machine. Those it has measured are not repeated."
             if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
                 start_job(advice_request(question), access.writable_store())
-                st.query_params.pop("card", None)
+                query.drop("card")
                 st.rerun()
         if not access.read_only() and can_verify(question):
             hint = "Serves this traffic here with the best few settings, a few minutes for each."
             if st.button("Verify in vLLM", help=hint):
                 start_verification(question, access.writable_store())
-                st.query_params.pop("card", None)
+                query.drop("card")
                 st.rerun()
         for label, write in (("JSON", advice_json), ("HTML", advice_html)):
             name = f"{file_stem(question.model.name)}-advice.{label.lower()}"
@@ -94,8 +94,8 @@ def alternatives(advice: Advice) -> None:
     def apply() -> None:
         chosen = dict(options[st.session_state.pop("advisor_measured")])
         chosen["tp"] = chosen.pop("tensor_parallel")
-        chosen |= {name: st.query_params.get(name) for name in ("model", "hub")}
-        st.query_params.from_dict({name: str(value) for name, value in chosen.items() if value})
+        chosen |= {name: query.get(name) for name in ("model", "hub")}
+        query.replace({name: str(value) for name, value in chosen.items() if value})
         # An uploaded table would override the chosen traffic, and only a new key clears it.
         st.session_state["advisor_resets"] = st.session_state.get("advisor_resets", 0) + 1
 

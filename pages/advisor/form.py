@@ -39,7 +39,7 @@ from attncore.traffic.usage import (
     stages_of,
 )
 from pages.server import access
-from pages.widgets import url
+from pages.widgets import query, url
 
 _FOLDED_KEYS = ("dtype", "context", "batch", "decode", "page_size", "stage", "backend", "clock")
 
@@ -103,7 +103,7 @@ def pick_traffic() -> tuple[str, UploadedFile | None]:
         choice.selectbox("Traffic", [table.name], disabled=True)
         return "auto", table
     with choice:
-        usual = "the sizes below" if st.query_params.get("context") else "default: chat"
+        usual = "the sizes below" if query.get("context") else "default: chat"
         mixes = {"auto": usual} | {name: name for name in MIXES}
         return url.select("Traffic", "traffic", mixes), None
 
@@ -169,7 +169,7 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
 
 def pick_advice(store: Store) -> Advice:
     usual = st.container(gap="xsmall")
-    in_use = any(key in st.query_params for key in _FOLDED_KEYS)
+    in_use = any(key in query.parameters() for key in _FOLDED_KEYS)
     more = st.expander("Sizes and backends", expanded=in_use).container(gap="xsmall")
     with usual:
         model, problem = pick_model()

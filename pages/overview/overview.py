@@ -6,7 +6,7 @@ from attncore.report.text.runs import provenance, run_name
 from attncore.report.units import listed
 from pages.overview.cards import cached_topics, section
 from pages.overview.models_board import models_board
-from pages.widgets import data, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import export_menu
 
@@ -27,7 +27,7 @@ with controls, st.container(horizontal=True, vertical_alignment="center"):
     shown = url.select(
         "Run", "run", names, label_visibility="collapsed", on_change=data.remember_choice
     )
-    url.pin("run", [shown])
+    query.put("run", shown)
     is_pooled = shown == EXAMPLES
     runs = tuple(shipped) if is_pooled else (by_id[shown],)
     export_menu(runs)
@@ -39,11 +39,12 @@ with heading:
         about = "From all of the real runs that come with attncore, not from this machine."
     text.page_title(f"Which attention kernel is fastest on {listed(devices)}?", about)
 if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at:
-    st.page_link(
-        "overview/overview.py",
-        label="Open the newest run",
+    st.button(
+        "Open the newest run",
+        type="tertiary",
         icon=":material/update:",
-        query_params={"run": newest},
+        on_click=query.put,
+        args=("run", newest),
     )
 
 section("Serving", [topic for topic in topics if topic.kind], runs, is_pooled)

@@ -22,7 +22,7 @@ from attncore.store.runs import Run, Store
 from attncore.store.trials import Saved, Verification, list_verifications
 from pages.results.import_form import import_form
 from pages.server import access
-from pages.widgets import data, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.downloads import export_menu, verification_menu
 
 RUNS_ON_A_PAGE = 20
@@ -98,13 +98,13 @@ def change_buttons(saved: Saved) -> None:
 
 def run_line(run: Run, ticked: list[str]) -> None:
     def tick() -> None:
-        others = [name for name in ticked if name != run.id]
-        st.query_params["run"] = [*others, run.id] if st.session_state[key] else others or ""
+        others = [name for name in data.named_runs() if name != run.id]
+        query.put("run", [*others, run.id] if st.session_state[key] else others)
 
     box, about, counts, buttons = line(run)
     key = f"tick_{run.id}"
-    st.session_state[key] = run.id in ticked
-    about.checkbox("Select", key=key, on_change=tick, label_visibility="collapsed")
+    url.show_in_widget(key, run.id in ticked)
+    about.checkbox("Select", run.id in ticked, key, on_change=tick, label_visibility="collapsed")
     with about.container(gap=None):
         text.say(run_name(run), "name")
         text.small(f"{', '.join(run.devices)} · {provenance(run)}")
@@ -159,7 +159,7 @@ def confirm_delete(run: Saved, noun: str) -> None:
     def delete(store: Store) -> None:
         trash.move_to_trash(store, run)
         st.session_state["just_deleted"] = run.id
-        st.query_params["run"] = [name for name in data.named_runs() if name != run.id] or ""
+        query.put("run", [name for name in data.named_runs() if name != run.id])
 
     with st.container(horizontal=True):
         confirmed = st.button(f"Delete {noun}", type="primary")
@@ -176,8 +176,8 @@ def import_file() -> None:
     def add(store: Store) -> None:
         assert reading
         added = add_results(store, reading.table)
-        st.query_params["run"] = [run.id for run in added]
-        st.query_params.pop("from", None)
+        query.put("run", [run.id for run in added])
+        query.drop("from")
         left_out = f", without {units.count(len(reading.skipped), 'skipped row')}"
         names = ", ".join(map(run_name, added))
         st.session_state["just_imported"] = names + (left_out if reading.skipped else "")

@@ -10,7 +10,7 @@ from attncore.cases.suite import Suite
 from attncore.errors import InputError
 from attncore.jobs.probe import Machine
 from attncore.selection import default_backends
-from pages.widgets import text, url
+from pages.widgets import query, text, url
 
 _KEYS = ("backend", "baseline")
 
@@ -19,12 +19,12 @@ def keep_apart(source: str) -> None:
     """Each source of shapes has its own choice, which never carries over to another suite."""
     kept = st.session_state.setdefault("run_backends", {})
     last = st.session_state.get("run_source", source)
-    kept[last] = {key: st.query_params.get_all(key) for key in _KEYS}
+    kept[last] = {key: query.get_all(key) for key in _KEYS}
     for key in _KEYS if source != last else ():
         if values := kept.get(source, {}).get(key):
-            st.query_params[key] = values
+            query.put(key, values)
         else:
-            st.query_params.pop(key, None)
+            query.drop(key)
     st.session_state["run_source"] = source
 
 
@@ -66,7 +66,7 @@ def _spelt_alike(names: list[str]) -> list[str]:
 def _linked() -> list[str]:
     """A link may name a backend that is not offered here, such as one with options."""
     valid = []
-    for name in filter(None, st.query_params.get_all("backend")):
+    for name in filter(None, query.get_all("backend")):
         try:
             valid += _spelt_alike([name])
         except InputError as error:

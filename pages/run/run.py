@@ -20,7 +20,7 @@ from attncore.store.runs import Store, file_stem
 from pages.run import backend_choice, functions, shapes
 from pages.run.preview import preview
 from pages.server import access
-from pages.widgets import text, url
+from pages.widgets import query, text, url
 from pages.widgets.downloads import download
 from pages.widgets.jobs import jobs_panel
 
@@ -28,10 +28,11 @@ from pages.widgets.jobs import jobs_panel
 def restore_form() -> None:
     """The form is in the URL, which is cleared along with the widgets when the page is left."""
     arriving = "url_shapes" not in st.session_state
-    if arriving and st.query_params:  # by a link, whose backends are meant for its own shapes
+    if arriving and query.parameters():  # by a link, whose backends are meant for its own shapes
         st.session_state.pop("run_source", None)
     elif arriving and (form := st.session_state.get("run_form")):
-        st.query_params.from_dict(form)
+        query.replace(form)
+    st.session_state["run_form"] = query.parameters()
 
 
 def look_at_machine(options: DeltaGenerator) -> tuple[str, Machine | None, str]:
@@ -100,9 +101,13 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     request, store = plan.request, access.writable_store()
     saved, under_way = saved_already(plan, store), active_job_for(request.to_json(), store)
     with st.container(horizontal=True, vertical_alignment="center"):
-        pointless = bool(obstacle or saved or under_way)
+        # A repeat does not disable it, since the same click may bring an edit that makes it none.
         started = st.button(
-            "Start", type="primary", icon=":material/play_arrow:", disabled=pointless
+            "Start",
+            key="start",
+            type="secondary" if saved or under_way else "primary",
+            icon=":material/play_arrow:",
+            disabled=bool(obstacle),
         )
         text.say(forecast(plan, machine))
         offer_suite_file(request)
@@ -116,9 +121,9 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
             )
     text.notice(plan.resume_note)
     text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
-    if started:
+    if started and not saved:
         start_job(request, store)
-        st.query_params["panel"] = "jobs"
+        query.put("panel", "jobs")
         st.rerun()
 
 
@@ -135,7 +140,7 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
     """The jobs once one is started, and the preview again as soon as the form is changed."""
     asked = repr(plan and plan.request)
     if st.session_state.get("run_asked", asked) != asked and "url_panel" in st.session_state:
-        st.query_params["panel"] = "preview"
+        query.put("panel", "preview")
     st.session_state["run_asked"] = asked
     active = any(job.active for job in list_jobs(Store()))
     # Whoever is watching a job must still see it once it has ended.
@@ -156,12 +161,12 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
 
 def page() -> None:
     restore_form()
-    wide_form = st.query_params.get("shapes") == "table"
+    wide_form = query.get("shapes") == "table"
     left, right = st.columns([3, 2] if wide_form else [9, 10], gap="medium")
     plan = None
     left = left.container(gap="xsmall")
     usual = left.container(gap="xsmall")  # what follows keeps its place, and so stays open
-    in_use = st.query_params.get("ray") or st.query_params.get("force") == "True"
+    in_use = query.get("ray") or query.get("force") == "True"
     with (options := left.expander("Advanced options", expanded=bool(in_use))):
         hint = "Measures again what has been measured before."
         force = url.toggle("Ignore cache", "force", help=hint)
@@ -179,7 +184,6 @@ def page() -> None:
         about_machine(machine, obstacle)
     with right, st.container(gap="xsmall"):
         side_panel(plan, machine)
-    st.session_state["run_form"] = {key: st.query_params.get_all(key) for key in st.query_params}
 
 
 text.page_title(

@@ -19,7 +19,7 @@ from attncore.report.text.accuracy import verdict
 from attncore.report.text.speed import fastest
 from attncore.store.runs import file_stem
 from pages.server.middleware import PLOTLY_SCRIPT
-from pages.widgets import text, url
+from pages.widgets import query, text, url
 
 _SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
 _HTML = '<div class="chart"><div></div></div>'
@@ -32,7 +32,7 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
 
     def clicked() -> None:
         if measurement_id := st.session_state[key].get("point"):
-            st.query_params["point"] = measurement_id
+            query.put("point", measurement_id)
 
     draw = st.components.v2.component(
         "attncore_chart", html=_HTML, js=_SCRIPT, isolate_styles=False
@@ -66,13 +66,13 @@ def conclude(finding: Finding, view: View) -> None:
 def show_chart(shown: Chart, view: View) -> dict[str, str]:
     """Its controls rerun only the chart. They keep the choices that this returns up to date."""
     choices: dict[str, str] = {}
-    open_result = st.query_params.get("point")
+    open_result = query.get("point")
 
     @st.fragment
     def section() -> None:
-        if st.query_params.get("point") != open_result:
+        if query.get("point") != open_result:
             st.rerun()  # a result was clicked, and the page opens its drawer
-        choices.update(st.query_params.to_dict())
+        choices.update(query.choices())
         with st.container(gap="xsmall"):
             with st.container(horizontal=True, gap="xsmall"):
                 drawing = shown.draw(view, CONTROLS)

@@ -11,7 +11,7 @@ import streamlit as st
 from attncore.analysis.views import View, load_frame
 from attncore.store.runs import Run, Store
 from pages.server import access
-from pages.widgets import text, url
+from pages.widgets import query, text, url
 
 Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
 
@@ -66,7 +66,7 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
 
 def named_runs() -> list[str]:
     """The ids in the URL."""
-    return [name for name in st.query_params.get_all("run") if name]
+    return [name for name in query.get_all("run") if name]
 
 
 def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
@@ -76,7 +76,7 @@ def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
     wanted = (named_runs(), chosen_runs(), [runs[0].id])
     choices = ([name for name in names if name in by_id] for names in wanted)
     ids = next(filter(None, choices))[: None if many else 1]
-    url.pin("run", ids)
+    query.put("run", ids)
     more["on_change"] = remember_choice
     if many:
         hint = "Add runs to overlay them, such as two labelled versions of one kernel."
@@ -97,7 +97,7 @@ def chosen_runs() -> list[str]:
 
 def note_missing(known: Container[str], key: str = "run") -> None:
     """Says so if the URL names a run that this page cannot show."""
-    if missing := [name for name in st.query_params.get_all(key) if name and name not in known]:
+    if missing := [name for name in query.get_all(key) if name and name not in known]:
         saved = any(run.id == missing[0] for run in Store().list().runs)
         why = "has nothing for this view" if saved else "is not here"
         text.notice(f"The run {missing[0]} {why}, so another is shown.", "warn")

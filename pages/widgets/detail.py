@@ -19,12 +19,12 @@ from attncore.result import FAILURES
 from attncore.store.runs import Run, Store
 from attncore.store.schema import Row
 from pages.server import access
-from pages.widgets import data, text
+from pages.widgets import data, query, text
 from pages.widgets.charts import chart
 
 
 def show_clicked(runs: data.Runs) -> None:
-    if (wanted := st.query_params.get("point")) and (found := find_result(runs, wanted)):
+    if (wanted := query.get("point")) and (found := find_result(runs, wanted)):
         _drawer(*found)
 
 
@@ -52,7 +52,7 @@ def where_wrong(row: Row, key: str) -> None:
 
 
 def _close() -> None:
-    st.query_params.pop("point", None)
+    query.drop("point")
 
 
 @st.dialog("Result", width="medium", position="right", on_dismiss=_close)
@@ -95,7 +95,7 @@ def _command_for(run: Run, row: Row) -> str | None:
     """It measures the result again on this machine, against the baseline on screen."""
     rows = data.rows_of((run,), row["device"], row["workload"])
     able = baselines_of(rows) if len(rows) else [""]
-    asked = st.query_params.get("baseline", "")
+    asked = query.get("baseline")
     kernels = {}
     if not access.read_only():  # visitors are not shown this machine's paths
         kernels = {kernel.name: str(kernel.kernel) for kernel in folder_kernels()}

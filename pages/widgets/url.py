@@ -8,73 +8,88 @@ from typing import Any
 
 import streamlit as st
 
+from pages.widgets import query
+
 Options = Mapping[str, str] | Sequence[str]  # values, with or without a label for each
-Widget = Callable[..., object]
 
 
 def select(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
-    return _one_of(st.selectbox, label, key, options, default, **more)
+    labels = _labels(options)
+    value = _one_of(labels, key, default)
+    arguments = _bound(key, value, labels, **more)
+    st.selectbox(label, list(labels), list(labels).index(value), labels.__getitem__, **arguments)
+    return value
 
 
 def switch(label: str, key: str, options: Options, default: str | None = None, **more: Any) -> str:
     """Its labels are read as Markdown, so they must be our own words."""
-    return _one_of(st.segmented_control, label, key, options, default, required=True, **more)
+    labels = _labels(options)
+    value = _one_of(labels, key, default)
+    arguments = _bound(key, value, labels, format_func=labels.__getitem__, **more)
+    st.segmented_control(label, list(labels), default=value, required=True, **arguments)
+    return value
 
 
 def several(
     label: str, key: str, options: Options, default: Iterable[str] = (), **more: Any
 ) -> list[str]:
     labels = _labels(options)
-    given = st.query_params.get_all(key) if key in st.query_params else default
-    values = [value for value in dict.fromkeys(given) if value in labels]
-    arguments = _bound(key, values, select_all=False, **more)
-    st.multiselect(label, list(labels), format_func=labels.__getitem__, **arguments)
+    values = [value for value in dict.fromkeys(query.get_all(key) or default) if value in labels]
+    arguments = _bound(key, values, labels, select_all=False, **more)
+    st.multiselect(label, list(labels), values, labels.__getitem__, **arguments)
     return values
 
 
 def entry(label: str, key: str, default: str = "", **more: Any) -> str:
-    value = st.query_params.get(key, default)
-    st.text_input(label, **_bound(key, value, **more))
+    value = query.get(key, default)
+    st.text_input(label, value, **_bound(key, value, **more))
     return value
 
 
 def toggle(label: str, key: str, **more: Any) -> bool:
-    value = st.query_params.get(key) == "True"
-    st.toggle(label, **_bound(key, value, **more))
+    value = query.get(key) == "True"
+    st.toggle(label, value, **_bound(key, value, **more))
     return value
 
 
-def pin(key: str, values: Sequence[str]) -> None:
-    """Writes a default into the URL, for one that would change as runs are added."""
-    if st.query_params.get_all(key) != list(values):
-        st.query_params[key] = values
+def show_in_widget(widget: str, value: object, labels: Mapping[str, str] = {}) -> None:
+    """Sends the browser a value only if it has another, or it would undo an edit on its way here.
+
+    A browser knows an option by its label, so one that was renamed counts as another.
+    """
+    before = st.session_state.get(f"labels_of_{widget}", {})
+    st.session_state[f"labels_of_{widget}"] = labels
+    chosen = value if isinstance(value, list) else [str(value)]
+    is_renamed = any(before[each] != labels[each] for each in chosen if each in before)
+    if is_renamed or st.session_state.get(widget) != value:
+        st.session_state[widget] = value
 
 
 def _labels(options: Options) -> Mapping[str, str]:
     return options if isinstance(options, Mapping) else {value: value for value in options}
 
 
-def _one_of(
-    widget: Widget, label: str, key: str, options: Options, default: str | None, **more: Any
-) -> str:
-    labels = _labels(options)
-    wanted = (st.query_params.get(key), default, *labels)
-    value = next(str(each) for each in wanted if each in labels)
-    widget(label, list(labels), format_func=labels.__getitem__, **_bound(key, value, **more))
-    return value
+def _one_of(labels: Mapping[str, str], key: str, default: str | None) -> str:
+    return next(str(each) for each in (query.get(key), default, *labels) if each in labels)
 
 
 def _bound(
-    key: str, value: object, on_change: Callable[[], None] = lambda: None, **more: Any
+    key: str,
+    value: object,
+    labels: Mapping[str, str] = {},
+    resets: Sequence[str] = (),
+    on_change: Callable[[], None] = lambda: None,
+    **more: Any,
 ) -> dict[str, Any]:
-    """A widget's arguments. `on_change` is called once the URL has the new value."""
+    """A widget's arguments. A change puts the keys in `resets` back to their defaults, and then
+    calls `on_change`."""
     widget = f"url_{key}"
 
     def write() -> None:
         chosen = st.session_state[widget]
-        st.query_params[key] = (chosen or "") if isinstance(chosen, list) else str(chosen)
+        query.put(key, chosen if isinstance(chosen, list) else str(chosen))
+        query.drop(*resets)
         on_change()
 
-    # On every run: a widget that was off the page, or whose labels changed, has lost its value.
-    st.session_state[widget] = value
+    show_in_widget(widget, value, labels)
     return {"key": widget, "on_change": write, **more}

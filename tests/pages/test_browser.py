@@ -170,7 +170,7 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
         expect(page.get_by_text("4 of 4 checked results correct")).to_be_visible()
         expect(page.locator(".js-plotly-plot .point")).to_have_count(4)
 
-        expect(button(page, "Start")).to_be_disabled()
+        expect(page.get_by_text("A job is measuring this now")).to_be_visible()
         page.goto(f"{server.url}/run?{form}&device=cpu&force=True")
         expect(page.get_by_text("3 cases, 6 results, 0 cached")).to_be_visible()
         settled(page)

@@ -1,0 +1,65 @@
+"""Edits that reach the server late, as they do over ssh."""
+
+import re
+
+import pytest
+from filelock import FileLock
+from playwright.sync_api import expect
+
+from attncore.files import read_json, write_json
+from attncore.jobs.background import list_jobs
+from tests.pages.slow_link import slow_link
+from tests.pages.test_browser import button, settled
+from tests.synthetic import save, sweep
+
+
+@pytest.fixture
+def busy(dashboard):
+    """A job is running, so the page polls, and any job that is started only waits."""
+    folder = dashboard.store.root / "jobs" / "0"
+    write_json(folder / "request.json", {})
+    write_json(folder / "state.json", {"state": "running", "suite": "other"})
+    with FileLock(folder / "alive.lock"):
+        yield
+        for job in list_jobs(dashboard.store):
+            job.cancel()
+
+
+def test_start_measures_what_was_typed_and_no_edit_is_undone(dashboard, busy, page):
+    length, batch = (page.get_by_role("textbox", name=n) for n in ("Sequence length", "Batch"))
+    with slow_link(dashboard.port) as url:
+        page.goto(f"{url}/run?shapes=sweep&dense.seq_len=16&backend=naive")
+        expect(page.get_by_text("other · running")).to_be_visible()
+        # The second click comes while a job is measuring the form as it was before the edit.
+        for jobs, typed in enumerate((21, 22), 1):
+            settled(page)
+            length.fill(str(typed))
+            button(page, "Start").click(delay=60, force=True)
+            expect(page.get_by_text(re.compile("dense · (starting|queued)"))).to_have_count(jobs)
+            request = read_json(list_jobs(dashboard.store)[0].folder / "request.json")
+            assert request["suite"]["sweep"][0]["seq_len"] == [typed]
+        for pause_ms in (30, 90, 150):
+            for field in (length, batch):
+                field.fill(str(pause_ms))
+                field.press("Enter")
+                page.wait_for_timeout(pause_ms)
+            expect(page).to_have_url(re.compile(rf"seq_len={pause_ms}&.*batch={pause_ms}"))
+        settled(page)
+        assert (length.input_value(), batch.input_value()) == ("150", "150")
+
+
+def test_an_address_that_lags_behind_an_edit_does_not_undo_it(store, open_page):
+    save(store, sweep())
+    app = open_page("explore", workload="dense")
+    app.selectbox("url_workload").set_value("decode").run()
+    app.query_params["workload"] = "dense"
+    app.run()
+    assert app.selectbox("url_workload").value == "decode"
+
+
+def test_a_value_is_sent_to_the_browser_only_if_it_lacks_it(open_page):
+    app = open_page("advisor", engine="vllm")
+    app.run()
+    assert not any(widget.proto.set_value for widget in (*app.text_input, *app.selectbox))
+    app.text_input("url_context").set_value("77").run()  # which renames the usual traffic
+    assert app.selectbox("url_traffic").proto.raw_value == "the sizes below"
