@@ -6,7 +6,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.paths import PACKAGE
-from pages.widgets import query, text
+from pages.widgets import data, query, text
 
 HERE = Path(__file__).parent
 PAGES = [
@@ -30,6 +30,8 @@ st.html(
     f"<script>{(HERE / 'assets/history.js').read_text()}</script>", unsafe_allow_javascript=True
 )
 query.open_page(page.url_path)
+if opened := query.get("open"):
+    data.choose(opened)
 try:
     page.run()
 except InputError as error:

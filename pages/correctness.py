@@ -10,7 +10,9 @@ from attncore.analysis.known_bugs import bug_results
 from attncore.analysis.views import View, workloads_of
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.text import known_bugs
+from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import case_names, workload_title
+from attncore.report.text.runs import run_name
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
 from pages.widgets import data, query, text, url
@@ -24,7 +26,8 @@ def where(view: View) -> None:
     failed = view.rows[view.rows["status"].isin(FAILURES)]
     if failed.empty:
         text.empty(
-            "Nothing here is wrong. For a wrong result, this maps the error by head and row."
+            f"{run_name(runs[0])}: {verdict(view.rows)}\n"
+            "For a wrong result, this maps the error by head and row."
         )
         return
     failed = text.cut_list(failed, MAX_FAILURES_LISTED, "failures")
@@ -38,24 +41,27 @@ def where(view: View) -> None:
 
 
 def suits(run: Run, view: str) -> bool:
-    """Whether an example has something to show in a view. The user's runs are never passed over."""
-    if run.origin != "example" or view not in ("speed", "approximate"):
+    """Whether a run has something to show in a view."""
+    if view not in ("speed", "approximate"):
         return True
     timed = defaults.is_timed(run)
     return timed and (view == "speed" or defaults.has_status(run, Status.APPROXIMATE))
 
 
-def leave_an_example_that_does_not_suit() -> None:
-    unsuited = {run.id for run in saved if not suits(run, query.get("view"))}
-    if unsuited.difference(data.chosen_runs()).intersection(data.named_runs()):
-        query.drop("run")
-
-
 def in_order(runs: Sequence[Run], view: str) -> list[Run]:
+    """The user's runs are never passed over."""
     runs = defaults.failures_first(runs)
     if view == "approximate":  # dense cases show an approximate kernel, and not an FP8 cache
         runs.sort(key=lambda run: run.origin == "example" and "dense" not in run.workloads)
-    return sorted(runs, key=lambda run: not suits(run, view))
+    return sorted(runs, key=lambda run: run.origin == "example" and not suits(run, view))
+
+
+def offer_a_run_that_suits(view: str) -> None:
+    """A tab never changes the run by itself."""
+    if other := next((run for run in in_order(saved, view) if suits(run, view)), None):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            text.small(f"The run {data.run_names(saved)[other.id]} has results for this view.")
+            st.button("Show that run", on_click=query.put, args=("run", other.id))
 
 
 saved = data.saved_runs()
@@ -63,8 +69,7 @@ with st.container(gap="xsmall"):
     with text.page_title(
         "Is each kernel right?", "Each result is checked against a float64 reference."
     ):
-        more = {"where": "Where it is wrong"}
-        shown = pick_chart("correctness", more=more, on_change=leave_an_example_that_does_not_suit)
+        shown = pick_chart("correctness", more={"where": "Where it is wrong"})
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         runs = data.pick_runs(in_order(saved, shown), width=320)
         device = data.pick_device(runs)
@@ -80,4 +85,6 @@ with st.container(gap="xsmall"):
         where(view)
     else:
         show_chart(charts_on("correctness")[shown], view)
+    if not suits(runs[0], shown):
+        offer_a_run_that_suits(shown)
 show_clicked(runs)

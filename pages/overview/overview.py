@@ -24,8 +24,9 @@ data.note_missing(names)
 
 heading, controls = st.columns([2, 1], vertical_alignment="center")
 with controls, st.container(horizontal=True, vertical_alignment="center"):
+    usual = next(reversed(data.chosen_runs()), None)
     shown = url.select(
-        "Run", "run", names, label_visibility="collapsed", on_change=data.remember_choice
+        "Run", "run", names, usual, label_visibility="collapsed", on_change=data.remember_choice
     )
     query.put("run", shown)
     is_pooled = shown == EXAMPLES
@@ -43,8 +44,8 @@ if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at
         "Open the newest run",
         type="tertiary",
         icon=":material/update:",
-        on_click=query.put,
-        args=("run", newest),
+        on_click=data.choose,
+        args=(newest,),
     )
 
 section("Serving", [topic for topic in topics if topic.kind], runs, is_pooled)

@@ -112,8 +112,8 @@ def run_line(run: Run, ticked: list[str]) -> None:
         failures_first = sorted(run.statuses, key=lambda each: each[0] not in FAILURES)
         tally = ", ".join(f"{count:,} {status}" for status, count in failures_first)
         text.say(tally, "notice bad" if defaults.has_status(run, *FAILURES) else "")
-    link, arrow = {"run": run.id}, ":material/arrow_forward:"
-    buttons.page_link("overview/overview.py", label="Open", icon=arrow, query_params=link)
+    with buttons:
+        data.open_link("overview/overview.py", "Open", run.id, icon=":material/arrow_forward:")
     if run.id in ticked:
         with box:
             text.small(versions(run))

@@ -20,7 +20,7 @@ from attncore.store.runs import Store, file_stem
 from pages.run import backend_choice, functions, shapes
 from pages.run.preview import preview
 from pages.server import access
-from pages.widgets import query, text, url
+from pages.widgets import data, query, text, url
 from pages.widgets.downloads import download
 from pages.widgets.jobs import jobs_panel
 
@@ -116,9 +116,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     elif saved:
         with st.container(horizontal=True, vertical_alignment="center"):
             text.small("A saved run has all of this. Ignore the cache to measure it again.")
-            st.page_link(
-                "overview/overview.py", label="Open that run", query_params={"run": saved.id}
-            )
+            data.open_link("overview/overview.py", "Open that run", saved.id)
     text.notice(plan.resume_note)
     text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
     if started and not saved:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
@@ -46,10 +45,10 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
     draw(key=key, data=given, on_point_change=clicked)
 
 
-def pick_chart(page: str, workload: str = "", more: Mapping[str, str] = {}, **options: Any) -> str:
+def pick_chart(page: str, workload: str = "", more: Mapping[str, str] = {}) -> str:
     """The page's tabs: its charts, and then `more` of its own."""
     titles = {key: each.title for key, each in charts_on(page, workload).items()}
-    return url.switch("View", "view", titles | dict(more), label_visibility="collapsed", **options)
+    return url.switch("View", "view", titles | dict(more), label_visibility="collapsed")
 
 
 def show_warnings(view: View, with_failures: bool = True) -> None:

@@ -73,7 +73,7 @@ def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
     """The runs in the URL, else those that the user last chose on any page, else the first."""
     by_id = {run.id: run for run in runs}
     note_missing(by_id)
-    wanted = (named_runs(), chosen_runs(), [runs[0].id])
+    wanted = (named_runs(), chosen_runs()[:: 1 if many else -1], [runs[0].id])
     choices = ([name for name in names if name in by_id] for names in wanted)
     ids = next(filter(None, choices))[: None if many else 1]
     query.put("run", ids)
@@ -89,6 +89,17 @@ def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
 def remember_choice() -> None:
     """Only a run that the user picked follows them to other pages: a default never does."""
     st.session_state["runs_chosen"] = named_runs()
+
+
+def open_link(page: str, label: str, run_id: str, **more: Any) -> None:
+    """A link that chooses a run, where one with `run` would only show it."""
+    st.page_link(page, label=label, query_params={"open": run_id}, **more)
+
+
+def choose(run_id: str) -> None:
+    query.put("run", run_id)
+    query.drop("open")
+    remember_choice()
 
 
 def chosen_runs() -> list[str]:

@@ -16,7 +16,7 @@ from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope
 from attncore.store.runs import Store
 from pages.server import access
-from pages.widgets import text
+from pages.widgets import data, text
 from pages.widgets.charts import chart
 
 _ENDED_SHOWN = 3
@@ -72,7 +72,7 @@ def _job(job: Job, with_chart: bool) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(_title(job), "finding")
         if job.run_id and job.done:
-            st.page_link("explore.py", label="Explore", query_params={"run": job.run_id})
+            data.open_link("explore.py", "Explore", job.run_id)
         if not access.read_only():
             _buttons(job)
     if job.active:

@@ -4,7 +4,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from tests.pages.test_pages import text_of, traces
+from tests.pages.test_pages import press, text_of, traces
 from tests.synthetic import result, save, sweep
 
 OTHER_CARD = {"device": "Other GPU"}
@@ -100,15 +100,31 @@ def test_only_a_run_that_was_chosen_follows_the_reader(ship, open_page):
     assert follow_the_top_bar(app) == ["training"]
 
 
-def test_a_view_of_correctness_finds_an_example_that_suits_it(ship, open_page):
+@pytest.mark.parametrize("page", ["explore.py", "correctness.py", "overview/overview.py"])
+def test_a_run_that_is_opened_on_results_follows_the_reader(store, open_page, examples, page):
+    for name in ("older", "newer"):
+        save(store, sweep(), name)
+    link = open_page("results").get("page_link")[-1].proto.query_string
+    app = open_page("overview", **parse_qs(link))
+    assert shown_runs(app) == ["older"] and "open" not in app.query_params
+    for each in ("video.py", page):
+        app.query_params.clear()
+        assert shown_runs(app.switch_page(each).run()) == ["older"]
+
+
+def test_a_tab_of_correctness_keeps_the_run_and_offers_one_that_suits_it(ship, open_page):
     ship("edge-cases", [result("naive", None), result("flex", None, "wrong")])
     errors = {"rel_error": 0.01}
     ship(
         "approximate", [result("naive", 9, "ok", errors), result("sage", 3, "approximate", errors)]
     )
     app = open_page("correctness")
-    app.get("button_group")[0].set_value("approximate").run()
-    assert "sage runs at 3.00×" in text_of(app)
+    for view in ("speed", "approximate", "where"):
+        assert shown_runs(app.button_group("url_view").set_value(view).run()) == ["edge-cases"]
+    assert "wrong: it is wrong" in text_of(app)
+    press(app.button_group("url_view").set_value("approximate").run(), "Show that run")
+    for each in (app, open_page("correctness", view="approximate")):
+        assert "sage runs at 3.00×" in text_of(each)
 
 
 def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):
