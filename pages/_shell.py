@@ -29,7 +29,7 @@ st.html(PACKAGE / "report/markup.css")
 st.html(
     f"<script>{(HERE / 'assets/history.js').read_text()}</script>", unsafe_allow_javascript=True
 )
-query.open_page(page.url_path)
+query.open_page(page.url_path, resumes=page.title in ("Run", "Advisor"))
 if opened := query.get("open"):
     data.choose(opened)
 try:

@@ -96,8 +96,6 @@ def alternatives(advice: Advice) -> None:
         chosen["tp"] = chosen.pop("tensor_parallel")
         chosen |= {name: query.get(name) for name in ("model", "hub")}
         query.replace({name: str(value) for name, value in chosen.items() if value})
-        # An uploaded table would override the chosen traffic, and only a new key clears it.
-        st.session_state["advisor_resets"] = st.session_state.get("advisor_resets", 0) + 1
 
     if options:
         label = "These settings have measurements for this model"

@@ -1,12 +1,12 @@
 """The Advisor's form: the model, the engine, the traffic and the sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
-from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from attncore.advice.advice import Advice, answer
 from attncore.advice.engines import ENGINES
@@ -16,7 +16,7 @@ from attncore.backends.series import Series
 from attncore.backends.table import BACKENDS
 from attncore.cases.case import parse_field
 from attncore.cases.parsers import size
-from attncore.errors import InputError
+from attncore.errors import InputError, unknown
 from attncore.models import captured
 from attncore.models.captured import Captured
 from attncore.models.config import parse_config
@@ -39,9 +39,10 @@ from attncore.traffic.usage import (
     stages_of,
 )
 from pages.server import access
-from pages.widgets import query, url
+from pages.widgets import query, uploads, url
 
 _FOLDED_KEYS = ("dtype", "context", "batch", "decode", "page_size", "stage", "backend", "clock")
+_OF_ONE_MODEL = ("tp", "resolution", "frames")  # another model starts from its own
 
 
 @st.cache_resource(max_entries=32, ttl="1h", show_spinner="Fetching the model's config…")
@@ -54,37 +55,45 @@ def read_log(content: bytes, filename: str) -> Traffic:
     return parse_traffic(content, filename)
 
 
-def _upload(label: str, about: str, suffixes: Sequence[str], key: str) -> UploadedFile | None:
-    """A read-only server refuses every upload, so none is offered."""
-    if access.read_only():
-        return None
-    with st.popover(label, icon=":material/upload:"):
-        return st.file_uploader(about, suffixes, key=key)
+def pick_named(
+    label: str, key: str, known: Mapping[str, str], default: str = "", **more: Any
+) -> str:
+    """Whatever else the URL names is offered too, so that nothing takes its place unnoticed."""
+    wanted = query.get(key) or default
+    other = {wanted: uploads.name_of(wanted) or wanted} if wanted and wanted not in known else {}
+    return url.select(label, key, other | dict(known), default, **more)
 
 
-def pick_model() -> tuple[Model | Captured, InputError | None]:
-    """For a model that cannot be read: the preset, to draw the other settings, and the error."""
-    choice, hub_id = st.container(), ""
-    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        other = st.container()
-        about = "A Hugging Face config.json or a captured suite, in place of the preset"
-        file = _upload("config", about, ["json", "toml"], "advisor_config")
-    # Fetching uses this machine's Hugging Face token and disk, which are not a visitor's to use.
+def pick_model() -> str:
+    """A preset's name, a Hugging Face id, or a reference to an upload."""
+    if hub_id := query.get("hub").strip():
+        query.drop("model")
+    resets = ("hub", *_OF_ONE_MODEL)
+    name = pick_named("Model", "model", {name: name for name in PRESETS}, hub_id, resets=resets)
     if not access.read_only():
-        with other:
-            about = "Or a Hugging Face id"
-            hub_id = url.entry(about, "hub", placeholder="OWNER/NAME", disabled=bool(file)).strip()
-    with choice:
-        name = url.select("Model", "model", list(PRESETS), disabled=bool(file or hub_id))
-    preset = PRESETS[name]
-    try:
-        if not file:
-            return fetch_model(hub_id) if hub_id else preset, None
+        with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
+            url.entry("Or a Hugging Face id", "hub", placeholder="OWNER/NAME", resets=_OF_ONE_MODEL)
+            about = "A Hugging Face config.json or a captured suite, in place of the preset"
+            uploads.upload("config", about, ["json", "toml"], "model", resets)
+    return name
+
+
+def read_model(name: str) -> Model | Captured:
+    if name in PRESETS:
+        return PRESETS[name]
+    if file := uploads.find(name):
         if Path(file.name).suffix.lower() == ".toml":
-            return captured.parse(file.getvalue(), file.name), None
-        return parse_config(file.getvalue(), file.name, Path(file.name).stem), None
-    except InputError as error:
-        return preset, error
+            return captured.parse(*file)
+        return parse_config(*file, Path(file.name).stem)
+    if not query.get("hub").strip():
+        raise unknown("model", name, PRESETS)
+    # Fetching uses this machine's Hugging Face token and disk, which are not a visitor's to use.
+    if access.read_only():
+        raise InputError(
+            f"This dashboard is read-only, so it does not fetch {name} from Hugging Face. "
+            "Choose a preset, or ask `attncore advise` on your own machine."
+        )
+    return fetch_model(name)
 
 
 def pick_engine(model: Model | Captured) -> Engine:
@@ -94,18 +103,21 @@ def pick_engine(model: Model | Captured) -> Engine:
     return ENGINES[url.select("Engine", "engine", titles, default)]
 
 
-def pick_traffic() -> tuple[str, UploadedFile | None]:
+def pick_traffic() -> str:
+    """A mix's name, a reference to an uploaded log, or `auto`."""
+    usual = "the sizes below" if query.get("context") else "default: chat"
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        choice = st.container()
-        key = f"advisor_table_{st.session_state.get('advisor_resets', 0)}"
-        table = _upload("log", "A log of requests, with their lengths", LOG_SUFFIXES, key)
-    if table:
-        choice.selectbox("Traffic", [table.name], disabled=True)
-        return "auto", table
-    with choice:
-        usual = "the sizes below" if query.get("context") else "default: chat"
-        mixes = {"auto": usual} | {name: name for name in MIXES}
-        return url.select("Traffic", "traffic", mixes), None
+        name = pick_named("Traffic", "traffic", {"auto": usual} | {name: name for name in MIXES})
+        uploads.upload("log", "A log of requests, with their lengths", LOG_SUFFIXES, "traffic")
+    return name
+
+
+def read_traffic(name: str) -> Traffic | None:
+    if log := uploads.find(name):
+        return read_log(*log)
+    if name not in ("auto", *MIXES):
+        raise unknown("traffic", name, MIXES)
+    return MIXES.get(name)
 
 
 def pick_sample(model: Model) -> tuple[str, str]:
@@ -125,7 +137,7 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
     """Every setting is drawn before any is parsed, so that a mistake hides none of them."""
     serves = engine.serves
     paged = model.causal and (serves or engine.takes_any_backend)
-    mix, table = pick_traffic() if paged else ("auto", None)
+    traffic = pick_traffic() if paged else "auto"
     degrees = [str(n) for n in model.tensor_parallel_degrees]
     usual_degree = str(model.usual_tensor_parallel)
     page, decode, kv_dtype = "", "", None
@@ -161,7 +173,7 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
         sizes("batch", [decode]),
         tuple(chosen),
         kv_dtype,
-        read_log(table.getvalue(), table.name) if table else MIXES.get(mix),
+        read_traffic(traffic),
         resolution=resolution_of(resolution),
         frames=frame_count(frames),
     )
@@ -172,7 +184,11 @@ def pick_advice(store: Store) -> Advice:
     in_use = any(key in query.parameters() for key in _FOLDED_KEYS)
     more = st.expander("Sizes and backends", expanded=in_use).container(gap="xsmall")
     with usual:
-        model, problem = pick_model()
+        problem = None
+        try:
+            model = read_model(pick_model())
+        except InputError as error:  # any preset serves to draw the other settings
+            model, problem = next(iter(PRESETS.values())), error
         engine = pick_engine(model)
         usage = Usage()
         try:

@@ -18,14 +18,14 @@ _KEYS = ("backend", "baseline")
 def keep_apart(source: str) -> None:
     """Each source of shapes has its own choice, which never carries over to another suite."""
     kept = st.session_state.setdefault("run_backends", {})
-    last = st.session_state.get("run_source", source)
+    last = query.visit().get("source", source)
     kept[last] = {key: query.get_all(key) for key in _KEYS}
     for key in _KEYS if source != last else ():
         if values := kept.get(source, {}).get(key):
             query.put(key, values)
         else:
             query.drop(key)
-    st.session_state["run_source"] = source
+    query.visit()["source"] = source
 
 
 def with_backends(suite: Suite, machine: Machine | None, uploaded: bool) -> Suite:

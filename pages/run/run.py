@@ -25,16 +25,6 @@ from pages.widgets.downloads import download
 from pages.widgets.jobs import jobs_panel
 
 
-def restore_form() -> None:
-    """The form is in the URL, which is cleared along with the widgets when the page is left."""
-    arriving = "url_shapes" not in st.session_state
-    if arriving and query.parameters():  # by a link, whose backends are meant for its own shapes
-        st.session_state.pop("run_source", None)
-    elif arriving and (form := st.session_state.get("run_form")):
-        query.replace(form)
-    st.session_state["run_form"] = query.parameters()
-
-
 def look_at_machine(options: DeltaGenerator) -> tuple[str, Machine | None, str]:
     """The device to use, its machine, and why nothing can be measured if there is none."""
     try:
@@ -137,9 +127,9 @@ def about_machine(machine: Machine | None, obstacle: str) -> None:
 def side_panel(plan: Plan | None, machine: Machine | None) -> None:
     """The jobs once one is started, and the preview again as soon as the form is changed."""
     asked = repr(plan and plan.request)
-    if st.session_state.get("run_asked", asked) != asked and "url_panel" in st.session_state:
+    if query.visit().get("asked", asked) != asked:
         query.put("panel", "preview")
-    st.session_state["run_asked"] = asked
+    query.visit()["asked"] = asked
     active = any(job.active for job in list_jobs(Store()))
     # Whoever is watching a job must still see it once it has ended.
     watching = active or st.session_state.get("url_panel") == "jobs"
@@ -158,7 +148,6 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
 
 
 def page() -> None:
-    restore_form()
     wide_form = query.get("shapes") == "table"
     left, right = st.columns([3, 2] if wide_form else [9, 10], gap="medium")
     plan = None

@@ -9,23 +9,30 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
-Parameters = dict[str, list[str]]
 
-
-def open_page(path: str) -> None:
-    """Called before each run of a page."""
+def open_page(path: str, resumes: bool) -> None:
+    """Called before each run of a page. One that `resumes` is found as it was left, unless a link
+    says otherwise."""
     context = get_script_run_ctx()
     went_back_or_forward = context is not None and context.is_history_navigation
     if went_back_or_forward or st.session_state.get("query_page") != path:
-        st.session_state["query"] = {key: st.query_params.get_all(key) for key in st.query_params}
-        st.session_state["query_page"] = path
+        given = {key: st.query_params.get_all(key) for key in st.query_params}
+        by_page = st.session_state.setdefault("queries", {})
+        if given or went_back_or_forward or not resumes or path not in by_page:
+            by_page[path] = given
+        st.session_state.update(visit={}, query_page=path)
     _show()
 
 
-def parameters() -> Parameters:
-    """The result follows later changes, until the user goes somewhere else."""
-    held: Parameters = st.session_state["query"]
+def parameters() -> dict[str, list[str]]:
+    held: dict[str, list[str]] = st.session_state["queries"][st.session_state["query_page"]]
     return held
+
+
+def visit() -> dict[str, str]:
+    """A page's notes on its last run, which are forgotten when the user goes somewhere."""
+    notes: dict[str, str] = st.session_state["visit"]
+    return notes
 
 
 def get_all(key: str) -> list[str]:

@@ -84,6 +84,27 @@ def test_an_uploaded_log_is_drawn_and_its_unread_columns_are_named(open_page):
     page.file_uploader[1].upload("trace.jsonl.gz", log).run()
     assert [set(curve["x"]) for curve in traces(page)] == [{900}, {300}, {40}]
     assert "&lt;b&gt;when" in markup(page)
+    assert traces(open_page("advisor", **page.query_params)) == traces(page)
+
+
+@pytest.mark.parametrize("key", ["model", "traffic"])
+def test_nothing_stands_in_for_a_model_or_a_log_that_is_not_here(open_page, key):
+    for name, words in ((f"upload-{'0' * 16}-a.json", "a.json was uploaded"), ("x", "unknown")):
+        app = open_page("advisor", **{key: name})
+        assert words in text_of(app) and not app.code
+
+
+def test_the_form_is_found_as_it_was_left(open_page):
+    app = open_page("advisor", model="qwen3-8b", tp="2")
+    for page in ("compare.py", "advisor/advisor.py"):
+        app.query_params.clear()
+        app.switch_page(page).run()
+    assert (app.session_state["url_model"], app.session_state["url_tp"]) == ("qwen3-8b", "2")
+
+
+def test_another_model_starts_from_its_own_degree(open_page):
+    app = open_page("advisor", model="qwen3-8b", tp="2")
+    assert app.selectbox("url_model").select(LARGE.name).run().session_state["url_tp"] == "4"
 
 
 def test_back_returns_to_the_model_and_a_reload_keeps_its_job(store, large_model, serve, page):

@@ -52,6 +52,11 @@ def test_from_an_uploaded_config_to_measured_advice(dashboard, page):
         settled(page)
         expect(page.get_by_role("textbox", name="Contexts")).to_have_value("32")
     page.keyboard.press("Escape")
+    page.get_by_test_id("stTopNavLink").filter(has_text="Results").first.click()
+    expect(page.get_by_role("heading", name="Saved runs")).to_be_visible()
+    for come_back in (page.go_back, page.reload):
+        come_back()
+        expect(page.get_by_text("config: 2 layers of 4 heads")).to_be_visible()
     enter(page, "Decode batches", "2")
     expect(page.get_by_text("Not measured: 1 of 1 cases")).to_be_visible()
     settled(page)
@@ -122,7 +127,10 @@ def test_the_advisor_takes_a_hugging_face_id_unless_it_is_read_only(
     assert "acme/tiny: 3 layers of 4 heads" in text_of(open_page("advisor", hub="acme/tiny"))
     assert "not a Hugging Face id" in text_of(open_page("advisor", hub=str(tmp_path / "blob")))
     monkeypatch.setenv("ATTNCORE_READ_ONLY", "1")
-    assert "acme/tiny" not in text_of(open_page("advisor", hub="acme/tiny"))
+    app = open_page("advisor", hub="acme/tiny", model="qwen3-8b")
+    assert "does not fetch acme/tiny" in text_of(app) and "layers of" not in text_of(app)
+    assert app.selectbox("url_model").value == "acme/tiny"
+    assert "qwen3-8b: 36 layers" in text_of(app.selectbox("url_model").select("qwen3-8b").run())
 
 
 def test_bad_input_is_a_message(store, open_page):
