@@ -33,8 +33,8 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
     first_choice = (named or chosen or own)[:1]
 
     def forget_runs_that_lack_it() -> None:
-        workload, device = (st.session_state[f"url_{key}"] for key in ("workload", "device"))
-        query.put("run", [run.id for run in named if (workload, device) in subjects_of(run)])
+        subject = query.get("workload", workload), query.get("device", device)
+        query.put("run", [run.id for run in named if subject in subjects_of(run)])
 
     workloads = workloads_in(saved)
     usual = workloads_in(first_choice) or [w for w in workloads if is_serving(w)]
@@ -105,7 +105,7 @@ with side:
     text.small("" if has_failures(view.rows) else verdict(view.rows), "Click a result for details.")
 with right, st.container(gap="xsmall"):
     show_warnings(view)
-    text.notice("Only the chosen backends are compared." if st.session_state["url_backend"] else "")
+    text.notice("Only the chosen backends are compared." if query.get("backend") else "")
     if shown == "table":
         view, choices = table(view), query.choices()
     else:

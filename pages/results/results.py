@@ -22,7 +22,7 @@ from attncore.store.runs import Run, Store
 from attncore.store.trials import Saved, Verification, list_verifications
 from pages.results.import_form import import_form
 from pages.server import access
-from pages.widgets import data, query, text, url
+from pages.widgets import data, edits, query, text, url
 from pages.widgets.downloads import export_menu, verification_menu
 
 RUNS_ON_A_PAGE = 20
@@ -97,14 +97,13 @@ def change_buttons(saved: Saved) -> None:
 
 
 def run_line(run: Run, ticked: list[str]) -> None:
-    def tick() -> None:
+    def tick(is_ticked: bool) -> None:
         others = [name for name in data.named_runs() if name != run.id]
-        query.put("run", [*others, run.id] if st.session_state[key] else others)
+        query.put("run", [*others, run.id] if is_ticked else others)
 
     box, about, counts, buttons = line(run)
-    key = f"tick_{run.id}"
-    url.show_in_widget(key, run.id in ticked)
-    about.checkbox("Select", run.id in ticked, key, on_change=tick, label_visibility="collapsed")
+    watched = edits.watch(f"tick_{run.id}", run.id in ticked, tick)
+    about.checkbox("Select", run.id in ticked, label_visibility="collapsed", **watched)
     with about.container(gap=None):
         text.say(run_name(run), "name")
         text.small(f"{', '.join(run.devices)} · {provenance(run)}")

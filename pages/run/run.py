@@ -112,6 +112,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     if started and not saved:
         start_job(request, store)
         query.put("panel", "jobs")
+        query.visit()["asked"] = repr(request)  # an edit that came with the click is no later one
         st.rerun()
 
 
@@ -132,11 +133,12 @@ def side_panel(plan: Plan | None, machine: Machine | None) -> None:
     query.visit()["asked"] = asked
     active = any(job.active for job in list_jobs(Store()))
     # Whoever is watching a job must still see it once it has ended.
-    watching = active or st.session_state.get("url_panel") == "jobs"
+    watching = active or query.visit().get("panel") == "jobs"
     panels = {"preview": "What will be measured", "jobs": "Jobs"}
     shown = url.switch(
         "Panel", "panel", panels, "jobs" if watching else "preview", label_visibility="collapsed"
     )
+    query.visit()["panel"] = shown
     if shown == "jobs":
         jobs_panel()
         return

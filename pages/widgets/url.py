@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from pages.widgets import query
+from pages.widgets import edits, query
 
 Options = Mapping[str, str] | Sequence[str]  # values, with or without a label for each
 
@@ -52,19 +52,6 @@ def toggle(label: str, key: str, **more: Any) -> bool:
     return value
 
 
-def show_in_widget(widget: str, value: object, labels: Mapping[str, str] = {}) -> None:
-    """Sends the browser a value only if it has another, or it would undo an edit on its way here.
-
-    A browser knows an option by its label, so one that was renamed counts as another.
-    """
-    before = st.session_state.get(f"labels_of_{widget}", {})
-    st.session_state[f"labels_of_{widget}"] = labels
-    chosen = value if isinstance(value, list) else [str(value)]
-    is_renamed = any(before[each] != labels[each] for each in chosen if each in before)
-    if is_renamed or st.session_state.get(widget) != value:
-        st.session_state[widget] = value
-
-
 def _labels(options: Options) -> Mapping[str, str]:
     return options if isinstance(options, Mapping) else {value: value for value in options}
 
@@ -81,15 +68,12 @@ def _bound(
     on_change: Callable[[], None] = lambda: None,
     **more: Any,
 ) -> dict[str, Any]:
-    """A widget's arguments. A change puts the keys in `resets` back to their defaults, and then
+    """A widget's arguments. An edit puts the keys in `resets` back to their defaults, and then
     calls `on_change`."""
-    widget = f"url_{key}"
 
-    def write() -> None:
-        chosen = st.session_state[widget]
+    def write(chosen: object) -> None:
         query.put(key, chosen if isinstance(chosen, list) else str(chosen))
         query.drop(*resets)
         on_change()
 
-    show_in_widget(widget, value, labels)
-    return {"key": widget, "on_change": write, **more}
+    return edits.watch(f"url_{key}", value, write, labels) | more

@@ -14,7 +14,7 @@ from attncore.models.presets import PRESETS
 from attncore.report.charts.advice import breakdown_figure
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
-from tests.pages.test_pages import markup, text_of, traces
+from tests.pages.test_pages import control, markup, text_of, traces
 
 LARGE = PRESETS["llama-3.3-70b"]
 CARD = "Made-up GPU"
@@ -104,7 +104,7 @@ def test_the_form_is_found_as_it_was_left(open_page):
 
 def test_another_model_starts_from_its_own_degree(open_page):
     app = open_page("advisor", model="qwen3-8b", tp="2")
-    assert app.selectbox("url_model").select(LARGE.name).run().session_state["url_tp"] == "4"
+    assert control(control(app, "model").select(LARGE.name).run(), "tp").value == "4"
 
 
 def test_back_returns_to_the_model_and_a_reload_keeps_its_job(store, large_model, serve, page):

@@ -4,7 +4,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from tests.pages.test_pages import press, text_of, traces
+from tests.pages.test_pages import control, press, text_of, traces
 from tests.synthetic import result, save, sweep
 
 OTHER_CARD = {"device": "Other GPU"}
@@ -30,7 +30,7 @@ def ship(store, examples):
 
 
 def shown_runs(app):
-    runs = app.session_state["url_run"]
+    runs = control(app, "run").value
     return runs if isinstance(runs, list) else [runs]
 
 
@@ -71,7 +71,7 @@ def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, exam
     app = open_page("explore", run="decodes")
     app.selectbox("url_workload").set_value("dense").run()
     assert shown_runs(app) == ["here"] and "flash4 is fastest" in text_of(app)
-    app.selectbox("url_device").set_value("Other GPU").run()
+    control(app, "device").set_value("Other GPU").run()
     assert shown_runs(app) == ["elsewhere"] and "flash2 is fastest" in text_of(app)
     assert "so another is shown" not in text_of(app)
     assert shown_runs(open_page("explore", workload="decode")) == ["decodes"]

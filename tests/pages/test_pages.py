@@ -39,6 +39,13 @@ def traces(app):
     return json.loads(json.loads(app.get("bidi_component")[0].proto.json)["figure"])["data"]
 
 
+def control(app, name):
+    """The widget for a parameter of the URL. Its key gains a suffix when the page changes it."""
+    widgets = (*app.selectbox, *app.multiselect, *app.text_input, *app.button_group)
+    [found] = (each for each in widgets if str(each.key).partition("#")[0] == f"url_{name}")
+    return found
+
+
 def press(app, label):
     [button] = [button for button in app.button if button.label == label]
     assert not button.click().run().exception

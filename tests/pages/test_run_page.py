@@ -15,7 +15,7 @@ from attncore.jobs.probe import probe_machine
 from attncore.jobs.request import Request
 from tests.pages.conftest import wait_for_jobs
 from tests.pages.test_browser import settled
-from tests.pages.test_pages import press, text_of
+from tests.pages.test_pages import control, press, text_of
 
 SWEEP = "\n[[sweep]]\nseq_len = 16\nheads = 2\nhead_dim = 8\ndtype = 'fp32'\n"
 TINY = {"shapes": "sweep", "dtype": "fp32", "dense.seq_len": "16", "dense.heads": "2"}
@@ -51,7 +51,7 @@ def test_an_uploaded_suite_keeps_its_backends_and_a_typo_is_refused(open_page, d
         assert "unknown backend 'niave'; did you mean 'naive'?" in text_of(upload(app, head))
         assert "Start" not in [each.label for each in app.button]
     app.button_group("url_shapes").set_value("sweep").run()
-    assert app.multiselect("url_backend").value == ["sdpa-math"]
+    assert control(app, "backend").value == ["sdpa-math"]
 
 
 def test_a_kernel_as_baseline_reaches_the_suite_file_and_the_reproduce_command(

@@ -10,6 +10,7 @@ from attncore.files import read_json, write_json
 from attncore.jobs.background import list_jobs
 from tests.pages.slow_link import slow_link
 from tests.pages.test_browser import button, settled
+from tests.pages.test_pages import control
 from tests.synthetic import save, sweep
 
 
@@ -57,9 +58,10 @@ def test_an_address_that_lags_behind_an_edit_does_not_undo_it(store, open_page):
     assert app.selectbox("url_workload").value == "decode"
 
 
-def test_a_value_is_sent_to_the_browser_only_if_it_lacks_it(open_page):
-    app = open_page("advisor", engine="vllm")
-    app.run()
+def test_a_widget_is_replaced_and_never_assigned_to(open_page):
+    app = open_page("advisor", model="qwen3-8b", tp="2")
+    before = {name: control(app, name).id for name in ("engine", "tp", "traffic")}
+    control(app, "model").select("llama-3.3-70b")
+    control(app, "context").set_value("77").run()  # which renames the usual traffic
+    assert [name for name in before if control(app, name).id != before[name]] == ["tp", "traffic"]
     assert not any(widget.proto.set_value for widget in (*app.text_input, *app.selectbox))
-    app.text_input("url_context").set_value("77").run()  # which renames the usual traffic
-    assert app.selectbox("url_traffic").proto.raw_value == "the sizes below"
