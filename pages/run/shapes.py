@@ -124,7 +124,7 @@ def upload(on_cpu: bool) -> Suite | None:
 
 def model(on_cpu: bool) -> Suite:
     with st.container(horizontal=True, gap="xsmall"):
-        preset = PRESETS[url.select("Model", "model", list(PRESETS), "llama-3.1-8b")]
+        preset = PRESETS[url.select("Model", "model", list(PRESETS), "llama-3.1-8b", resets=["tp"])]
         degree = url.entry("Tensor parallel (GPUs)", "tp", str(preset.usual_tensor_parallel))
         stage = url.select("Stage", "stage", stages_of(preset), "prefill")
     usual = ", ".join(map(size, default_contexts(preset)))

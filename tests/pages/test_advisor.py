@@ -102,8 +102,9 @@ def test_the_form_is_found_as_it_was_left(open_page):
     assert (app.session_state["url_model"], app.session_state["url_tp"]) == ("qwen3-8b", "2")
 
 
-def test_another_model_starts_from_its_own_degree(open_page):
-    app = open_page("advisor", model="qwen3-8b", tp="2")
+@pytest.mark.parametrize("page", ["advisor", "run"])
+def test_another_model_starts_from_its_own_degree(open_page, page):
+    app = open_page(page, shapes="model", model="qwen3-8b", tp="2")
     assert control(control(app, "model").select(LARGE.name).run(), "tp").value == "4"
 
 
