@@ -1,19 +1,22 @@
 """The Video page: the mask of sliding tile attention, and what kernels make of it."""
 
 import math
+from collections.abc import Sequence
 
+import pandas as pd
 import streamlit as st
 
-from attncore.analysis.defaults import best_first
+from attncore.analysis.defaults import best_first, subjects_of
 from attncore.cases.build import make_case
 from attncore.cases.describe import cross
 from attncore.cases.work import pairs, theoretical_speedup
 from attncore.report import units
 from attncore.report.charts.catalogue import charts_on
-from attncore.report.charts.chart import Chart
+from attncore.report.charts.chart import Chart, Controls
 from attncore.report.charts.tile_mask import check_drawable, mask_figure, window_figure
-from attncore.store.runs import Store
-from pages.widgets import data, text, url
+from attncore.report.charts.video import one_canvas
+from attncore.store.runs import Run, Store
+from pages.widgets import data, query, text, url
 from pages.widgets.charts import chart, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
 from pages.widgets.filters import pick_view
@@ -24,12 +27,25 @@ MASK_FIELDS = {
     "tile_window": ("Window (tiles)", "2x3x3"),
     "text_len": ("Text (tokens)", "256"),
 }
+MASK_KEYS = [f"mask.{field}" for field in MASK_FIELDS]
 
 
-def mask() -> None:
+def sizes_on_the_charts(holders: Sequence[Run]) -> dict[str, str]:
+    """The canvas that the other tabs show, with its sparsest window."""
+    if not holders:
+        return {}
+    runs = data.current_runs(holders)
+    devices = [device for workload, device in sorted(subjects_of(runs[0])) if workload == "video"]
+    device = query.get("device") if query.get("device") in devices else devices[0]
+    part = one_canvas(data.view_of(runs, device, "video"), Controls.answering(query.choices()))
+    row = part.view.rows.sort_values("theoretical_speedup").iloc[-1]
+    return {field: str(row[field]) for field in MASK_FIELDS if pd.notna(row[field])}
+
+
+def mask(usual: dict[str, str]) -> None:
     with st.container(horizontal=True):
         given = {
-            field: url.entry(label, f"mask.{field}", default, width=170)
+            field: url.entry(label, f"mask.{field}", usual.get(field, default), width=170)
             for field, (label, default) in MASK_FIELDS.items()
         }
         case = make_case({"workload": "video", "heads": 1, "head_dim": 64} | given)
@@ -63,23 +79,24 @@ def mask() -> None:
     )
 
 
-def measured(shown: Chart) -> None:
-    if not (holders := best_first(Store().list().runs, "video")):
+def measured(shown: Chart, holders: Sequence[Run]) -> None:
+    if not holders:
         text.empty("No run has video cases yet. Measure some with: attncore run video")
         return
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        runs = data.pick_runs(holders, width=280)
+        runs = data.pick_runs(holders, width=280, resets=MASK_KEYS)
         view = pick_view(runs, data.pick_device(runs, "video"), "video", in_a_row=True)
     show_warnings(view)
-    show_chart(shown, view)
+    show_chart(shown, view, resets=MASK_KEYS)
     show_clicked(runs)
 
 
 with st.container(gap="xsmall"):
-    answers = "How much faster a video model's attention gets when each tile sees only a window."
+    answers = "How much faster HunyuanVideo's or Wan's attention gets if a tile sees only a window."
     with text.page_title("Sliding tile attention", answers):
         shown = pick_chart("video", "video", {"mask": "The mask"})
+    with_video = best_first(Store().list().runs, "video")
     if shown == "mask":
-        mask()
+        mask(sizes_on_the_charts(with_video))
     else:
-        measured(charts_on("video", "video")[shown])
+        measured(charts_on("video", "video")[shown], with_video)

@@ -1,7 +1,8 @@
 """Showing a figure, and the small print that goes with it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import streamlit as st
@@ -62,8 +63,9 @@ def conclude(finding: Finding, view: View) -> None:
     text.conclusion(finding.sentence, finding.details)
 
 
-def show_chart(shown: Chart, view: View) -> dict[str, str]:
-    """Its controls rerun only the chart. They keep the choices that this returns up to date."""
+def show_chart(shown: Chart, view: View, resets: Sequence[str] = ()) -> dict[str, str]:
+    """Its controls rerun only the chart. They keep the choices that this returns up to date, and
+    put the keys in `resets` back to their defaults."""
     choices: dict[str, str] = {}
     open_result = query.get("point")
 
@@ -74,7 +76,7 @@ def show_chart(shown: Chart, view: View) -> dict[str, str]:
         choices.update(query.choices())
         with st.container(gap="xsmall"):
             with st.container(horizontal=True, gap="xsmall"):
-                drawing = shown.draw(view, CONTROLS)
+                drawing = shown.draw(view, Controls(partial(_choose, resets=resets)))
             if drawing:
                 conclude(drawing.finding, drawing.view)
                 chart(drawing.figure, shown.key)
@@ -93,9 +95,12 @@ def show_chart(shown: Chart, view: View) -> dict[str, str]:
     return choices
 
 
-def _choose(label: str, key: str, options: Mapping[str, str], default: str) -> str:
+def _choose(
+    label: str, key: str, options: Mapping[str, str], default: str, resets: Sequence[str] = ()
+) -> str:
     width = max(92, 6 * len(label) + 14, 7 * max(map(len, options.values())) + 60)
-    return url.select(label, key, options, default, width=min(width, 160))
+    most = 250 if key == "canvas" else 160  # a canvas comes with its model's name
+    return url.select(label, key, options, default, width=min(width, most), resets=resets)
 
 
 CONTROLS = Controls(_choose)

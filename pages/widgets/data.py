@@ -69,13 +69,18 @@ def named_runs() -> list[str]:
     return [name for name in query.get_all("run") if name]
 
 
-def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
+def current_runs(runs: Sequence[Run], many: bool = False) -> Runs:
     """The runs in the URL, else those that the user last chose on any page, else the first."""
     by_id = {run.id: run for run in runs}
-    note_missing(by_id)
     wanted = (named_runs(), chosen_runs()[:: 1 if many else -1], [runs[0].id])
-    choices = ([name for name in names if name in by_id] for names in wanted)
-    ids = next(filter(None, choices))[: None if many else 1]
+    choices = ([by_id[name] for name in names if name in by_id] for names in wanted)
+    return tuple(next(filter(None, choices))[: None if many else 1])
+
+
+def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
+    by_id = {run.id: run for run in runs}
+    note_missing(by_id)
+    ids = [run.id for run in current_runs(runs, many)]
     query.put("run", ids)
     more["on_change"] = remember_choice
     if many:

@@ -128,6 +128,16 @@ def test_the_mask_needs_no_results_and_names_bad_input(open_page, examples):
     assert "three sizes" in text_of(open_page("video", view="mask", **{"mask.tile": "8x8"}))
 
 
+def test_the_mask_is_of_the_canvas_that_was_chosen_last(open_page):
+    app = open_page("video", canvas="12x48x80", **{"mask.canvas": "12x16x16"})
+    assert "the shape of HunyuanVideo on 45 frames of 1280×768" in text_of(app)
+    assert "Wan 14B, 21x30x52" in control(app, "canvas").options
+    control(app, "canvas").select("21x30x52").run()
+    assert "the shape of Wan 14B on 81 frames of 832×480" in text_of(app)
+    control(app, "view").set_value("mask").run()
+    assert [control(app, f"mask.{f}").value for f in ("canvas", "text_len")] == ["21x30x52", "0"]
+
+
 def test_the_run_form_counts_before_it_starts(open_page):
     query = {"shapes": "sweep", "backend": ["naive", "sdpa-flash"], "dense.seq_len": "64..512"}
     assert "4 cases, 8 results, 0 cached: about" in text_of(open_page("run", **query))

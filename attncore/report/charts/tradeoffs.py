@@ -1,11 +1,11 @@
 """What speed costs in accuracy: for approximate kernels, and for sparse windows on real tensors."""
 
 from attncore.analysis.accuracy import against_exact
-from attncore.analysis.slices import cut
 from attncore.analysis.views import View
 from attncore.cases.workloads import TILED
 from attncore.report.charts import style
 from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
+from attncore.report.charts.video import one_canvas
 from attncore.report.text.accuracy import approximate_finding
 from attncore.report.text.fields import against, scope
 from attncore.report.text.video import quality_finding
@@ -31,7 +31,7 @@ def _approximate(view: View, controls: Controls) -> Drawing | None:
 
 def _quality(view: View, controls: Controls) -> Drawing | None:
     """Each window is named at its fastest result."""
-    part = cut(view, ["tile_window"], controls.hold)
+    part = one_canvas(view, controls)
     rows = part.view.rows.dropna(subset=["full_attention_error", "speedup"]).query("competes")
     if rows.empty:
         return None

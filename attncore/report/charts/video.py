@@ -3,7 +3,7 @@
 from functools import partial
 
 from attncore.analysis.dimensions import column
-from attncore.analysis.slices import cut
+from attncore.analysis.slices import Slice, cut
 from attncore.analysis.views import View
 from attncore.cases.workloads import TILED
 from attncore.report import units
@@ -13,12 +13,23 @@ from attncore.report.charts.trend import trend_figure
 from attncore.report.text import Finding
 from attncore.report.text.fields import scope
 from attncore.report.text.speed import TIE_RULE, fastest
-from attncore.report.text.video import window_table
+from attncore.report.text.video import canvas_titles, window_table
+
+
+def one_canvas(view: View, controls: Controls) -> Slice:
+    """Every window, with the other fields held. A canvas is offered under its model's name."""
+
+    def hold(field: str, values: list[str], best: str) -> str:
+        if field != "canvas":
+            return controls.hold(field, values, best)
+        return controls.choose("canvas", field, canvas_titles(view, values), best)
+
+    return cut(view, ["tile_window"], hold)
 
 
 def _windows(metric: str, view: View, controls: Controls) -> Drawing | None:
     """`speedup` or `efficiency` for each window, densest first, under its theoretical level."""
-    part = cut(view, ["tile_window"], controls.hold)
+    part = one_canvas(view, controls)
     by_window = part.view.rows.groupby(column("tile_window"), observed=True)
     theory = by_window["theoretical_speedup"].first().sort_values()
     if not (figure := trend_figure(part, metric, order=list(theory.index))):

@@ -1,15 +1,21 @@
 """What sliding windows gain in speed, and lose in quality."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+from attncore.analysis.dimensions import case_records
 from attncore.analysis.ranking import best_window, contests
 from attncore.analysis.views import View
+from attncore.models.model import Model
+from attncore.models.presets import PRESETS
 from attncore.report import units
 from attncore.report.text import Finding, Table
 from attncore.report.text.fields import against
 from attncore.report.units import count
+
+_MODEL_TITLES = {"hunyuanvideo": "HunyuanVideo", "wan2.1-14b": "Wan 14B", "wan2.1-1.3b": "Wan 1.3B"}
 
 
 def window_finding(view: View, whole: View) -> Finding:
@@ -26,7 +32,39 @@ def window_finding(view: View, whole: View) -> Finding:
             f"{units.times(overall['speedup'])} over {against(view)}, {_on_its_canvas(overall)}."
         )
     peers = _runner_up(best, view), _against_dense(best, view)
-    return found.with_details(*peers, _beyond_theory(best, view), scope)
+    return found.with_details(_clip(best), *peers, _beyond_theory(best, view), scope)
+
+
+def _model_of(row: Mapping[Any, Any]) -> Model | None:
+    """The model whose self-attention has a case's heads, and its room for text."""
+    for model in map(PRESETS.__getitem__, _MODEL_TITLES):
+        assert model.patching
+        shape = model.layers[0].heads, model.layers[0].head_dim, model.patching.text_tokens or 0
+        if shape == ((row["heads_q"], row["heads_kv"]), row["head_dim"], row["text_slots"]):
+            return model
+    return None
+
+
+def _clip(row: Mapping[Any, Any]) -> str:
+    if not (model := _model_of(row)):
+        return ""
+    assert model.patching and model.patching.frames
+    times, height, width = map(int, row["canvas"].split("x"))
+    frames, pixels = (times - 1) * model.patching.frames + 1, model.patching.pixels
+    return (
+        f"That is the shape of {_MODEL_TITLES[model.name]} on {count(frames, 'frame')} of "
+        f"{width * pixels}×{height * pixels}."
+    )
+
+
+def canvas_titles(view: View, canvases: list[str]) -> dict[str, str]:
+    """A canvas has a model's name if all of its cases have that model's shape."""
+    cases, titles = case_records(view.rows), {}
+    for canvas in canvases:
+        model, *others = {_model_of(case) for case in cases if case["canvas"] == canvas}
+        name = f"{_MODEL_TITLES[model.name]}, " if model and not others else ""
+        titles[canvas] = name + canvas
+    return titles
 
 
 def _on_its_canvas(row: dict[Any, Any]) -> str:
