@@ -64,7 +64,10 @@ def _view(runs: Sequence[Run], view: View, choices: Mapping[str, str]) -> Iterat
     yield from _notices(rows)
     whole = pd.concat(frames)
     alike = whole[(whole["device"] == view.device) & whole["workload"].isin(rows["workload"])]
-    if left_out := sorted(set(alike["backend"]) - set(rows["backend"])):
+    if (cases := alike["case_id"].nunique()) > len(view.cases):
+        yield paragraph(f"This covers {len(view.cases):,} of {cases:,} cases.", "notice info")
+    on_these_cases = alike.loc[alike["case_id"].isin(rows["case_id"]), "backend"]
+    if left_out := sorted(set(on_these_cases) - set(rows["backend"])):
         yield paragraph(f"Left out by choice: {', '.join(left_out)}.", "notice info")
     yield from _workload(view, choices)
     yield _libraries(rows)

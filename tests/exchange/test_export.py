@@ -101,6 +101,13 @@ def test_a_view_is_exported_with_its_baseline_clock_overlay_and_backends(store):
     assert "over naive" not in report
 
 
+def test_a_backend_that_has_none_of_the_chosen_cases_was_not_left_out_by_choice(store):
+    runs = [save(store, [result("naive", 9, dtype="fp32"), result("flash2", 3, dtype="bf16")])]
+    view = View.of(load_frame(runs))
+    report = export_runs(runs, "html", view.filtered(view.rows["dtype"] == "fp32")).decode()
+    assert "This covers 1 of 2 cases." in report and "Left out by choice" not in report
+
+
 @pytest.mark.parametrize("kind", ["parquet", "csv", "json", "xlsx", "html"])
 def test_an_export_is_as_unfinished_and_unlabelled_as_its_run(store, tmp_path, kind):
     with closing(RunWriter(store, "cut", {"label": "a-first-label"})) as writer:
