@@ -14,7 +14,7 @@ from attncore.exchange.export import table_csv
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope, workload_title
-from attncore.report.text.speed import fastest
+from attncore.report.text.speed import fastest_in_every_case
 from attncore.report.wide import by_measure
 from attncore.store.runs import Run
 from pages.widgets import data, query, text, url
@@ -55,18 +55,23 @@ def workloads_in(runs: Sequence[Run]) -> list[str]:
     return in_workload_order({workload for run in runs for workload, _ in subjects_of(run)})
 
 
-def pick_backends(view: View) -> View:
-    names = sorted(view.rows["backend"].unique())
-    if chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True):
-        view = view.filtered(view.rows["backend"].isin(chosen))
-    return view
+def pick_backends(view: View) -> tuple[View, str]:
+    """Also says what is left out. One backend alone is set against the baseline."""
+    rows, names = view.rows, sorted(view.rows["backend"].unique())
+    if not (chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True)):
+        return view, ""
+    keep, is_baseline = rows["backend"].isin(chosen), rows["series"] == view.baseline
+    if len(chosen) > 1 or (keep & is_baseline).any():
+        return view.filtered(keep), "Only the chosen backends are compared."
+    note = f"{chosen[0]} is compared only with the baseline, {view.baseline}."
+    return view.filtered(keep | is_baseline), note
 
 
 def table(view: View) -> View:
     """Returns the rows that it shows."""
     with st.container(horizontal=True, gap="xsmall"):
         view = narrow(view, CONTROLS.hold)
-    conclude(fastest(view), view)
+    conclude(fastest_in_every_case(view), view)
     wide = by_measure(view)
     formats: dict[Any, Any] = {}
     for number, measure in enumerate(wide.columns.get_level_values(0), 1):
@@ -101,11 +106,12 @@ with side:
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
         chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
-    view = pick_cases(pick_backends(pick_view(chosen_runs, device, workload)))
+    view, left_out = pick_backends(pick_view(chosen_runs, device, workload))
+    view = pick_cases(view)
     text.small("" if has_failures(view.rows) else verdict(view.rows), "Click a result for details.")
 with right, st.container(gap="xsmall"):
     show_warnings(view)
-    text.notice("Only the chosen backends are compared." if query.get("backend") else "")
+    text.notice(left_out)
     if shown == "table":
         view, choices = table(view), query.choices()
     else:

@@ -225,3 +225,20 @@ def test_a_list_of_failures_that_is_cut_says_so(store, open_page):
 def test_explore_says_that_a_run_has_no_times(store, open_page):
     save(store, [result("naive", None)])
     assert "Nothing was timed" in text_of(open_page("explore"))
+
+
+def test_one_backend_alone_is_set_against_the_baseline(store, open_page):
+    save(store, [result("naive", 90), result("flash2", 30), result("flash4", 10)])
+    app = open_page("explore", backend="flash2")
+    assert "flash2 is fastest, at 3.00× the speed of naive." in text_of(app)
+    assert "compared only with the baseline" in text_of(app)
+    assert [trace["name"] for trace in traces(app)] == ["flash2", "naive"]
+
+
+@pytest.mark.parametrize("view", ["trend", "table"])
+def test_a_mean_over_half_of_a_chart_is_not_its_headline(store, open_page, view):
+    rows = [result(name, us, seq_len=64) for name, us in (("naive", 9), ("flex", 3), ("sdpa", 6))]
+    save(store, [*rows, result("naive", 90, seq_len=128), result("sdpa", 9, seq_len=128)])
+    words = text_of(open_page("explore", view=view))
+    assert "flex and sdpa are each fastest in 1 of 2 cases." in words
+    assert "ran (only sequence length 64): flex is fastest, at 3.00×" in words

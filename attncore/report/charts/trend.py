@@ -16,7 +16,7 @@ from attncore.report.charts.metrics import METRICS, default_metric, measure
 from attncore.report.charts.style import Figure, Look, Part
 from attncore.report.text import fields
 from attncore.report.text.fields import scope
-from attncore.report.text.speed import TIE_RULE, fastest, least_memory
+from attncore.report.text.speed import TIE_RULE, fastest_in_every_case, least_memory
 from attncore.result import CHARTED
 
 _DRAWN = ("series", "status", "host_bound", "y", "low", "high", "hovertext", "customdata")
@@ -133,7 +133,8 @@ def _draw(view: View, controls: Controls) -> Drawing | None:
     part = cut(view, [x, *facet], controls.hold)
     if not (figure := trend_figure(part, metric)):
         return None
-    finding = least_memory(part.view) if metric == "peak_bytes" else fastest(part.view, view)
+    is_memory = metric == "peak_bytes"
+    finding = least_memory(part.view) if is_memory else fastest_in_every_case(part.view, view)
     method = ["Whiskers are 95% intervals, drawn where they are wider than 1%.", TIE_RULE]
     return Drawing(part.view, finding, figure, [scope(part.view, part.axes)], method)
 

@@ -48,6 +48,19 @@ def fastest(view: View, whole: View | None = None) -> Finding:
     )
 
 
+def fastest_in_every_case(view: View, whole: View | None = None) -> Finding:
+    """For a chart that shows each case. A mean over only some of them does not head it."""
+    means = mean_ranking(view)
+    if best_window(view) or len(means.means) < 2 or means.cases >= wins(view).contested:
+        return fastest(view, whole)
+    return _wins_finding(view, wins(view)).with_details(
+        f"Over the {_shared_cases(view)}: {_mean_sentence(view)}",
+        _not_averaged(means.left_out),
+        _other_clock(view),
+        _beyond_the_part(view, whole),
+    )
+
+
 def most_wins(view: View, whole: View | None = None) -> Finding:
     """The finding in cases won, which needs no baseline."""
     return _wins_finding(view, wins(view)).with_details(_beyond_the_part(view, whole))
@@ -190,17 +203,18 @@ def _noise(won: Wins) -> str:
 
 
 def _coverage(view: View) -> str:
-    """What the means leave out, with the settings that vary in the view but not in their cases."""
+    is_whole = mean_ranking(view).cases == len(view.cases)
+    return "" if is_whole else f"The average is over the {_shared_cases(view)}."
+
+
+def _shared_cases(view: View) -> str:
+    """Those of the means, with the settings that vary in the view but not in them."""
     result = mean_ranking(view)
-    if result.cases == len(view.cases):
-        return ""
     lost = [field for field in view.swept if result.rows[column(field)].nunique() == 1]
     settings = (fields.setting(field, values_of(result.rows, field)[0]) for field in lost)
     only = ", ".join(text if text.startswith("no") else f"only {text}" for text in settings)
-    return (
-        f"The average is over the {result.cases:,} of {len(view.cases):,} cases that every "
-        "backend ran" + (f" ({only})." if only else ".")
-    )
+    cases = f"{result.cases:,} of {len(view.cases):,} cases that every backend ran"
+    return f"{cases} ({only})" if only else cases
 
 
 def _other_clock(view: View) -> str:
