@@ -129,8 +129,10 @@ def import_(
         lines[:0] = ["  ".join(row.values()) for row in reading.preview()]
         lines.append(f"Nothing was saved. This would import {count(len(reading.table), 'result')}.")
     else:
+        here = Store(results).list().runs
         for run in add_results(Store(results), reading.table):
             counts = ", ".join(f"{number:,} {status}" for status, number in run.statuses)
-            lines.append(f"Imported {run.id}: {counts}")
+            known = f"{run.id} is here already, so nothing was added."
+            lines.append(known if run in here else f"Imported {run.id}: {counts}")
     for line in lines:
         say(line)

@@ -160,12 +160,23 @@ def confirm_delete(run: Saved, noun: str) -> None:
         st.session_state["just_deleted"] = run.id
         query.put("run", [name for name in data.named_runs() if name != run.id])
 
+    confirm(f"Delete {noun}", delete)
+
+
+@st.dialog("Delete for good?")
+def confirm_erase(deleted: trash.Deleted) -> None:
+    text.say(titled(deleted.run))
+    text.say("This cannot be undone.")
+    confirm("Yes, delete it", partial(trash.erase, deleted=deleted))
+
+
+def confirm(label: str, action: Callable[[Store], None]) -> None:
     with st.container(horizontal=True):
-        confirmed = st.button(f"Delete {noun}", type="primary")
+        confirmed = st.button(label, type="primary")
         if st.button("Keep it"):
             st.rerun()
     if confirmed:
-        change(delete)
+        change(action)
 
 
 @st.dialog("Import results", width="large")
@@ -174,12 +185,17 @@ def import_file() -> None:
 
     def add(store: Store) -> None:
         assert reading
-        added = add_results(store, reading.table)
-        query.put("run", [run.id for run in added])
+        here = store.list().runs
+        runs = add_results(store, reading.table)
+        query.put("run", [run.id for run in runs])
         query.drop("from")
         left_out = f", without {units.count(len(reading.skipped), 'skipped row')}"
-        names = ", ".join(map(run_name, added))
-        st.session_state["just_imported"] = names + (left_out if reading.skipped else "")
+        st.session_state["just_imported"] = [
+            f"{run_name(run)} is here already, so nothing was added."
+            if run in here
+            else f"Imported {run_name(run)}{left_out if reading.skipped else ''}."
+            for run in runs
+        ]
 
     if st.button("Add to my runs", type="primary", disabled=not reading):
         change(add)
@@ -210,7 +226,7 @@ def recently_deleted() -> None:
                 if st.button("Restore", key=f"restore_{each.folder.name}"):
                     change(partial(trash.restore, deleted=each))
                 if st.button("Delete for good", key=f"erase_{each.folder.name}"):
-                    change(partial(trash.erase, deleted=each))
+                    confirm_erase(each)
 
 
 text.page_title(
@@ -224,8 +240,7 @@ with st.container(gap="xsmall"):
     with st.container(gap="xsmall"):  # the lines below keep their place as notices come and go
         for sentence in (*found.skipped, *unreadable):
             text.notice(f"Skipped: {sentence}", "warn")
-        if imported := st.session_state.pop("just_imported", ""):
-            text.notice(f"Imported {imported}.", "good")
+        text.notice("\n".join(st.session_state.pop("just_imported", ())), "good")
         if access.read_only():
             text.notice(access.REFUSAL)
         else:

@@ -149,6 +149,7 @@ def test_the_commands(store, attncore, tmp_path):
     assert attncore("export", "run-1", "--out", "r.JSON").returncode == 0
     assert "Wrote second" in attncore("export", "--out", "r.csv").stdout
     assert "Imported run-1: 26 ok" in attncore("import", "r.JSON", "--results", "other").stdout
+    assert "run-1 is here already" in attncore("import", "r.JSON", "--results", "other").stdout
     refused = attncore("export", "--out", "r.xls")
     assert (refused.returncode, "did you mean 'xlsx'" in refused.stderr) == (2, True)
 

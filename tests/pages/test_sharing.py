@@ -6,9 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from attncore.exchange.export import export_runs
+from attncore.exchange.importing import Reading
 from attncore.store.runs import Store
+from attncore.store.trash import list_trash, move_to_trash
 from tests.pages.test_browser import settled
-from tests.pages.test_pages import press
+from tests.pages.test_pages import press, text_of
 from tests.synthetic import save, sweep
 
 
@@ -118,3 +120,27 @@ def test_results_exports_the_ticked_runs_together(store, open_page, offered):
         save(store, sweep(), name)
     open_page("results", run="a").checkbox("tick_c").check().run()
     assert [run.id for run in offered()[0]] == ["a", "c"]
+
+
+def test_a_run_that_is_here_already_is_not_said_to_be_imported(store, open_page, monkeypatch):
+    reading = Reading(save(store, sweep()).table())
+    monkeypatch.setattr("pages.results.import_form.import_form", lambda: reading)
+    app = open_page("results")
+    press(app, "Import")
+    press_in_dialog(app, "Import", "Add to my runs")
+    assert "made-up is here already" in text_of(app) and "Imported" not in text_of(app)
+
+
+def test_deleting_for_good_asks_first(store, open_page):
+    move_to_trash(store, save(store, sweep()))
+    app = open_page("results")
+    press(app, "Delete for good")
+    assert "This cannot be undone" in text_of(app) and list_trash(store)
+    press_in_dialog(app, "Delete for good", "Yes, delete it")
+    assert not list_trash(store)
+
+
+def press_in_dialog(app, opener, label):
+    """With no browser the whole page runs again, so the dialog has to be opened again too."""
+    next(button for button in app.button if button.label == opener).click()
+    press(app, label)
