@@ -64,7 +64,7 @@ def offer_a_run_that_suits(view: str) -> None:
             st.button("Show that run", on_click=query.put, args=("run", other.id))
 
 
-saved = data.saved_runs()
+saved = data.worth_showing(data.saved_runs())
 with st.container(gap="xsmall"):
     with text.page_title(
         "Is each kernel right?", "Each result is checked against a float64 reference."

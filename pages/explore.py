@@ -94,7 +94,7 @@ def table(view: View) -> View:
     return view
 
 
-saved = data.saved_runs()
+saved = data.worth_showing(data.saved_runs())
 header = text.page_title("Explore", "Pick a workload and a card, and see which kernel wins where.")
 left, right = st.columns([2, 8], gap="medium")
 side = left.container(gap="xsmall")

@@ -95,7 +95,7 @@ with st.container(gap="xsmall"):
     answers = "How much faster HunyuanVideo's or Wan's attention gets if a tile sees only a window."
     with text.page_title("Sliding tile attention", answers):
         shown = pick_chart("video", "video", {"mask": "The mask"})
-    with_video = best_first(Store().list().runs, "video")
+    with_video = best_first(data.worth_showing(Store().list().runs), "video")
     if shown == "mask":
         mask(sizes_on_the_charts(with_video))
     else:

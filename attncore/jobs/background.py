@@ -15,7 +15,8 @@ import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -30,12 +31,13 @@ from attncore.jobs.launch import launch
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
 from attncore.paths import child_environment
-from attncore.store.runs import Store
+from attncore.store.runs import Run, Store
 
 ACTIVE = ("starting", "queued", "running")
 _OF_PROGRESS = ("run_id", "done", "total", "cached", "seconds_left", "activity")
 _START_LIMIT_S = 60
 _POLL_S = 0.25
+_REASONS_GIVEN = 3
 _PROGRAMS = {"run": __spec__.name, "verification": "attncore.trials.job"}  # by a job's kind
 
 Update = Callable[..., None]  # it takes some of a Job's fields
@@ -49,6 +51,7 @@ class Job:
     kind: str = "run"
     suite: str = ""
     label: str = ""
+    request_id: str | None = None  # its plan's, once it has one
     run_id: str | None = None
     done: int = 0
     total: int = 0
@@ -72,9 +75,23 @@ class Job:
 
     def resume(self, store: Store) -> "Job":
         request = read_json(self.folder / "request.json") | {"resume": True}
-        job = submit(request, store, kind=self.kind, suite=self.suite, label=self.label)
-        self.dismiss()
-        return job
+        return submit(request, store, kind=self.kind, suite=self.suite, label=self.label)
+
+    def finished_by(self, store: Store) -> Run | None:
+        """For a job that was stopped, a later run that has done all of its work."""
+        if self.active or self.state == "finished" or not self.request_id:
+            return None
+        with contextlib.suppress(OSError):  # it was dismissed just now
+            asked_at = (self.folder / "request.json").stat().st_mtime
+            for run in store.list(examples=False).runs:
+                is_alike = (run.request_id, run.first_label) == (self.request_id, self.label)
+                if is_alike and run.finished and run.started_at.timestamp() > asked_at:
+                    return run
+        return None
+
+    def is_for(self, request: dict[str, Any]) -> bool:
+        wanted = json.loads(json.dumps(request)) | {"resume": None}
+        return bool(read_json(self.folder / "request.json") | {"resume": None} == wanted)
 
     def dismiss(self) -> None:
         """Forgets a job that has ended. Its results stay."""
@@ -87,19 +104,22 @@ def start_job(request: Request, store: Store) -> Job:
 
 
 def submit(request: dict[str, Any], store: Store, kind: str, suite: str, label: str) -> Job:
-    """If a job is at work on this very request, as after a second click, that one is returned."""
+    """If a job is at work on this very request, as after a second click, that one is returned.
+    It takes the place of those that stopped short of it."""
     with reporting_os_errors(f"cannot save results in {store.root}"):
         (store.root / "jobs").mkdir(parents=True, exist_ok=True)
         with FileLock(store.root / "jobs" / "start.lock"):
             first = {"state": "starting", "kind": kind, "suite": suite, "label": label}
-            return active_job_for(request, store) or _new_job(request, store, first)
+            job = active_job_for(request, store) or _new_job(request, store, first)
+            for other in list_jobs(store):
+                if other.id != job.id and other.state != "finished" and other.is_for(request):
+                    other.dismiss()
+            return job
 
 
 def active_job_for(request: dict[str, Any], store: Store) -> Job | None:
-    wanted = json.loads(json.dumps(request)) | {"resume": None}
     for job in list_jobs(store):
-        going_on = job.active and not (job.folder / "cancel").exists()
-        if going_on and read_json(job.folder / "request.json") | {"resume": None} == wanted:
+        if job.active and not (job.folder / "cancel").exists() and job.is_for(request):
             return job
     return None
 
@@ -150,14 +170,26 @@ def _alive(job: Job) -> bool:
         return False
 
 
+def nothing_can_run(reasons: Iterable[str]) -> str:
+    commonest = [reason for reason, _ in Counter(reasons).most_common(_REASONS_GIVEN)]
+    return "\n".join(["No chosen backend can run any of these cases.", *commonest])
+
+
 def _measure(request: dict[str, Any], store: Store, update: Update) -> None:
     def report(progress: Progress) -> None:
         shown = {name: getattr(progress, name) for name in _OF_PROGRESS}
         update(state="queued" if progress.waiting else "running", **shown)
 
     with launch(Request.from_json(request), store) as (plan, carry_out):
-        update(resume_note=plan.resume_note)
-        run = saved_already(plan, store) or carry_out(report)
+        update(request_id=plan.request_id, resume_note=plan.resume_note)
+        saved = saved_already(plan, store)
+        run = saved or carry_out(report)
+    if run.ran_nothing:  # which a cluster, or a user's kernel, shows only when it is tried
+        reasons = run.table(["reason"])[0].drop_null().to_pylist()
+        if not saved:
+            store.delete(run)
+        update(run_id=None, done=0, total=0)
+        raise InputError(nothing_can_run(reasons))
     update(run_id=run.id, done=run.rows, total=run.rows, cached=plan.cached_results)
 
 

@@ -25,6 +25,7 @@ import pyarrow.compute as pc
 from attncore.errors import InputError, reporting_os_errors, unknown
 from attncore.files import write_atomically
 from attncore.paths import EXAMPLES, results_dir
+from attncore.result import NOT_RUN
 from attncore.store.parquet import SIZE_COLUMNS, decode, encode
 from attncore.store.schema import SCHEMA
 from attncore.tables.text import require_unicode
@@ -64,6 +65,10 @@ class Run:
     @property
     def rows(self) -> int:
         return sum(count for _, count in self.statuses)
+
+    @property
+    def ran_nothing(self) -> bool:
+        return all(status in NOT_RUN for status, _ in self.statuses)
 
     @property
     def damaged_parts(self) -> list[Path]:

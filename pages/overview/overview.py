@@ -13,7 +13,7 @@ from pages.widgets.downloads import export_menu
 EXAMPLES = "examples"
 
 
-saved = data.saved_runs()
+saved = data.worth_showing(data.saved_runs())
 by_id = {run.id: run for run in saved}
 shipped = [run for run in saved if run.origin == "example"]
 names = data.run_names([run for run in saved if run.origin != "example"])

@@ -7,7 +7,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from attncore.analysis.caveats.device import CPU_TIMES
 from attncore.errors import InputError
-from attncore.jobs.background import active_job_for, list_jobs, start_job
+from attncore.jobs.background import active_job_for, list_jobs, nothing_can_run, start_job
 from attncore.jobs.estimate import plan_seconds
 from attncore.jobs.plan import Plan
 from attncore.jobs.preview import plan_for_any_gpu, plan_for_this_machine
@@ -70,7 +70,8 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
     cases = count(len(plan.tasks), "case")
     if not machine:  # what a cluster can run is found out by the job
         return f"{cases}, on Ray at {plan.request.ray}" if plan.request.ray else cases
-    wait = f"about {roughly(plan_seconds(plan))}" if plan.to_measure else "nothing to measure"
+    has_work = any(plan.runnable[task.case] for task in plan.to_measure)
+    wait = f"about {roughly(plan_seconds(plan))}" if has_work else "nothing to measure"
     results = count(plan.results, "result")
     if refused := plan.results - sum(map(len, plan.runnable.values())):
         results += f" ({refused:,} cannot run here)"
@@ -90,18 +91,22 @@ def offer_suite_file(request: Request) -> None:
 def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     request, store = plan.request, access.writable_store()
     saved, under_way = saved_already(plan, store), active_job_for(request.to_json(), store)
+    is_futile = machine is not None and not any(plan.runnable.values())
     with st.container(horizontal=True, vertical_alignment="center"):
-        # A repeat does not disable it, since the same click may bring an edit that makes it none.
+        # The form never disables it, since the same click may bring an edit to the form.
         started = st.button(
             "Start",
             key="start",
-            type="secondary" if saved or under_way else "primary",
+            type="secondary" if saved or under_way or is_futile else "primary",
             icon=":material/play_arrow:",
             disabled=bool(obstacle),
         )
         text.say(forecast(plan, machine))
         offer_suite_file(request)
-    if under_way:
+    if is_futile:
+        reasons = (plan.skip_reason(task.case, c) for task in plan.tasks for c in task.choices)
+        text.notice(nothing_can_run(filter(None, reasons)), "bad")
+    elif under_way:
         text.small("A job is measuring this now.")
     elif saved:
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -109,7 +114,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
             data.open_link("overview/overview.py", "Open that run", saved.id)
     text.notice(plan.resume_note)
     text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
-    if started and not saved:
+    if started and not (saved or is_futile):
         start_job(request, store)
         query.put("panel", "jobs")
         query.visit()["asked"] = repr(request)  # an edit that came with the click is no later one

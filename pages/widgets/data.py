@@ -48,6 +48,12 @@ def saved_runs() -> list[Run]:
     return runs
 
 
+def worth_showing(runs: Sequence[Run]) -> list[Run]:
+    """A run in which nothing could run is shown only to someone who asks for it."""
+    asked_for = {*named_runs(), *chosen_runs()}
+    return [run for run in runs if not run.ran_nothing or run.id in asked_for] or list(runs)
+
+
 def run_names(runs: Sequence[Run]) -> dict[str, str]:
     """A name for each run id. All differ, since a widget tells its options apart by name."""
     names: dict[str, str] = {}

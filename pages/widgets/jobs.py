@@ -1,6 +1,7 @@
 """The jobs in the results folder: progress, a chart that fills in, and what can be done to each."""
 
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 import streamlit as st
@@ -69,9 +70,12 @@ def _jobs(polling: bool, in_brief: bool) -> None:
 
 
 def _job(job: Job, with_chart: bool) -> None:
+    if later := job.finished_by(Store()):
+        note = "It was stopped, and a later run finished its cases."
+        job = replace(job, state="finished", run_id=later.id, total=0, error=None, resume_note=note)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(_title(job), "finding")
-        if job.run_id and job.done:
+        if job.run_id and (job.done or later):
             data.open_link("explore.py", "Explore", job.run_id)
         if not access.read_only():
             _buttons(job)

@@ -16,6 +16,7 @@ from attncore.jobs.request import Request
 from tests.pages.conftest import wait_for_jobs
 from tests.pages.test_browser import settled
 from tests.pages.test_pages import control, press, text_of
+from tests.synthetic import result, save
 
 SWEEP = "\n[[sweep]]\nseq_len = 16\nheads = 2\nhead_dim = 8\ndtype = 'fp32'\n"
 TINY = {"shapes": "sweep", "dtype": "fp32", "dense.seq_len": "16", "dense.heads": "2"}
@@ -111,6 +112,43 @@ def test_a_job_starts_on_ray(open_page, store, tmp_path, monkeypatch):
     assert "dense · finished" in text_of(app.run())
     assert read_json(job.folder / "request.json")["ray"] == "local"
     assert dict(store.find().statuses) == {"ok": 2}
+
+
+@pytest.mark.usefixtures("torch_free_worker")
+def test_a_job_in_which_nothing_can_run_says_why_and_leaves_no_run(open_page, store):
+    app = open_page("run", **TINY, backend="flash2", device="cpu")
+    press(app, "Start")
+    assert "No chosen backend can run" in text_of(app) and not list_jobs(store)
+    start_job(Request(parse_suite(SWEEP.encode(), "x.toml"), ("flash2",), device="cpu"), store)
+    assert wait_for_jobs(store) == ["failed"] and not store.list(examples=False).runs
+    assert "any of these cases.\nflash2" in list_jobs(store)[0].error
+
+
+def test_a_run_in_which_nothing_ran_is_shown_only_when_asked_for(open_page, store, examples):
+    save(store, [result("naive", 9)], "timed")
+    save(store, [result("flash2", None, "unavailable")], "empty")
+    for name in ("overview", "explore", "correctness"):
+        assert open_page(name).query_params["run"] in ("timed", ["timed"])
+        assert open_page(name, run="empty").query_params["run"] in ("empty", ["empty"])
+
+
+@pytest.mark.usefixtures("torch_free_worker")
+def test_a_stopped_job_whose_work_was_finished_cannot_be_resumed(open_page, store):
+    def labels():
+        return [each.label for each in open_page("run", panel="jobs", shapes="file").button]
+
+    request = Request(parse_suite(SWEEP.encode(), "x.toml"), ("naive",), device="cpu", force=True)
+    write_json(store.root / "jobs/0/request.json", request.to_json())
+    write_json(store.root / "jobs/0/state.json", {"state": "cancelled"})
+    job = start_job(request, store)
+    assert wait_for_jobs(store) == ["finished"]
+
+    # A job that is older than the run, as when a terminal has finished its work.
+    state = read_json(job.folder / "state.json")
+    write_json(job.folder / "state.json", state | {"state": "cancelled", "run_id": None})
+    assert "Resume" not in labels()
+    (job.folder / "request.json").touch()
+    assert "Resume" in labels()
 
 
 def test_a_gpu_that_does_not_start_can_be_left_for_another(open_page, monkeypatch):
