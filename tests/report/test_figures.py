@@ -28,6 +28,17 @@ def figures_of(run):
         yield from (drawing.figure for drawing in drawings if drawing)
 
 
+def test_every_backends_colour_stands_out_from_a_dark_page():
+    def luminance(shade):
+        parts = (value / 255 for value in bytes.fromhex(shade[1:]))
+        linear = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in parts)
+        return sum(c * weight for c, weight in zip(linear, (0.2126, 0.7152, 0.0722), strict=True))
+
+    page = luminance("#10141B")
+    contrasts = {n: (luminance(b.colour) + 0.05) / (page + 0.05) for n, b in BACKENDS.items()}
+    assert [name for name, contrast in contrasts.items() if contrast < 3] == []
+
+
 def test_figures_are_valid_keep_their_colours_and_keep_text_inert(store):
     rows = [*sweep(), result(HOSTILE, 5, columns={"note": HOSTILE})]
     rows.append(result("flex", None, HOSTILE, {"reason": HOSTILE}))

@@ -13,7 +13,7 @@ BACKENDS = [
     Backend(
         "sage",
         "SageAttention, which is approximate",
-        "#882255",
+        "#C4304F",
         (_CALL,),
         "pip install sageattention",
         compiles=True,
