@@ -96,7 +96,7 @@ def table(view: View) -> View:
 
 saved = data.worth_showing(data.saved_runs())
 header = text.page_title("Explore", "Pick a workload and a card, and see which kernel wins where.")
-left, right = st.columns([2, 8], gap="medium")
+left, right = st.container(key="answer_first").columns([2, 8], gap="medium")
 side = left.container(gap="xsmall")
 with side:
     (workload, device), chosen_runs = pick_subject(saved)
@@ -110,6 +110,7 @@ with side:
     view = pick_cases(view)
     text.small("" if has_failures(view.rows) else verdict(view.rows), "Click a result for details.")
 with right, st.container(gap="xsmall"):
+    text.say(f"{workload_title(workload)} · {device}", "eyebrow on-phone")
     show_warnings(view)
     text.notice(left_out)
     if shown == "table":

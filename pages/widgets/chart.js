@@ -3,6 +3,7 @@
 
 const PHONE_WIDTH = 480;
 const LEGEND_ROW_HEIGHT = 30;
+const TAP_RADIUS = 10;
 
 function loadPlotly(source) {
   window.plotlyLoaded ??= new Promise((resolve, reject) => {
@@ -31,6 +32,22 @@ function fitToPhone(layout) {
   }
 }
 
+// Plotly takes the end of any touch for a click, even of one that scrolled the page or the chart.
+function noteSwipes(frame) {
+  if ("wasSwiped" in frame) return;
+  frame.wasSwiped = false;
+  let first;
+  const listen = (type, action) =>
+    frame.addEventListener(type, action, { capture: true, passive: true });
+  listen("pointerdown", (event) => {
+    first = event;
+    frame.wasSwiped = false;
+  });
+  listen("touchmove", ({ touches: [{ clientX, clientY }] }) => {
+    frame.wasSwiped ||= Math.hypot(clientX - first.clientX, clientY - first.clientY) > TAP_RADIUS;
+  });
+}
+
 // A backend's name explains itself on hover, on an axis and in the legend.
 function explainBackends(plot, about) {
   for (const label of plot.querySelectorAll(".xtick, .ytick, .legend .traces")) {
@@ -49,6 +66,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
   const frame = parentElement.querySelector(".chart");
   const plot = frame.firstElementChild;
   plot.wanted = data.figure;
+  noteSwipes(frame);
   if (!plot.drawn) frame.style.minHeight = `${JSON.parse(data.figure).layout.height}px`;
 
   const draw = async () => {
@@ -61,7 +79,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const { data: traces, layout } = JSON.parse(plot.wanted);
     layout.font.family = getComputedStyle(frame).fontFamily;
     layout.width = Math.max(room, layout.meta?.min_width ?? 0);
-    if (room < PHONE_WIDTH) fitToPhone(layout);
+    if (room < Math.max(PHONE_WIDTH, layout.meta?.narrow_under ?? 0)) fitToPhone(layout);
     await Plotly.react(plot, traces, layout, { displayModeBar: false });
     // A legend of several rows would take its room from the plot.
     const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;
@@ -71,7 +89,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     plot.removeAllListeners("plotly_click");
     plot.on("plotly_click", ({ points }) => {
       const id = points[0].customdata?.[0];
-      if (id && data.clickable) setTriggerValue("point", id);
+      if (id && data.clickable && !frame.wasSwiped) setTriggerValue("point", id);
     });
   };
 

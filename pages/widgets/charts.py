@@ -74,7 +74,7 @@ def show_chart(shown: Chart, view: View, resets: Sequence[str] = ()) -> dict[str
         if query.get("point") != open_result:
             st.rerun()  # a result was clicked, and the page opens its drawer
         choices.update(query.choices())
-        with st.container(gap="xsmall"):
+        with st.container(gap="xsmall", key="chart_section"):
             with st.container(horizontal=True, gap="xsmall"):
                 drawing = shown.draw(view, Controls(partial(_choose, resets=resets)))
             if drawing:

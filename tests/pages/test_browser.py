@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -144,11 +145,45 @@ def test_charts_fit_a_phone_and_explain_their_backends(dashboard, page):
     assert last["width"] > 10 and last["x"] + last["width"] <= 390
     expect(page.locator(".xtick title").first).to_have_text(BACKENDS["flash2"].about)
 
+    page.set_viewport_size({"width": 700, "height": 800})
+    expect(page.locator(".js-plotly-plot .main-svg").first).to_have_attribute("width", "640")
+    ticks = [tick.bounding_box() for tick in page.locator(".xtick text").all()]
+    assert all(left["x"] + left["width"] <= right["x"] for left, right in pairwise(ticks))
+
+    page.set_viewport_size({"width": 390, "height": 800})
     page.get_by_role("radio", name="Error and bound").click()
     titles = page.locator(".g-xtitle text, .g-x2title text")
     expect(titles).to_have_count(2)
     upper, lower = (title.bounding_box() for title in titles.all())
     assert upper["y"] + upper["height"] < lower["y"]
+
+
+def test_on_a_phone_the_chart_comes_first_and_only_a_tap_opens_a_result(dashboard, page):
+    def touch(*places):
+        y = page.locator(".barlayer").bounding_box()["y"] + 20
+        steps = zip(("touchStart", *["touchMove"] * len(places)), places, strict=False)
+        for kind, x in steps:
+            screen.send(
+                "Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y}]}
+            )
+        screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+
+    save(dashboard.store, sweep())
+    page.set_viewport_size({"width": 390, "height": 800})
+    screen = page.context.new_cdp_session(page)
+    screen.send("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    try:
+        page.goto(f"{dashboard.url}/explore?view=winners")
+        expect(page.locator(".barlayer .point")).to_have_count(6)
+        settled(page)
+        assert page.locator(".chart").bounding_box()["y"] < 500
+        touch(340, 300, 260, 220)
+        page.wait_for_timeout(600)
+        assert "point=" not in page.url
+        touch(220)
+        expect(page.get_by_role("dialog")).to_be_visible()
+    finally:
+        screen.detach()
 
 
 def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, tmp_path):

@@ -30,6 +30,7 @@ _VERDICT_KEY = (
 _NO_ERRORS = "No result here has a measured error."
 _NO_TIMED_ERRORS = "No result here has both an error and a time."
 _CASES_ON_A_PAGE = 30
+_HEADING_PX = 52  # of a column whose heading lies flat
 _MARKS = {"ok": "✓", "unsupported": "–", "unavailable": "–"}
 _FILLS = {
     "ok": "#A9D3EE",
@@ -73,7 +74,9 @@ def _verdict_grid(view: View, case_ids: list[str]) -> Figure:
         across["ticktext"] = [re.sub("([-:.])", r"\1<br>", n, count=1) for n in across["ticktext"]]
     meta = {"narrow": narrow, "min_width": 130 + 13 * len(series)}
     height = 50 + 24 * len(down)
-    return style.figure(cell_traces(cells), height, across, up, showlegend=False, meta=meta)
+    figure = style.figure(cell_traces(cells), height, across, up, showlegend=False, meta=meta)
+    meta["narrow_under"] = figure["layout"]["margin"]["l"] + _HEADING_PX * len(series)
+    return figure
 
 
 def _verdicts(view: View, controls: Controls) -> Drawing:

@@ -1,7 +1,7 @@
 """What every figure shares: colours, escaped text, axes and the grid of panels.
 
-A layout's `meta` may hold `narrow`, which is laid over it on a phone, and `min_width`, under which
-the figure scrolls sideways.
+A layout's `meta` may hold `narrow`, which is laid over it on a phone and in less room than
+`narrow_under`, and `min_width`, under which the figure scrolls sideways.
 """
 
 import html

@@ -54,7 +54,8 @@ def html_table(found: list[BugResult]) -> str:
         answer = _ANSWERS[result.answer].text
         answer = f"<b>{answer}</b>" if result.answer == Answer.SHOWED else answer
         lines.append(
-            f'<td>{about}</td><td class="short">{escape(result.backend)}</td>'
-            f'<td class="short">{answer}</td><td>{escape(result.failure or "correct")}</td>'
+            f'<td class="whole">{about}</td><td class="short">{escape(result.backend)}</td>'
+            f'<td class="short">{answer}</td>'
+            f'<td class="whole">{escape(result.failure or "correct")}</td>'
         )
-    return f'<table class="facts">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
+    return f'<table class="facts stacked">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
