@@ -1,7 +1,7 @@
 """`attncore advise`."""
 
 import signal
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 
 def advise(
     model: Annotated[
-        str,
+        list[str],
         typer.Argument(
-            help="A preset such as llama-3.1-8b, a Hugging Face id or config, or a captured suite."
+            help="A preset such as llama-3.1-8b, a Hugging Face id or config, or a captured suite. "
+            "Several are saved as one page."
         ),
     ],
     engine: Annotated[
@@ -100,20 +101,23 @@ def advise(
 ) -> None:
     """Show the fastest correct backends for a model, or what to set in an engine."""
     from attncore import api
-    from attncore.advice.advice import answer
+    from attncore.advice.advice import Advice, answer
     from attncore.cli import advice_output
     from attncore.cli.measuring import carry_out
     from attncore.jobs.advice_run import advice_request, check_measuring_options
     from attncore.report.advice_html import advice_html
     from attncore.report.advice_json import advice_json
+    from attncore.report.board import board_html
     from attncore.store.runs import Store
 
     formats = {".json": advice_json, ".html": advice_html}
     if out and out.suffix.lower() not in formats:
         raise InputError(f"--out {out}: it must end in .json or .html")
+    if out and model[1:] and out.suffix.lower() != ".html":
+        raise InputError(f"--out {out}: for several models it must end in .html")
     check_measuring_options(measure, grid, verify, engine_python, card, device, ray)
-    advice = api.advise(
-        model,
+    ask = partial(
+        api.advise,
         engine=engine,
         traffic=traffic,
         tp=tp,
@@ -132,16 +136,23 @@ def advise(
         results=results,
     )
     store = Store(results)
-    if measure:  # here, where its progress can be shown
-        run = carry_out(advice_request(advice.question, device, ray, grid), store)
-        advice = answer(advice.question, store, run.devices[0])
-    if verify:
-        advice = answer(advice.question, store, _verify(advice.question, store, engine_python))
-    advice_output.print_advice(advice)
-    advice_output.print_next_steps(advice, model, traffic, just_measured=measure or verify)
-    advice_output.print_snippets(advice, snippets)
+    answers: list[Advice] = []
+    # Every model is read before any is measured, so that a mistake does not wait for a GPU.
+    for name, advice in [(name, ask(name)) for name in model]:
+        if measure:  # here, where its progress can be shown
+            run = carry_out(advice_request(advice.question, device, ray, grid), store)
+            advice = answer(advice.question, store, run.devices[0])
+        if verify:
+            advice = answer(advice.question, store, _verify(advice.question, store, engine_python))
+        if answers:
+            common.say("")
+        advice_output.print_advice(advice)
+        advice_output.print_next_steps(advice, name, traffic, just_measured=measure or verify)
+        advice_output.print_snippets(advice, snippets)
+        answers.append(advice)
     if out:
-        common.write_out(out, formats[out.suffix.lower()](advice).encode())
+        content = board_html(answers) if answers[1:] else formats[out.suffix.lower()](answers[0])
+        common.write_out(out, content.encode())
         common.say(f"\nSaved {out}")
 
 

@@ -43,13 +43,13 @@ def html_report(
 def page(title: str, body: Iterable[str]) -> str:
     from plotly.offline import get_plotlyjs
 
-    here = files(__package__)
+    here, content = files(__package__), "\n".join(body)
     return Template((here / "document.html").read_text("utf-8")).substitute(
         title=escape(title),
         style=(here / "markup.css").read_text("utf-8"),
-        body="\n".join(body),
+        body=content,
         version=__version__,
-        plotly=get_plotlyjs(),
+        plotly=get_plotlyjs() if '<div class="chart"' in content else "",  # it is megabytes
     )
 
 

@@ -1,24 +1,38 @@
-"""The Overview's board of models: each engine's default, the best setting and the gain."""
+"""The Overview's boards of models: what was verified in an engine, and what to set for each."""
 
-from functools import lru_cache
-from html import escape
+from functools import lru_cache, partial
 from urllib.parse import urlencode
 
 import streamlit as st
 
+from attncore.advice.advice import answer
 from attncore.advice.engines import ENGINES
-from attncore.advice.recommend import Recommendation
+from attncore.advice.question import ask
+from attncore.advice.recommend import Recommendation, recommendations
+from attncore.advice.stored import StoredResults
 from attncore.advice.survey import for_presets
-from attncore.report.text.recommendation import in_brief
-from attncore.store.runs import Run, Store
+from attncore.models.presets import PRESETS
+from attncore.report.board import KEY, board_html, board_table
+from attncore.report.text.advice import options_of
+from attncore.store.runs import Store
 from attncore.store.trials import list_verifications
 from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import Usage
 from pages.widgets import text, url
+from pages.widgets.downloads import download
 
-_HEADINGS = ("model", "card", "default", "best setting", "attention in a step, or throughput")
+
+def verified_board(with_examples: bool) -> None:
+    if found := _verified(with_examples, _what_is_stored()):
+        text.say("Verified in a real engine", "section")
+        with st.container(border=True, gap="xsmall"):
+            st.html(board_table(found, _link))
+            key = "The engine served this traffic with each setting. A name opens its advice."
+            is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
+            text.small(f"{key} ATTNCORE is this project's own kernel." if is_ours else key)
 
 
-def models_board(runs: list[Run]) -> None:
+def models_board() -> None:
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
             text.say("What to set for your model", "eyebrow")
@@ -28,42 +42,54 @@ def models_board(runs: list[Run]) -> None:
             if ENGINES[engine].serves:
                 mixes = {name: f"{name} traffic" for name in MIXES}
                 traffic = url.select("Traffic", "traffic", mixes, label_visibility="collapsed")
-        trials = tuple((each.id, len(each.trials)) for each in list_verifications(Store())[0])
-        if table := _table(engine, traffic, tuple(runs), trials):
-            st.html(table)
-            text.small(
-                "A time is that of attention kernels alone, and not a whole server's or program's. "
-                "Verified tokens/s are the real engine's. Gains are over the default. "
-                "A model's name opens its advice."
-            )
+            if found := _advised(engine, traffic, _what_is_stored()):
+                download("As one page", partial(_export, found), f"attncore-{engine}.html")
+        if found:
+            st.html(board_table(found, _link))
+            text.small(f"{KEY} A name opens its advice.")
         else:
             text.small("No model has been measured for this. The Advisor page can measure yours.")
 
 
+def _what_is_stored() -> object:
+    """A cache's key, which changes with any run or trial."""
+    store = Store()
+    trials = tuple((each.path, len(each.trials)) for each in list_verifications(store)[0])
+    return tuple(store.list().runs), trials
+
+
 @lru_cache(maxsize=16)
-def _table(engine: str, traffic: str, runs: tuple[Run, ...], trials: object) -> str:
-    """`runs` and `trials` are only parts of the cache's key."""
-    rows = map(_cells, for_presets(engine, traffic, Store()))
-    head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
-    body = "".join(f"<tr>{cells}</tr>" for cells in rows)
-    return body and f'<div class="board"><table class="facts"><tr>{head}</tr>{body}</table></div>'
+def _advised(engine: str, traffic: str, stored: object) -> list[Recommendation]:
+    return sorted(for_presets(engine, traffic, Store()), key=lambda each: not each.verified)
 
 
-def _cells(recommendation: Recommendation) -> str:
-    question, best, default = recommendation.question, recommendation.best, recommendation.default
-    assert best and recommendation.card
-    model, degree = question.model, question.deployment.tensor_parallel
-    traffic = question.deployment.usage.traffic
-    link = {"model": model.name, "engine": question.engine.name, "card": recommendation.card}
-    link |= {"traffic": traffic.name} if traffic else {}
-    name = f'<a href="advisor?{escape(urlencode(link))}">{escape(model.name)}</a>'
-    if len(question.plan.scenarios) > 1:
-        name += f", {escape(recommendation.scenario.purpose)}"
-    if question.plan.schedule and question.plan.schedule.warnings:
-        name += " (see its notes)"
-    card = recommendation.card.removeprefix("NVIDIA ")
-    setting = "keep the default" if recommendation.keeps_default else f"<b>{escape(best.name)}</b>"
-    time = escape(in_brief(recommendation))
-    cards = f"{degree} × {card}" if degree > 1 else card
-    cells = (name, escape(cards), escape(default.name if default else "none"), setting, time)
-    return "".join(f'<td class="short">{cell}</td>' for cell in cells)
+@lru_cache(maxsize=4)
+def _verified(with_examples: bool, stored: object) -> list[Recommendation]:
+    """A trial does not hold its config or its log, so only presets on a named mix are found."""
+    tried = dict.fromkeys(
+        (trial.model, trial.engine, trial.traffic, trial.tensor_parallel, trial.kv_dtype or "auto")
+        for verification in list_verifications(Store(), examples=with_examples)[0]
+        for trial in verification.trials
+    )
+    questions = [
+        ask(PRESETS[model], engine, Usage(degree, kv_dtype=cache, traffic=MIXES[mix]))
+        for model, engine, mix, degree, cache in tried
+        if model in PRESETS and engine in ENGINES and mix in MIXES
+        if degree in PRESETS[model].tensor_parallel_degrees
+    ]
+    if not questions:
+        return []
+    results = StoredResults(Store(), questions)
+    found = (evidence for question in questions for evidence in results.on_every_card(question))
+    return [each for evidence in found for each in recommendations(evidence) if each.verified]
+
+
+def _export(found: list[Recommendation]) -> str:
+    asked = dict.fromkeys((each.question, each.card) for each in found)
+    return board_html([answer(question, Store(), card) for question, card in asked])
+
+
+def _link(recommendation: Recommendation) -> str:
+    options = {"model": recommendation.question.model.name} | options_of(recommendation)
+    options["tp"] = options.pop("tensor_parallel")
+    return f"advisor?{urlencode({name: value for name, value in options.items() if value})}"

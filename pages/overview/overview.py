@@ -5,7 +5,7 @@ import streamlit as st
 from attncore.report.text.runs import provenance, run_name
 from attncore.report.units import listed
 from pages.overview.cards import cached_topics, section
-from pages.overview.models_board import models_board
+from pages.overview.models_board import models_board, verified_board
 from pages.widgets import data, query, text, url
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import export_menu
@@ -48,10 +48,11 @@ if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at
         args=(newest,),
     )
 
+verified_board(with_examples=is_pooled)
 section("Serving", [topic for topic in topics if topic.kind], runs, is_pooled)
 after_serving = st.container()  # it is filled last, since advice takes longer than a chart
 others = [topic for topic in topics if not topic.kind]
 section("Training, prefill and video", others, runs, is_pooled)
 with after_serving if is_pooled else st.container():
-    models_board(saved)
+    models_board()
 show_clicked(runs)

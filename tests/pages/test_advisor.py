@@ -55,6 +55,24 @@ def test_a_row_of_the_board_opens_the_advice_that_it_states(large_model, open_pa
     assert app.code[0].value == "--attention-backend TRITON_ATTN" and "50% less" in text_of(app)
 
 
+def test_the_board_and_the_command_write_one_page(
+    store, examples, large_model, open_page, attncore, tmp_path, monkeypatch
+):
+    offered = {}
+    monkeypatch.setattr(
+        "streamlit.download_button", lambda label, data, *_, **__: offered.update({label: data})
+    )
+    open_page("overview")
+    page = offered["As one page"]()
+    assert page.count("50% less attention time") == 2 and "Predicted" in page and len(page) < 20_000
+    command = ["advise", LARGE.name, "qwen2.5-72b", "--engine=vllm", f"--results={store.root}"]
+    assert attncore(*command, "--out=board.html").returncode == 0
+    assert (tmp_path / "board.html").read_text("utf-8") == page
+    attncore(*command, "qwen3-8b", "--out=board.html")
+    assert "qwen3-8b: Not measured" in (tmp_path / "board.html").read_text("utf-8")
+    assert "must end in .html" in attncore(*command, "--out=board.json").stderr
+
+
 def test_a_link_with_no_engine_opens_the_models_usual_engine_and_degree(large_model, open_page):
     app = open_page("advisor", model=LARGE.name)
     assert (app.session_state["url_engine"], app.session_state["url_tp"]) == ("vllm", "4")

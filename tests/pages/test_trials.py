@@ -113,16 +113,17 @@ def test_a_job_is_given_the_very_question_of_the_page(store, card, examples, mon
 def test_the_pages_draw_what_was_verified_beside_the_prediction(store, examples, open_page):
     asked = question(traffic=MIXES["chat"])
     measure(store, asked)
-    assert "verified at" not in text_of(open_page("overview"))
+    assert "Verified in" not in text_of(open_page("overview"))
     served = {"FLASH_ATTN": [990, 1000, 1005], "TRITON_ATTN": [1090, 1100, 1120]}
     rows = [
         vars(PASSED)
         | {"setting": name, "flags": f"--attention-backend {name}", "subject_id": asked.subject_id}
-        | {"tokens_per_s_samples": samples}
+        | {"model": LLAMA.name, "traffic": "chat", "tokens_per_s_samples": samples}
         for name, samples in served.items()
     ]
     trials.save(store, [trials.Trial(**row) for row in rows])
-    assert "verified at 1,100 tokens/s, 10% more" in text_of(open_page("overview"))
+    lead = text_of(open_page("overview")).partition("Serving")[0]
+    assert "10% more tokens/s" in lead and "1,100 output tokens/s" in lead
 
     app, advice = open_page("advisor", model=LLAMA.name), answer(asked, store)
     bars = traces(app)[0]

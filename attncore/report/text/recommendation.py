@@ -185,26 +185,35 @@ def _lead(best: SettingResult, rival: SettingResult) -> str:
     return f"{percent(abs(ours / theirs - 1))} {'more' if ours >= theirs else 'fewer'}"
 
 
-def in_brief(recommendation: Recommendation) -> str:
-    """The advised setting's time and gain, for a cell of a table."""
-    best, default, gain = recommendation.best, recommendation.default, recommendation.gain
-    if recommendation.verified and best and best.verified and default:
-        served = f"verified at {best.verified.tokens_per_s:,.0f} tokens/s"
-        if default.exclusion:
-            return f"{served}; the default is left out"
-        return served if recommendation.keeps_default else f"{served}, {_lead(best, default)}"
-    time = units.duration(best and best.attention_us)
-    if best and best.error is not None:
-        time = f"estimated at {time} ± {percent(best.error)}"
-    elif recommendation.estimated:
-        time = f"{time}, against estimates"
-    if default and default.exclusion:
-        return f"{time}; the default is left out"
-    if not (default and gain) or recommendation.keeps_default:
-        return time
+def gain(recommendation: Recommendation) -> str:
+    """Over the default, for a cell of a table."""
+    best, default = recommendation.best, recommendation.default
+    if not best or recommendation.keeps_default:
+        return "–"
+    if not default:
+        return "there is no default"
+    if default.exclusion:
+        return "the default is left out"
+    if recommendation.verified:
+        return f"{_lead(best, default)} tokens/s"
     counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
     counted = ", counting a first call at each length" if counts_first_calls else ""
-    return f"{time}, {percent(1 - 1 / gain)} less{counted}"
+    return f"{percent(1 - best.attention_us / default.attention_us)} less attention time{counted}"
+
+
+def evidence(recommendation: Recommendation) -> tuple[str, str]:
+    """How we know, and the advised setting's own figure."""
+    question, best = recommendation.question, recommendation.best
+    if not best:
+        return _why_none(question, recommendation), ""
+    if recommendation.verified and (trial := best.verified):
+        engine = f"{question.engine.title} {trial.engine_version}"
+        return f"Verified in {engine}", f"{trial.tokens_per_s:,.0f} output tokens/s"
+    time = f"{units.duration(best.attention_us)} {_time_unit(question, recommendation)}"
+    if recommendation.error is not None:
+        return f"Estimated, with a mean error of {percent(recommendation.error)}", time
+    is_direct = question.engine.takes_any_backend
+    return "Measured" if is_direct else "Predicted from kernels' times", time
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:

@@ -1,0 +1,95 @@
+"""The board of models: for each, the setting, its gain, and how we know."""
+
+from collections.abc import Callable, Iterator, Sequence
+from html import escape
+
+from attncore.advice.advice import Advice
+from attncore.advice.recommend import Recommendation
+from attncore.report.document import page
+from attncore.report.markup import paragraph
+from attncore.report.text import advice as words
+from attncore.report.text import caveats
+from attncore.report.text import recommendation as verdict
+from attncore.report.units import listed
+
+_HEADINGS = ("model", "setting", "gain over the default", "how we know")
+KEY = (
+    "A verified gain is in the real engine's throughput. Any other is in the time of attention "
+    "kernels alone, and a whole server or program gains less."
+)
+
+Link = Callable[[Recommendation], str]  # gives the address of its advice
+
+
+def board_table(found: Sequence[Recommendation], link: Link | None = None) -> str:
+    head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
+    body = "".join(f"<tr>{_cells(each, link)}</tr>" for each in found)
+    return f'<table class="facts stacked board"><tr>{head}</tr>{body}</table>'
+
+
+def board_html(advice: Sequence[Advice]) -> str:
+    """One page that opens offline, with every note that the models' own advice has."""
+    title = f"What to set in {listed(sorted({each.question.engine.title for each in advice}))}"
+    table = board_table([each for some in advice for each in some.recommendations])
+    body = [f"<h1>{escape(title)}</h1>", paragraph(KEY), table]
+    body += [paragraph(note, "notice warn") for note in _notes(advice, _warnings)]
+    body += [paragraph(note, "small") for note in _notes(advice, _small_print)]
+    return page(title, body)
+
+
+def _cells(recommendation: Recommendation, link: Link | None) -> str:
+    question = recommendation.question
+    name = f"<b>{escape(question.model.name)}</b>"
+    if link:
+        name = f'<a href="{escape(link(recommendation))}">{name}</a>'
+        if question.plan.schedule and question.plan.schedule.warnings:
+            name += " (see its notes)"
+    setting = escape(verdict.headline(recommendation))
+    if recommendation.setting and not recommendation.keeps_default:
+        setting = f"<code>{escape(recommendation.setting)}</code>"
+    if recommendation.best and recommendation.default and not recommendation.keeps_default:
+        setting += _beneath(f"in place of {recommendation.default.name}")
+    gain = escape(verdict.gain(recommendation))
+    how, figure = verdict.evidence(recommendation)
+    cells = (
+        name + _beneath(_conditions(recommendation)),
+        setting,
+        f"<b>{gain}</b>" if recommendation.verified else gain,
+        escape(how) + _beneath(figure),
+    )
+    return "".join(f'<td class="whole">{cell}</td>' for cell in cells)
+
+
+def _beneath(text: str) -> str:
+    return f'<br><span class="small">{escape(text)}</span>' if text else ""
+
+
+def _conditions(recommendation: Recommendation) -> str:
+    question, card = recommendation.question, (recommendation.card or "").removeprefix("NVIDIA ")
+    degree, schedule = question.deployment.tensor_parallel, question.plan.schedule
+    parts = (
+        recommendation.scenario.purpose if len(question.plan.scenarios) > 1 else "",
+        f"{schedule.traffic.name} traffic" if schedule and question.engine.serves else "",
+        "FP8 cache" if question.deployment.kv_dtype else "",
+        f"{degree} × {card}" if degree > 1 and card else card,
+    )
+    return " · ".join(filter(None, parts))
+
+
+def _warnings(advice: Advice) -> list[str]:
+    return [*caveats.warnings(advice.caveats), words.gap(advice)]
+
+
+def _small_print(advice: Advice) -> list[str]:
+    return [words.source(advice), *caveats.small_print(advice.caveats)]
+
+
+def _notes(advice: Sequence[Advice], notes_of: Callable[[Advice], list[str]]) -> Iterator[str]:
+    """Each note once. One that is not about every model says which."""
+    about: dict[str, list[Advice]] = {}
+    for each in advice:
+        for note in dict.fromkeys(filter(None, notes_of(each))):
+            about.setdefault(note, []).append(each)
+    for note, some in about.items():
+        names = ", ".join(dict.fromkeys(each.question.model.name for each in some))
+        yield note if len(some) == len(advice) else f"{names}: {note}"
