@@ -25,7 +25,8 @@ function fitToPhone(layout) {
     if (!name.startsWith("xaxis")) continue;
     axis.tickangle = "auto";
     const most = layout.margin.l > 100 ? 24 : 42;
-    axis.title.text = axis.title.text.replace(new RegExp(`^(?=.{${most}}.)(.{1,${most}}) `), "$1<br>");
+    const line = new RegExp(`(?=.{${most}}.)(.{1,${most}}) `, "g");
+    axis.title.text = axis.title.text.replace(line, "$1<br>");
   }
   for (const [name, value] of Object.entries(layout.meta?.narrow ?? {})) {
     layout[name] = value.constructor === Object ? { ...layout[name], ...value } : value;

@@ -18,6 +18,8 @@ from attncore.report.text.fields import against, clock_name, scope
 from attncore.report.text.speed import TIE_RULE, against_rivals, fastest, skew_finding
 from attncore.report.units import count
 
+_PLOT_PX = 280  # the least in which the bars and their axis's title fit beside the names
+
 
 def _ranking(view: View, controls: Controls) -> Drawing | None:
     view = narrow(view, controls.hold)
@@ -123,13 +125,25 @@ def _bars_with_dots(
     }
     heights = style.scattered(dotted["series"], list(means))
     dots = style.trace("markers", dotted[column], heights, marker=marker, **style.hovers(dotted))
-    ticks = []
+    ticks, short_ticks = [], []
     for series, mean in means.items():
-        name = f"{style.escape(series, 40)} {counts.get(series, '')}"
+        figures = f" {counts.get(series, '')} <b>{units.times(mean)}</b> "
         flag = f"<br><i>{style.escape(', '.join(flags[series]))}</i> " if flags.get(series) else ""
-        ticks.append(f"{name} <b>{units.times(mean)}</b> {flag}")
+        ticks.append(style.escape(series, 40) + figures + flag)
+        name, _, options = series.partition(":")
+        beneath = f"<br>{style.escape(options, 32)} " if options else ""
+        short_ticks.append(style.escape(name, 28) + figures + beneath + flag)
     row_height = 36 if any(flags.get(series) for series in means) else 26
     across = style.axis(title, rangemode="tozero")
     up = style.downwards(list(means)) | {"ticktext": ticks}
     height = 80 + row_height * len(means)
-    return style.figure([bars, dots], height, across, up, shapes=[style.rule("x", 1)])
+    figure = style.figure([bars, dots], height, across, up, shapes=[style.rule("x", 1)])
+    most_lines = 1 + max(tick.count("<br>") for tick in short_ticks)
+    narrow = {
+        "height": 100 + (12 + 14 * most_lines) * len(means),
+        "margin": {"l": 110},
+        "yaxis": {"ticktext": short_ticks, "tickfont": {"size": 11}},
+    }
+    needed = figure["layout"]["margin"]["l"] + _PLOT_PX
+    figure["layout"]["meta"] = {"narrow": narrow, "narrow_under": needed}
+    return figure
