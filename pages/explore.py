@@ -9,7 +9,7 @@ import streamlit as st
 from attncore.analysis.defaults import Subject, best_first, subjects_of
 from attncore.analysis.kinds import is_serving
 from attncore.analysis.slices import narrow
-from attncore.analysis.views import View, has_failures, in_workload_order
+from attncore.analysis.views import View, has_failures, in_workload_order, split_variant
 from attncore.exchange.export import table_csv
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.text.accuracy import verdict
@@ -22,6 +22,7 @@ from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, sho
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import download, export_menu
 from pages.widgets.filters import pick_cases, pick_view
+from pages.widgets.find_case import find_case
 
 
 def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
@@ -101,7 +102,7 @@ side = left.container(gap="xsmall")
 with side:
     (workload, device), chosen_runs = pick_subject(saved)
 with header:
-    shown = pick_chart("explore", workload, {"table": "Table"})
+    shown = pick_chart("explore", split_variant(workload)[0], {"table": "Table"})
 with side:
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
@@ -116,7 +117,11 @@ with right, st.container(gap="xsmall"):
     if shown == "table":
         view, choices = table(view), query.choices()
     else:
-        choices = show_chart(charts_on("explore", workload)[shown], view)
+        choices = show_chart(charts_on("explore", split_variant(workload)[0])[shown], view)
 with header:
+    is_searching = st.button("Find a case", icon=":material/search:")
     export_menu(chosen_runs, view, choices)
-show_clicked(chosen_runs)
+if is_searching:
+    find_case(saved)
+else:
+    show_clicked(chosen_runs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from attncore.analysis.views import VARIANTS
 from attncore.cases.suite import built_in_suites
 from attncore.result import FAILURES
 from attncore.store.runs import Run
@@ -14,12 +15,13 @@ _MAIN_SUITES = ("serving", "flash3-paper", "gqa", "video")  # each is its worklo
 
 @lru_cache(maxsize=8192)
 def subjects_of(run: Run) -> frozenset[Subject]:
-    if len(run.devices) == 1 and run.workloads:
-        return frozenset((workload, run.devices[0]) for workload in run.workloads)
-    rows = run.table(["workload", "device"]).to_pylist()
-    return frozenset(
-        (row["workload"] or "unknown workload", row["device"] or "unknown device") for row in rows
-    )
+    columns = ["workload", "device", *VARIANTS]
+    found = set()
+    for row in run.table(columns).group_by(columns).aggregate([]).to_pylist():
+        workload, device = row["workload"] or "unknown workload", row["device"] or "unknown device"
+        names = [workload, *(f"{workload}+{variant}" for variant in VARIANTS if row[variant])]
+        found |= {(name, device) for name in names}
+    return frozenset(found)
 
 
 def best_first(runs: Sequence[Run], workload: str) -> list[Run]:

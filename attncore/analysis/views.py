@@ -18,6 +18,8 @@ from attncore.store.runs import Run
 from attncore.store.schema import BRIEF_COLUMNS, CASE_COLUMNS
 
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower
+# Fields that bring other kernels into play. A workload's cases that set one are also offered apart.
+VARIANTS = ("mla",)
 
 
 def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
@@ -38,7 +40,20 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
 
 
 def in_workload_order(names: Collection[str]) -> list[str]:
-    return [name for name in WORKLOADS if name in names] + sorted(set(names) - set(WORKLOADS))
+    known = [each for name in WORKLOADS for each in (name, *(f"{name}+{v}" for v in VARIANTS))]
+    return [name for name in known if name in names] + sorted(set(names) - set(known))
+
+
+def split_variant(name: str) -> tuple[str, str]:
+    """A workload, and the field of `VARIANTS` that its name may end in, as in `decode+mla`."""
+    workload, _, variant = name.partition("+")
+    return (workload, variant) if workload in WORKLOADS and variant in VARIANTS else (name, "")
+
+
+def of_workload(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
+    workload, variant = split_variant(name)
+    is_of_it = frame["workload"] == workload
+    return is_of_it & frame[variant].fillna(False).astype(bool) if variant else is_of_it
 
 
 def workloads_of(frame: pd.DataFrame) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from attncore.analysis.views import View, load_frame
+from attncore.analysis.views import View, load_frame, of_workload
 from attncore.store.runs import Run, Store
 from pages.server import access
 from pages.widgets import query, text, url
@@ -24,7 +24,7 @@ def frame_of(runs: Runs) -> pd.DataFrame:
 @lru_cache(maxsize=16)
 def rows_of(runs: Runs, device: str, workload: str | None) -> pd.DataFrame:
     frame = frame_of(runs)
-    keep = (frame["device"] == device) & (frame["workload"] == workload if workload else True)
+    keep = (frame["device"] == device) & (of_workload(frame, workload) if workload else True)
     return frame if keep.all() else frame[keep]
 
 

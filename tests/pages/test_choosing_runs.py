@@ -77,6 +77,32 @@ def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, exam
     assert shown_runs(open_page("explore", workload="decode")) == ["decodes"]
 
 
+def test_explore_offers_mla_apart_and_finds_its_run(store, open_page, examples):
+    latent = {"mla": True, "head_dim": 576, "head_dim_v": 512, "heads": "16/1"}
+    save(store, decodes([9, 700], "flashmla", **latent) + decodes([9, 700]), "both")
+    save(store, decodes([9, 700]), "plain")
+    app = open_page("explore", view="ranking")
+    control(app, "workload").select("decode+mla").run()
+    assert shown_runs(app) == ["both"] and "flashmla is fastest, at 2.00×" in text_of(app)
+
+
+def test_explore_finds_a_case_in_whichever_run_has_it(store, open_page, examples):
+    case = {"workload": "decode", "lengths": [9, 700], "kv_dtype": "fp8"}
+    on_fp8 = [result("flashinfer", 100, **case), result("sglang", 50, **case)]  # no baseline
+    save(store, [*on_fp8, *decodes([9, 700])], "decodes")
+    save(store, dense("flash4"), "dense")
+    app = open_page("explore", backend="flash4")
+    press(app, "Find a case")
+    for words, said in (("b2 D6", "No run has timed"), ("b2 D64 FP8", "the cache length")):
+        app.text_input[-1].set_value(words)
+        press(app, "Find a case")  # with no browser, a dialog has to be opened on each run
+        assert said in text_of(app)
+    assert len(app.selectbox[-1].options) == 1
+    app.selectbox[-1].select_index(0)
+    press(app, "Find a case")
+    assert shown_runs(app) == ["decodes"] and "sglang is fastest, at 2.00×" in text_of(app)
+
+
 def test_the_winner_map_is_of_the_named_run_that_has_the_workload(store, open_page):
     save(store, decodes([9, 700]), "decodes")
     save(store, dense("flash4"), "dense")

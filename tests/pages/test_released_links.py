@@ -49,6 +49,7 @@ LINKS = [
     "/explore?run=uneven&view=rivals&kind=uneven-decode",
     "/video?view=efficiency",
     "/video?view=theory",
+    "/explore?workload=decode%2Bmla",
 ]
 LAST_CASE = sweep()[-2]["case_id"]
 
@@ -61,6 +62,8 @@ def runs(store):
     save(store, [*cards, result("naive", 9, columns={"device": "Second"})], "cards")
     batches = (result("naive", 9, workload="decode", lengths=[n, 8]) for n in (4, 8))
     save(store, list(batches), "uneven")
+    latent = {"workload": "decode", "mla": True, "head_dim": 576, "head_dim_v": 512}
+    save(store, [result("naive", 9, **latent, heads="16/1", kv_len=8)], "latent")
     save(store, sweep(), "old")
     save(store, sweep(), "new")
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from attncore.analysis.dimensions import DIMENSIONS, case_records, column, swept_fields, values_of
 from attncore.analysis.kinds import CaseKind
-from attncore.analysis.views import View
+from attncore.analysis.views import View, split_variant
 from attncore.cases.case import FIELDS
 from attncore.cases.describe import describe
 from attncore.cases.workloads import WORKLOADS
@@ -47,7 +47,9 @@ KIND_TITLES = {
 
 
 def workload_title(name: str) -> str:
-    return WORKLOADS[name].title if name in WORKLOADS else name
+    workload, variant = split_variant(name)
+    title = WORKLOADS[workload].title if workload in WORKLOADS else workload
+    return f"{title}, {TITLES[variant]}" if variant else title
 
 
 def name(field: str) -> str:
