@@ -37,7 +37,7 @@ ACTIVE = ("starting", "queued", "running")
 _OF_PROGRESS = ("run_id", "done", "total", "cached", "seconds_left", "activity")
 _START_LIMIT_S = 60
 _POLL_S = 0.25
-_REASONS_GIVEN = 3
+_MOST_REASONS = 3
 _PROGRAMS = {"run": __spec__.name, "verification": "attncore.trials.job"}  # by a job's kind
 
 Update = Callable[..., None]  # it takes some of a Job's fields
@@ -170,8 +170,9 @@ def _alive(job: Job) -> bool:
         return False
 
 
-def nothing_can_run(reasons: Iterable[str]) -> str:
-    commonest = [reason for reason, _ in Counter(reasons).most_common(_REASONS_GIVEN)]
+def nothing_can_run(reasons: Iterable[tuple[str, str | None]]) -> str:
+    """Each reason comes after its backend's name."""
+    commonest = [f"{name}: {why}" for (name, why), _ in Counter(reasons).most_common(_MOST_REASONS)]
     return "\n".join(["No chosen backend can run any of these cases.", *commonest])
 
 
@@ -185,11 +186,11 @@ def _measure(request: dict[str, Any], store: Store, update: Update) -> None:
         saved = saved_already(plan, store)
         run = saved or carry_out(report)
     if run.ran_nothing:  # which a cluster, or a user's kernel, shows only when it is tried
-        reasons = run.table(["reason"])[0].drop_null().to_pylist()
+        rows = run.table(["backend", "reason"]).to_pylist()
         if not saved:
             store.delete(run)
         update(run_id=None, done=0, total=0)
-        raise InputError(nothing_can_run(reasons))
+        raise InputError(nothing_can_run((row["backend"], row["reason"]) for row in rows))
     update(run_id=run.id, done=run.rows, total=run.rows, cached=plan.cached_results)
 
 

@@ -104,8 +104,8 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
         text.say(forecast(plan, machine))
         offer_suite_file(request)
     if is_futile:
-        reasons = (plan.skip_reason(task.case, c) for task in plan.tasks for c in task.choices)
-        text.notice(nothing_can_run(filter(None, reasons)), "bad")
+        reasons = ((c.name, plan.skip_reason(t.case, c)) for t in plan.tasks for c in t.choices)
+        text.notice(nothing_can_run(reasons), "bad")
     elif under_way:
         text.small("A job is measuring this now.")
     elif saved:

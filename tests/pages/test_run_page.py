@@ -121,7 +121,7 @@ def test_a_job_in_which_nothing_can_run_says_why_and_leaves_no_run(open_page, st
     assert "No chosen backend can run" in text_of(app) and not list_jobs(store)
     start_job(Request(parse_suite(SWEEP.encode(), "x.toml"), ("flash2",), device="cpu"), store)
     assert wait_for_jobs(store) == ["failed"] and not store.list(examples=False).runs
-    assert "any of these cases.\nflash2" in list_jobs(store)[0].error
+    assert "any of these cases.\nflash2: " in list_jobs(store)[0].error
 
 
 def test_a_run_in_which_nothing_ran_is_shown_only_when_asked_for(open_page, store, examples):
