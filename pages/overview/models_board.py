@@ -27,7 +27,7 @@ def verified_board(with_examples: bool) -> None:
         text.say("Verified in a real engine", "section")
         with st.container(border=True, gap="xsmall"):
             st.html(board_table(found, _link))
-            key = "The engine served this traffic with each setting. A name opens its advice."
+            key = "The engine ran with random weights, and without its HTTP server."
             is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
             text.small(f"{key} ATTNCORE is this project's own kernel." if is_ours else key)
 
