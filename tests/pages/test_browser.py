@@ -55,7 +55,7 @@ def click_on(page, target, opens):
     ("link", "words", "charts"),
     [
         ("", "It wins 6 of 6 cases", 6),
-        ("run", "cached: about", 0),
+        ("run", "cached: about", 1),
         ("explore?run=run-1&workload=decode&metric=gbps", "useful bandwidth (GB/s)", 1),
         ("correctness?view=where", "wrong: it is wrong", 1),
         ("video?view=mask&mask.tile_window=2x6x1", "235,995,136 pairs", 2),
@@ -217,7 +217,8 @@ def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, t
             settled(page)
         (tmp_path / "gate").unlink()
         button(page, "Resume").click()
-        expect(page.get_by_text("dense · finished")).to_be_visible()
+        expect(page.get_by_text("a later run finished its cases")).to_be_visible()
+        expect(page.get_by_role("button", name="Resume")).to_have_count(0)
         expect(page.get_by_text("6 of 6 checked results correct")).to_be_visible()
         page.get_by_test_id("stPageLink").filter(has_text="Explore").first.click()
         expect(page.get_by_text("These are CPU times")).to_be_visible()
