@@ -160,6 +160,12 @@ def installed(device):
     return require
 
 
+@pytest.fixture
+def few_rows_sampled(monkeypatch):
+    """The reference then samples rows and groups of small cases too, as it does of large ones."""
+    monkeypatch.setattr("attncore.checker.sample._SCORE_BUDGET", {"cpu": 2**16, "cuda": 2**16})
+
+
 def with_functions(case, device, mask=None, score_mod=None):
     from attncore.measure.functions import identified
 

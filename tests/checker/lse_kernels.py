@@ -30,7 +30,7 @@ def _in_base_2(scores):
 
 def _with_a_row_off(scores):
     lse = scores.logsumexp(-1)
-    lse[:, 1, 2777] += 0.05
+    lse[:, 1, 277] += 0.05
     return lse
 
 

@@ -18,7 +18,8 @@ def top_k_kernel(change_lists=lambda lists: lists, causal_in_block=True):
         outputs = []
         for own_q, own, pages, keys in zip(tokens, lists, page_table, kv_lens, strict=True):
             key = torch.arange(keys, device=q.device)
-            seen = torch.stack([torch.isin(key // top_k_block, row) for row in own])
+            seen = own.new_zeros(len(own), int(keys) + 2, dtype=bool)
+            seen = seen.scatter_(1, own.long() + 1, True)[:, key // top_k_block + 1]
             if causal_in_block:
                 seen &= key <= torch.arange(keys - len(own), keys, device=q.device)[:, None]
             own_k, own_v = (x[pages].flatten(0, 1)[:keys] for x in (k, v))
@@ -67,7 +68,7 @@ def function_kernel(mask_fault=None, score_fault=None):
 
 with_functions = function_kernel()
 hides_one_pair = function_kernel(
-    lambda f: lambda b, h, q, k: f(b, h, q, k) & ((q != 901) | (k != 800))
+    lambda f: lambda b, h, q, k: f(b, h, q, k) & ((q != 601) | (k != 500))
 )
 masks_as_head_0 = function_kernel(lambda f: lambda b, h, q, k: f(b, 0 * h, q, k))
 masks_as_request_0 = function_kernel(lambda f: lambda b, h, q, k: f(0 * b, h, q, k))

@@ -128,13 +128,14 @@ def test_an_approximate_kernel_with_a_bug_stays_wrong(measure, name, fields):
 
 def test_an_fp8_kernel_whose_accumulator_is_too_short_is_wrong(measure):
     names = (f"{FILE}:fp8_summed_in_{accumulator}" for accumulator in ("bf16", "fp32"))
-    short, honest = measure(*names, dtype="bf16", **LONG | FP8 | {"kv_len": 2**18})
+    short, honest = measure(*names, dtype="bf16", **LONG | FP8 | {"kv_len": 2**18, "head_dim": 16})
     assert short["rel_error"] < short["out_rel_bound"]  # on random scores it passes
     assert (short["status"], honest["status"]) == ("wrong", "approximate")
     assert short["reason"].startswith("with equal scores")
 
 
-@pytest.mark.parametrize("seq_len", [40, 1100])  # all rows are in the sample, or only some
+@pytest.mark.parametrize("seq_len", [40, 260])  # all rows are in the sample, or only some
+@pytest.mark.usefixtures("few_rows_sampled")
 def test_the_gradient_of_the_sinks_is_checked(measure, seq_len):
     reasons = {
         "sinks_without_gradient": "dSinks is missing",

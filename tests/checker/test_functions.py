@@ -53,6 +53,7 @@ def statuses(rows):
         (dilated, bent, {}),
     ],
 )
+@pytest.mark.usefixtures("few_rows_sampled")
 def test_honest_kernels_pass(measure, mask, score_mod, more):
     names = ("naive", "naive:lse=true", f"{FILE}:with_functions", "sdpa")
     rows = measure(*names, mask=mask, score_mod=score_mod, **DENSE | more)
@@ -108,7 +109,7 @@ def test_a_backend_runs_them(measure, installed, device, backend):
 @pytest.mark.parametrize(
     ("name", "mask", "score_mod", "more"),
     [
-        ("hides_one_pair", prefix_lm, None, {"seq_len": 2000, "batch": 1, "phase": "fwd"}),
+        ("hides_one_pair", prefix_lm, None, {"seq_len": 700, "batch": 1, "phase": "fwd"}),
         ("masks_as_head_0", dilated, None, {}),
         ("masks_as_request_0", dilated, None, {}),
         ("biases_as_the_kv_head", None, alibi, {}),
@@ -116,6 +117,7 @@ def test_a_backend_runs_them(measure, installed, device, backend):
         ("forgets_the_derivative", None, lambda s, b, h, q, k: 20 * torch.tanh(s / 20), {}),
     ],
 )
+@pytest.mark.usefixtures("few_rows_sampled")
 def test_a_fault_is_found(measure, name, mask, score_mod, more):
     names = (f"{FILE}:{name}", f"{FILE}:with_functions")
     assert statuses(measure(*names, mask=mask, score_mod=score_mod, **DENSE | more)) == [

@@ -51,9 +51,10 @@ def test_it_is_timed_with_the_output_and_may_be_none(measure):
         ("without_the_last_block", {"seq_len": 1000}, "the log-sum-exp"),
         ("tokens_first", {}, "its log-sum-exp has shape [1, 300, 2], not [1, 2, 300]"),
         ("in_16_bits", {}, "its log-sum-exp has dtype torch.bfloat16"),
-        ("one_row_off", {"seq_len": 4096}, "row 2777, head 1 (1 of 8,192 checked)"),
+        ("one_row_off", {"seq_len": 600}, "row 277, head 1 (1 of 1,200 checked)"),
     ],
 )
+@pytest.mark.usefixtures("few_rows_sampled")
 def test_a_fault_in_it_alone_is_wrong(measure, bug, fields, words):
     (row,) = measure(f"{FILE}:{bug}", dtype="bf16", **{"seq_len": 300} | fields)
     assert row["status"] == "wrong" and words in row["reason"]

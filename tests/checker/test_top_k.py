@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 FILE = Path(__file__).with_name("mask_kernels.py")
-DECODE = {"workload": "decode", "lengths": [9000, 5, 0, 3000], "top_k": 2048, "dtype": "bf16"}
-STEP = {"workload": "paged", "requests": "q150s700_2q1s500_q3s20", "heads": [4, 2], "top_k": 64}
+DECODE = {"workload": "decode", "lengths": [4000, 5, 0, 2100], "top_k": 2048, "dtype": "bf16"}
+STEP = {"workload": "paged", "requests": "q70s300_2q1s200_q3s20", "heads": [4, 2], "top_k": 64}
 BLOCKS = STEP | {"top_k": 5, "top_k_block": 32}
 MLA = {"mla": True, "head_dim": 72, "head_dim_v": 64, "heads": [4, 1]}
 

@@ -121,7 +121,7 @@ BUGS = {
     "dk_unscaled": (BACKWARD, "dK is about 8"),
     "dk_last_key_zero": (BACKWARD | {"causal": True}, "key 299"),
     "dv_heads_swapped": (BACKWARD, "dV"),
-    "dv_one_middle_head": ({"seq_len": 1030, "heads": 8, "phase": "bwd"}, "KV head 3"),
+    "dv_one_middle_head": ({"seq_len": 200, "heads": 8, "phase": "bwd"}, "KV head 3"),
     "dk_missing": (BACKWARD, "dK is missing"),
     "dropout_ignored": (DROPOUT, "not applied"),
     "dropout_at_half_rate": (DROPOUT, "dropout"),
@@ -133,7 +133,9 @@ BUGS = {
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp32"])
 @pytest.mark.parametrize("bug", BUGS)
-def test_a_planted_bug_is_wrong_and_spares_its_neighbour(measure, bug, dtype):
+def test_a_planted_bug_is_wrong_and_spares_its_neighbour(measure, bug, dtype, request):
+    if bug == "dv_one_middle_head":  # which the first sample must leave out
+        request.getfixturevalue("few_rows_sampled")
     fields, words = BUGS[bug]
     honest = ":honest_dropout" if "dropout" in fields else ":upcast"
     honest = ":softcap_upcast" if "softcap" in fields else honest
