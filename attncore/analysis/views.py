@@ -19,7 +19,7 @@ from attncore.store.schema import BRIEF_COLUMNS, CASE_COLUMNS
 
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower
 # Fields that bring other kernels into play. A workload's cases that set one are also offered apart.
-VARIANTS = ("mla",)
+VARIANTS = ("mla", "top_k")
 
 
 def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
@@ -53,7 +53,7 @@ def split_variant(name: str) -> tuple[str, str]:
 def of_workload(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
     workload, variant = split_variant(name)
     is_of_it = frame["workload"] == workload
-    return is_of_it & frame[variant].fillna(False).astype(bool) if variant else is_of_it
+    return is_of_it & (frame[variant].astype(float) > 0) if variant else is_of_it
 
 
 def workloads_of(frame: pd.DataFrame) -> list[str]:

@@ -46,10 +46,10 @@ KIND_TITLES = {
 }
 
 
-def workload_title(name: str) -> str:
-    workload, variant = split_variant(name)
+def workload_title(key: str) -> str:
+    workload, variant = split_variant(key)
     title = WORKLOADS[workload].title if workload in WORKLOADS else workload
-    return f"{title}, {TITLES[variant]}" if variant else title
+    return f"{title}, {name(variant)}" if variant else title
 
 
 def name(field: str) -> str:
