@@ -19,7 +19,7 @@ from attncore.report.text.fields import PHASE_NAMES
 from attncore.tables.reading import TABLE_SUFFIXES
 from attncore.traffic.steps import cases_of, equal_steps
 from attncore.traffic.usage import Deployment, Usage, default_contexts, stages_of
-from pages.widgets import text, url
+from pages.widgets import query, text, uploads, url
 
 _RANGES = "Fields take lists (1k, 4k), doublings (512..16k) and steps (2k..8k+2k)."
 _REQUESTS = "Requests are in vLLM's notation: 63q1s1k is 63 requests with 1 query and 1k keys."
@@ -104,20 +104,12 @@ def table(on_cpu: bool) -> Suite:
 
 
 def upload(on_cpu: bool) -> Suite | None:
-    """An uploader forgets its file once it is off the page, so the session keeps it."""
-
-    def keep() -> None:
-        if file := st.session_state["shapes_upload"]:
-            st.session_state["shapes_file"] = (file.getvalue(), file.name)
-
-    if kept := st.session_state.get("shapes_file"):
-        content, name = kept
-        with st.container(horizontal=True, vertical_alignment="center", border=True):
-            text.say(name)
-            st.button("Use another file", on_click=st.session_state.pop, args=("shapes_file",))
-        return parse_suite(content, name)
-    label = "A table of shapes, one to a row, or a suite file"
-    st.file_uploader(label, [*TABLE_SUFFIXES, ".toml"], key="shapes_upload", on_change=keep)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        about = "A table of shapes, one to a row, or a suite file"
+        uploads.upload("Upload a file", about, [*TABLE_SUFFIXES, ".toml"], "file")
+        if file := uploads.find(query.get("file")):
+            text.say(file.name)
+            return parse_suite(*file)
     text.small("Columns such as batch, seq_len, heads_q, heads_kv, head_dim, causal and dtype.")
     return None
 

@@ -77,12 +77,14 @@ def test_explore_finds_the_runs_for_a_workload_and_a_card(store, open_page, exam
     assert shown_runs(open_page("explore", workload="decode")) == ["decodes"]
 
 
-def test_explore_offers_mla_apart_and_finds_its_run(store, open_page, examples):
-    latent = {"mla": True, "head_dim": 576, "head_dim_v": 512, "heads": "16/1"}
-    save(store, decodes([9, 700], "flashmla", **latent) + decodes([9, 700]), "both")
+@pytest.mark.parametrize(
+    "fields", [{"mla": True, "head_dim": 576, "head_dim_v": 512, "heads": "16/1"}, {"top_k": 128}]
+)
+def test_explore_offers_mla_and_top_k_apart_and_finds_their_run(store, open_page, examples, fields):
+    save(store, decodes([9, 700], "flashmla", **fields) + decodes([9, 700]), "both")
     save(store, decodes([9, 700]), "plain")
     app = open_page("explore", view="ranking")
-    control(app, "workload").select("decode+mla").run()
+    control(app, "workload").select(f"decode+{next(iter(fields))}").run()
     assert shown_runs(app) == ["both"] and "flashmla is fastest, at 2.00×" in text_of(app)
 
 

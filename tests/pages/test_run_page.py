@@ -13,6 +13,7 @@ from attncore.files import read_json, write_json
 from attncore.jobs.background import list_jobs, start_job
 from attncore.jobs.probe import probe_machine
 from attncore.jobs.request import Request
+from pages.widgets import uploads
 from tests.pages.conftest import wait_for_jobs
 from tests.pages.test_browser import settled
 from tests.pages.test_pages import control, press, text_of
@@ -39,7 +40,8 @@ def downloads(monkeypatch):
 
 
 def upload(app, head):
-    app.session_state["shapes_file"] = ((head + SWEEP).encode(), "mine.toml")
+    reference = uploads._hold(uploads.File((head + SWEEP).encode(), "mine.toml"))
+    app.session_state["queries"][app.session_state["query_page"]]["file"] = [reference]
     return app.button_group("url_shapes").set_value("file").run()
 
 
@@ -209,8 +211,10 @@ def test_the_form_survives_another_tab_and_another_page(dashboard, page):
     expect(case).to_have_value(re.compile(" B7 "))
     go("File")
     file = {"name": "mine.toml", "mimeType": "text/plain", "buffer": SWEEP.encode()}
+    page.get_by_role("button", name="Upload a file").click()
     page.locator("input[type=file]").set_input_files(file)
     expect(case).to_have_value(re.compile(" S16 "))
+    page.keyboard.press("Escape")
     go("Results", "link")
     expect(page.get_by_role("heading", name="Saved runs")).to_be_visible()
     go("Run", "link")
@@ -218,6 +222,10 @@ def test_the_form_survives_another_tab_and_another_page(dashboard, page):
     expect(page.get_by_role("textbox", name="Label")).to_have_value("v2")
     go("Table")
     expect(case).to_have_value(re.compile(" B7 "))
+    go("File")
+    expect(case).to_have_value(re.compile(" S16 "))
+    page.reload()
+    expect(case).to_have_value(re.compile(" S16 "))
 
 
 def test_a_mask_in_the_folder_is_drawn_and_a_link_can_name_no_other(
