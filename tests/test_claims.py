@@ -29,6 +29,13 @@ def test_the_documents_hold_the_scripts_tables(tables):
     assert all(table in "".join(texts) for table in tables.values())
 
 
+def test_the_readmes_first_answer_is_what_its_command_prints(attncore):
+    example = (BENCHMARKS.parent / "README.md").read_text("utf-8").split("```")[1]
+    _, command, *shown = example.splitlines()
+    printed = attncore(*command.split()[2:]).stdout
+    assert "tokens/s" in example and all(line.strip("… ") in printed for line in shown)
+
+
 def test_the_page_on_verifying_holds_its_scripts_tables(store):
     trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
     text, tables = trials.DOCUMENT.read_text("utf-8"), trials.tables(store)
