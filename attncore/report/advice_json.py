@@ -1,4 +1,4 @@
-"""Advice as JSON. docs/advisor.md describes its keys."""
+"""Advice as JSON. docs/python.md describes its keys."""
 
 import json
 from dataclasses import asdict

@@ -117,7 +117,7 @@ def _mix(name: str, prompt: _LogNormal, output: _LogNormal, largest_batch: int) 
 
 
 def _agent_mix() -> Traffic:
-    """Coding agents. docs/advisor.md credits the trace whose medians and means it follows."""
+    """Coding agents. docs/traffic.md credits the trace whose medians and means it follows."""
     prompt, output = _LogNormal(104_000, 0.6, 500_000), _LogNormal(216, 1.2, 8192)
     uncached = _LogNormal(730, 2.0, 100_000).lengths(stride=75)
     mix = _mix("agent", prompt, output, largest_batch=128)

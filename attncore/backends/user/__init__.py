@@ -1,1 +1,1 @@
-"""Users' own kernels, whose contract is docs/your-kernel.md."""
+"""Users' own kernels, whose contract is docs/signature.md."""
