@@ -59,6 +59,8 @@ def test_every_sheet_is_asked_about_at_once():
         ("own_train_step_ms", "own"),
         ("own f+b (ms)", "own"),
         ("OwnBwd (ms)", "Own"),
+        ("total_ms", "imported"),
+        ("own_fwd_ms,other_total_ms", "other"),
     ],
 )
 def test_a_time_whose_pass_is_unclear_is_asked(headings, backend):
@@ -67,6 +69,15 @@ def test_a_time_whose_pass_is_unclear_is_asked(headings, backend):
     assert question.heading == headings.split(",")[-1]
     for meaning, phase in zip(question.meanings, ("fwd", "bwd", "fwd_bwd"), strict=True):
         assert results(content, columns={question.heading: meaning})[-1] == (backend, phase, 3500)
+
+
+def test_a_total_is_of_both_passes_only_beside_one_of_them():
+    def phases(headings, row):
+        return [phase for _, phase, _ in results(table(headings, row))]
+
+    assert phases("fwd_ms,total_ms", "1,3") == ["fwd", "fwd_bwd"]
+    assert phases("fwd_total_ms,bwd_total_ms", "1,2") == ["fwd", "bwd"]
+    assert phases("total_ms,phase", "1,fwd") == ["fwd"]
 
 
 def test_a_sheet_with_no_passes_beside_one_with_them_is_asked():

@@ -149,6 +149,11 @@ def _find_times(layout: Layout, tool: Tool | None) -> None:
     # Beside a column of backends, or of plain times, `plan_ms` is not the time of a backend.
     if "backend" in layout.named or any(not time.backend for time in times.values()):
         times = {h: time for h, time in times.items() if not time.backend or h in chosen}
+    # A total is of both passes only beside the time of one of them, or on the user's word.
+    with_a_pass = {time.backend for time in times.values() if time.phase}
+    for heading, time in times.items():
+        if time.is_total and not time.phase and (time.backend in with_a_pass or heading in chosen):
+            times[heading] = replace(time, phase="fwd_bwd")
     seen: dict[tuple[str, str | None], str] = {}
     for heading in sorted(times, key=lambda h: (h not in chosen, not times[h].is_median)):
         time = times[heading]

@@ -29,11 +29,11 @@ _UNITS = spellings(
         "ns": "nanoseconds",
     }
 )
-_PHASES = spellings({"fwd": "forward", "bwd": "backward", "fwd_bwd": "total"})
+_PHASES = spellings({"fwd": "forward", "bwd": "backward", "fwd_bwd": ""})
 _TIME_WORDS = {"time", "latency", "duration", "runtime", "elapsed"}
 _FILLERS = {"median", "p50", "mean", "avg", "average", "per", "call", "iter", "gpu", "kernel"}
 _JOINTS = " _-/:.,+"
-_VOCABULARY = sorted([*_UNITS, *_PHASES, *_TIME_WORDS, *_FILLERS], key=len, reverse=True)
+_VOCABULARY = sorted([*_UNITS, *_PHASES, *_TIME_WORDS, *_FILLERS, "total"], key=len, reverse=True)
 # Rates, spreads, errors, memory and bookkeeping, none of which describes the case or is its time.
 _OTHER_MEASURE = re.compile(
     r"\b([tg]?flops?|[tg]b ?(ps|s|per sec)|bandwidth|throughput|tokens (per )?s(ec)?|speedup|mfu|"
@@ -58,10 +58,11 @@ class Time:
     phase: str | None = None  # None: the row's
     backend: str = ""  # in a table with a column for each
     is_median: bool = False
+    is_total: bool = False  # of both passes, or of one pass's parts
 
     @property
     def has_vague_pass(self) -> bool:
-        return not self.phase and bool(_VAGUE_PASS.search(self.backend))
+        return not self.phase and (self.is_total or bool(_VAGUE_PASS.search(self.backend)))
 
     @property
     def names_a_case(self) -> bool:
@@ -96,6 +97,7 @@ def time_of(heading: str) -> Time | None:
         phase="fwd_bwd" if len(phases) > 1 else next(iter(phases), None),
         backend=_without_vocabulary(heading) if rest else "",
         is_median=bool({"median", "p50"} & set(words)),
+        is_total="total" in words,
     )
 
 
