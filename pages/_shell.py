@@ -32,6 +32,7 @@ st.html(
 query.open_page(page.url_path, resumes=page.title in ("Run", "Advisor"))
 if opened := query.get("open"):
     data.choose(opened)
+data.keep_choice()
 try:
     page.run()
 except InputError as error:

@@ -113,6 +113,12 @@ def choose(run_id: str) -> None:
     remember_choice()
 
 
+def keep_choice() -> None:
+    """Every page's URL has the choice, from which it comes back after a reload."""
+    if chosen := st.session_state.setdefault("runs_chosen", query.get_all("chosen")):
+        query.put("chosen", chosen)
+
+
 def chosen_runs() -> list[str]:
     return list(st.session_state.get("runs_chosen", []))
 

@@ -125,7 +125,8 @@ def test_only_a_run_that_was_chosen_follows_the_reader(ship, open_page):
     assert follow_the_top_bar(open_page("overview")) == ["edge-cases"]
     app = open_page("overview")
     app.selectbox("url_run").set_value("training").run()
-    assert follow_the_top_bar(app) == ["training"]
+    reloaded = open_page("overview", **app.query_params)
+    assert follow_the_top_bar(app) == follow_the_top_bar(reloaded) == ["training"]
 
 
 @pytest.mark.parametrize("page", ["explore.py", "correctness.py", "overview/overview.py"])
