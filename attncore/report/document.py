@@ -47,6 +47,7 @@ def page(title: str, body: Iterable[str]) -> str:
     return Template((here / "document.html").read_text("utf-8")).substitute(
         title=escape(title),
         style=(here / "markup.css").read_text("utf-8"),
+        plot=(here / "plot.js").read_text("utf-8"),
         body=content,
         version=__version__,
         plotly=get_plotlyjs() if '<div class="chart"' in content else "",  # it is megabytes
@@ -138,5 +139,5 @@ def _workload(view: View, choices: Mapping[str, str]) -> Iterator[str]:
 
 
 def chart(figure: Figure | None, *caption: str) -> str:
-    holder = f'<div class="chart" data-figure="{escape(json.dumps(figure))}"></div>'
+    holder = f'<div class="chart" data-figure="{escape(json.dumps(figure))}"><div></div></div>'
     return holder + paragraph("\n".join(filter(None, caption)), "small") if figure else ""

@@ -1,8 +1,6 @@
 // Draws a figure, and redraws it in place when it changes. Streamlit's own Plotly element is built
-// anew and laid out several times for each change.
+// anew and laid out several times for each change. This file is appended to report/plot.js.
 
-const PHONE_WIDTH = 480;
-const LEGEND_ROW_HEIGHT = 30;
 const TAP_RADIUS = 10;
 
 function loadPlotly(source) {
@@ -17,20 +15,6 @@ function loadPlotly(source) {
     document.head.append(Object.assign(script, { src: source }));
   });
   return window.plotlyLoaded;
-}
-
-// Lays the figure's own `narrow` settings over it, and lets ticks turn and titles wrap.
-function fitToPhone(layout) {
-  for (const [name, axis] of Object.entries(layout)) {
-    if (!name.startsWith("xaxis")) continue;
-    axis.tickangle = "auto";
-    const most = layout.margin.l > 100 ? 24 : 42;
-    const line = new RegExp(`(?=.{${most}}.)(.{1,${most}}) `, "g");
-    axis.title.text = axis.title.text.replace(line, "$1<br>");
-  }
-  for (const [name, value] of Object.entries(layout.meta?.narrow ?? {})) {
-    layout[name] = value.constructor === Object ? { ...layout[name], ...value } : value;
-  }
 }
 
 // Plotly takes the end of any touch for a click, even of one that scrolled the page or the chart.
@@ -77,14 +61,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const state = `${room} ${plot.wanted}`;
     if (!room || state === plot.drawn) return;
     plot.drawn = state;
-    const { data: traces, layout } = JSON.parse(plot.wanted);
-    layout.font.family = getComputedStyle(frame).fontFamily;
-    layout.width = Math.max(room, layout.meta?.min_width ?? 0);
-    if (room < Math.max(PHONE_WIDTH, layout.meta?.narrow_under ?? 0)) fitToPhone(layout);
-    await Plotly.react(plot, traces, layout, { displayModeBar: false });
-    // A legend of several rows would take its room from the plot.
-    const extra = (plot.querySelector(".legend .bg")?.getBBox().height ?? 0) - LEGEND_ROW_HEIGHT;
-    if (extra > LEGEND_ROW_HEIGHT) await Plotly.relayout(plot, { height: layout.height + extra });
+    await plotToFit(frame, plot.wanted);
     frame.style.minHeight = "";
     explainBackends(plot, data.about);
     plot.removeAllListeners("plotly_click");

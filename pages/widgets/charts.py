@@ -11,6 +11,7 @@ from attncore.analysis.caveats import caveats_of
 from attncore.analysis.view_caveats import view_caveats
 from attncore.analysis.views import View, has_failures
 from attncore.backends.table import BACKENDS
+from attncore.paths import PACKAGE
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.charts.chart import Chart, Controls
 from attncore.report.charts.style import Figure
@@ -21,7 +22,8 @@ from attncore.store.runs import file_stem
 from pages.server.middleware import PLOTLY_SCRIPT
 from pages.widgets import query, text, url
 
-_SCRIPT = Path(__file__).with_name("chart.js").read_text("utf-8")
+_SCRIPTS = (PACKAGE / "report/plot.js", Path(__file__).with_name("chart.js"))
+_SCRIPT = "\n".join(path.read_text("utf-8") for path in _SCRIPTS)
 _HTML = '<div class="chart"><div></div></div>'
 _ABOUT = {name: backend.about for name, backend in BACKENDS.items()}
 

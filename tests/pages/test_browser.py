@@ -104,6 +104,9 @@ def test_click_a_point_share_it_and_download_the_report(dashboard, page, tmp_pat
     expect(page.locator("body")).to_contain_text(HOSTILE)
     expect(page.locator(".chart").last.locator(POINTS).first).to_be_attached()
     assert page.evaluate("window.ran") is None
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.locator(".main-svg").first).to_have_attribute("width", "360")
+    page.wait_for_function("document.documentElement.scrollWidth <= 390")
     assert [url for url in fetched if url.startswith("http") and dashboard.url not in url] == []
 
 

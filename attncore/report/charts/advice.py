@@ -53,7 +53,7 @@ def throughput_figure(recommendation: Recommendation) -> Figure | None:
     names = [marked_name(recommendation.question, result) for result in served]
     labels = [f"{trial.tokens_per_s:,.0f} ({throughput_range(trial)})" for trial in served.values()]
     title = "output tokens/s, with the range of the repeats"
-    return _bar_chart([bars], names, highs, labels, title, margin_px=66, widths=(1.3, 4))
+    return _bar_chart([bars], names, highs, labels, title, margin_px=66, widths=(1.3, 5.5))
 
 
 def breakdown_figure(recommendation: Recommendation) -> Figure | None:
