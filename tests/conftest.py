@@ -44,6 +44,8 @@ def has_gpu():
 def pytest_configure():
     # Before torch is imported: with more, parallel tests wait for each other's spinning threads.
     os.environ["OMP_NUM_THREADS"] = "1"
+    # Each process compiles FlexAttention for the CPU too few times to gain by precompiling.
+    os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     if not has_gpu():  # Triton reads this when it is first imported
         os.environ["TRITON_INTERPRET"] = "1"
 
