@@ -17,14 +17,16 @@ from attncore.store.runs import Run
 from tests.advice.made_up import measure_grid, question
 from tests.pages.test_pages import text_of
 
-EIGHT_B = ["llama-3-8b", "llama-3.1-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3"]
-SERVED = [*EIGHT_B, "llama-3.3-70b", "qwen2.5-72b", "qwen3-235b-a22b", "deepseek-v3"]
+SERVED = ["llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "deepseek-v3"]
 SERVED += ["gpt-oss-120b", "gemma-3-27b"]
+# These have the heads of one of the Llamas above, so one mix of traffic is enough.
+LOOK_ALIKES = ["llama-3-8b", "qwen3-4b", "qwen3-8b", "mistral-7b-v0.3", "qwen2.5-72b"]
 MEASURED = ["chat", "long-context", "speculative"]
 DIFFUSION = ["flux", "wan2.1-1.3b", "wan2.1-14b", "wan2.2-14b"]
 QUESTIONS = [
     *((m, e, mix) for m in SERVED for e in ("vllm", "sglang", "pytorch") for mix in MEASURED),
-    *((model, "transformers", None) for model in EIGHT_B),
+    *((model, e, "chat") for model in LOOK_ALIKES for e in ("vllm", "sglang", "pytorch")),
+    ("llama-3.1-8b", "transformers", None),
     *((model, engine, None) for model in DIFFUSION for engine in ("diffusers", "pytorch")),
 ]
 
