@@ -5,7 +5,7 @@ ENGINES := .venv/engines
 # The tests start many processes, each of which would otherwise compile torch's Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: browse run test test-gpu test-engines lint
+.PHONY: browse run test test-slow test-gpu test-engines lint
 
 run: .venv/installed
 	$(BIN)/streamlit run app.py
@@ -16,7 +16,10 @@ browse: .venv/installed-browse
 
 # One process more than there are cores, since many tests wait for a worker or a browser.
 test: .venv/installed-dev
-	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist worksteal -m 'not gpu'
+	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist worksteal -m 'not gpu and not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m 'slow and not gpu'
 
 # One at a time, since they time kernels and count the card's processes.
 test-gpu: .venv/installed-dev

@@ -147,6 +147,7 @@ def start_node(spawn, tmp_path, name, port, gpus=0, **variables):
 
 
 @pytest.mark.usefixtures("torch_free_worker")
+@pytest.mark.slow
 def test_two_nodes_driven_from_outside_and_one_is_killed(spawn, store, tmp_path):
     port, client_port = free_port(), free_port()
     head = start_node(spawn, tmp_path, "head", port)

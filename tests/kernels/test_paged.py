@@ -206,6 +206,7 @@ def launch_a_mixed_step_and_a_windowed_decode():
     paged_decode(*problem("cpu", [9] * 64, heads=(32, 16), dim=128, spare=63)[:5], window=1000)
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_and_fit_on_each_arch():
     kernels = compile_for((80, 89, 90, 100), launch_the_largest_kernels)
     assert {kernel.capability for kernel in kernels} == {80, 89, 90, 100}

@@ -189,6 +189,7 @@ def test_on_a_phone_the_chart_comes_first_and_only_a_tap_opens_a_result(dashboar
         screen.detach()
 
 
+@pytest.mark.slow
 def test_a_run_survives_a_reload_and_a_restart_and_resumes(store, serve, page, tmp_path):
     (tmp_path / "gated.py").write_text(GATED_KERNEL)
     (tmp_path / "gate").touch()

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from attncore.traffic.mixes import MIXES
@@ -32,6 +33,7 @@ def assert_inert(page):
     expect(page.locator('img[src="x"], a[href*="x.invalid"]')).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_from_an_uploaded_config_to_measured_advice(dashboard, page):
     config = {"n_embd": 64, "n_head": 4, "n_layer": 2}
     unknown = config | {"n_layer": 3, "layer_types": [HOSTILE[4:], "local", "local"]}
