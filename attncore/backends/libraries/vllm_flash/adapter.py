@@ -182,7 +182,7 @@ def prepare_top_k(
     lse: bool = False,
 ) -> Prepared:
     """Each query is a request of its own, whose page table is its list."""
-    page_size, dim_v = k.shape[1], v.shape[-1]
+    page_size, dim_v, fa_version = k.shape[1], v.shape[-1], _fa_version(None, q, v)
     piece = math.gcd(top_k_block, page_size)
     table, counts = listed_pages(
         indices, top_k_block, cu_seqlens_q, kv_lens, page_table, page_size, piece
@@ -198,12 +198,12 @@ def prepare_top_k(
         softmax_scale=scale,
         causal=True,
         return_softmax_lse=lse,
-        fa_version=_fa_version(None, q, v),
+        fa_version=fa_version,
     )
     if mla:
         attend = partial(attend, q_v=q[..., :dim_v])
         q, k = q[..., dim_v:], k[..., dim_v:]
-    return Prepared(partial(attend, q, k, v), LISTS_AS_SLOTS, {"fa_version": 3})
+    return Prepared(partial(attend, q, k, v), LISTS_AS_SLOTS, {"fa_version": fa_version})
 
 
 def _is_decode_graph(most_queries: int, requests: int, tokens: int) -> bool:
