@@ -32,7 +32,9 @@ def require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def check_qkv(q: Tensor, k: Tensor, v: Tensor, allows_fp8: bool = False) -> None:
+def check_qkv(
+    q: Tensor, k: Tensor, v: Tensor, dims: tuple[int, ...] = HEAD_DIMS, allows_fp8: bool = False
+) -> None:
     """Their last two axes are heads and channels."""
     require(k.shape == v.shape, f"K is {list(k.shape)}, but V is {list(v.shape)}")
     in_fp8 = allows_fp8 and k.dtype == v.dtype == torch.float8_e4m3fn
@@ -47,7 +49,7 @@ def check_qkv(q: Tensor, k: Tensor, v: Tensor, allows_fp8: bool = False) -> None
     require(q.is_cuda or triton.knobs.runtime.interpret, f"Q is on {q.device}, not on a GPU")
     (heads_q, dim), (heads_kv, dim_kv) = q.shape[-2:], k.shape[-2:]
     require(dim == dim_kv, f"Q has head size {dim}, but K has {dim_kv}")
-    require(dim in HEAD_DIMS, f"the head size must be 64, 128 or 256, not {dim}")
+    require(dim in dims, f"the head size must be {' or '.join(map(str, dims))}, not {dim}")
     require(
         heads_q and heads_kv and heads_q % heads_kv == 0,
         f"{heads_q} query heads do not divide among {heads_kv} KV heads",

@@ -1,4 +1,4 @@
-"""What the two Gluon kernels for Hopper share: their blocks, and the rings that carry K and V.
+"""What the Gluon kernels for Hopper share: their blocks, and the rings that carry K and V.
 
 A ring is its buffers, the barriers that say "loaded", and those that say "used".
 """
@@ -12,6 +12,8 @@ from attncore.kernels.tile_table import HOPPER_BLOCKS
 GROUP_ROWS = gl.constexpr(HOPPER_BLOCKS.rows)  # of one warp group
 BLOCK_KEYS = gl.constexpr(HOPPER_BLOCKS.keys)
 STAGES = gl.constexpr(3)
+SWIZZLED = gl.constexpr(gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16, rank=2))
+VECTORS = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))  # 16 bytes at a time
 sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
 
 
@@ -24,14 +26,30 @@ def make_barriers(number: gl.constexpr, arrivals: gl.constexpr) -> gl.shared_mem
 
 
 @gluon.jit
-def take(ring: gl.tuple, block: gl.tensor, DIM: gl.constexpr) -> gl.shared_memory_descriptor:
-    mbarrier.wait(ring[1].index(block % STAGES), block // STAGES & 1)
-    return ring[0].index(block % STAGES).reshape([BLOCK_KEYS, DIM])
+def claim(ring: gl.tuple, block: gl.tensor) -> gl.tuple:
+    """A free buffer for this block, and its barrier "loaded". The first round does not wait."""
+    stage, phase = _place(ring, block)
+    mbarrier.wait(ring[2].index(stage), phase ^ 1)
+    return ring[0].index(stage), ring[1].index(stage)
+
+
+@gluon.jit
+def take(ring: gl.tuple, block: gl.tensor) -> gl.shared_memory_descriptor:
+    stage, phase = _place(ring, block)
+    mbarrier.wait(ring[1].index(stage), phase)
+    return ring[0].index(stage)
 
 
 @gluon.jit
 def release(ring: gl.tuple, block: gl.tensor) -> None:
-    mbarrier.arrive(ring[2].index(block % STAGES))
+    mbarrier.arrive(ring[2].index(_place(ring, block)[0]))
+
+
+@gluon.jit
+def _place(ring: gl.tuple, block: gl.tensor) -> gl.tuple:
+    """A block's buffer, and the phase of its barriers."""
+    SIZE: gl.constexpr = ring[0].shape[0]
+    return block % SIZE, block // SIZE & 1
 
 
 @gluon.jit

@@ -24,6 +24,8 @@ from attncore.kernels.hopper import (
     BLOCK_KEYS,
     GROUP_ROWS,
     STAGES,
+    VECTORS,
+    claim,
     make_barriers,
     pack,
     release,
@@ -114,12 +116,14 @@ def _fill(
     head: gl.tensor,
     key: gl.tensor,
 ) -> None:
-    buffers, loaded, used = ring
-    stage = block % STAGES
-    mbarrier.wait(used.index(stage), (block // STAGES & 1) ^ 1)  # passes at once the first time
-    mbarrier.expect(loaded.index(stage), desc.block_type.nbytes)
-    at = [request, head, key, 0]
-    tma.async_copy_global_to_shared(desc, at, loaded.index(stage), buffers.index(stage))
+    buffer, loaded = claim(ring, block)
+    mbarrier.expect(loaded, desc.block_type.nbytes)
+    tma.async_copy_global_to_shared(desc, [request, head, key, 0], loaded, buffer)
+
+
+@gluon.jit
+def _take(ring: gl.tuple, block: gl.tensor, DIM: gl.constexpr) -> gl.shared_memory_descriptor:
+    return take(ring, block).reshape([BLOCK_KEYS, DIM])
 
 
 @gluon.jit
@@ -137,7 +141,7 @@ def _attend(
     buffer = queries.index(HALF).reshape([GROUP_ROWS, DIM])
     q = buffer.load(gl.DotOperandLayout(0, SCORES, 2))
 
-    k = take(k_ring, 0, DIM).permute([1, 0])
+    k = _take(k_ring, 0, DIM).permute([1, 0])
     products = warpgroup_mma(
         q, k, gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES), use_acc=False
     )
@@ -153,7 +157,7 @@ def _attend(
     for block in range(gl.maximum(short, 1), blocks):
         state = _step(memory, keys, scale_log2, q, state, block, HALF, DIM, False)
     top, total, pairs, out = state
-    out = warpgroup_mma(unpack(pairs, q, OUT), take(v_ring, blocks - 1, DIM), out)
+    out = warpgroup_mma(unpack(pairs, q, OUT), _take(v_ring, blocks - 1, DIM), out)
     out *= gl.convert_layout(1 / total, PER_ROW)[:, None]
     _store(out.to(q.dtype), buffer, output, piece, DIM)  # the queries' buffer is free by now
 
@@ -171,8 +175,8 @@ def _step(
     weights = unpack(pairs, q, OUT)
     if MASKED:
         _start, length = key_block(keys, block, BLOCK_KEYS)
-    k = take(k_ring, block, DIM).permute([1, 0])
-    v = take(v_ring, block - 1, DIM)
+    k = _take(k_ring, block, DIM).permute([1, 0])
+    v = _take(v_ring, block - 1, DIM)
     nothing = gl.zeros([GROUP_ROWS, BLOCK_KEYS], gl.float32, SCORES)
     scoring = warpgroup_mma(q, k, nothing, use_acc=False, is_async=True)
     mixing = warpgroup_mma(weights, v, out, is_async=True)
@@ -205,7 +209,6 @@ def _store(
     """Through shared memory, so that each thread writes 16 bytes at a time."""
     out_ptr, token_stride, valid = output
     row, stop = piece
-    VECTORS: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
     buffer.store(out)
     sync_threads()
     rows = (row + gl.arange(0, GROUP_ROWS, gl.SliceLayout(1, VECTORS)))[:, None]

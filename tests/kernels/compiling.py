@@ -68,7 +68,7 @@ def pretend_card(capability):
     )
     triton.runtime.driver.set_active(driver)
     card = Gpu(capability // 10, MULTIPROCESSORS[capability], SHARED_BYTES[capability])
-    stand_ins = {"gpu_of": lambda device: card, "check_qkv": lambda *tensors, **options: None}
+    stand_ins = {"gpu_of": lambda device: card, "check_qkv": lambda *arguments, **options: None}
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith("attncore.kernels."):
             for name in stand_ins.keys() & vars(module).keys():

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 pytest.importorskip("triton")
-from attncore.kernels import paged_attention, paged_decode
+from attncore.kernels import paged_attention, paged_decode, paged_mla
 from attncore.kernels.paged import functions
 from attncore.kernels.paged.kernel import Kernel
-from attncore.kernels.paged.twin import paged_attention_twin
+from attncore.kernels.paged.twin import paged_attention_twin, paged_mla_twin
 from tests.kernels.compiling import compile_for
 
 FP8 = {"k_scale": 0.1875, "v_scale": 0.3125}
@@ -35,9 +35,11 @@ def problem(device, lengths, queries=None, heads=(4, 2), dim=64, page=16, spare=
     return [x.to(device) for x in (q, k, v, table, *sizes)]
 
 
-def assert_right(out, tensors, **options):
-    wanted = paged_attention_twin(*tensors, **options)
-    torch.testing.assert_close(out.double(), wanted, atol=2e-3, rtol=2e-3)
+def assert_right(got, tensors, twin=paged_attention_twin, **options):
+    """`got` is the output, alone or with its log-sum-exp."""
+    got = got if isinstance(got, tuple) else (got,)
+    for own, wanted in zip(got, twin(*tensors, **options), strict=False):
+        torch.testing.assert_close(own.double(), wanted, atol=2e-3, rtol=2e-3)
 
 
 def with_sinks(device, options, heads):
@@ -68,7 +70,8 @@ def test_decode_matches_its_twin(device, sizes, options):
     tensors = problem(device, **sizes)
     options = with_sinks(device, options, tensors[0].shape[1])
     for _ in range(1 + (device.type == "cuda")):  # the second call takes the shortcut to the binary
-        assert_right(paged_decode(*tensors[:5], **options), tensors, **options)
+        out, lse = paged_decode(*tensors[:5], return_lse=True, **options)
+        assert_right((out, lse), tensors, **options)
 
 
 MIXED = {"queries": [70, 1, 0, 9], "lengths": [300, 400, 20, 5], "heads": (2, 1)}
@@ -90,7 +93,65 @@ def test_any_number_of_queries_matches_the_twin(device, sizes, options, hint):
     tensors = problem(device, **sizes)
     options = with_sinks(device, options, tensors[0].shape[1])
     for _ in range(1 + (device.type == "cuda")):
-        assert_right(paged_attention(*tensors, max_seqlen_q=hint, **options), tensors, **options)
+        out, lse = paged_attention(*tensors, max_seqlen_q=hint, return_lse=True, **options)
+        assert_right((out, lse), tensors, **options)
+
+
+def latent_problem(device, lengths, heads, top_k=None, **sizes):
+    """A list has its padding anywhere, and one entry that is past its request's end."""
+    q, cache, _, table, lens, _ = problem(device, lengths, heads=(heads, 1), dim=576, **sizes)
+    options = {"scale": 0.06}
+    if top_k:
+        generator = torch.Generator().manual_seed(top_k)
+        lists = [torch.randperm(max(n + 1, top_k), generator=generator)[:top_k] for n in lengths]
+        indices = torch.stack(lists).int().to(device)
+        options["indices"] = indices.where(indices <= lens[:, None], -1)
+    return (q, cache[:, :, 0], table, lens), options
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"lengths": [700, 0, 33], "heads": 8, "page": 64},
+        {"lengths": [70, 1], "heads": 37, "page": 3},
+        {"lengths": [900, 0, 50], "heads": 16, "top_k": 200},
+        {"lengths": [90] * 8, "heads": 5, "top_k": 40, "page": 1},
+    ],
+    ids=str,
+)
+def test_latent_attention_matches_its_twin(device, sizes):
+    tensors, options = latent_problem(device, **sizes)
+    for _ in range(1 + (device.type == "cuda")):
+        out, lse = paged_mla(*tensors, return_lse=True, **options)
+        assert_right((out, lse), tensors, paged_mla_twin, **options)
+
+
+def test_bad_latent_arguments_are_named(device):
+    (q, cache, *paging), options = latent_problem(device, [20, 5], heads=2, top_k=4)
+    for tensors, changed, words in (
+        ((q, cache[..., :512]), {}, r"cache must be \[pages, page_size, 576\]"),
+        ((q, cache.to(torch.float8_e4m3fn)), {}, "all be fp16 or all bf16, not"),
+        ((q, cache), {"indices": options["indices"][:1]}, r"indices must be int32 \[2, top_k\]"),
+        ((q, cache), {"indices": options["indices"][:, :0]}, "at least one key"),
+        ((q, cache), {"out": torch.empty_like(q)}, r"out must be .* \[2, 2, 512\]"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            paged_mla(*tensors, *paging, **options | changed)
+
+
+def test_a_batch_invariant_request_has_the_same_bits_alone(device):
+    q, k, v, table, lens, starts = tensors = problem(
+        device, [1400, 300, 900, 3], queries=[1, 40, 3, 1], heads=(2, 1)
+    )
+    together = paged_attention(*tensors, batch_invariant=True, return_lse=True)
+    assert_right(together, tensors)
+    for request, (first, stop) in enumerate(itertools.pairwise(starts.tolist())):
+        own = (q[first:stop], k, v, table[request, None], lens[request, None])
+        function = paged_decode if stop == first + 1 else paged_attention
+        offsets = () if stop == first + 1 else (starts.new_tensor([0, stop - first]),)
+        out, lse = function(*own, *offsets, batch_invariant=True, return_lse=True)
+        assert torch.equal(out, together[0][first:stop])
+        assert torch.equal(lse, together[1][:, first:stop])
 
 
 def test_every_value_of_an_fp8_cache_is_read_exactly(device):
@@ -98,6 +159,23 @@ def test_every_value_of_an_fp8_cache_is_read_exactly(device):
     every = torch.arange(256, device=device).to(torch.uint8)
     v.view(torch.uint8)[:] = every.where(every % 128 != 127, 0)  # but the two NaNs
     assert torch.equal(paged_decode(q, k, v, *paging)[0, 0], v[0, 0, 0].half())
+
+
+@pytest.mark.parametrize("sizes", [{}, {"spare": 150}], ids=str)
+def test_appended_keys_are_written_first_unless_their_slot_is_negative(device, sizes):
+    q, k, v, table, lens, _ = tensors = problem(device, [700, 3, 40], **sizes)
+    last = (lens - 1).long()
+    slots = table.gather(1, last[:, None] // 16)[:, 0] * 16 + last % 16
+    new = [cache.flatten(0, 1)[slots] for cache in (k, v)]
+    new[0][1], slots[1] = torch.nan, -1
+    for _ in range(2):
+        caches = [cache.clone() for cache in (k, v)]
+        for cache in caches:
+            cache.flatten(0, 1)[slots[slots >= 0]] = torch.nan
+        assert_right(paged_decode(q, *caches, table, lens, append=(*new, slots)), tensors)
+        torch.testing.assert_close(caches, [k, v], rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(ValueError, match=r"append's slots must be int64 \[3\]"):
+        paged_decode(q, k, v, table, lens, append=(*new, slots.int()))
 
 
 def test_strided_caches_and_queries(device):
@@ -180,9 +258,31 @@ def test_steps_that_fill_a_large_gpu(device, heads, queries):
 
 
 @on_gpu
+@pytest.mark.parametrize("fp8", [False, True])
+@pytest.mark.parametrize(("dim", "window"), [(64, 100), (64, None), (128, 700), (256, None)])
+def test_programs_that_take_many_tiles_in_turn(device, dim, window, fp8):
+    queries = [1500, 1, 700, 0, 33, 1]
+    tensors = problem(device, [2100, 900, 700, 4, 9000, 0], queries, (28, 4), dim, fp8=fp8)
+    options = {"window": window} | (FP8 if fp8 else {})
+    for _ in range(2):
+        assert_right(paged_attention(*tensors, return_lse=True, **options), tensors, **options)
+
+
+@on_gpu
+@pytest.mark.parametrize("top_k", [None, 2048])
+@pytest.mark.parametrize("heads", [8, 16, 128])
+def test_latent_steps_that_fill_a_large_gpu(device, heads, top_k):
+    for lengths in ([60_000, 45], [int(50 * 1.06**n) for n in range(80)]):
+        tensors, options = latent_problem(device, lengths, heads, top_k, page=64)
+        assert_right(paged_mla(*tensors, **options), tensors, paged_mla_twin, **options)
+
+
+@on_gpu
 def test_more_requests_than_are_shared_out_together(device):
     tensors = problem(device, [3] * 1100 + [900], heads=(2, 1))
     assert_right(paged_decode(*tensors[:5]), tensors)
+    tensors = problem(device, [300] * 1100, [1] * 1000 + [90] * 100, heads=(2, 1))
+    assert_right(paged_attention(*tensors), tensors)
 
 
 @on_gpu
@@ -195,10 +295,12 @@ def test_pages_beyond_two_to_the_31_elements(device):
 
 
 def launch_the_largest_kernels():
-    functions._launches.clear()  # which were chosen for the card before
+    functions.forget_shapes()  # which were chosen for the card before
     paged_attention(*problem("cpu", [900, 9], [200, 1], dim=256), window=300, softcap=5.0)
     paged_decode(*problem("cpu", [900], dim=128, fp8=True)[:5])
     paged_decode(*problem("cpu", [9] * 64, heads=(2, 2), dim=256, spare=60)[:5])
+    tensors, options = latent_problem("cpu", [900, 9], heads=32)
+    paged_mla(*tensors, **options)
 
 
 def launch_a_mixed_step_and_a_windowed_decode():
@@ -226,15 +328,15 @@ def test_a_launch_is_bound_by_name_and_refused_if_it_does_not_match():
         def __getitem__(self, grid):
             return lambda *arguments: launched.append(arguments)
 
-    Kernel(Source(), (1, 1, 1), ["out_ptr"], {"DIM": 64, "rows": 3}).launch("out")
+    kernel = Kernel(Source(), (1, 1, 1), ["q_ptr", "out_ptr"], {"DIM": 64, "KEYS": 16, "rows": 3})
+    kernel.launch("q", "out")
     assert launched == [("out", 3, 64)]
-    for leading, fixed, words in (
-        (["rows"], {"out_ptr": 0, "DIM": 64}, "begins with"),
-        (["out_ptr"], {"DIM": 64}, r"both have \['rows'\]"),
-        (["out_ptr"], {"DIM": 64, "rows": 3, "KEYS": 16}, r"both have \['KEYS'\]"),
+    for varying, fixed in (
+        (["out_ptr"], {"DIM": 64}),
+        (["out_ptr", "rows"], {"DIM": 64, "rows": 3}),
     ):
-        with pytest.raises(TypeError, match=words):
-            Kernel(Source(), (1, 1, 1), leading, fixed)
+        with pytest.raises(TypeError, match=r"exactly one value for each of \['rows'\]"):
+            Kernel(Source(), (1, 1, 1), varying, fixed)
 
 
 def test_the_result_is_written_to_out(device):

@@ -1,6 +1,13 @@
 """Attention over a paged KV cache, with the keys shared out evenly on the device.
 
-`functions.py` has the arguments, `settings.py`, `sharing.py` and `launch.py` what the host does,
-and `twin.py` the same attention in plain torch. The kernels are `schedule.py`, `attend.py`,
-`attend_hopper.py` and `join.py`.
+| files | job |
+|---|---|
+| `functions`, `call` | the public functions, and what they ask of their arguments |
+| `operands`, `settings`, `sharing`, `launch`, `kernel` | what the host works out for a shape |
+| `schedule`, `plan` | which queries and keys each program takes |
+| `attend` | the kernel for any GPU |
+| `attend_hopper`, `load_hopper`, `latent_hopper` | on Hopper, those for prefills and for MLA |
+| `append`, `join` | the kernels before and after |
+| `chain`, `fp8`, `rows`, `workspace` | what the kernels share |
+| `twin` | the same attention in plain torch |
 """

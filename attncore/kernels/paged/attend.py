@@ -1,54 +1,57 @@
 """The kernel that reads the cache, on any GPU. `schedule.py` says what a tile and a part are.
 
-An FP8 cache comes as int16, with two channels in each.
+An FP8 cache comes as int16, with two channels in each. In a latent cache, a key is its value and
+then ROPE more channels, and so is a query.
 """
 
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from attncore.kernels.paged.fp8 import FP8_FACTOR, split_channels, to_fp16, unpack
-from attncore.kernels.paged.schedule import find_work, key_range, request_sizes
-from attncore.kernels.paged.workspace import open_section, row_offset
-
-NO_SCORE = tl.constexpr(-1e30)  # finite, so that a row with no keys makes no NaN
-LOG2_E = tl.constexpr(1.4426950408889634)
-UNSPECIALISED = (
-    *("table_stride", "requests", "capacity", "group", "window", "fewest_rows", "most_rows"),
-    *("heads_kv", "slots", "part_rows"),
+from attncore.kernels.paged import chain
+from attncore.kernels.paged.fp8 import split_channels, to_fp16, unpack
+from attncore.kernels.paged.rows import LOG2_E, NO_SCORE, add_sink, natural, normalise
+from attncore.kernels.paged.schedule import (
+    UNSPECIALISED,
+    find_work,
+    fixed_work,
+    key_range,
+    request_sizes,
 )
+from attncore.kernels.paged.workspace import open_section, row_offset
 
 
 @triton.jit(do_not_specialize=UNSPECIALISED)
 def attend(
     q_ptr: tl.tensor, k_ptr: tl.tensor, v_ptr: tl.tensor, table_ptr: tl.tensor,
-    lens_ptr: tl.tensor, starts_ptr: tl.tensor, sinks_ptr: tl.tensor, out_ptr: tl.tensor,
+    lens_ptr: tl.tensor, starts_ptr: tl.tensor, sinks_ptr: tl.tensor, lists_ptr: tl.tensor,
+    out_ptr: tl.tensor, lse_ptr: tl.tensor,
     workspace_ptr: tl.tensor, scale: tl.tensor, softcap: tl.tensor, v_scale: tl.tensor,
     q_token: tl.tensor, q_head: tl.tensor, table_stride: tl.tensor,
     k_page: tl.tensor, k_slot: tl.tensor, k_head: tl.tensor,
     v_page: tl.tensor, v_slot: tl.tensor, v_head: tl.tensor,
+    list_stride: tl.tensor, list_length: tl.tensor, tokens: tl.tensor,
     requests: tl.tensor, capacity: tl.tensor, group: tl.tensor, window: tl.tensor,
     fewest_rows: tl.tensor, most_rows: tl.tensor, heads_kv: tl.tensor,
     at_once: tl.tensor, shares: tl.tensor, least_share: tl.tensor, taper: tl.tensor,
-    slots: tl.tensor, part_rows: tl.tensor, fixed_parts: tl.tensor,
+    most_parts: tl.tensor, slots: tl.tensor, part_rows: tl.tensor, waits: tl.tensor,
     DIM: tl.constexpr, REQUESTS: tl.constexpr, ROWS: tl.constexpr, KEYS: tl.constexpr,
     PAGE: tl.constexpr, FLAT: tl.constexpr, PACKED: tl.constexpr, WINDOWED: tl.constexpr,
     CAPPED: tl.constexpr, SINKS: tl.constexpr, BLOCKS: tl.constexpr, CHAINED: tl.constexpr,
+    ROPE: tl.constexpr, LISTED: tl.constexpr, LSE: tl.constexpr, HAS_FP8: tl.constexpr,
+    APPENDED: tl.constexpr,
 ) -> None:  # fmt: skip
-    """With REQUESTS = 0, nothing is shared out: each tile of a decode has `fixed_parts` parts.
+    """With REQUESTS = 0, nothing is shared out: each tile of a decode has `most_parts` parts.
 
     BLOCKS blocks of keys are loaded ahead of their use. It is 0 if every part is a single block.
     """
-    if CHAINED:
-        gdc_launch_dependents()
+    chain.begin(waits, CHAINED)
     program, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     batch = (lens_ptr, starts_ptr, requests, capacity, group, window, fewest_rows, most_rows)
     notes_ptr, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)
     if REQUESTS == 0:
-        request, part = program // fixed_parts, program % fixed_parts
-        work = (request, tl.program_id(1) * ROWS, part, fixed_parts, program)
+        work = fixed_work(program, most_parts, ROWS)
     else:
-        index, sharing = tl.arange(0, REQUESTS), (at_once, shares, least_share, taper)
+        index, sharing = tl.arange(0, REQUESTS), (at_once, shares, least_share, taper, most_parts)
         work = find_work(
             batch, index, program, sharing, notes_ptr, head == 0, ROWS, PACKED, WINDOWED
         )
@@ -63,60 +66,69 @@ def attend(
         token, own_head = (first_query + query).to(tl.int64), head * group + member
         q_rows = q_ptr + token * q_token + own_head.to(tl.int64) * q_head
         q = tl.load(q_rows[:, None] + channel, is_real[:, None], 0.0)
+        q_rope = None
+        if ROPE:
+            q_rope = tl.load(q_rows[:, None] + DIM + tl.arange(0, ROPE), is_real[:, None], 0.0)
+            k_ptr += DIM
         if SINKS:
-            sink = tl.load(sinks_ptr + own_head, is_real).to(tl.float32) * LOG2_E
+            sink = tl.load(sinks_ptr + own_head, is_real)
 
         cache = (
             k_ptr + head.to(tl.int64) * k_head, v_ptr + head.to(tl.int64) * v_head,
             table_ptr + request.to(tl.int64) * table_stride, k_page, k_slot, v_page, v_slot,
         )  # fmt: skip
-        if BLOCKS == 0:  # the parts cover the table, so reading it need not wait for the length
+        if LISTED:
+            span = key_range(batch, work, queries, list_length, ROWS, KEYS, PACKED, WINDOWED)
+        elif BLOCKS == 0:  # the parts cover the table, so reading it need not wait for the length
             span = (part * KEYS, keys, keys - 1, keys - 1)
         else:
             span = key_range(batch, work, queries, keys, ROWS, KEYS, PACKED, WINDOWED)
         mask = ((keys - queries + query)[:, None], window, capacity)
-        top, sums, out = _attend_keys(
-            q, cache, span, mask, scale, softcap,
-            KEYS, PAGE, FLAT, PACKED, WINDOWED, CAPPED, BLOCKS,
+        listing = (lists_ptr + request.to(tl.int64) * list_stride, keys)
+        top, total, out = _attend_keys(
+            q, q_rope, cache, span, mask, listing, scale, softcap,
+            KEYS, PAGE, FLAT, PACKED, WINDOWED, CAPPED, LISTED, BLOCKS, HAS_FP8,
+            APPENDED and CHAINED,
         )  # fmt: skip
         factor = v_scale
-        if SINKS:  # in one part only
-            sink = tl.where(part == 0, sink, 2 * NO_SCORE)
-            new_top = tl.maximum(top, sink)
-            shrink, top = tl.exp2(top - new_top), new_top
-            sums, factor = sums * shrink + tl.exp2(sink - top), factor * shrink
-        sums = tl.maximum(sums, 1e-30)
-        out *= (factor / sums)[:, None]
+        if SINKS:
+            top, total, shrink = add_sink(top, total, sink, part)
+            factor *= shrink
+        inverse, log_sum = normalise(top, total)
+        out *= (factor * inverse)[:, None]
 
         if parts == 1:
             vector = token * heads_kv * group + own_head
             tl.store(out_ptr + vector[:, None] * DIM + channel, out, is_real[:, None])
+            if LSE:
+                tl.store(lse_ptr + own_head * tokens + token, natural(log_sum), is_real)
         else:
             rows_ptr = parts_ptr + row_offset(slot, head, row - first_row, heads_kv, part_rows, DIM)
             tl.store(rows_ptr[:, None] + channel, out, is_real[:, None])
-            tl.store(rows_ptr + DIM, top + tl.log2(sums), is_real)
-    # A kernel that waits for this one must not overtake the one before it.
-    if CHAINED and tl.program_id(0) == tl.num_programs(0) - 1:
-        gdc_wait()
+            tl.store(rows_ptr + DIM, log_sum, is_real)
+    chain.end(CHAINED)
 
 
 @triton.jit
 def _attend_keys(
-    q: tl.tensor, cache: tl.tuple, span: tl.tuple, mask: tl.tuple, scale: tl.tensor,
-    softcap: tl.tensor, KEYS: tl.constexpr, PAGE: tl.constexpr, FLAT: tl.constexpr,
-    PACKED: tl.constexpr, WINDOWED: tl.constexpr, CAPPED: tl.constexpr, BLOCKS: tl.constexpr,
+    q: tl.tensor, q_rope: tl.tensor, cache: tl.tuple, span: tl.tuple, mask: tl.tuple,
+    listing: tl.tuple, scale: tl.tensor, softcap: tl.tensor, KEYS: tl.constexpr,
+    PAGE: tl.constexpr, FLAT: tl.constexpr, PACKED: tl.constexpr, WINDOWED: tl.constexpr,
+    CAPPED: tl.constexpr, LISTED: tl.constexpr, BLOCKS: tl.constexpr, HAS_FP8: tl.constexpr,
+    WAITS: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Each row's highest score, to base 2, its sum of weights, and its weighted sum of V."""
     FP8: tl.constexpr = cache[0].dtype.element_ty == tl.int16
     ROWS: tl.constexpr = q.shape[0]
     CHANNELS: tl.constexpr = q.shape[1] // 2 if FP8 else q.shape[1]
+    K_CHANNELS: tl.constexpr = CHANNELS if q_rope is None else q_rope.shape[1]
     begin, end, earliest, latest = span
     position, window, capacity = mask
     scale = tl.full([ROWS], 1.0, tl.float32) * scale
     if FP8:
         q, size = to_fp16(q)
         q, q_odd = split_channels(q)
-        scale *= size * FP8_FACTOR
+        scale *= size
     if CAPPED:
         scale *= 2 / softcap
 
@@ -126,10 +138,11 @@ def _attend_keys(
     out = tl.zeros([ROWS, CHANNELS], tl.float32)
     out_odd = tl.zeros([ROWS, CHANNELS], tl.float32)
     last = end - 1  # places past the end repeat the last key, and get no weight
-    if (
-        BLOCKS == 1
-    ):  # the page numbers are loaded a step ahead; with more, Triton's pipeline does so
+    # With one block, page numbers are loaded a step ahead. With more, Triton's pipeline does so.
+    BY_HAND: tl.constexpr = BLOCKS == 1 and not LISTED
+    if BY_HAND:
         page = _load_pages(cache, begin + tl.arange(0, KEYS), last, PAGE, begin <= last)
+    chain.wait(True, WAITS)  # for `append`
     # In a loop that starts at a window's edge, Triton 3.8 loads K and V one value at a time.
     FROM_ZERO: tl.constexpr = WINDOWED and BLOCKS > 0
     start, stop = begin, end if BLOCKS else begin + KEYS
@@ -139,21 +152,27 @@ def _attend_keys(
         at = begin + place if FROM_ZERO else place
         key = at + tl.arange(0, KEYS)
         valid = key < end
-        if BLOCKS == 0:
+        if LISTED:
+            key = tl.load(listing[0] + key, valid, -1)
+            valid = (key >= 0) & (key < listing[1])
+        if BLOCKS == 0 or LISTED:
             if WINDOWED:
                 valid &= key >= end - window
-            pages = _load_pages(cache, key, capacity - 1, PAGE, True)
-            k_rows, v_rows = _find_rows(cache, pages, key, CHANNELS, PAGE, FLAT)
+            pages = _load_pages(cache, key, capacity - 1, PAGE, valid if LISTED else True)
+            k_rows, v_rows = _find_rows(cache, pages, key, K_CHANNELS, CHANNELS, PAGE, FLAT)
             k, v = tl.load(k_rows, valid[:, None], 0), tl.load(v_rows, valid[:, None], 0)
         else:
-            pages = page if BLOCKS == 1 else _load_pages(cache, key, last, PAGE, True)
-            k_rows, v_rows = _find_rows(cache, pages, tl.minimum(key, last), CHANNELS, PAGE, FLAT)
+            pages = page if BY_HAND else _load_pages(cache, key, last, PAGE, True)
+            read = tl.minimum(key, last)
+            k_rows, v_rows = _find_rows(cache, pages, read, K_CHANNELS, CHANNELS, PAGE, FLAT)
             k, v = tl.load(k_rows), tl.load(v_rows)
-            if BLOCKS == 1:
+            if BY_HAND:
                 page = _load_pages(cache, key + KEYS, last, PAGE, True)
         if FP8:
-            k, k_odd = unpack(k)
+            k, k_odd = unpack(k, HAS_FP8)
             scores = tl.dot(q_odd, tl.trans(k_odd), tl.dot(q, tl.trans(k)))
+        elif q_rope is not None:
+            scores = tl.dot(q_rope, tl.trans(k), tl.dot(q, tl.trans(v)))
         else:
             scores = tl.dot(q, tl.trans(k))
         factor = scale  # it is applied after the maximum is taken, which saves a product
@@ -172,11 +191,11 @@ def _attend_keys(
         shrink, top = tl.exp2(top - new_top)[:, None], new_top
         total = total * shrink + (weights if ROWS < 64 else tl.sum(weights, 1)[:, None])
         if FP8:
-            v, v_odd = unpack(v)
+            v, v_odd = unpack(v, HAS_FP8)
             out_odd = tl.dot(weights.to(v.dtype), v_odd, out_odd * shrink)
         out = tl.dot(weights.to(v.dtype), v, out * shrink)
     if FP8:
-        out = tl.interleave(out, out_odd) * FP8_FACTOR
+        out = tl.interleave(out, out_odd)
     return top, tl.sum(total, 1), out
 
 
@@ -189,8 +208,8 @@ def _load_pages(
 
 @triton.jit
 def _find_rows(
-    cache: tl.tuple, page: tl.tensor, key: tl.tensor, CHANNELS: tl.constexpr, PAGE: tl.constexpr,
-    FLAT: tl.constexpr,
+    cache: tl.tuple, page: tl.tensor, key: tl.tensor, K_CHANNELS: tl.constexpr,
+    V_CHANNELS: tl.constexpr, PAGE: tl.constexpr, FLAT: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Pointers to a block of K and of V."""
     k_ptr, v_ptr, _, k_page, k_slot, v_page, v_slot = cache
@@ -201,8 +220,8 @@ def _find_rows(
     else:
         page, slot = page.to(tl.int64), slot.to(tl.int64)
         k_at, v_at = page * k_page + slot * k_slot, page * v_page + slot * v_slot
-    channel = tl.arange(0, CHANNELS)
-    return k_ptr + k_at[:, None] + channel, v_ptr + v_at[:, None] + channel
+    k_rows = k_ptr + k_at[:, None] + tl.arange(0, K_CHANNELS)
+    return k_rows, v_ptr + v_at[:, None] + tl.arange(0, V_CHANNELS)
 
 
 @triton.jit

@@ -1,13 +1,15 @@
-"""`paged_decode` and `paged_attention`: their arguments."""
+"""The public functions, and the short way from their arguments to a launch."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attncore.kernels.arguments import LOG2_E, check_qkv, gpu_of, refuse_gradients, require
+from attncore.kernels.arguments import LOG2_E, gpu_of, refuse_gradients
 from attncore.kernels.fallback import try_gluon
-from attncore.kernels.paged.launch import Launches, Options, Scales, Tensors
+from attncore.kernels.paged.call import LATENT_DIM, TENSORS, Call, check
+from attncore.kernels.paged.launch import Launches
+from attncore.kernels.paged.operands import Options, Scales, Tensors
 
 _MAX_SHAPES = 4096
 _launches: dict[tuple[Any, ...], Launches] = {}
@@ -27,7 +29,10 @@ def paged_decode(
     k_scale: float = 1.0,
     v_scale: float = 1.0,
     out: Tensor | None = None,
-) -> Tensor:
+    return_lse: bool = False,
+    batch_invariant: bool = False,
+    append: tuple[Tensor, Tensor, Tensor] | None = None,
+) -> Any:
     """Attention of one query for each request over a paged KV cache.
 
     q is [batch, heads, dim], as is the result. The caches are [pages, page_size, KV heads, dim],
@@ -40,12 +45,23 @@ def paged_decode(
     `sinks` is a logit for each query head, which joins the softmax's denominator.
 
     The result is written to `out`, if that is given: a contiguous tensor like q, apart from it.
+    With `return_lse` the result is `(out, lse)`. The log-sum-exp is fp32 [heads, batch], is a
+    natural logarithm and includes the sink; with no keys and no sink it is -inf.
+
+    With `batch_invariant`, a request's result has the same bits whatever the rest of its batch is,
+    here and in `paged_attention`. That takes more time and memory: see docs/kernels.md.
+
+    `append` is `(k, v, slots)`: [batch, KV heads, dim] twice, and int64 [batch]. They are first
+    written to a 16-bit cache, at `page * page_size + offset`, but where a slot is negative.
+    `kv_lens` already counts them. The write overlaps with attention's start.
 
     Nothing is read on the host, so a CUDA graph can be replayed with new lengths and pages.
     """
-    tensors = (q, k_cache, v_cache, page_table, kv_lens)
+    tensors = (q, k_cache, v_cache, page_table, kv_lens, None, sinks, None)
+    new_k, new_v, places = append or (None, None, None)
+    call = Call(*tensors, new_k, new_v, places, window=window)
     scales = _scales(q, scale, softcap, k_scale, v_scale)
-    return _run(tensors, None, sinks, None, window, scales, _output(q, out))
+    return _run(call, scales, _output(q, None, out), return_lse, batch_invariant)
 
 
 def paged_attention(
@@ -64,7 +80,9 @@ def paged_attention(
     k_scale: float = 1.0,
     v_scale: float = 1.0,
     out: Tensor | None = None,
-) -> Tensor:
+    return_lse: bool = False,
+    batch_invariant: bool = False,
+) -> Any:
     """Causal attention of any number of queries for each request over a paged KV cache.
 
     q is [tokens, heads, dim], as is the result. Request b has the queries from `cu_seqlens_q[b]` to
@@ -76,17 +94,52 @@ def paged_attention(
     right whatever it is. A CUDA graph can be replayed with new offsets too.
     """
     scales = _scales(q, scale, softcap, k_scale, v_scale)
-    tensors = (q, k_cache, v_cache, page_table, kv_lens)
+    tensors = (q, k_cache, v_cache, page_table, kv_lens, cu_seqlens_q, sinks)
     most_queries = q.shape[0] if max_seqlen_q is None else max_seqlen_q
-    return _run(tensors, cu_seqlens_q, sinks, most_queries, window, scales, _output(q, out))
+    call = Call(*tensors, most_queries=most_queries, window=window)
+    return _run(call, scales, _output(q, None, out), return_lse, batch_invariant)
 
 
-def _output(q: Tensor, out: Tensor | None) -> Tensor:
+def paged_mla(
+    q: Tensor,
+    cache: Tensor,
+    page_table: Tensor,
+    kv_lens: Tensor,
+    *,
+    scale: float,
+    indices: Tensor | None = None,
+    out: Tensor | None = None,
+    return_lse: bool = False,
+    batch_invariant: bool = False,
+) -> Any:
+    """DeepSeek's latent attention, of one query for each request over a paged cache.
+
+    q is [batch, heads, 576], and the cache is [pages, page_size, 576] in q's dtype, with or without
+    an axis of one head before the last. The first 512 channels of a key are also its value, so the
+    result is [batch, heads, 512]. `scale` has no default, since a model's is not 1/sqrt(576).
+
+    `indices` is int32 [batch, top_k]: the keys that each query sees, as positions in its request.
+    One that is negative, or is not below the request's length, is skipped. For several queries of
+    one request, repeat its row of `page_table`. The other arguments are those of `paged_decode`.
+    """
+    cache = cache.unsqueeze(2) if cache.ndim == 3 else cache
+    call = Call(q, cache, cache, page_table, kv_lens, lists=indices, is_latent=True)
+    scales = _scales(q, scale, None, 1.0, 1.0)
+    return _run(call, scales, _output(q, LATENT_DIM, out), return_lse, batch_invariant)
+
+
+def forget_shapes() -> None:
+    """The next call of each shape goes through Triton's dispatch, and so its hooks, again."""
+    _launches.clear()
+
+
+def _output(q: Tensor, dim: int | None, out: Tensor | None) -> Tensor:
+    """`dim` is None where it is that of q."""
+    shape = q.shape if dim is None else (*q.shape[:-1], dim)
     if out is None:
-        return torch.empty_like(q, memory_format=torch.contiguous_format)
-    is_like_q = (out.shape, out.dtype, out.device) == (q.shape, q.dtype, q.device)
-    if not (is_like_q and out.is_contiguous()):
-        raise ValueError(f"out must be a contiguous {q.dtype} {list(q.shape)} on {q.device}")
+        return q.new_empty(shape)
+    if (out.shape, out.dtype, out.device) != (shape, q.dtype, q.device) or not out.is_contiguous():
+        raise ValueError(f"out must be a contiguous {q.dtype} {list(shape)} on {q.device}")
     return out
 
 
@@ -105,97 +158,54 @@ def _scales(
     return float(LOG2_E * scale * k_scale), float(softcap or 0), float(v_scale)
 
 
-def _run(
-    given: Tensors,
-    starts: Tensor | None,
-    sinks: Tensor | None,
-    most_queries: int | None,
-    window: int | None,
-    scales: Scales,
-    out: Tensor,
-) -> Tensor:
-    q, lens = given[0], given[4]
-    refuse_gradients(q, given[1], given[2])
-    optional = [x for x in (starts, sinks) if x is not None]
-    tensors = (*given, lens if starts is None else starts, lens if sinks is None else sinks, out)
+def _run(call: Call, scales: Scales, out: Tensor, return_lse: bool, batch_invariant: bool) -> Any:
+    q, k, v, _, lens = call[:5]
+    refuse_gradients(q, k, v)
+    lse = q.new_empty(q.shape[1::-1], dtype=torch.float32) if return_lse else None
+    given: tuple[Any, ...] = call[:TENSORS]
+    tensors = [lens if x is None else x for x in (*given, out, lse)]
     addresses = [x.data_ptr() for x in tensors]
     # Everything that the checks, and Triton's choice of a binary, depend on.
     key = (
-        *(window, most_queries, scales[1] > 0),
-        *[(x.shape, x.stride(), x.dtype, x.get_device()) for x in (*given, *optional)],
+        *(*call[TENSORS:], scales[1] > 0, return_lse, batch_invariant),
+        *[x if x is None else (x.shape, x.stride(), x.dtype, x.get_device()) for x in given],
         *[address & 15 for address in addresses],
     )
     if (launches := _launches.get(key)) is None:
-        _check(given, starts, sinks, most_queries, window)
-        if not q.numel() or not lens.numel():
-            return out
+        check(call)
         if len(_launches) >= _MAX_SHAPES:
-            _launches.clear()
-        most = None if starts is None else max(most_queries or 1, 1)
-        options = Options(most, window, capped=scales[1] > 0, sinks=sinks is not None)
-        _launches[key] = _first_launch(tensors, options, scales)
+            forget_shapes()
+        options = Options(
+            most_queries=None if call.starts is None else max(call.most_queries or 1, 1),
+            window=call.window,
+            capped=scales[1] > 0,
+            sinks=call.sinks is not None,
+            listed=call.lists is not None,
+            appends=call.places is not None,
+            lse=return_lse,
+            batch_invariant=batch_invariant,
+        )
+        if q.numel() and lens.numel():
+            _launches[key] = _first_launch(Tensors(*tensors), options, scales, call.is_latent)
     elif launches.compiled and torch._C._cuda_getDevice() == launches.device_index:
         launches.repeat(out, addresses, scales)
     else:
         with torch.cuda.device(launches.device_index):
-            launches.launch(tensors, scales)
-    return out
+            launches.launch(Tensors(*tensors), scales)
+    return (out, lse) if return_lse else out
 
 
-def _first_launch(tensors: Tensors, options: Options, scales: Scales) -> Launches:
-    gpu = gpu_of(tensors[0].device)
+def _first_launch(tensors: Tensors, options: Options, scales: Scales, is_latent: bool) -> Launches:
+    gpu = gpu_of(tensors.q.device)
 
     def launch(allow_gluon: bool) -> Launches:
         launches = Launches(tensors, gpu, options, allow_gluon)
         launches.launch(tensors, scales)
         return launches
 
-    with torch.cuda.device(tensors[0].get_device()):
-        if options.most_queries and gpu.major == 9:
-            launched = try_gluon("paged_attention", lambda: launch(allow_gluon=True))
-            if launched:
+    with torch.cuda.device(tensors.q.get_device()):
+        if gpu.major == 9 and (is_latent or options.most_queries):
+            function = "paged_mla" if is_latent else "paged_attention"
+            if launched := try_gluon(function, lambda: launch(allow_gluon=True)):
                 return launched
         return launch(allow_gluon=False)
-
-
-def _check(
-    given: Tensors,
-    starts: Tensor | None,
-    sinks: Tensor | None,
-    most_queries: object,
-    window: object,
-) -> None:
-    q, k, v, table, lens = given
-    first_axis = "batch" if starts is None else "tokens"
-    require(q.ndim == 3, f"q must be [{first_axis}, heads, dim], not {list(q.shape)}")
-    require(k.ndim == 4, f"k_cache must be [pages, page_size, heads, dim], not {list(k.shape)}")
-    check_qkv(q, k, v, allows_fp8=True)
-    require(k.shape[1], "the page size must be at least 1")
-    batch = len(q) if starts is None else lens.numel()
-    _check_indices("page_table", table, q, batch, ", pages")
-    _check_indices("kv_lens", lens, q, batch)
-    require(table.shape[1] * k.shape[1] < 2**30, "a request may have fewer than 2^30 keys")
-    if starts is not None:
-        _check_indices("cu_seqlens_q", starts, q, batch + 1)
-        is_count = isinstance(most_queries, int) and most_queries >= 0
-        require(is_count, f"max_seqlen_q must be None or a number of queries, not {most_queries!r}")
-    if sinks is not None:
-        is_list = (
-            sinks.shape == q.shape[1:2] and sinks.is_floating_point() and sinks.is_contiguous()
-        )
-        require(
-            is_list,
-            f"sinks must be {q.shape[1]} contiguous floats, not {sinks.dtype} {list(sinks.shape)}",
-        )
-        require(sinks.device == q.device, f"sinks is on {sinks.device}, but q is on {q.device}")
-    valid_window = window is None or (isinstance(window, int) and 0 < window < 2**30)
-    require(valid_window, f"window must be None or a number of keys above 0, not {window!r}")
-
-
-def _check_indices(name: str, x: Tensor, q: Tensor, length: int, other_axis: str = "") -> None:
-    require(
-        (x.ndim, x.shape[:1], x.dtype) == (2 if other_axis else 1, (length,), torch.int32),
-        f"{name} must be int32 [{length}{other_axis}], not {x.dtype} {list(x.shape)}",
-    )
-    require(x.device == q.device, f"{name} is on {x.device}, but q is on {q.device}")
-    require(x.shape[-1] <= 1 or x.stride(-1) == 1, f"{name}'s last axis must be contiguous")

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from attncore.kernels.paged.rows import natural
+from attncore.kernels.paged.schedule import UNSPECIALISED
 from attncore.kernels.paged.workspace import NOTE_SIZE, open_section, row_offset
 
 SLOT_OUTPUTS = tl.constexpr(512)  # of a tile, which the programs of its slots divide among them
@@ -17,11 +19,11 @@ _HALF, _SLICE = tl.constexpr(256), tl.constexpr(32)  # for a program, with few p
 _NO_WEIGHT = tl.constexpr(-1e38)  # as a logarithm; it is below that of a part with no keys
 
 
-@triton.jit(do_not_specialize=["group", "heads_kv", "slots", "part_rows", "slots_at_once"])
+@triton.jit(do_not_specialize=UNSPECIALISED)
 def join_shared(
-    out_ptr: tl.tensor, workspace_ptr: tl.tensor, group: tl.tensor, heads_kv: tl.tensor,
-    slots: tl.tensor, part_rows: tl.tensor, slots_at_once: tl.tensor,
-    DIM: tl.constexpr, CHAINED: tl.constexpr,
+    out_ptr: tl.tensor, lse_ptr: tl.tensor, workspace_ptr: tl.tensor, tokens: tl.tensor,
+    group: tl.tensor, heads_kv: tl.tensor, slots: tl.tensor, part_rows: tl.tensor,
+    slots_at_once: tl.tensor, DIM: tl.constexpr, LSE: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     """After keys that were shared out on the device, a program of one warp takes a slot, a KV head
     and SLOT_OUTPUTS values. A tile with more parts thus has more programs to work on it."""
@@ -29,7 +31,7 @@ def join_shared(
         gdc_launch_dependents()
     slot, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     notes_ptr, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)
-    layout = (group, heads_kv, part_rows)
+    output, layout = (out_ptr, lse_ptr, tokens), (group, heads_kv, part_rows)
     if CHAINED:
         gdc_wait()
     slots_in_use = slots  # for now, so that the first note and their number are read together
@@ -43,37 +45,40 @@ def join_shared(
         first = tl.program_id(2) * SLOT_OUTPUTS + part * outputs
         if (slot < slots_in_use) & (part < programs) & (first < rows * DIM):
             if parts < _MANY_PARTS:
-                _merge(out_ptr, parts_ptr, tile, layout, first, DIM, _HALF, 1, 8)
+                _merge(output, parts_ptr, tile, layout, first, DIM, LSE, _HALF, 1, 8)
             else:
-                _merge(out_ptr, parts_ptr, tile, layout, first, DIM, _SLICE, 4, 16)
+                _merge(output, parts_ptr, tile, layout, first, DIM, LSE, _SLICE, 4, 16)
         slot += slots_at_once
 
 
-@triton.jit(do_not_specialize=["group", "heads_kv", "slots", "part_rows", "parts"])
+@triton.jit(do_not_specialize=UNSPECIALISED)
 def join_fixed(
-    out_ptr: tl.tensor, workspace_ptr: tl.tensor, group: tl.tensor, heads_kv: tl.tensor,
-    slots: tl.tensor, part_rows: tl.tensor, parts: tl.tensor,
-    DIM: tl.constexpr, PARTS: tl.constexpr, OUTPUTS: tl.constexpr, CHAINED: tl.constexpr,
+    out_ptr: tl.tensor, lse_ptr: tl.tensor, workspace_ptr: tl.tensor, tokens: tl.tensor,
+    group: tl.tensor, heads_kv: tl.tensor, slots: tl.tensor, part_rows: tl.tensor,
+    most_parts: tl.tensor, DIM: tl.constexpr, PARTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    LSE: tl.constexpr, CHAINED: tl.constexpr,
 ) -> None:  # fmt: skip
     """After a decode whose tiles all have as many parts, a program takes OUTPUTS values of one."""
     request, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     _, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)
     first_row = tl.program_id(1) * part_rows
-    tile = (request * parts, parts, head, group - first_row, request * group + first_row)
+    tile = (request * most_parts, most_parts, head, group - first_row, request * group + first_row)
     layout, first = (group, heads_kv, part_rows), tl.program_id(2) * OUTPUTS
-    _merge(out_ptr, parts_ptr, tile, layout, first, DIM, OUTPUTS, PARTS, 1, CHAINED)
+    output = (out_ptr, lse_ptr, tokens)
+    _merge(output, parts_ptr, tile, layout, first, DIM, LSE, OUTPUTS, PARTS, 1, CHAINED)
 
 
 @triton.jit
 def _merge(
-    out_ptr: tl.tensor, parts_ptr: tl.tensor, tile: tl.tuple, layout: tl.tuple, first: tl.tensor,
-    DIM: tl.constexpr, OUTPUTS: tl.constexpr, ABREAST: tl.constexpr, LOADS: tl.constexpr,
-    WAIT: tl.constexpr = False,
+    output: tl.tuple, parts_ptr: tl.tensor, tile: tl.tuple, layout: tl.tuple, first: tl.tensor,
+    DIM: tl.constexpr, LSE: tl.constexpr, OUTPUTS: tl.constexpr, ABREAST: tl.constexpr,
+    LOADS: tl.constexpr, WAIT: tl.constexpr = False,
 ) -> None:  # fmt: skip
     """Writes OUTPUTS values of a tile from `first` on. The axes are parts, rows and channels.
 
     A trip to memory is LOADS loads of ABREAST parts each.
     """
+    out_ptr, lse_ptr, tokens = output
     first_slot, parts, head, rows, first_row = tile
     group, heads_kv, part_rows = layout
     CHANNELS: tl.constexpr = min(OUTPUTS, DIM)
@@ -104,6 +109,11 @@ def _merge(
         for load in tl.static_range(LOADS):
             weight = tl.exp2(log_sums[load] - top)
             total, out = total + weight, out + values[load] * weight
-    shrink = tl.exp2(top - tl.max(top, 0, keep_dims=True))
-    shrink /= tl.sum(total * shrink, 0, keep_dims=True)
-    tl.store(out_ptr, tl.sum(out * shrink, 0, keep_dims=True))
+    highest = tl.max(top, 0, keep_dims=True)
+    shrink = tl.exp2(top - highest)
+    total = tl.sum(total * shrink, 0, keep_dims=True)
+    tl.store(out_ptr, tl.sum(out * (shrink / total), 0, keep_dims=True))
+    if LSE and first % DIM == 0:
+        tl.store(
+            lse_ptr + (head * group + member) * tokens + query, natural(highest + tl.log2(total))
+        )

@@ -1,6 +1,5 @@
 """The launches for one shape of call, which cost the host little after the first."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,204 +7,142 @@ import triton
 from torch import Tensor
 
 from attncore.kernels.arguments import Gpu
+from attncore.kernels.paged.append import append
 from attncore.kernels.paged.attend import attend
 from attncore.kernels.paged.join import SLOT_OUTPUTS, join_fixed, join_shared
 from attncore.kernels.paged.kernel import Kernel
-from attncore.kernels.paged.settings import Settings, Step, choose_settings
-from attncore.kernels.paged.sharing import Sharing, choose_sharing
+from attncore.kernels.paged.operands import (
+    VARYING,
+    Options,
+    Scales,
+    Tensors,
+    as_read,
+    fixed_arguments,
+    step_of,
+)
+from attncore.kernels.paged.plan import plan, plan_floats
+from attncore.kernels.paged.settings import Settings, choose_settings
+from attncore.kernels.paged.sharing import choose_sharing
 from attncore.kernels.paged.workspace import section_floats
 
 _FIXED_JOIN_FLOATS = 256  # that a program of `join_fixed` reads, if the parts allow so few
 # With fewer registers, the compiler spreads the loads of `join_shared` over several trips.
 _JOIN_REGISTERS = 128
 _JOINS_AT_ONCE = 16  # programs with so many registers on a multiprocessor
+_LEFT_TO_DECODES = 1 / 3  # of the multiprocessors
 
-# Q, K, V, the page table, the lengths, the queries' offsets, the sinks and the output. Where a call
-# has no offsets or no sinks, the lengths stand in for them.
-Tensors = tuple[Tensor, ...]
-Scales = tuple[float, float, float]  # of the scores, to base 2; the softcap; and of V
-# What the kernels call these, with the workspace between them.
-_ATTEND_LEADING = (
-    *("q_ptr", "k_ptr", "v_ptr", "table_ptr", "lens_ptr", "starts_ptr", "sinks_ptr", "out_ptr"),
-    *("workspace_ptr", "scale", "softcap", "v_scale"),
-)
-_JOIN_LEADING = ("out_ptr", "workspace_ptr")
-
-
-@dataclass(frozen=True)
-class Options:
-    """What a call's other arguments decide about its kernels."""
-
-    most_queries: int | None  # None in a decode
-    window: int | None
-    capped: bool
-    sinks: bool
+Launch = tuple[Kernel, int]  # with the float at which its own part of the workspace begins
 
 
 class Launches:
     def __init__(self, tensors: Tensors, gpu: Gpu, options: Options, allow_gluon: bool) -> None:
-        q, k, v, table = self._as_read(tensors)[:4]
-        (_, heads_q, dim), (pages, page, heads_kv, _) = q.shape, k.shape
-        self._gpu, self._options, self._page = gpu, options, page
-        self._capacity = table.shape[1] * page
-        self._flat = pages * page < 2**31 and all(
-            x.stride(0) == page * x.stride(1) and x.stride(1) < 2**31 for x in (k, v)
-        )
-        self._strides = {
-            **dict(zip(("q_token", "q_head"), q.stride()[:2], strict=True)),
-            **dict(zip(("k_page", "k_slot", "k_head"), k.stride()[:3], strict=True)),
-            **dict(zip(("v_page", "v_slot", "v_head"), v.stride()[:3], strict=True)),
-            "table_stride": table.stride(0),
-        }
-        self._step = Step(
-            requests=len(table),
-            queries=len(q),
-            heads_kv=heads_kv,
-            group=heads_q // heads_kv,
-            dim=dim,
-            most_queries=options.most_queries,
-            most_keys=min(self._capacity, options.window or self._capacity),
-            key_bytes=k.shape[3] * k.element_size(),
-            suits_gluon=allow_gluon and _suits_gluon(q, k, v, tensors[-1], gpu),
-        )
-        # Each kernel comes with where its workspace begins, in floats.
-        self.attends: list[tuple[Kernel, int]] = []
-        self.joins: list[tuple[Kernel, int]] = []
-        self._part_floats = 0
+        self._gpu, self._step = gpu, step_of(tensors, options, allow_gluon)
+        self._arguments = fixed_arguments(tensors, self._step, options, gpu)
+        self._floats = 0  # of the workspace
+        self._first: list[Launch] = []
+        self._after_decodes: list[Launch] = []
+        self._joins: list[Launch] = []
+        if options.appends:
+            grid = (self._step.requests, self._step.heads_kv, 1)
+            self._first.append(self._bind(append, grid, self._arguments, num_warps=1))
         for settings in choose_settings(self._step, gpu):
             self._add(settings)
-        self.device_index, self.compiled = q.get_device(), False
+        self._launches = self._first + self._after_decodes + self._joins
+        self.device_index, self.compiled = tensors.q.get_device(), False
 
     def _add(self, settings: Settings) -> None:
-        step, options, parts = self._step, self._options, settings.fixed_parts
-        # From Hopper on, a kernel is launched while the one before it runs.
-        chained = self._gpu.major >= 9 and parts != 1
+        step, parts = self._step, settings.fixed_parts
         part_rows = settings.rows if step.most_queries else min(step.group, settings.rows)
-        if parts:
-            sections = triton.cdiv(step.group, settings.rows)
-            programs = slots = step.requests * parts
-            sharing = Sharing(0, 0.0, 0.0, 0.0, 0.0, programs, slots)  # nothing is shared out
-        else:
-            sharing = choose_sharing(step, settings, part_rows, self._gpu)
-            sections = triton.cdiv(step.requests, sharing.requests)
-        blocks = 0 if 0 < self._capacity <= parts * settings.keys else settings.blocks
-        # Where the parts of split tiles lie, which the joining kernel must agree on.
-        layout = {
-            "group": step.group,
-            "heads_kv": step.heads_kv,
-            "slots": sharing.slots,
-            "part_rows": part_rows,
-            "DIM": step.dim,
-            "CHAINED": chained,
-        }
-        fixed = {
-            "requests": step.requests,
-            "capacity": self._capacity,
-            "window": options.window or 0,
+        sharing = choose_sharing(step, settings, part_rows, self._gpu)
+        is_one_block = 0 < self._arguments["capacity"] <= parts * settings.keys and not step.rope
+        blocks = 0 if is_one_block else settings.blocks
+        arguments: dict[str, Any] = self._arguments | {
             "fewest_rows": settings.fewest_rows,
             "most_rows": settings.most_rows,
+            "part_rows": part_rows,
             "at_once": sharing.at_once,
             "shares": sharing.shares,
-            "least_share": float(sharing.least_share),
+            "least_share": sharing.least_share,
             "taper": sharing.taper,
-            "fixed_parts": parts,
+            "most_parts": sharing.most_parts,
+            "pieces": sharing.programs,
+            "slots": sharing.slots,
+            "waits": int(not self._first),
             "REQUESTS": sharing.requests,
             "ROWS": settings.rows,
             "KEYS": settings.keys,
-            "PAGE": self._page,
-            "FLAT": self._flat,
-            "PACKED": bool(step.most_queries),
-            "WINDOWED": bool(options.window),
-            "CAPPED": options.capped,
-            "SINKS": options.sinks,
             "BLOCKS": blocks,
         }
-        kernel = Kernel(
-            _attend_hopper() if settings.gluon else attend,
-            (sharing.programs * step.heads_kv, sections, 1),
-            _ATTEND_LEADING,
-            self._strides | layout | fixed,
-            num_warps=settings.warps,
-            num_stages=(1, 2, 5)[blocks],  # two blocks take two stages more for their pages
-            maxnreg=settings.registers,
-            launch_pdl=chained and bool(self.attends),
-        )
-        self.attends.append((kernel, self._part_floats))
-        if parts != 1:
-            self.joins.append((self._join(parts, sections, layout), self._part_floats))
-            self._part_floats += sections * section_floats(
-                sharing.slots, step.heads_kv, part_rows, step.dim
-            )
+        grid = (sharing.programs * step.heads_kv, sharing.sections, 1)
+        if not settings.gluon:
+            stages = (1, 2, 5)[blocks]  # two blocks take two more for their pages
+            options = {"num_warps": settings.warps, "maxnreg": settings.registers}
+            self._first.append(self._bind(attend, grid, arguments, num_stages=stages, **options))
+        elif step.rope:
+            from attncore.kernels.paged.latent_hopper import latent_gluon
 
-    def _join(self, parts: int, sections: int, layout: dict[str, int]) -> Kernel:
-        step = self._step
-        floats, chained = layout["part_rows"] * step.dim, layout["CHAINED"]
-        if parts:
-            room = triton.next_power_of_2(parts)
+            self._first.append(self._bind(latent_gluon, grid, arguments))
+        else:
+            self._add_planned(arguments, sharing.sections)
+        if sharing.most_parts > 1:
+            self._joins.append(self._join(arguments, sharing.sections))
+        if parts != 1:
+            floats = section_floats(sharing.slots, step.heads_kv, part_rows, step.dim)
+            self._floats += sharing.sections * floats
+
+    def _add_planned(self, arguments: dict[str, Any], sections: int) -> None:
+        """Prefills wait for arithmetic and decodes for memory, so they run side by side.
+
+        Some programs of `attend_gluon` are launched behind the decodes, and start as those end.
+        """
+        from attncore.kernels.paged.attend_hopper import attend_gluon
+
+        self._floats += sections * plan_floats(arguments["pieces"])  # at the workspace's start
+        self._first.append(self._bind(plan, (arguments["pieces"] + 1, sections, 1), arguments))
+        programs = self._gpu.multiprocessors
+        late = round(_LEFT_TO_DECODES * programs) if self._step.may_have_decodes else 0
+        self._first.append(self._bind(attend_gluon, (programs - late, sections, 1), arguments))
+        if late:
+            behind = self._bind(attend_gluon, (late, sections, 1), arguments | {"waits": 0})
+            self._after_decodes.append(behind)
+
+    def _join(self, arguments: dict[str, Any], sections: int) -> Launch:
+        step, floats = self._step, arguments["part_rows"] * self._step.dim
+        if not arguments["REQUESTS"]:
+            room = triton.next_power_of_2(arguments["most_parts"])
             outputs = min(max(_FIXED_JOIN_FLOATS // room, 8), step.dim)
-            return Kernel(
+            return self._bind(
                 join_fixed,
                 (step.requests * step.heads_kv, sections, floats // outputs),
-                _JOIN_LEADING,
-                layout | {"parts": parts, "PARTS": room, "OUTPUTS": outputs},
+                arguments | {"PARTS": room, "OUTPUTS": outputs},
                 num_warps=max(room * outputs // 512, 1),
-                launch_pdl=chained,
             )
         pieces = triton.cdiv(floats, SLOT_OUTPUTS.value)
         fitting = _JOINS_AT_ONCE * self._gpu.multiprocessors // (step.heads_kv * pieces)
-        at_once = min(max(fitting, 1), layout["slots"])
-        return Kernel(
+        at_once = min(max(fitting, 1), arguments["slots"])
+        return self._bind(
             join_shared,
             (at_once * step.heads_kv, sections, pieces),
-            _JOIN_LEADING,
-            layout | {"slots_at_once": at_once},
+            arguments | {"slots_at_once": at_once},
             num_warps=1,
             maxnreg=_JOIN_REGISTERS,
-            launch_pdl=chained,
         )
+
+    def _bind(
+        self, source: Any, grid: tuple[int, int, int], arguments: dict[str, Any], **options: object
+    ) -> Launch:
+        options["launch_pdl"] = arguments["CHAINED"]
+        return Kernel(source, grid, VARYING, arguments, **options), self._floats
 
     def launch(self, tensors: Tensors, scales: Scales) -> None:
-        out = tensors[-1]
-        parts = out.new_empty(max(self._part_floats, 4), dtype=torch.float32)
-        for kernel, first in self.attends:
-            kernel.launch(*self._as_read(tensors), parts[first:], *scales)
-        for kernel, first in self.joins:
-            kernel.launch(out, parts[first:])
-        self.compiled = self.attends[0][0].binary is not None
+        workspace = tensors.out.new_empty(max(self._floats, 4), dtype=torch.float32)
+        for kernel, first in self._launches:
+            kernel.launch(*as_read(tensors), workspace, workspace[first:], *scales)
+        self.compiled = self._launches[0][0].binary is not None
 
     def repeat(self, out: Tensor, addresses: list[int], scales: Scales) -> None:
-        # Where there are no partial results, nothing reads their address.
-        parts = out.new_empty(self._part_floats, dtype=torch.float32) if self._part_floats else out
-        out_at, parts_at = addresses[-1], parts.data_ptr()
-        stream = torch._C._cuda_getCurrentRawStream(self.device_index)
-        for kernel, first in self.attends:
-            kernel.repeat(stream, *addresses, parts_at + 4 * first, *scales)
-        for kernel, first in self.joins:
-            kernel.repeat(stream, out_at, parts_at + 4 * first)
-
-    @staticmethod
-    def _as_read(tensors: Tensors) -> Tensors:
-        q, k, v, *others = tensors
-        return (
-            (q, k.view(torch.int16), v.view(torch.int16), *others)
-            if k.element_size() == 1
-            else tensors
-        )
-
-
-def _suits_gluon(q: Tensor, k: Tensor, v: Tensor, out: Tensor, gpu: Gpu) -> bool:
-    steps = [step for x in (q, k, v) for step in x.stride()[:-1]]
-    aligned = all(n % 16 == 0 for n in (*steps, *(x.data_ptr() for x in (q, k, v, out))))
-    return (
-        gpu.major == 9
-        and aligned
-        and max(steps) < 2**31
-        and k.dtype == q.dtype
-        and q.shape[2] <= 128
-    )
-
-
-def _attend_hopper() -> Any:
-    from attncore.kernels.paged.attend_hopper import attend_gluon
-
-    return attend_gluon
+        # Where there is no workspace, nothing reads its address.
+        workspace = out.new_empty(self._floats, dtype=torch.float32) if self._floats else out
+        at, stream = workspace.data_ptr(), torch._C._cuda_getCurrentRawStream(self.device_index)
+        for kernel, first in self._launches:
+            kernel.repeat(stream, *addresses, at, at + 4 * first, *scales)

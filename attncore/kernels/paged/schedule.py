@@ -14,16 +14,20 @@ request that this launch takes.
 import triton
 import triton.language as tl
 
-from attncore.kernels.paged.settings import MOST_PARTS
 from attncore.kernels.paged.workspace import NOTE_SIZE
 
 # A tile is split from this many shares up. Lengths count as equal if none is over this × the mean.
 SLACK = tl.constexpr(1.25)
 FINEST = tl.constexpr(4.0)  # shares shrink by up to this factor
 _FULL = tl.constexpr(0.8)  # of a wave
-_MOST_PARTS = tl.constexpr(MOST_PARTS)
 _BITS = tl.constexpr(21)  # three counts share an int64, so that one scan serves them all
 _ONE_COUNT = tl.constexpr(2**21 - 1)
+# The kernels' arguments for whose values Triton must not compile again.
+UNSPECIALISED = (
+    *("table_stride", "list_stride", "list_length", "requests", "tokens", "capacity", "group"),
+    *("window", "fewest_rows", "most_rows", "heads_kv", "slots", "part_rows", "pieces"),
+    *("most_parts", "slots_at_once", "waits"),
+)
 
 
 @triton.jit
@@ -40,6 +44,12 @@ def request_sizes(batch: tl.tuple, request: tl.tensor, PACKED: tl.constexpr) -> 
 
 
 @triton.jit
+def fixed_work(program: tl.tensor, parts: tl.tensor, ROWS: tl.constexpr) -> tl.tuple:
+    """As `find_work`, for a decode whose tiles all have as many parts."""
+    return program // parts, tl.program_id(1) * ROWS, program % parts, parts, program
+
+
+@triton.jit
 def find_work(
     batch: tl.tuple, index: tl.tensor, program: tl.tensor, sharing: tl.tuple, notes_ptr: tl.tensor,
     takes_notes: tl.tensor, ROWS: tl.constexpr, PACKED: tl.constexpr, WINDOWED: tl.constexpr,
@@ -51,7 +61,7 @@ def find_work(
     `sharing.Sharing`.
     """
     _, _, _, _, group, window, fewest_rows, most_rows = batch
-    at_once, shares, least_share, taper = sharing
+    at_once, shares, least_share, taper, most_parts = sharing
     first_request = tl.program_id(1) * index.shape[0]
     _, queries, keys = request_sizes(batch, first_request + index, PACKED)
     rows = queries * group
@@ -81,7 +91,7 @@ def find_work(
         tapered = tl.maximum(taper * left / shares, tl.maximum(share / FINEST, least_share))
         own_share = tl.where(queue < 2, tl.minimum(tapered, share), share)
     parts = tl.ceil(seen / own_share - (SLACK - 1)).to(tl.int32)
-    parts = tl.minimum(tl.maximum(parts, 1), _MOST_PARTS)
+    parts = tl.minimum(tl.maximum(parts, 1), most_parts)
 
     programs = tiles * parts
     program_ends, _ = _ends_in_queues(programs, queue)

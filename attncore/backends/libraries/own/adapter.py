@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 import triton
 from torch import Tensor
 
 from attncore import __version__
 from attncore.backends.libraries.prepared import Prepared
-from attncore.kernels import paged_attention, paged_decode, sliding_tile_attention
+from attncore.kernels import paged_attention, paged_decode, paged_mla, sliding_tile_attention
+from attncore.kernels.paged.functions import forget_shapes
 
 
 def version() -> str:
@@ -31,13 +33,36 @@ def prepare_paged(
     sinks: Tensor | None,
     k_scale: float,
     v_scale: float,
+    batch_invariant: bool,
+    lse: bool = False,
 ) -> Prepared:
     options: dict[str, Any] = {"window": window, "scale": scale, "softcap": softcap, "sinks": sinks}
     options |= {"k_scale": k_scale, "v_scale": v_scale}
+    options |= {"batch_invariant": batch_invariant, "return_lse": lse}
     tensors = (q, k, v, page_table, kv_lens)
     if max_seqlen_q == 1 and len(q) == len(kv_lens):
         return Prepared(partial(paged_decode, *tensors, **options))
     call = partial(paged_attention, *tensors, cu_seqlens_q, max_seqlen_q=max_seqlen_q, **options)
+    return _with_its_kernel(call)
+
+
+def prepare_mla(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    page_table: Tensor,
+    kv_lens: Tensor,
+    cu_seqlens_q: Tensor,
+    indices: Tensor | None,
+    scale: float,
+    batch_invariant: bool,
+    lse: bool = False,
+) -> Prepared:
+    """Each query is a request of its own. Where one has several, their lists keep them causal."""
+    request = torch.repeat_interleave(cu_seqlens_q.diff().long())
+    attend = partial(paged_mla, q, k, page_table[request], kv_lens[request], scale=scale)
+    call = partial(attend, indices=indices, batch_invariant=batch_invariant, return_lse=lse)
     return _with_its_kernel(call)
 
 
@@ -52,7 +77,10 @@ def prepare_tiles(
     head_windows: tuple[tuple[int, ...], ...] | None,
     text_len: int,
     scale: float,
+    lse: bool = False,
 ) -> Prepared:
+    if lse:
+        raise NotImplementedError("sliding_tile_attention returns no log-sum-exp")
     window = head_windows or tile_window
     assert window
     attend = partial(sliding_tile_attention, canvas=canvas, tile=tile, window=window)
@@ -67,6 +95,7 @@ def _with_its_kernel(call: Callable[[], Tensor]) -> Prepared:
 
 
 def _kernels_launched_by(call: Callable[[], object]) -> list[str]:
+    forget_shapes()
     names: list[str] = []
     runtime = triton.knobs.runtime
     hook_before = runtime.launch_enter_hook

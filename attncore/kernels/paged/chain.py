@@ -1,0 +1,25 @@
+"""From Hopper on, each kernel of a step is launched while the one before it still runs."""
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@triton.jit
+def begin(waits: tl.tensor, CHAINED: tl.constexpr) -> None:
+    """A kernel `waits` if it reads what the one before it writes, or is its step's first."""
+    wait(waits, CHAINED)
+    if CHAINED:
+        gdc_launch_dependents()
+
+
+@triton.jit
+def wait(waits: tl.tensor, CHAINED: tl.constexpr) -> None:
+    if CHAINED and waits:
+        gdc_wait()
+
+
+@triton.jit
+def end(CHAINED: tl.constexpr) -> None:
+    """A kernel that waits for this one must not overtake the one before it."""
+    wait(tl.program_id(0) == tl.num_programs(0) - 1, CHAINED)
