@@ -169,23 +169,19 @@ def _triton(deployment: Deployment) -> Setting:
 
 
 def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
-    """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernels on the steps where they win."""
+    """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernel on plain 16-bit decodes."""
     refusal = flash.refusal or first_refusal(
         (arch != 9, "it runs on Hopper only"),
         (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
     )
-
-    def prefill(case: Case) -> str | None:
-        is_ours = case.batch > 1 and case.seq_len > 64 and case.head_dim <= 128
-        return "attncore" if is_ours and not case.kv_dtype else flash.prefill(case)
-
+    is_ours = not (deployment.kv_dtype or deployment.speculative or deployment.usage.eager)
     return Setting(
         "ATTNCORE",
         "--attention-backend ATTNCORE",
-        prefill,
-        flash.decode if deployment.usage.eager else always("attncore"),
+        flash.prefill,
+        always("attncore") if is_ours else flash.decode,
         refusal=refusal,
-        harm="it runs our decode kernel only in CUDA graphs" if deployment.usage.eager else None,
+        harm=None if is_ours else "it would run only the kernels of FLASH_ATTN",
         plans_as=flash,
     )
 
