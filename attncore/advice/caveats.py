@@ -13,6 +13,7 @@ from attncore.analysis.caveats import caveats_of
 from attncore.backends.capabilities import CPU
 from attncore.caveat import Caveat, detail, warning
 from attncore.result import Status
+from attncore.store.trials import code_id
 
 
 def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation]) -> list[Caveat]:
@@ -32,6 +33,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
+    if any(trial.code_id != code_id(trial.setting) for trial in trials):
+        yield warning("other_kernels")
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):
         yield warning("install_beside_vllm")
     if advised and engine.version:

@@ -3,6 +3,7 @@
 results/trials/ID.parquet   the trials of one `advise --verify`
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -16,6 +17,7 @@ from attncore.anonymous import anonymous_row
 from attncore.errors import InputError, reporting_os_errors
 from attncore.files import write_atomically
 from attncore.intervals import median_interval
+from attncore.paths import PACKAGE
 from attncore.store import parquet
 from attncore.store.runs import Origin, Run, Store
 
@@ -68,6 +70,15 @@ class Trial:
         if not self.decode_step_ms:
             return None
         return self.decode_attention_ms[-1] / self.decode_step_ms[-1]
+
+
+def code_id(setting: str) -> str:
+    """A hash of the code of ours that a setting runs, or empty if it runs none."""
+    if setting != "ATTNCORE":
+        return ""
+    files = [*PACKAGE.glob("kernels/paged/*.py"), *PACKAGE.glob("integrations/vllm*.py")]
+    code = "".join(file.read_text("utf-8") for file in sorted(files))
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
 
 
 _TEXTS = """verification_id model traffic subject_id engine engine_version setting flags kv_dtype

@@ -1,6 +1,5 @@
 """`advise --verify`: which settings are tried in the real engine, and what is kept."""
 
-import hashlib
 import shlex
 import sys
 import uuid
@@ -20,7 +19,6 @@ from attncore.advice.timing import SettingResult
 from attncore.errors import InputError
 from attncore.jobs.cards import Card, visible_cards
 from attncore.jobs.execute import device_to_ourselves
-from attncore.paths import PACKAGE
 from attncore.result import Status
 from attncore.store import trials as stored
 from attncore.store.runs import Store, file_stem
@@ -156,7 +154,8 @@ def run_trials(
     passed, memory = _passed(store, here), {"device_memory_bytes": cards[0].memory_bytes}
     starts: dict[tuple[str, ...], list[Wanted]] = defaultdict(list)
     for each in wanted:
-        if (each.fields["subject_id"], each.fields["flags"], _code_id(each)) not in passed:
+        code_id = stored.code_id(each.fields["setting"])
+        if (each.fields["subject_id"], each.fields["flags"], code_id) not in passed:
             starts[each.config, *each.arguments].append(each)
     trials: list[Trial] = []
     total, log = sum(map(len, starts.values())), store.log_path(verification_id)
@@ -173,7 +172,8 @@ def run_trials(
             loads, told = [each.load for each in alike], partial(progress, alike[0].fields["flags"])
             with closing(run_engine(python, config, arguments, loads, log, told)) as results:
                 for each, facts in zip(alike, results, strict=True):
-                    fields = {**each.fields, **here, **memory, **facts, "code_id": _code_id(each)}
+                    fields = {**each.fields, **here, **memory, **facts}
+                    fields["code_id"] = stored.code_id(fields["setting"])
                     trials.append(Trial(verification_id, datetime.now(UTC), **fields))
                     stored.save(store, trials)
     return trials
@@ -191,10 +191,3 @@ def _passed(store: Store, here: dict[str, str]) -> set[tuple[str, str, str]]:
     trials.sort(key=lambda trial: trial.measured_at)
     newest = {(trial.subject_id, trial.flags, trial.code_id): trial.status for trial in trials}
     return {key for key, status in newest.items() if status == Status.OK}
-
-
-def _code_id(wanted: Wanted) -> str:
-    if wanted.fields["setting"] != "ATTNCORE":
-        return ""
-    files = [*PACKAGE.glob("kernels/paged/*.py"), *PACKAGE.glob("integrations/vllm*.py")]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()[:16]

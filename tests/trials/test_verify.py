@@ -85,6 +85,14 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     assert len(own_trials(store)) == 4
 
 
+def test_a_trial_of_other_kernels_is_said_to_be_so(store, pretend, monkeypatch):
+    pretend(ATTNCORE={"step_ms": 8})
+    assert "other_kernels" not in {caveat.kind for caveat in verify(store).caveats}
+    monkeypatch.setattr("attncore.store.trials.PACKAGE", store.root)
+    advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+    assert "other_kernels" in {caveat.kind for caveat in advice.caveats}
+
+
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):
     logged = question(traffic=parse_traffic(b"prompt,output\n900,40\n", "log.csv"))
     names = [setting.name for setting in candidates(logged, store, CARD)]
