@@ -137,6 +137,8 @@ class Backend:
         why = min((call.objections(case) for call in calls), key=len, default=lacking)[0]
         if arch is not None and self.call_for(case):
             why += " on a CPU" if arch == CPU else f" on compute capability {arch}.x"
+        elif any(why == _lacks(feature) for call in self.calls for feature in call.features):
+            why += " in such a case"
         return f"{self.name} {why}"
 
     def _calls(self, case: Case, arch: int | None) -> list[Call]:

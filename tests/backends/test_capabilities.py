@@ -115,6 +115,7 @@ def test_a_call_asks_for_options_that_exist_and_for_each_feature_that_it_declare
         ("flash4", CASES["window"] | {"head_dim": 160}, 10, "192/128 on compute capability 10.x"),
         ("vllm-flash", CASES["sinks"], 8, "does not apply `sinks` on compute capability 8.x"),
         ("flashinfer", CASES["two-sided forward"], 9, "does not apply a two-sided window"),
+        ("attncore", CASES["decode"] | {"top_k": 16}, 9, "does not apply `top_k` in such a case"),
         ("flash4", CASES["dropout"], 9, "flash4 does not apply `dropout`"),
         ("flash2", CASES["tiles"], 9, "flash2 is dense: it runs only the full window"),
         ("flash2", CASES["fp32"], 9, "flash2 takes fp16 and bf16 only"),
