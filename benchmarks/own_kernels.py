@@ -33,7 +33,7 @@ def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
     together = ["run_id", "device", "case_id"]
     ours = rows[rows["backend"] == OURS]
     cases = [case_of(row) for row in ours.to_dict("records")]
-    ours = ours[[*together, "triton"]].assign(
+    ours = ours[[*together, "workload", "triton"]].assign(
         ours_us=ours["device_us"], case=list(map(describe, cases)), kind=list(map(kind_of, cases))
     )
     peers = rows.loc[rows["backend"] != OURS, [*together, "backend", "device_us"]]

@@ -58,7 +58,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     pairs = script.comparisons(runs)
     mixed = pairs[pairs["is_best"] & (pairs["kind"] == CaseKind.MIXED)]
     suites = {run.id: run.suite for run in runs}
-    assert set(mixed["run_id"].map(suites)) == {"serving", "advice-serving"}
+    assert set(mixed["run_id"].map(suites)) == {"serving", "advice-serving", "invariance"}
     assert (mixed["ratio"] < 1).mean() > 0.5
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
@@ -75,15 +75,16 @@ def examples():
 
 @pytest.fixture(scope="module")
 def cards(examples):
-    return {topic.kind or topic.workload: standings(topic.view) for topic in topics_of(examples)}
+    return {(each.workload, each.kind): standings(each.view) for each in topics_of(examples)}
 
 
 def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, cards):
     pairs = script.comparisons(examples)
     pairs = pairs[pairs["is_best"] & (pairs["device"] == "NVIDIA H200")]
-    pairs = pairs[pairs["kind"] != CaseKind.FP8_DECODE]
-    card_of = pairs["kind"].map(lambda kind: kind if kind in cards else "video")
-    for name, own in pairs.groupby(card_of):
+    pairs = pairs[~pairs["kind"].isin([CaseKind.FP8_DECODE, CaseKind.BATCH_INVARIANT])]
+    kinds = pairs["kind"].where(pairs["workload"] != "video", "")
+    for (workload, kind), own in pairs.groupby(["workload", kinds]):
+        name = (workload, kind or None)
         ours = cards[name].rows.query("series == 'attncore'").set_index("case_id")["lead"]
         assert ours.to_dict() == pytest.approx(own.groupby("case_id")["ratio"].min().to_dict())
         if "attncore" in cards[name].wins.leaders:  # it may win most cases, and lose on average
@@ -93,6 +94,12 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
 
 
 def test_the_cards_own_up_to_mixed_steps_and_claim_nothing_for_fp8_decode(cards):
-    mixed = cards[CaseKind.MIXED]
-    assert (mixed.wins.leaders, mixed.wins.contested) == (["vllm-flash"], 30)
-    assert CaseKind.FP8_DECODE not in cards
+    mixed = cards["paged", CaseKind.MIXED]
+    assert (mixed.wins.leaders, mixed.wins.contested) == (["vllm-flash"], 31)
+    assert ("decode", CaseKind.FP8_DECODE) not in cards
+
+
+def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):
+    rows = cards["dense", None].rows
+    assert any(run.suite == "masks" for run in examples) and rows["functions_sha256"].isna().all()
+    assert set(rows["series"]) == set(rows["backend"])

@@ -105,10 +105,13 @@ SIGNATURES = {
     "ray=None, results=None",
     "attncore.load": "run=None, *, results=None",
     "attncore.kernels.paged_decode": "q, k_cache, v_cache, page_table, kv_lens, *, scale=None, "
-    "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0, out=None",
+    "window=None, softcap=None, sinks=None, k_scale=1.0, v_scale=1.0, out=None, "
+    "return_lse=False, batch_invariant=False, append=None",
     "attncore.kernels.paged_attention": "q, k_cache, v_cache, page_table, kv_lens, cu_seqlens_q, "
     "*, max_seqlen_q=None, scale=None, window=None, softcap=None, sinks=None, k_scale=1.0, "
-    "v_scale=1.0, out=None",
+    "v_scale=1.0, out=None, return_lse=False, batch_invariant=False",
+    "attncore.kernels.paged_mla": "q, cache, page_table, kv_lens, *, scale, indices=None, "
+    "out=None, return_lse=False, batch_invariant=False",
     "attncore.kernels.sliding_tile_attention": "q, k, v, *, canvas, tile, window, text_len=None, "
     "scale=None",
     "attncore.kernels.tile_order": "canvas, tile, *, device=None",

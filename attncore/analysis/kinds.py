@@ -19,8 +19,10 @@ class CaseKind(StrEnum):
     PREFILL = "prefill"
     FP8_DECODE = "fp8-decode"
     FP8_PREFILL = "fp8-prefill"
+    LATENT = "latent"
     TOP_K_DECODE = "top-k-decode"
     TOP_K_PREFILL = "top-k-prefill"
+    BATCH_INVARIANT = "batch-invariant"
     WHOLE_TILES = "whole-tiles"
     SHORT_TILES = "short-tiles"
 
@@ -34,9 +36,13 @@ def kind_of(case: Case) -> CaseKind:
     if case.canvas and case.tile:
         has_short_tiles = any(n % size for n, size in zip(case.canvas, case.tile, strict=True))
         return CaseKind.SHORT_TILES if has_short_tiles else CaseKind.WHOLE_TILES
+    if case.batch_invariant:
+        return CaseKind.BATCH_INVARIANT
     is_prefill = max(case.query_lengths) > _MOST_SPECULATIVE_QUERIES
     if case.top_k:
         return CaseKind.TOP_K_PREFILL if is_prefill else CaseKind.TOP_K_DECODE
+    if case.mla:
+        return CaseKind.LATENT
     if case.kv_dtype:
         return CaseKind.FP8_PREFILL if is_prefill else CaseKind.FP8_DECODE
     if is_prefill:

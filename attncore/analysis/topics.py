@@ -18,9 +18,14 @@ class Topic:
 
 
 def topics_of(runs: Sequence[Run]) -> list[Topic]:
-    """Several runs are pooled, on the device that has most of their rows."""
+    """Several runs are pooled, on the device that has most of their rows.
+
+    A pool leaves out users' own masks and the invariant modes, which are not plain attention.
+    """
     frame = load_frame(runs)
     if len(runs) > 1:
+        is_special = frame["functions_sha256"].notna() | frame["batch_invariant"].eq(True)
+        frame = frame[~is_special]
         frame = frame[frame["device"] == frame["device"].mode()[0]]
     topics = []
     for (_, workload), view in split_views(frame).items():

@@ -33,7 +33,15 @@ def _drawing_of(shown: Chart, view: View) -> Drawing | None:
     return shown.draw(view, Controls.answering({}))
 
 
-def _card(topic: Topic, runs: data.Runs, is_pooled: bool) -> None:
+def _title(topic: Topic, topics: list[Topic]) -> str:
+    """A kind of case that two workloads have is told apart by their names."""
+    if not topic.kind:
+        return workload_title(topic.workload)
+    has_twin = any(each.kind == topic.kind and each.workload != topic.workload for each in topics)
+    return KIND_TITLES[topic.kind] + (f" · {workload_title(topic.workload)}" if has_twin else "")
+
+
+def _card(topic: Topic, title: str, runs: data.Runs, is_pooled: bool) -> None:
     view, rows = topic.view, topic.view.rows
     sources = [run for run in runs if run.id in set(rows["run_id"].unique())]
     shown = RIVALS if is_pooled and _drawing_of(RIVALS, view) else summary_chart(view)
@@ -41,7 +49,6 @@ def _card(topic: Topic, runs: data.Runs, is_pooled: bool) -> None:
     place = {"workload": topic.workload, "device": view.device}
     query = place | {"run": [run.id for run in sources], "view": shown.key}
     query |= {"kind": topic.kind} if topic.kind else {}
-    title = KIND_TITLES[topic.kind] if topic.kind else workload_title(topic.workload)
     names_device = not is_pooled and len(runs[0].devices) > 1
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(title + (f" · {view.device}" if names_device else ""), "eyebrow")
@@ -90,7 +97,7 @@ def section(title: str, topics: list[Topic], runs: data.Runs, is_pooled: bool) -
         columns = st.columns(len(pair) + has_room_for_a_map, border=True)
         for column, topic in zip(columns, pair, strict=False):
             with column, st.container(gap="xxsmall"):
-                _card(topic, runs, is_pooled)
+                _card(topic, _title(topic, topics), runs, is_pooled)
         if has_room_for_a_map:
             with columns[1], st.container(gap="xxsmall"):
                 _where_each_wins(pair[0])

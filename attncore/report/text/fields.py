@@ -39,8 +39,10 @@ KIND_TITLES = {
     CaseKind.PREFILL: "prefill alone",
     CaseKind.FP8_DECODE: "FP8 cache, decode",
     CaseKind.FP8_PREFILL: "FP8 cache, prefill and mixed steps",
+    CaseKind.LATENT: "latent attention (MLA)",
     CaseKind.TOP_K_DECODE: "top-k, decode",
     CaseKind.TOP_K_PREFILL: "top-k, prefill and mixed steps",
+    CaseKind.BATCH_INVARIANT: "in a batch-invariant mode",
     CaseKind.WHOLE_TILES: "sliding tiles, all whole",
     CaseKind.SHORT_TILES: "sliding tiles, some of them short",
 }
