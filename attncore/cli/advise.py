@@ -58,7 +58,8 @@ def advise(
     contexts: Annotated[Texts, repeatable("--context", "N", "Default: 512, 2k and 8k.")] = None,
     batches: Annotated[Texts, repeatable("--batch", "N", "For every stage. Default: 1.")] = None,
     decode_batches: Annotated[
-        Texts, repeatable("--decode-batch", "N", "Default: as --batch, else 1 and 32.")
+        Texts,
+        repeatable("--decode-batch", "N", "Default: as --batch, else the traffic's, or 1 and 32."),
     ] = None,
     resolution: Annotated[
         str | None,
