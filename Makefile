@@ -50,8 +50,10 @@ $(BIN)/pip:
 	$(BIN)/pip install -e .
 	touch $@
 
+# uv unpacks torch's CUDA libraries in a quarter of the time that pip takes.
 .venv/installed-dev: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile -e '.[dev]'
+	$(BIN)/pip install uv
+	$(BIN)/uv pip install --python $(BIN)/python -e '.[dev]'
 	touch $@ .venv/installed
 
 # SGLang's parser and selector run on vLLM's packages, with gguf. Its own kernels are left out.

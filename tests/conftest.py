@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import io
 import os
 import shutil
@@ -48,6 +49,10 @@ def pytest_configure():
     os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     if not has_gpu():  # Triton reads this when it is first imported
         os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks torch, transformers and every test
 
 
 def pytest_runtest_setup(item):

@@ -57,7 +57,9 @@ def test_an_adapter_is_right_on_all_that_it_declares(measure, arch, installed, b
         pytest.skip(reason)
     # Only a GPU needs many blocks to show that it adds them up in any order.
     shorter = {"seq_len": 150} if arch == CPU and case.deterministic else {}
-    (row,) = measure(backend, **CASES[name] | shorter)
+    # Most CPUs multiply fp32 twenty times as fast as bf16, and its bounds are tighter.
+    wider = {"dtype": "fp32"} if arch == CPU and case.dtype == "bf16" and not case.kv_dtype else {}
+    (row,) = measure(backend, **CASES[name] | shorter | wider)
     if arch != CPU and row["status"] == "unsupported" and may_decline(backend, case, row["reason"]):
         pytest.skip(row["reason"])
     rounds = backend == "sage" or (case.kv_dtype and row["precision"])

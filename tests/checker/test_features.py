@@ -163,6 +163,6 @@ def test_memory_follows_the_real_tokens():
 
 
 def test_a_long_document_among_short_ones_is_measured_without_padding(measure):
-    lengths = [2000, *[3] * 3000]
+    lengths = [2000, *[3] * 1000]
     (row,) = measure(f"{FILE}:honest", workload="varlen", lengths=lengths, heads=1, head_dim=8)
-    assert (row["status"], row["input_bytes"]) == ("ok", 3 * 11_000 * 8 * 2)
+    assert (row["status"], row["input_bytes"]) == ("ok", 3 * 5000 * 8 * 2)

@@ -20,7 +20,14 @@ prefix_lm, documents = (
     runpy.run_path(EXAMPLES / f"{name}.py")["mask_mod"] for name in ("prefix_lm", "documents")
 )
 alibi = runpy.run_path(EXAMPLES / "alibi.py")["score_mod"]
-DENSE = {"seq_len": 300, "batch": 2, "heads": [4, 2], "dtype": "bf16", "phase": "fwd_bwd"}
+DENSE = {
+    "seq_len": 300,
+    "batch": 2,
+    "heads": [4, 2],
+    "head_dim": 16,
+    "dtype": "bf16",
+    "phase": "fwd_bwd",
+}
 CPU = torch.device("cpu")
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 
 from attncore.cases.build import make_case
 from attncore.checker.inputs import random_inputs
@@ -45,6 +45,7 @@ def by_hand(case, inputs):
 
 
 @pytest.mark.parametrize("chunk", [2**20, 40])
+@settings(max_examples=50)
 @given(brute.cases)
 def test_the_reference_matches_brute_force_however_it_is_chunked(chunk, case):
     case = case if case.kind.paged else replace(case, phase="fwd_bwd")

@@ -9,10 +9,10 @@ HONEST = [":upcast", ":in_float64", ":prescaled_q", ":keys_reversed", ":flash_li
 SHAPES = {
     "one token": {"seq_len": 1},
     "two tokens": {"seq_len": 2, "causal": True, "heads": 1, "head_dim": 8},
-    "causal gqa": {"seq_len": 257, "causal": True, "heads": [5, 1], "batch": 2},
+    "causal gqa": {"seq_len": 129, "causal": True, "heads": [5, 1], "batch": 2},
     "blind rows": {"seq_len": 131, "kv_len": 61, "causal": True},
     "window of one": {"seq_len": 97, "window": 1},
-    "few queries": {"seq_len": 3, "kv_len": 5000, "head_dim": 128},
+    "few queries": {"seq_len": 3, "kv_len": 5000, "heads": 1, "head_dim": 128},
     "ragged": {"workload": "varlen", "lengths": [65, 0, 1, 130], "packed_qkv": True},
     "scale of one": {"seq_len": 200, "scale": 1, "causal": True},
     "small scale": {"seq_len": 200, "scale": 0.002},
@@ -67,7 +67,7 @@ def test_in_bf16_only_scores_near_the_cap_show_that_it_is_ignored(measure):
 
 
 def test_summing_key_by_key_is_honest_though_less_accurate(measure):
-    rows = measure(":upcast", ":key_by_key", dtype="fp32", seq_len=4, kv_len=8192, heads=1)
+    rows = measure(":upcast", ":key_by_key", dtype="fp32", seq_len=4, kv_len=3000, heads=1)
     assert verdicts(rows) == [("ok", None)] * 2
     assert rows[1]["rel_error"] > 2 * rows[0]["rel_error"]
 

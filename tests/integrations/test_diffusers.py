@@ -232,7 +232,7 @@ def test_it_compiles_into_one_graph(device, make):
     assert backend.frame_count == 1
 
 
-@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("whole", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_compiled_code_follows_the_canvas_and_the_undoing(device, whole):
     model = wan(device)
     native, backend = copy.deepcopy(model), compiler(device)

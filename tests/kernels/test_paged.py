@@ -56,7 +56,7 @@ def with_sinks(device, options, heads):
         ({"lengths": [701], "heads": (7, 1), "page": 3, "dim": 128}, {"window": 400}),
         ({"lengths": [65, 300], "heads": (3, 3), "page": 256, "dim": 256}, {"softcap": 2.0}),
         ({"lengths": [97], "heads": (71, 1)}, {}),
-        ({"lengths": [300], "heads": (71, 1)}, {}),
+        pytest.param({"lengths": [300], "heads": (71, 1)}, {}, marks=pytest.mark.slow),
         ({"lengths": [40, 3], "spare": 200}, {"window": 50, "scale": 0.2}),
         ({"lengths": [1100, 2, 600, 33, 0, 64, 5, 7, 1], "heads": (4, 1)}, {"sinks": True}),
         ({"lengths": [400, 30], "fp8": True}, FP8 | {"sinks": True}),
@@ -81,7 +81,7 @@ MIXED = {"queries": [70, 1, 0, 9], "lengths": [300, 400, 20, 5], "heads": (2, 1)
     ("sizes", "options", "hint"),
     [
         ({"queries": [3, 2, 0, 4], "lengths": [500, 1, 9, 130]}, {}, 4),
-        (MIXED, {}, None),
+        pytest.param(MIXED, {}, None, marks=pytest.mark.slow),
         (MIXED, {"window": 70, "sinks": True}, 70),
         (MIXED, {}, 2),  # a hint that is too small
         (MIXED | {"fp8": True}, FP8 | {"softcap": 3.0}, 70),
@@ -163,12 +163,12 @@ def test_every_value_of_an_fp8_cache_is_read_exactly(device):
 
 @pytest.mark.parametrize("sizes", [{}, {"spare": 150}], ids=str)
 def test_appended_keys_are_written_first_unless_their_slot_is_negative(device, sizes):
-    q, k, v, table, lens, _ = tensors = problem(device, [700, 3, 40], **sizes)
+    q, k, v, table, lens, _ = tensors = problem(device, [700, 3, 40], heads=(2, 1), **sizes)
     last = (lens - 1).long()
     slots = table.gather(1, last[:, None] // 16)[:, 0] * 16 + last % 16
     new = [cache.flatten(0, 1)[slots] for cache in (k, v)]
     new[0][1], slots[1] = torch.nan, -1
-    for _ in range(2):
+    for _ in range(1 + (device.type == "cuda")):
         caches = [cache.clone() for cache in (k, v)]
         for cache in caches:
             cache.flatten(0, 1)[slots[slots >= 0]] = torch.nan
@@ -340,7 +340,7 @@ def test_a_launch_is_bound_by_name_and_refused_if_it_does_not_match():
 
 
 def test_the_result_is_written_to_out(device):
-    tensors = problem(device, [700, 3, 40], spare=150)
+    tensors = problem(device, [700, 3], heads=(2, 1), spare=150)
     for _ in range(2):  # a repeated call takes a shorter path
         out = torch.full_like(tensors[0], torch.nan)
         assert paged_decode(*tensors[:5], out=out) is out

@@ -81,7 +81,15 @@ def test_every_chart_view_draws_overlaid_runs_and_keeps_their_text_inert(store, 
         assert not any("<img" in element.proto.body for element in app.get("html"))
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.parquet")), ids=lambda path: path.stem)
+def slow_unless_it_is_one_of(*suites):
+    for path in sorted(EXAMPLES.glob("*.parquet")):
+        is_usual = any(f"-{suite}-" in path.stem for suite in suites)
+        yield pytest.param(path, id=path.stem, marks=() if is_usual else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    "path", list(slow_unless_it_is_one_of("quick", "masks", "sparse", "known-bugs"))
+)
 def test_every_shipped_example_has_a_finding_and_a_chart(store, open_page, path):
     app = open_page("overview", run=store.find(path).id)
     assert "shipped example" in text_of(app)

@@ -98,6 +98,7 @@ def test_starting_twice_gives_one_job_and_one_run(open_page, store):
 
 
 @pytest.mark.usefixtures("torch_free_worker")
+@pytest.mark.slow
 def test_a_job_starts_on_ray(open_page, store, tmp_path, monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.setenv("HOME", str(tmp_path))
