@@ -28,6 +28,12 @@ def runs_on_a_cpu(backend, name):
     return not (choice.backend.device_refusal(CPU) or choice.refusal(case, CPU))
 
 
+def on_a_cpu(backend, name):
+    """`sdpa-math` has the adapter of `sdpa`, and tests/checker/test_functions.py runs `flex`."""
+    marks = pytest.mark.slow if backend.startswith(("flex", "sdpa-math")) else ()
+    return pytest.param("cpu", backend, name, marks=marks)
+
+
 def may_decline(backend, case, reason):
     """The refusals that only the library can make, when it is called on a GPU."""
     if backend == "sdpa-flash":
@@ -45,7 +51,7 @@ def may_decline(backend, case, reason):
 @pytest.mark.parametrize(
     ("device", "backend", "name"),
     [
-        *(("cpu", *pair) for pair in PAIRS if runs_on_a_cpu(*pair)),
+        *(on_a_cpu(*pair) for pair in PAIRS if runs_on_a_cpu(*pair)),
         *(pytest.param("cuda:0", *pair, marks=pytest.mark.gpu) for pair in PAIRS),
     ],
     indirect=["device"],

@@ -86,8 +86,7 @@ def test_a_derivative_may_jump_within_a_scores_rounding(measure):
     (row,) = measure(
         f"{FILE}:with_a_scaled_q",
         score_mod=lambda s, *_: s.relu(),
-        head_dim=128,
-        **DENSE | {"dtype": "fp16"},
+        **DENSE | {"dtype": "fp16", "head_dim": 128},
     )
     assert row["status"] == "ok", row["reason"]
 

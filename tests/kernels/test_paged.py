@@ -340,7 +340,7 @@ def test_a_launch_is_bound_by_name_and_refused_if_it_does_not_match():
 
 
 def test_the_result_is_written_to_out(device):
-    tensors = problem(device, [700, 3], heads=(2, 1), spare=150)
+    tensors = problem(device, [700, 3, 40], heads=(2, 1), spare=150)
     for _ in range(2):  # a repeated call takes a shorter path
         out = torch.full_like(tensors[0], torch.nan)
         assert paged_decode(*tensors[:5], out=out) is out

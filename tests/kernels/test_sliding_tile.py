@@ -193,6 +193,7 @@ def launch_the_largest_blocks():
         sliding_tile_attention(q, q, q, canvas=(7, 8, 20), tile=(6, 8, 8), window=(1, 1, 3))
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_each_card_and_fit_its_shared_memory(device):
     if device.type == "cuda":
         pytest.skip("it needs no GPU, and runs without one")

@@ -126,6 +126,7 @@ def test_another_model_starts_from_its_own_degree(open_page, page):
     assert control(control(app, "model").select(LARGE.name).run(), "tp").value == "4"
 
 
+@pytest.mark.slow
 def test_back_returns_to_the_model_and_a_reload_keeps_its_job(store, large_model, serve, page):
     server = serve(store.root, CUDA_VISIBLE_DEVICES="")
     page.goto(f"{server.url}/advisor?model={LARGE.name}&engine=vllm")
