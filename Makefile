@@ -57,8 +57,8 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 # SGLang's parser and selector run on vLLM's packages, with gguf. Its own kernels are left out.
-$(ENGINES)/installed: Makefile pyproject.toml
+$(ENGINES)/installed: Makefile pyproject.toml | .venv/installed-dev
 	$(PYTHON) -m venv $(ENGINES)
-	$(ENGINES)/bin/pip install vllm==0.36.0 gguf
-	$(ENGINES)/bin/pip install --no-deps sglang==1.0.1 -e .
+	$(BIN)/uv pip install --python $(ENGINES)/bin/python vllm==0.36.0 gguf
+	$(BIN)/uv pip install --python $(ENGINES)/bin/python --no-deps sglang==1.0.1 -e .
 	touch $@
