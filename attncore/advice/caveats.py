@@ -30,6 +30,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     if advised:
         yield detail("random_weights" if advised[0].verified else "kernels_alone")
     versions = {_installed_version(engine.name), *(trial.engine_version for trial in trials)}
+    versions = {version and version.partition("+")[0] for version in versions}
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
@@ -39,6 +40,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
         yield warning("install_beside_vllm")
     if advised and engine.version:
         yield detail("engine_as_read", engine=engine.title, version=engine.version)
+    if {"prefill", "generation"} <= {each.scenario.purpose for each in advised}:
+        yield detail("one_setting_for_inference")
     used = (name for each in advised for result in each.ranked for name in result.backends)
     for name in dict.fromkeys(used):
         if name in engine.stand_ins:
@@ -56,7 +59,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
 
 def _installed_version(package: str) -> str | None:
     try:
-        return metadata.version(package).partition("+")[0]
+        return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
 

@@ -81,9 +81,16 @@ class Recommendation:
         return self.error is not None and not self.verified
 
     @property
+    def default_was_used(self) -> bool:
+        """Whether a captured program ran the default. One that does not say is taken to have."""
+        if not ((program := self.question.program) and self.default):
+            return False
+        return program.used in (None, self.default.name, *self.default.backends)
+
+    @property
     def gpu_time_saved(self) -> float | None:
         """As a share of a captured program's, if the advice is for the card that it ran on."""
-        program = self.question.program
+        program = self.question.program if self.default_was_used else None
         if program and program.gpu_share and program.device == self.card and self.gain:
             return program.gpu_share * (1 - 1 / self.gain)
         return None

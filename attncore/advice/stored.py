@@ -129,7 +129,8 @@ class StoredResults:
         }
         by_flags: dict[str, Trial] = {}
         wanted, source = (question.subject_id, card, trials.METHOD_VERSION), None
-        for origin, trial in self._trials:
+        # Every trial ran with CUDA graphs.
+        for origin, trial in () if question.deployment.usage.eager else self._trials:
             if (trial.subject_id, trial.device, trial.method_version) == wanted:
                 source = source or (origin, trial.engine_version)
                 if source == (origin, trial.engine_version):

@@ -9,11 +9,11 @@ from attncore.advice.stored import StoredResults
 from attncore.cases.build import make_case
 from attncore.cases.case import Case
 from attncore.cases.masks.tiles import Triple
+from attncore.traffic.steps import VIDEO_TILE
 
 BACKEND = "attncore"  # what `use_sliding_tiles` calls
 # As in the `video` suite. Wan's canvases are of 81 frames, at 720p and at 480p.
 CANVASES = ((21, 45, 80), (21, 30, 52))
-TILE = (6, 8, 8)
 WINDOWS = ((3, 3, 5), (3, 3, 3), (3, 1, 7))
 
 
@@ -48,7 +48,7 @@ def tile_cases(question: Question) -> dict[Case, Case]:
 
 def _tiled(full: Case, canvas: Triple, window: Triple) -> Case:
     fields = {name: getattr(full, name) for name in ("dtype", "batch", "heads", "head_dim")}
-    tiles = {"workload": "video", "canvas": canvas, "tile": TILE, "tile_window": window}
+    tiles = {"workload": "video", "canvas": canvas, "tile": VIDEO_TILE, "tile_window": window}
     return make_case(fields | tiles)
 
 

@@ -24,8 +24,8 @@ class Captured:
     notes: tuple[str, ...] = ()  # what was not seen, or what the cases leave out
     gpu_share: float | None = None  # of the program's GPU time, from 0 to 1; None if not measured
     device: str | None = None  # such as "NVIDIA H200" or "cpu"
-    # Calls by what the program called, the most first: "sdpa", "flash2", "flash3", "flash4", or
-    # "transformers:" and its attn_implementation, such as "transformers:sdpa".
+    # Calls by what the program called, the most first: "sdpa", "flex", "flash2", "flash3",
+    # "flash4", or "transformers:" and its attn_implementation, such as "transformers:sdpa".
     through: dict[str, int] = field(default_factory=dict)
     incomplete: bool = False  # some calls were not seen, or their cases lack a mask or a bias
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from attncore.errors import InputError
 from attncore.models.config.keys import Keys
+from attncore.models.config.transformer import part_to_read
 from attncore.models.model import Model
 
 
@@ -13,7 +14,7 @@ def weight_bytes(model: Model) -> float:
     if model.checkpoint_gb:
         return model.checkpoint_gb * 1e9
     outer = Keys(json.loads(model.config or "{}"))
-    keys = section if (section := outer.section("text_config")).given else outer
+    keys, _ = part_to_read(outer, has_encoder=False)
 
     def first(*names: str) -> int:
         for name in names:
@@ -26,7 +27,9 @@ def weight_bytes(model: Model) -> float:
     experts = first("num_local_experts", "num_experts", "n_routed_experts") or 1
     inner = experts * first("moe_intermediate_size", "intermediate_size")
     layers = max(first("num_hidden_layers"), sum(layer.count for layer in model.layers))
-    feed_forward = 3 * inner * layers
+    # Where only every nth layer has experts, the others' small part is left out.
+    period = first("interleave_moe_layer_step", "expert_layer_period") or 1
+    feed_forward = 3 * inner * layers // period
     if isinstance(pattern := keys.raw("hybrid_override_pattern"), str):
         # In Nemotron-H, some layers are nothing but a feed-forward part, which has no gate.
         feed_forward = 2 * inner * (pattern.count("E") + pattern.count("-"))

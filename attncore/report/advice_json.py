@@ -107,7 +107,7 @@ def _setting(result: SettingResult, diffusion: bool) -> Data:
     return {
         "name": setting.name,
         "setting": None if setting.refusal or setting.harm else setting.flags or None,
-        "changes": setting.changes,
+        "changes": 0 if setting.is_default else setting.changes,
         "backends": result.backends,
         "attention_us": result.attention_us or None,
         "error": result.error,

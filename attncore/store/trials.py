@@ -77,6 +77,7 @@ def code_id(setting: str) -> str:
     if setting != "ATTNCORE":
         return ""
     files = [*PACKAGE.glob("kernels/paged/*.py"), *PACKAGE.glob("integrations/vllm*.py")]
+    files += [PACKAGE / "kernels" / f"{name}.py" for name in ("arguments", "fallback", "hopper")]
     code = "".join(file.read_text("utf-8") for file in sorted(files))
     return hashlib.sha256(code.encode()).hexdigest()[:16]
 

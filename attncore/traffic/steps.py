@@ -16,7 +16,7 @@ from attncore.traffic.schedule import Batch, Schedule
 from attncore.traffic.usage import DECODE_BATCHES, Deployment, stages_of
 
 MAX_STEPS = 1000
-_VIDEO_TILE = (6, 8, 8)
+VIDEO_TILE = (6, 8, 8)
 
 Fields = dict[str, Any]
 
@@ -119,13 +119,13 @@ def _whole_tiles(sample: Sample | None, context: int) -> Fields:
     """The video suite's full-window case, for a clip with text whose canvas divides into tiles."""
     if not (sample and sample.patching.text_tokens and context == sample.tokens):
         return {}
-    sides = list(zip(sample.canvas, _VIDEO_TILE, strict=True))
+    sides = list(zip(sample.canvas, VIDEO_TILE, strict=True))
     if any(size % step for size, step in sides):
         return {}
     return {
         "workload": "video",
         "canvas": sample.canvas,
-        "tile": _VIDEO_TILE,
+        "tile": VIDEO_TILE,
         "tile_window": [size // step for size, step in sides],
         "text_slots": sample.patching.text_tokens,
     }

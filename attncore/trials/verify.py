@@ -94,7 +94,9 @@ def require_verifiable(question: Question) -> None:
     if question.engine.name != "vllm" or not schedule:
         raise InputError("--verify starts vLLM, so add --engine vllm")
     if question.blocked:
-        raise InputError(f"--verify: the settings of vLLM for {model.name} are not known")
+        raise InputError(f"--verify: a part of {model.name}'s attention is not modelled")
+    if deployment.usage.eager:
+        raise InputError("--verify runs with CUDA graphs, so leave out --eager")
     if not model.config:
         raise InputError(
             f"--verify: the preset {model.name} describes only its attention; give the model's "

@@ -385,3 +385,26 @@ def test_planning_is_explained_only_beside_its_column(store):
     assert any(each.cost_us(Cost.PLANNING) for each in found.results)
     [table] = figures(found)
     assert "planning" not in table.headings and not table.key
+
+
+@pytest.mark.parametrize(
+    ("engine", "dtype", "cache"),
+    [("vllm", "bf16", "bfloat16"), ("vllm", "fp16", "float16"), ("sglang", "bf16", "bfloat16")],
+)
+def test_a_16_bit_cache_is_spelt_out_where_the_checkpoint_asks_for_fp8(engine, dtype, cache):
+    model = config(kv_cache_dtype="fp8")
+    offered = settings(question(model, engine, kv_dtype="auto", dtype=dtype)).values()
+    assert all(each.flags.count(f"--kv-cache-dtype {cache}") == 1 for each in offered)
+
+
+def test_sglang_cannot_replace_a_checkpoints_fp8_cache_with_fp16():
+    asked = question(config(kv_cache_dtype="fp8"), "sglang", kv_dtype="auto", dtype="fp16")
+    assert all(each.refusal for each in settings(asked).values())
+
+
+@pytest.mark.parametrize(
+    ("stages", "is_said"), [((), True), (("prefill", "decode"), True), (("prefill",), False)]
+)
+def test_one_setting_for_inference_is_said_where_both_stages_are_advised(store, stages, is_said):
+    advice = advise(store, question(engine="transformers", stages=stages))
+    assert ("one_setting_for_inference" in {each.kind for each in advice.caveats}) == is_said

@@ -156,3 +156,11 @@ def test_what_was_not_measured_points_to_what_was(store):
     ]
     others = answer(question("gemma-4-26b"), store).alternatives
     assert [each.question.model.name for each in others] == ["llama-3.3-70b", "qwen2.5-72b"]
+
+
+def test_no_saving_is_claimed_against_a_backend_that_the_program_did_not_use(store):
+    case = make_case({"seq_len": 4096, "heads": 4, "head_dim": 64, "dtype": "bf16"})
+    program = Captured("train", {case: 30}, (), 0.4, "Made-up GPU", {"flash2": 30})
+    asked = question(program, None, allowed=("sdpa", "flash4"))
+    [found] = advise(store, asked, lambda _, backend: backend == "flash4" and 50).recommendations
+    assert (found.default.name, found.gain, found.gpu_time_saved) == ("sdpa", 2, None)

@@ -127,10 +127,12 @@ def test_a_cards_memory_is_that_which_results_record():
         ({"hidden_size": "32", "intermediate_size": 100.0}, 2 * (4 * 3 * 100 + 4 * 2 * 4 * 16)),
         ({"layer_types": 3 * ["linear_attention"] + ["full_attention"]}, 2 * (1200 + 2 * 4 * 16)),
         ({"hybrid_override_pattern": "M-*-"}, 2 * (2 * 2 * 100 + 2 * 4 * 16)),
+        ({"num_experts": 8, "expert_layer_period": 2}, 2 * (2 * 8 * 3 * 100 + 4 * 2 * 4 * 16)),
         ({"quantization_config": {"quant_method": "awq"}}, (1200 + 4 * 2 * 4 * 16) / 2),
     ],
 )
-def test_weights_are_counted_from_the_config_of_the_text(changes, weights):
+@pytest.mark.parametrize("section", ["text_config", "llm_config"])
+def test_weights_are_counted_from_the_config_of_the_text(changes, weights, section):
     sizes = {"hidden_size": 32, "intermediate_size": 100, "num_hidden_layers": 4}
-    config = {"text_config": sizes | {"num_attention_heads": 2} | changes}
+    config = {section: sizes | {"num_attention_heads": 2} | changes}
     assert weight_bytes(parse_config(json.dumps(config).encode(), "config.json")) == 32 * weights

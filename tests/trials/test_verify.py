@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,10 +86,18 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     assert len(own_trials(store)) == 4
 
 
+def test_trials_with_cuda_graphs_verify_no_eager_advice(store):
+    asked = partial(attncore.advise, "llama-3.1-8b", engine="vllm", results=store.root)
+    assert [asked(eager=eager).recommendations[0].verified for eager in (False, True)] == [
+        True,
+        False,
+    ]
+
+
 def test_a_trial_of_other_kernels_is_said_to_be_so(store, pretend, monkeypatch):
     pretend(ATTNCORE={"step_ms": 8})
     assert "other_kernels" not in {caveat.kind for caveat in verify(store).caveats}
-    monkeypatch.setattr("attncore.store.trials.PACKAGE", store.root)
+    monkeypatch.setattr("attncore.advice.caveats.code_id", lambda setting: "changed")
     advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
     assert "other_kernels" in {caveat.kind for caveat in advice.caveats}
 
@@ -207,6 +216,7 @@ commands(["advise", "qwen3-4b", "--engine=vllm", "--verify", "--results", {str(s
         ("gemma-3-27b", {}, "describes only its attention"),
         ("llama-3-8b", {"traffic": "long-context"}, "leaves no room in the context"),
         ("llama-3.1-8b", {"traffic": "speculative"}, "needs a draft model"),
+        ("llama-3.1-8b", {"eager": True}, "leave out --eager"),
         ("llama-3.1-8b", {"engine": "sglang"}, "add --engine vllm"),
         ("llama-3.1-8b", {"engine_python": "nowhere"}, "neither a Python nor an environment"),
     ],

@@ -55,6 +55,11 @@ class SGLang(Server):
         on_tokens, on_pages = (_backends(deployment, arch, paged) for paged in (False, True))
         default, has_page_size = _default(deployment, arch), deployment.usage.page_size is not None
 
+        is_stuck = (
+            deployment.model.kv_dtype and not deployment.kv_dtype and deployment.dtype != "bf16"
+        )
+        no_flag = first_refusal((is_stuck, "only bf16 can replace this checkpoint's FP8 cache"))
+
         def setting(first: str, second: str, paged: bool) -> Setting:
             backends = on_pages if paged else on_tokens
             prefill, decode = backends[first], backends[second]
@@ -64,7 +69,7 @@ class SGLang(Server):
                 prefill.prefill or always(None),
                 decode.decode or always(None),
                 splits_mixed_steps=True,
-                refusal=prefill.refusal or decode.refusal,
+                refusal=prefill.refusal or decode.refusal or no_flag,
                 harm=prefill.harm or decode.harm,
                 changes=2 - [first, second].count(default),
             )
@@ -130,7 +135,11 @@ def _flags(deployment: Deployment, arch: int, first: str, second: str, paged: bo
         flags += [f"--decode-attention-backend {second}"]
         flags += ["--speculative-attention-mode decode"] if deployment.speculative else []
     flags += [f"--page-size {deployment.page_size}"] if paged else []
-    return flags + (["--kv-cache-dtype fp8_e4m3"] if deployment.kv_dtype else [])
+    if deployment.kv_dtype:
+        flags.append("--kv-cache-dtype fp8_e4m3")
+    elif deployment.model.kv_dtype:  # or else it takes the checkpoint's FP8
+        flags.append("--kv-cache-dtype bfloat16")
+    return flags
 
 
 def _default(deployment: Deployment, arch: int) -> str:

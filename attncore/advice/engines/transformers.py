@@ -98,5 +98,3 @@ class Transformers(Engine):
         has_groups = any(queries > keys for queries, keys in (each.heads for each in model.layers))
         if has_groups and (model.padded or model.has_window):
             yield detail("repeated_kv_heads")
-        if model.causal and not deployment.usage.stages:
-            yield detail("one_setting_for_inference")

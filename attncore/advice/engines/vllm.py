@@ -46,6 +46,8 @@ def _shared_flags(deployment: Deployment) -> Iterator[str]:
         yield f"--block-size {deployment.page_size}"
     if deployment.kv_dtype:
         yield "--kv-cache-dtype fp8"
+    elif deployment.model.kv_dtype:  # or else it takes the checkpoint's FP8
+        yield f"--kv-cache-dtype {'float16' if deployment.dtype == 'fp16' else 'bfloat16'}"
     if deployment.model.image_masks:  # with images it has another default, and refuses FLASH_ATTN
         yield "--language-model-only"
 
@@ -228,7 +230,8 @@ def _top_k_settings(deployment: Deployment, arch: int) -> list[Setting]:
 
         refusal = first_refusal(*rules)
         flags = f"--attention-backend {name}"
-        if arch == 10 and not fp8 and deployment.model.family == "glm_moe_dsa":
+        is_unsaid = not (fp8 or deployment.model.kv_dtype)
+        if arch == 10 and is_unsaid and deployment.model.family == "glm_moe_dsa":
             flags += " --kv-cache-dtype bfloat16"  # there it would choose an FP8 cache by itself
         return Setting(name, flags, route, route, refusal=refusal)
 

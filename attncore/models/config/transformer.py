@@ -33,7 +33,7 @@ _WITH_IMAGE_MASKS = ("bagel", "gemma3", "molmo2", "moondream3", "paligemma", "sh
 
 def read_transformer(outer: Keys, name: str) -> Model:
     has_encoder = _is_encoder_decoder(outer)
-    keys, model_type = _part_to_read(outer, has_encoder)
+    keys, model_type = part_to_read(outer, has_encoder)
     family = find_family(model_type)
     keys = _as_family_reads(keys, outer, family)
     has_encoder = has_encoder or bool(keys.flag("is_encoder_decoder"))
@@ -146,7 +146,7 @@ def _first_section(keys: Keys, names: tuple[str, ...]) -> Keys | None:
     return next((section for name in names if (section := keys.section(name)).given), None)
 
 
-def _part_to_read(outer: Keys, has_encoder: bool) -> tuple[Keys, str]:
+def part_to_read(outer: Keys, has_encoder: bool) -> tuple[Keys, str]:
     """An encoder-decoder's encoder, or else the language model, and its `model_type`."""
     keys, model_type = outer, outer.text("model_type")
     names: tuple[str, ...] = _TEXT_SECTIONS

@@ -65,8 +65,10 @@ def headline(recommendation: Recommendation) -> str:
         return "No recommendation"
     if not recommendation.keeps_default:
         return f"Use {best.name}"
+    if recommendation.default_was_used:
+        return f"Keep {best.name}"
     is_captured = recommendation.question.program is not None
-    return f"Keep {best.name}" if is_captured else f"Keep the default, {best.name}"
+    return f"{'Use' if is_captured else 'Keep'} the default, {best.name}"
 
 
 def marked_name(question: Question, result: SettingResult) -> str:
