@@ -75,7 +75,7 @@ class Call:
         settings["heads"] = list(layer.heads)
         if layer.head_dim_v == layer.head_dim:
             del settings["head_dim_v"]
-        if layer.window:
+        if layer.window or (layer.chunk and self.batch.query_slots > 1):
             settings["causal"] = layer.causal  # left out, it would be true
         workload, sizes = self._sizes()
         return {"workload": workload, "phase": phase} | sizes | settings

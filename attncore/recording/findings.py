@@ -45,8 +45,9 @@ class Findings:
 
     @property
     def trusted_share(self) -> float | None:
-        """Attention that ran unseen would pass for the program's other work."""
-        return None if self.has_unseen_calls else self.gpu_share
+        """Attention that ran unseen would pass for the program's other work, and calls that were
+        left out would share in a gain that is not theirs."""
+        return None if self.has_unseen_calls or self.left_out else self.gpu_share
 
 
 def calls_text(count: int) -> str:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_mask
 
 from attncore.recording.call import Batch
-from attncore.recording.patterns import BIAS, BY_HEAD, Pattern, Rows, recognise
+from attncore.recording.patterns import BIAS, BY_HEAD, OTHER_MASK, Pattern, Rows, recognise
 
 _HIDDEN_BELOW = -9000  # older models hide a key by adding -10,000
 _ELEMENTS_AT_ONCE = 2**24
@@ -64,7 +64,7 @@ def unmasked(sizes: tuple[int, int, int], top_left_causal: bool) -> Pattern:
     requests, queries, keys = sizes
     if top_left_causal and queries > keys:
         remark = "were causal with more queries than keys. The suite has no mask there"
-        return Pattern(Batch.dense(*sizes), remarks=(remark,))
+        return Pattern(Batch.dense(*sizes), remarks=(remark, OTHER_MASK))
     seen = queries if top_left_causal else keys
     return Pattern(Batch.dense(requests, queries, seen), top_left_causal)
 

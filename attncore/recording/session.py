@@ -19,7 +19,10 @@ from attncore.files import write_atomically
 from attncore.recording.findings import Findings, calls_text
 from attncore.recording.ranks import Rank, merged_with_other_ranks, own_rank
 
-NO_CALLS = "no attention call was seen through SDPA, flash-attn or transformers"
+NO_CALLS = (
+    "no attention call was seen that a suite can hold, "
+    "through SDPA, FlexAttention, flash-attn or transformers"
+)
 
 _one_at_a_time = threading.Lock()
 

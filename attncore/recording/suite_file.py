@@ -53,8 +53,8 @@ def _share(findings: Findings) -> list[str]:
     if findings.devices <= {"cpu"}:
         return []
     if findings.trusted_share is None:
-        unseen = findings.has_unseen_calls
-        reason = "some attention may have run unseen" if unseen else findings.why_no_share
+        reason = "some calls were left out" if findings.left_out else findings.why_no_share
+        reason = "some attention may have run unseen" if findings.has_unseen_calls else reason
         return [f"Attention's share of GPU time was not measured, since {reason}."]
     if (timed := findings.timed_calls) < (made := findings.through.total()):
         return [f"The share of GPU time is of the first {timed:,} of {made:,} calls."]

@@ -13,7 +13,7 @@ from attncore.cases.build import make_case
 
 STAND_IN = """
 def flash_attn_func(q, k, v, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0,
-                    alibi_slopes=None):
+                    alibi_slopes=None, attention_chunk=0):
     return q * (k + v).sum(), None
 
 def flash_attn_varlen_func(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, *,
@@ -117,8 +117,26 @@ def test_an_import_during_the_capture_is_seen_and_what_is_left_out_is_named(stan
         flash_attn_func(*qkv(1, 32), window_size=(7, 2))
     two_sided = case(seq_len=32, window=8, causal=False, scale=0.5, softcap=30)
     assert counts(calls) == {two_sided: 1, case(seq_len=32): 2}
-    assert "alibi_slopes" in calls.notes[0] and "not causal, padding or a window" in calls.notes[1]
+    assert "alibi_slopes" in calls.notes[0] and "not causal, padding or a window" in calls.notes[2]
     assert calls.suite["capture"]["through"] == {"flash3": 3}
+
+
+def test_a_bias_keeps_a_capture_from_being_advised_on(stand_in):
+    with attncore.capture() as calls:
+        from flash_attn_interface import flash_attn_func
+
+        flash_attn_func(*qkv(1, 32), alibi_slopes=torch.ones(4))
+    assert calls.suite["capture"]["incomplete"]
+
+
+def test_chunks_that_are_not_causal_are_left_out(stand_in, counts):
+    with attncore.capture() as calls:
+        from flash_attn_interface import flash_attn_func
+
+        for causal in (False, True):
+            flash_attn_func(*qkv(1, 32), causal=causal, attention_chunk=8)
+    assert counts(calls) == {case(seq_len=32, chunk=8): 1}
+    assert "Left out 1 call" in calls.notes[0]
 
 
 def test_an_import_after_the_capture_is_left_alone(stand_in):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from attncore.recording.call import Batch
-from attncore.recording.patterns import OTHER_MASK, Pattern
+from attncore.recording.patterns import BIAS, OTHER_MASK, Pattern
 from attncore.recording.reading import Reading, ReadOnce, describe, lengths_between
 from attncore.recording.recorder import Function, Recorder
 
@@ -30,10 +30,12 @@ _FUNCTIONS = (
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_with_kvcache",
 )
-_NOT_IN_SUITES = (
-    *("alibi_slopes", "score_mod", "mask_mod", "block_sparse_tensors", "gather_kv_indices"),
-    *("qv", "rotary_cos"),
-)
+# Each with the remarks that keep a capture from being advised on.
+_NOT_IN_SUITES = {
+    **dict.fromkeys(("alibi_slopes", "score_mod"), (BIAS,)),
+    **dict.fromkeys(("mask_mod", "block_sparse_tensors", "gather_kv_indices"), (OTHER_MASK,)),
+    **dict.fromkeys(("qv", "rotary_cos"), ()),
+}
 
 Arguments = Mapping[str, Any]
 
@@ -98,9 +100,9 @@ def _read(given: Arguments, read_once: ReadOnce) -> Reading:
     batch = _batch(given, q, k, table, read_once)
     chunk = given.get("attention_chunk") or None
     pattern = windowed(batch, bool(given.get("causal")), given.get("window_size", (-1, -1)))
-    pattern = pattern.remarking(
-        *(f"passed {name}, which the suite leaves out" for name in _NOT_IN_SUITES if name in given)
-    )
+    for name, remarks in _NOT_IN_SUITES.items():
+        if name in given:
+            pattern = pattern.remarking(f"passed {name}, which the suite leaves out", *remarks)
     settings: dict[str, Any] = {}
     if table is not None and (pattern.causal or batch.query_slots == 1):
         settings["page_size"] = k.shape[1]
