@@ -55,7 +55,8 @@ def carry_out(request: Request, store: Store) -> Run:
             with errors.status("", refresh_per_second=2) as status:
                 return measure(report)
     except KeyboardInterrupt:
-        say_aside("Stopped. Finished rows are saved; the same command measures the rest.")
+        command = "the same command" + (" without --no-resume" if request.resume is False else "")
+        say_aside(f"Stopped. Finished rows are saved; {command} measures the rest.")
         raise typer.Exit(130) from None
 
 

@@ -77,6 +77,7 @@ def save_run(
     if kernels:
         with contextlib.suppress(OSError):
             write_json(store.kernels_path(writer.id), kernels)
+    printed_before = ""
     try:
         writer.add_loaded([*plan.loaded, *_kernel_sources(kernels)])
         if plan.cached:
@@ -84,13 +85,13 @@ def save_run(
             writer.append(rows)
             if plan.resumes and plan.resumes.label != request.label:
                 writer.set_label(plan.resumes.label)
-            drop_superseded(store, plan.request_id, request.label, rows)
+            printed_before = drop_superseded(store, plan.request_id, request.label, rows)
         if plan.to_measure:
             measure(writer, progress)
         return writer.finish()
     finally:
         writer.close()
-        writer.save_log(output())
+        writer.save_log(printed_before + output())
 
 
 def _kernel_sources(kernels: dict[str, str]) -> Iterator[LoadedFile]:

@@ -74,7 +74,7 @@ class Request:
     def from_json(cls, data: dict[str, Any]) -> "Request":
         given: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
         given["suite"] = suite_from_data(data["suite"])
-        given["functions"] = FunctionFiles(**data.get("functions", {}))
+        given["functions"] = FunctionFiles(**data["functions"])
         return cls(**given)
 
 

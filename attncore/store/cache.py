@@ -5,6 +5,7 @@ A case is reused whole or not at all, so that no speedup compares times that wer
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -138,12 +139,18 @@ def stopped_run(store: Store, request_id: str) -> Run | None:
     return newest if newest and not (newest.finished or is_being_written(newest)) else None
 
 
-def drop_superseded(store: Store, request_id: str, label: str, rows: list[Row]) -> None:
-    """Removes the stopped runs of a request and label whose every row is among these."""
-    kept = {row["measurement_id"] for row in rows}
+def drop_superseded(store: Store, request_id: str, label: str, rows: list[Row]) -> str:
+    """Removes the stopped runs of a request and label whose every row is among these.
+
+    It returns what their backends printed.
+    """
+    kept, printed = {row["measurement_id"] for row in rows}, ""
     for run in store.list().runs:
         same = run.request_id == request_id and label in (run.label, run.first_label)
         if same and not (run.finished or is_being_written(run)):
             theirs = run.table(["measurement_id"])[0].to_pylist()
             if kept.issuperset(theirs):
+                with suppress(OSError):
+                    printed += store.log_path(run.id).read_text("utf-8", "replace")
                 store.delete(run)
+    return printed

@@ -168,6 +168,8 @@ class Store:
                     return run
                 if run.origin != "imported" or not mine <= theirs:
                     raise InputError(f"a different run with the id {run.id} is here already")
+            elif run.origin == "imported" and run.path.stem == file_stem(run_id):
+                raise InputError(f"{run_id} would replace {run.id}; give it another run_id")
         path = self.root / "imported" / f"{file_stem(run_id)}.parquet"
         with reporting_os_errors(f"cannot write to {path.parent}"):
             write_atomically(path, encode(table))

@@ -3,6 +3,7 @@ import io
 import json
 
 import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -119,3 +120,20 @@ def test_sizes_at_their_limits():
     text = "batch,seq_len,heads,dim,fwd_ms,peak_mem_mb\n1M,16M,4096,4096,1,1\n"
     [row] = read_results(text.encode(), "t.csv").table.to_pylist()
     assert (row["batch"], row["call_us"], row["flops"]) == (2**20, 1000, None)
+
+
+def test_the_inputs_memory_follows_vs_head_size():
+    text = "batch,seq_len,heads,dim,head_dim_v,fwd_ms,peak_mem_mb\n1,1024,4,192,128,1,100\n"
+    [row] = read_results(text.encode(), "t.csv").table.to_pylist()
+    assert row["input_bytes"] == 1024 * 4 * (192 + 192 + 128) * 2
+
+
+def test_two_ids_that_would_share_a_file_are_told_apart(store):
+    table = save(store, sweep()).table()
+    at = table.column_names.index("run_id")
+    first, second = (
+        table.set_column(at, "run_id", pa.array([name] * len(table))) for name in ("v1.0", "v1 0")
+    )
+    store.add(first)
+    with pytest.raises(InputError, match=r"would replace v1\.0"):
+        store.add(second)

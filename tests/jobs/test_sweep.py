@@ -267,8 +267,11 @@ def test_an_interrupted_run_is_resumed_and_then_replaced(run, plan, store):
     kept = set(unfinished.frame()["measurement_id"])
     assert (unfinished.finished, len(kept), len(plan().to_measure)) == (False, 2, 2)
     assert len(plan(force=True, resume=True).to_measure) == 2
+    store.log_path(unfinished.id).parent.mkdir(exist_ok=True)
+    store.log_path(unfinished.id).write_text("printed before")
     finished = run()
     assert kept < set(finished.frame()["measurement_id"])
+    assert "printed before" in store.log_path(finished.id).read_text()
     assert {path.stem for path in store.root.rglob("*.*")} == {finished.id}
 
 

@@ -8,7 +8,7 @@ import math
 import re
 from dataclasses import replace
 
-from attncore.cases.case import ITEM_BYTES, Case, parse_field
+from attncore.cases.case import Case, parse_field
 from attncore.cases.headings import SHAPE_COLUMNS
 from attncore.cases.limits import RequestCounter, TooManyRequests
 from attncore.cases.parsers import boolean, items, number
@@ -214,8 +214,8 @@ class _Line:
         if not 0 < (_number_or_none(cell) or 0) < 1e12:
             return {}
         peak = round(self._amount(cell, self.layout.named["peak_mem_mb"]) * 2**20)
-        vectors = case.batch * (case.seq_len * case.heads_q + 2 * case.kv_len * case.heads_kv)
-        inputs = vectors * case.head_dim * ITEM_BYTES[case.dtype]
+        q, k, v = (case.tensors[name].token_bytes for name in "qkv")
+        inputs = case.batch * (case.seq_len * q + case.kv_len * (k + v))
         if inputs >= 2**63:
             return {}
         return {"input_bytes": inputs, "peak_bytes": peak - inputs if peak >= inputs else None}
