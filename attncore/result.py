@@ -5,11 +5,20 @@ from enum import StrEnum
 from typing import Any
 
 METHOD_VERSION = 1  # raise it when a change in measuring makes new numbers unlike the old
-# Every case gets these. A pass that lacks one is from an older release.
+# Every case without a score_mod gets these. A pass that lacks one is from an older release.
 USUAL_CHECKS = (
     *("float64 reference", "repeated calls", "fresh inputs"),
     *("mask probe", "peaked scores", "cancelling values"),
 )
+# The results that are compared, by their prefix among a row's columns.
+TENSOR_NAMES = {
+    "out": "output",
+    "lse": "log-sum-exp",
+    "dq": "dQ",
+    "dk": "dK",
+    "dv": "dV",
+    "dsinks": "dSinks",
+}
 
 
 class Status(StrEnum):

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from attncore.analysis.views import View
-from attncore.result import FAILURES, PASSED, Status
-from attncore.store.schema import TENSORS
+from attncore.result import FAILURES, PASSED, TENSOR_NAMES, Status
 
 
 def error_share(rows: pd.DataFrame, tensor: str) -> "pd.Series[float]":
@@ -15,7 +14,7 @@ def error_share(rows: pd.DataFrame, tensor: str) -> "pd.Series[float]":
 
 
 def worst_share(rows: pd.DataFrame) -> "pd.Series[float]":
-    return pd.concat([error_share(rows, tensor) for tensor in TENSORS], axis=1).max(axis=1)
+    return pd.concat([error_share(rows, tensor) for tensor in TENSOR_NAMES], axis=1).max(axis=1)
 
 
 def failing_cases_first(view: View) -> list[str]:

@@ -8,6 +8,7 @@ from attncore.cases.case import Case
 from attncore.cases.work import tensor_bytes
 
 Order = Literal["bshd", "bhsd", "packed"]  # packed is [valid tokens, heads, dim]
+AXES = {"bshd": "[batch, seq, heads, dim]", "bhsd": "[batch, heads, seq, dim]"}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from attncore.cases.case import Case
 from attncore.checker.block import unit_error
-from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
+from attncore.checker.error_map import SUBJECTS, ErrorMap
 from attncore.checker.inputs import Outputs
 from attncore.checker.reference import Expected
 from attncore.checker.verdict import Verdict, non_finite
@@ -66,7 +66,7 @@ def _compare(
     if name == "out":
         accuracy.max_abs_error = largest
 
-    subject = TENSOR_NAMES[name]
+    subject = SUBJECTS[name]
     # Any gross fault shrinks the result along the right one, so a factor must explain most of it.
     explained = 0.85 if total > 3 * bound else 0.3
     problem = _bias(case, name, result, error, e, explained) if math.isfinite(total) else None
@@ -102,7 +102,7 @@ def _bias(
     floor = _BIAS_UNITS * unit_error(case, result.dtype, result.device)
     floor = _APPROXIMATE_BIAS if e.approximate else floor
     found = []
-    for what, direction in (("the softmax scale", e.slope), (TENSOR_NAMES[name], e.value)):
+    for what, direction in (("the softmax scale", e.slope), (SUBJECTS[name], e.value)):
         if direction is None:
             continue
         lengths = direction.norm(dim=-1)

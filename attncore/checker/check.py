@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from attncore.checker.error_map import TENSOR_NAMES
+from attncore.checker.error_map import SUBJECTS
 from attncore.checker.inputs import Inputs, Outputs
 from attncore.checker.runner import Runner
 from attncore.checker.verdict import Verdict
@@ -56,7 +56,7 @@ def _after_repeats(check: Check, runner: Runner, first: Outputs, verdict: Verdic
             found = found.prefaced("right at first, but in another call on the same inputs")
             if runner.case.deterministic and not found.problem:
                 found = Verdict(
-                    f"it is not deterministic: {differing[name]:,} values of {TENSOR_NAMES[name]} "
+                    f"it is not deterministic: {differing[name]:,} values of {SUBJECTS[name]} "
                     "differ between two calls on the same inputs"
                 )
         runner.poison(again)

@@ -8,17 +8,12 @@ from torch import Tensor
 
 from attncore.cases.case import Case
 from attncore.checker.tokens import places
+from attncore.result import TENSOR_NAMES
 
 _BINS = 32
 _CAP = 1e4
-TENSOR_NAMES = {
-    "out": "the output",
-    "lse": "the log-sum-exp",
-    "dq": "dQ",
-    "dk": "dK",
-    "dv": "dV",
-    "dsinks": "dSinks",
-}
+# As a sentence begins with them: "the output", but "dQ".
+SUBJECTS = {key: name if key[0] == "d" else f"the {name}" for key, name in TENSOR_NAMES.items()}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from attncore.backends.layout import AXES
 from attncore.backends.load import Adapter
 from attncore.backends.user.kernel import UserKernel
 from attncore.cases.case import Case
@@ -17,7 +18,6 @@ from attncore.checker.reference import reference
 from attncore.checker.sample import some_rows
 from attncore.result import Result
 
-_AXES = {"bshd": "[batch, seq, heads, dim]", "bhsd": "[batch, heads, seq, dim]"}
 _GROSS_ERROR = 0.5
 
 
@@ -50,13 +50,13 @@ def _hint(case: Case, adapter: UserKernel, device: torch.device) -> str | None:
         return not bounds.judge(case, outputs, expected).problem
 
     own, other = layout.order, "bhsd" if layout.order == "bshd" else "bshd"
-    set_layout = f'it would be right on inputs {_AXES[other]}: set its attribute layout = "{other}"'
+    set_layout = f'it would be right on inputs {AXES[other]}: set its attribute layout = "{other}"'
     with contextlib.suppress(Exception), torch.no_grad():  # it has failed already, and may again
         out, _ = output_and_lse(adapter.prepare(given)())
         if is_right(out):
             return None
         if is_right(out.transpose(1, 2)):
-            return f"its output is right as {_AXES[other]}: transpose it to {_AXES[own]}"
+            return f"its output is right as {AXES[other]}: transpose it to {AXES[own]}"
     with contextlib.suppress(Exception), torch.no_grad():
         out, _ = output_and_lse(adapter.prepare(replace(given, q=q, k=k, v=v))())
         if is_right(out.transpose(1, 2)):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from attncore.backends.load import Adapter
 from attncore.cases.case import Case
-from attncore.checker.error_map import TENSOR_NAMES
+from attncore.checker.error_map import SUBJECTS
 from attncore.checker.inputs import Outputs
 from attncore.checker.lse import in_nats, output_and_lse
 from attncore.checker.placement import Placement
@@ -108,7 +108,7 @@ class Runner:
     def check_forms(self, named: dict[str, Any]) -> None:
         shapes = self._shapes()
         for name, x in named.items():
-            subject = "its output" if name == "out" else TENSOR_NAMES[name]
+            subject = "its output" if name == "out" else SUBJECTS[name]
             if x is None:
                 raise Misbehaved(f"{subject} is missing")
             if name != "dsinks":  # autograd has given it the form of the sinks

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
+from attncore.checker.error_map import SUBJECTS, ErrorMap
 from attncore.checker.inputs import Outputs
 from attncore.checker.placement import Placement
 from attncore.checker.verdict import Verdict, first_non_finite, unless_within
@@ -45,7 +45,7 @@ class Signature:
         if ratio.max() <= 1:
             return Verdict()
         errors = ErrorMap.everywhere(self._placement.case, name, ratio)
-        return unless_within(f"{TENSOR_NAMES[name]} differs", errors)
+        return unless_within(f"{SUBJECTS[name]} differs", errors)
 
     def _by_size(self, name: str, sums: Tensor) -> Verdict:
         size, checked = float(sums.norm()), float(self._sums[name].norm())
@@ -55,7 +55,7 @@ class Signature:
         )
         if checked / 2 <= size <= 2 * checked or (not is_steady and sums.isfinite().all()):
             return Verdict()
-        return Verdict(f"{TENSOR_NAMES[name]} has a size of {size:.2g}, and not {checked:.2g}")
+        return Verdict(f"{SUBJECTS[name]} has a size of {size:.2g}, and not {checked:.2g}")
 
 
 def _row_sums(x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from attncore.backends.layout import AXES
 from attncore.cases.case import Case
 from attncore.cases.real import TensorShapes
 from attncore.checker.inputs import DTYPES, Inputs, make_inputs, random_inputs
@@ -14,12 +15,11 @@ from attncore.checker.tokens import places
 from attncore.errors import InputError
 
 _QKV = ("query", "key", "value")
-_AXES = {"bshd": "[batch, seq, heads, dim]", "bhsd": "[batch, heads, seq, dim]"}
 
 
 def shapes_in(folder: Path, layout: str | None = None) -> TensorShapes:
     """With no `layout`, the tensors are [batch, seq, heads, dim], unless that is unlikely."""
-    found, axes = _load(folder), _AXES[layout or "bshd"]
+    found, axes = _load(folder), AXES[layout or "bshd"]
     for name in _QKV:
         x = found[name]
         if x.ndim != 4 or not x.numel() or not x.is_floating_point():
@@ -34,7 +34,7 @@ def shapes_in(folder: Path, layout: str | None = None) -> TensorShapes:
     if layout is None and k.shape[2] > k.shape[1]:
         raise InputError(
             f"--tensors: as {axes}, key {list(k.shape)} would have more heads than tokens. If it "
-            f"is {_AXES['bhsd']}, add --tensors-layout bhsd; if not, --tensors-layout bshd"
+            f"is {AXES['bhsd']}, add --tensors-layout bhsd; if not, --tensors-layout bshd"
         )
     digest = hashlib.sha256()
     for name, x in sorted(found.items()):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from attncore.cases.case import Case
-from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
+from attncore.checker.error_map import SUBJECTS, ErrorMap
 from attncore.result import Accuracy
 
 
@@ -40,4 +40,4 @@ def non_finite(case: Case, name: str, result: Tensor) -> Verdict | None:
     if not result.numel() or torch.stack(result.aminmax()).isfinite().all():
         return None
     errors = ErrorMap.everywhere(case, name, torch.where(result.isfinite().all(-1), 0, torch.inf))
-    return wrong_at(f"{TENSOR_NAMES[name]} holds NaN or Inf, or was left unwritten", errors)
+    return wrong_at(f"{SUBJECTS[name]} holds NaN or Inf, or was left unwritten", errors)

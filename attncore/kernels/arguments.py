@@ -1,4 +1,4 @@
-"""What both kernels ask of their tensors and of the GPU."""
+"""What the kernels ask of their tensors and of the GPU."""
 
 from dataclasses import dataclass
 from functools import cache

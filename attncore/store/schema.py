@@ -11,10 +11,9 @@ from attncore.cases.describe import cross
 from attncore.cases.parsers import triples
 from attncore.cases.work import bytes_moved, flops
 from attncore.intervals import converged, median_interval
-from attncore.result import Result
+from attncore.result import TENSOR_NAMES, Result
 
 FORMAT_VERSION = 1
-TENSORS = ("out", "lse", "dq", "dk", "dv", "dsinks")
 
 Row = dict[str, Any]
 
@@ -64,7 +63,7 @@ SCHEMA = pa.schema(
         **_all(_INT, "peak_bytes input_bytes"),
         # correctness
         **_all(_REAL, "rel_error max_abs_error max_abs_diff full_attention_error"),
-        **{f"{name}_{part}": _REAL for name in TENSORS for part in ("rel_error", "rel_bound")},
+        **{f"{name}_{part}": _REAL for name in TENSOR_NAMES for part in ("rel_error", "rel_bound")},
         "coverage": _REAL,
         **_all(_FLAG, "repeatable batch_invariant_result"),
         **_all(_TEXT, "checks error_map"),

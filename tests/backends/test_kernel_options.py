@@ -98,6 +98,7 @@ def test_a_partial_keeps_what_its_function_declares():
         ({"causal": True}, {"causal": True}, None),
         ({"causal": True}, {}, "`causal` is bound to True, and the case needs False"),
         ({"causal": False}, {"causal": True}, "bound to False, and the case needs True"),
+        ({"causal": False}, {"chunk": 4}, "bound to False, and the case needs True"),
         ({"scale": 0.25}, {}, None),
         ({"scale": None}, {}, None),
         ({"scale": 0.5}, {}, "bound to 0.5, and the case needs 0.25"),
@@ -115,6 +116,27 @@ def test_a_bound_keyword_is_never_overridden(bound, fields, refusal):
             kernel.accept(case(**fields))
     else:
         assert kernel.accept(case(**fields)).order == "bhsd"
+
+
+def test_a_bound_dropout_is_declined_since_the_checks_switch_it_off():
+    kernel = UserKernel(partial(lambda q, k, v, dropout: q, dropout=0.1), "f", "")
+    with pytest.raises(NotImplementedError, match="also call it with 0"):
+        kernel.accept(case(dropout=0.1))
+
+
+def test_a_bound_tile_window_is_declined_on_the_full_window():
+    video = {
+        "workload": "video",
+        "canvas": [1, 4, 12],
+        "tile": [1, 4, 4],
+        "heads": 1,
+        "head_dim": 16,
+    }
+    bound = partial(lambda q, k, v, canvas, tile, tile_window: q, tile_window=(1, 1, 1))
+    kernel = UserKernel(bound, "f", "")
+    assert kernel.accept(make_case(video | {"tile_window": [1, 1, 1]}))
+    with pytest.raises(NotImplementedError, match="`tile_window` is bound to"):
+        kernel.accept(make_case(video | {"tile_window": [1, 1, 3]}))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 Its `__init__.py` declares them in `BACKENDS`, and imports neither torch nor the library. Its
 `adapter.py` has the library's calls, written once: the benchmark runs them, and a snippet quotes
 their source. So that a snippet stands alone, an adapter imports nothing of attncore but the modules
-beside these folders and the public `attncore.kernels`.
+beside these folders and `attncore.kernels`.
 
 An adapter has `version()`, and the functions that its `Call`s name. Such a function takes Q, K and
 V, and whichever of the options in `options.py` and `tensors.py` it names. An argument with a

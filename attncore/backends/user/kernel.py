@@ -41,7 +41,7 @@ _OPTIONS = (
 _SAME_AS = {"cu_seqlens": "cu_seqlens_q", "lengths": "kv_lens"}
 # A positive value of one of these changes the result even of a case that does not use it. Other
 # names, such as `chunk` and `tile`, are as likely to be a kernel's own block sizes.
-_NEVER_HARMLESS = ("causal", "scale", "window", "dropout", "softcap")
+_NEVER_HARMLESS = ("causal", "scale", "window", "dropout", "softcap", "tile_window", "head_windows")
 
 
 class UserKernel:
@@ -83,10 +83,15 @@ class UserKernel:
     def _accept_bound_values(self, case: Case) -> None:
         """Declines a case that needs another value than the one that a keyword is bound to."""
         needed, values = self._needed(case), plain_options(case)
-        if max(case.query_lengths) == 1 and "causal" not in needed:
+        if case.dropout and "dropout" in self._bound:
+            raise NotImplementedError("`dropout` is bound, and the checks also call it with 0")
+        if case.causal and max(case.query_lengths) > 1:
+            needed.append("causal")  # also where a window, a chunk or a cache implies it
+        elif max(case.query_lengths) == 1 and "causal" not in needed:
             values["causal"] = self._bound.get("causal")  # one query sees every key either way
         for option, value in self._bound.items():
-            is_positive = isinstance(value, int | float) and value > 0
+            is_number = isinstance(value, int | float)
+            is_positive = value > 0 if is_number else isinstance(value, tuple | list) and any(value)
             if option not in needed and not (option in _NEVER_HARMLESS and is_positive):
                 continue
             if option not in values:  # a tensor, which only the case can supply

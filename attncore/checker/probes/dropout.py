@@ -8,7 +8,7 @@ from torch import Tensor
 
 from attncore.cases.case import Case
 from attncore.checker.bounds import row_bounds
-from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
+from attncore.checker.error_map import SUBJECTS, ErrorMap
 from attncore.checker.inputs import Inputs, Outputs, empty_tensor
 from attncore.checker.probes import parts
 from attncore.checker.probes.mask import MaskProbe
@@ -148,5 +148,5 @@ class DropoutProbe:
         if case.dtype == "fp16":  # the terms may be subnormal
             rounding += case.kv_len * 2.0**-25 / (_DO * case.softmax_scale)
         limit = _ROUNDINGS * rounding * size / (1 - case.dropout) + 1e-7
-        what = f"{TENSOR_NAMES[name]} does not have the dropout mask and scales of the forward pass"
+        what = f"{SUBJECTS[name]} does not have the dropout mask and scales of the forward pass"
         return unless_within(what, ErrorMap.everywhere(case, name, error / limit))

@@ -8,7 +8,7 @@ Q, and its dO is sized so that it adds about ±1 there to each key that it sees.
 import torch
 from torch import Tensor
 
-from attncore.checker.error_map import TENSOR_NAMES, ErrorMap
+from attncore.checker.error_map import SUBJECTS, ErrorMap
 from attncore.checker.inputs import Outputs, empty_tensor
 from attncore.checker.probes import parts
 from attncore.checker.probes.keys import CancellingValues, keys_off
@@ -60,7 +60,7 @@ class GradientProbe:
             if not verdict.problem:
                 ratio = ((found[name] / self._unit - due).abs_() / limit).amax(-1)
                 ratio /= 16 if precision else 1  # FP8 has four bits fewer than bf16
-                what = f"{TENSOR_NAMES[name]} drops, repeats or misreads a query"
+                what = f"{SUBJECTS[name]} drops, repeats or misreads a query"
                 verdict = unless_within(what, ErrorMap.everywhere(self.case, name, ratio))
         return verdict.prefaced("with equal scores,")
 

@@ -13,8 +13,8 @@ from attncore.report.charts.chart import Chart, Controls, Drawing, sampling_note
 from attncore.report.charts.style import Figure
 from attncore.report.text import Finding
 from attncore.report.text.accuracy import bounds_finding, speed_finding, status_table, verdict
-from attncore.report.text.fields import case_names, clock_name
-from attncore.report.text.result import TENSOR_NAMES
+from attncore.report.text.fields import CASE_KEY, case_names, clock_name
+from attncore.result import TENSOR_NAMES
 
 _BOUNDS_KEY = (
     "An error of zero is drawn at 0.001 and NaN at 10,000, as is anything beyond those. "
@@ -24,8 +24,7 @@ _BOUNDS_KEY = (
 )
 _VERDICT_KEY = (
     "✓ correct · ≈ approximate, with its error · – the backend does not support the case, or was "
-    "not installed. In a case's name, B is the batch, S the queries, KV the keys, H the heads and "
-    "D their size."
+    f"not installed. In a case's name, {CASE_KEY}"
 )
 _NO_ERRORS = "No result here has a measured error."
 _NO_TIMED_ERRORS = "No result here has both an error and a time."
@@ -99,10 +98,10 @@ def _bounds(view: View, controls: Controls) -> Drawing | None:
     rows = rows.assign(place=style.scattered(rows["series"], series))
     shares = {name: error_share(rows, t).dropna().clip(*_ENDS) for t, name in TENSOR_NAMES.items()}
     shares = {name: share for name, share in shares.items() if len(share)}
-    data, rules = [], []
+    data, rules, most = [], [], style.MAX_POINTS // len(series)
     for panel, share in enumerate(shares.values()):
         by_series = share.sort_values().groupby(rows["series"], observed=True)
-        worst = by_series.tail(style.MAX_POINTS // len(series))
+        worst = by_series.tail(most)
         drawn = rows.loc[worst.index].assign(share=worst)
         dots = style.dots(drawn, "share", "place", showlegend=False)  # the axis names the series
         data += [trace | style.in_panel(panel) for trace in dots]
@@ -111,7 +110,8 @@ def _bounds(view: View, controls: Controls) -> Drawing | None:
     across = style.log_axis("error ÷ allowed error (×)", ends, sparse=len(shares) > 1)
     height = max(110 + 24 * len(series), 340)
     figure = style.panels(data, list(shares), across, style.downwards(series), height, shapes=rules)
-    only_worst = "Only each backend's largest errors are drawn." if sampling_note(view) else ""
+    has_more = rows["series"].value_counts().max() > most
+    only_worst = "Only each backend's largest errors are drawn." if has_more else ""
     return Drawing(view, bounds_finding(view), figure, [_BOUNDS_KEY, view.device, only_worst])
 
 

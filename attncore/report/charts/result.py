@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from attncore.report.charts import style
 from attncore.report.charts.metrics import time_unit
 from attncore.report.charts.style import Figure, Part
-from attncore.report.text.result import TENSOR_NAMES, clocks_of_result
+from attncore.report.text.result import clocks_of_result
+from attncore.result import TENSOR_NAMES
 from attncore.store.schema import Row
 
 # By the logarithm of error over bound. The colour jumps where the error passes its bound.
@@ -36,7 +37,7 @@ def samples_figure(row: Row, clock: str) -> Figure | None:
     return style.figure([dots], 170, across, up, shapes=[style.rule("y", median / step)])
 
 
-def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
+def error_map_figure(error_map: str | None) -> Figure | None:
     """The worst error in each bin, as a multiple of what is allowed.
 
     One request is drawn as heads by rows. Several are drawn as requests by rows and by heads.
@@ -60,7 +61,7 @@ def error_map_figure(error_map: str | None, height: int = 280) -> Figure | None:
         for n, (across, ratio) in enumerate(panels.items())
     ]
     y_axis = _binned_axis(*down, bins=len(next(iter(panels.values()))))
-    figure = style.panels(data, [""] * len(data), style.axis(" "), y_axis, height)
+    figure = style.panels(data, [""] * len(data), style.axis(" "), y_axis, 280)
     for n, ((title, step), ratio) in enumerate(panels.items()):
         title += f"; a cell is the worst of {step:,}" if step > 1 else ""
         title += "; blank: not compared" if n == 0 and np.isnan(ratio).any() else ""

@@ -16,15 +16,16 @@ from attncore.store.schema import case_of
 
 TITLES = {field: FIELDS[field].title if field in FIELDS else "case id" for field in DIMENSIONS}
 PHASE_NAMES = {"fwd": "forward", "bwd": "backward", "fwd_bwd": "forward + backward"}
+CASE_KEY = "B is the batch, S the queries, KV the keys, H the query/KV heads and D their size."
 VERDICT_TITLES = {
     "newly failing": "newly failing",
     "slower": "slower",
     "faster": "faster",
     "fixed": "fixed",
     "unclear": "over the threshold, but within noise",
-    "same": "the same, within the threshold or noise",
+    "same": "the same, within the threshold",
     "missing": "missing from the new run",
-    "new": "only in the new run",
+    "new": "ran only in the new run",
     "still failing": "still failing",
     "reused": "reused from the cache, so not compared",
     "untimed": "not timed or not checked, so not compared",

@@ -2,6 +2,7 @@
 
 from attncore.analysis.roofline import limit_of
 from attncore.report import units
+from attncore.result import PASSED, TENSOR_NAMES
 from attncore.store.schema import Row
 
 _ENVIRONMENT = (
@@ -9,15 +10,6 @@ _ENVIRONMENT = (
     *("backend_version", "cpu_threads", "timing_method", "sm_clock_mhz", "memory_clock_mhz"),
     *("throttle_reasons", "other_processes", "run_id", "label", "measured_at"),
 )
-
-TENSOR_NAMES = {
-    "out": "output",
-    "lse": "log-sum-exp",
-    "dq": "dQ",
-    "dk": "dK",
-    "dv": "dV",
-    "dsinks": "dSinks",
-}
 
 
 def clocks_of_result(row: Row) -> dict[str, str]:
@@ -51,7 +43,7 @@ def result_facts(row: Row) -> list[tuple[str, str]]:
     if row["coverage"] is not None:
         compared = "rows compared" if row["phase"] == "fwd" else "rows of gradients compared"
         facts.append((compared, units.number(100 * row["coverage"], "%")))
-    if row["checks"]:
+    if row["checks"] and row["status"] in PASSED:  # they stop at the first failure
         facts.append(("checks", row["checks"]))
     return facts
 

@@ -292,10 +292,13 @@ def prepare_xqa(
     sinks: Tensor | None,
     k_scale: float,
     v_scale: float,
+    tensor_cores: bool | None = None,
     fixed_split_size: int | None = None,
     token_pages: bool = False,
     lse: bool = False,
 ) -> Prepared:
+    if tensor_cores is False:
+        raise NotImplementedError("XQA always uses tensor cores")
     if fixed_split_size or token_pages or lse:
         raise NotImplementedError("XQA takes none of fixed_split_size, token_pages and lse")
     queries, mask = len(q) // len(kv_lens), None
@@ -333,11 +336,14 @@ def prepare_mla(
     kv_lens: Tensor,
     causal: bool,
     scale: float,
+    tensor_cores: bool | None = None,
     backend: str = "auto",
     fixed_split_size: int | None = None,
     token_pages: bool = False,
     lse: bool = False,
 ) -> Prepared:
+    if tensor_cores is False:
+        raise NotImplementedError("FlashInfer's MLA kernel always uses tensor cores")
     if fixed_split_size:
         raise NotImplementedError("FlashInfer's MLA kernel has no fixed_split_size")
     if token_pages:

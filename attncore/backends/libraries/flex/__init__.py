@@ -15,7 +15,7 @@ from attncore.backends.capabilities import (
 )
 from attncore.cases.parsers import boolean, choice
 
-_HEAD_SIZES = Limit(lambda case: case.head_dim >= 16, "has head sizes from 16, not {case.head_dim}")
+_HEAD_SIZES = Limit(lambda case: min(case.head_dim, case.dim_v) >= 16, "has head sizes from 16")
 _FEATURES = features.ANY_MASK | {"softcap"}
 _call = partial(Call, "prepare", UNPAGED, "bhsd")
 _triton = partial(_call, dtypes=ANY_DTYPE, limits=(_HEAD_SIZES,))
