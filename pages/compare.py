@@ -31,7 +31,10 @@ cached = st.cache_resource(max_entries=8, show_spinner=False, hash_funcs={Run: r
 
 
 def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
-    """By default the newest run that has an earlier one of its suite, and that one."""
+    """By default the newest run that has an earlier one of its suite, and that one.
+
+    Of the examples, only a suite on two cards is worth comparing.
+    """
     by_id, names = {run.id: run for run in runs}, data.run_names(runs)
     data.note_missing(by_id, "old")
     data.note_missing(by_id, "new")
@@ -40,7 +43,9 @@ def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     for run in sorted(runs, key=lambda run: run.started_at):
         before[run.id], earlier[run.suite] = earlier.get(run.suite), run
     new = by_id.get(query.get("new"))
-    new = new or next((run for run in runs if before[run.id]), runs[0])
+    pairs = ((old, run) for run in runs if (old := before[run.id]))
+    telling = (run for old, run in pairs if run.origin != "example" or old.devices != run.devices)
+    new = new or next(telling, runs[0])
     old = before[new.id] or next(run for run in runs if run is not new)
     old = by_id[url.select("Old run", "old", names, old.id)]
     url.select("New run", "new", names, new.id)

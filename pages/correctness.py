@@ -42,6 +42,8 @@ def where(view: View) -> None:
 
 def suits(run: Run, view: str) -> bool:
     """Whether a run has something to show in a view."""
+    if view == "invariance":
+        return bool(run.table(["batch_invariant_result"]).drop_null().num_rows)
     if view not in ("speed", "approximate"):
         return True
     timed = defaults.is_timed(run)
@@ -53,6 +55,8 @@ def in_order(runs: Sequence[Run], view: str) -> list[Run]:
     runs = defaults.failures_first(runs)
     if view == "approximate":  # dense cases show an approximate kernel, and not an FP8 cache
         runs.sort(key=lambda run: run.origin == "example" and "dense" not in run.workloads)
+    if view == "invariance":
+        runs.sort(key=lambda run: run.origin == "example" and run.suite != "invariance")
     return sorted(runs, key=lambda run: run.origin == "example" and not suits(run, view))
 
 

@@ -46,7 +46,8 @@ def kind_of(case: Case) -> CaseKind:
     if case.kv_dtype:
         return CaseKind.FP8_PREFILL if is_prefill else CaseKind.FP8_DECODE
     if is_prefill:
-        return CaseKind.PREFILL if case.batch == 1 else CaseKind.MIXED
+        has_decodes = min(case.query_lengths) <= _MOST_SPECULATIVE_QUERIES
+        return CaseKind.MIXED if has_decodes else CaseKind.PREFILL
     if max(case.query_lengths) > 1:
         return CaseKind.SPECULATIVE
     if case.window or case.chunk:

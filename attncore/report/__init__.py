@@ -1,1 +1,1 @@
-"""From a DataFrame of results to speedups, tables and figures."""
+"""The words and the pictures."""

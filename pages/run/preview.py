@@ -15,6 +15,7 @@ from attncore.jobs.preview import Outlook, Support, support_for
 from attncore.report import markup, units
 from attncore.report.charts.shape import lengths_figure, mask_picture
 from attncore.report.charts.style import colour
+from attncore.report.text.fields import CASE_KEY
 from attncore.report.text.runs import left_out_sentence
 from pages.run.functions import ready_to_draw
 from pages.widgets import text, url
@@ -22,10 +23,7 @@ from pages.widgets.charts import chart
 
 _MAX_CASES, _MAX_SQUARES = 1000, 120
 _PICTURE_HEIGHT = 170
-_KEY = (
-    "B is the batch, S the sequence length, KV the cache length, H the query/KV heads and D the "
-    "head size. fwd is the forward pass, and bwd the backward one."
-)
+_KEY = f"{CASE_KEY} fwd is the forward pass, and bwd the backward one."
 
 Supports = dict[Case, dict[str, Support]]  # by case, and then by backend
 

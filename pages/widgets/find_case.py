@@ -7,18 +7,18 @@ import streamlit as st
 from attncore.analysis.dimensions import column
 from attncore.analysis.views import baselines_of
 from attncore.report.case_search import Found, search
+from attncore.report.text.fields import CASE_KEY
 from attncore.report.units import count
 from attncore.store.runs import Run
 from pages.widgets import data, query, text
 
 _LISTED = 200
-_KEY = "B is the batch, S the sequence length, KV the cache length, H the heads and D their size."
 
 
 @st.dialog("Find a case in any run", width="large")
 def find_case(runs: Sequence[Run]) -> None:
     typed = st.text_input("Words of its name", placeholder="such as: B16 KV32k mla")
-    text.small(_KEY)
+    text.small(CASE_KEY)
     if not typed.strip():
         return
     if not (found := search(runs, typed)):

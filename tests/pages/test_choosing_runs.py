@@ -95,7 +95,7 @@ def test_explore_finds_a_case_in_whichever_run_has_it(store, open_page, examples
     save(store, dense("flash4"), "dense")
     app = open_page("explore", backend="flash4")
     press(app, "Find a case")
-    for words, said in (("b2 D6", "No run has timed"), ("b2 D64 FP8", "the cache length")):
+    for words, said in (("b2 D6", "No run has timed"), ("b2 D64 FP8", "KV the keys")):
         app.text_input[-1].set_value(words)
         press(app, "Find a case")  # with no browser, a dialog has to be opened on each run
         assert said in text_of(app)

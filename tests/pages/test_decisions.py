@@ -103,6 +103,15 @@ def test_compare_pairs_a_renamed_kernel(open_page, store):
     )
 
 
+def test_with_only_the_examples_compare_opens_on_a_suite_on_two_cards(open_page):
+    assert "H200 is faster than H100" in text_of(open_page("compare"))
+
+
+def test_the_tab_on_batch_invariance_offers_the_run_that_fills_it(open_page, store):
+    app = open_page("correctness", view="invariance", run=store.find("20261229-072721").id)
+    assert "The run invariance" in text_of(app)
+
+
 def test_compare_opens_on_two_cards_and_says_which_is_faster(open_page, store):
     for card, time_us in (("Old card", 100), ("New card", 50)):
         save(store, together(dense(), {"sdpa": time_us}, device=card))

@@ -101,7 +101,7 @@ def test_a_mean_says_who_wins_more_often_and_what_it_leaves_out(store):
     assert found.sentence == "flex is fastest, at 1.88× the speed of naive on average."
     assert found.details == (
         "It wins 1 of 4 cases; naive wins 3. "
-        "The average is over the 4 of 5 cases that every backend ran. "
+        "The average is over the 4 of 5 cases that every averaged backend passed. "
         "sdpa ran too few of these cases to count."
     )
 

@@ -5,10 +5,12 @@ import subprocess
 import pytest
 
 from attncore.analysis.dimensions import column, values_of
+from attncore.analysis.kinds import kind_of
 from attncore.analysis.ranking import contests, mean_ranking
 from attncore.analysis.slices import cut, default_slice
 from attncore.analysis.view_caveats import view_caveats
 from attncore.analysis.views import View, load_frame
+from attncore.cases.build import make_case
 from attncore.cases.suite import load_suite
 from attncore.report.reproduce import reproduce_command
 from attncore.report.text import fields
@@ -43,7 +45,7 @@ def test_means_use_shared_cases_only(store):
 def test_a_mean_that_loses_a_whole_phase_says_so(store):
     rows = [result("naive", 100, phase=phase) for phase in ("fwd", "bwd")]
     view = view_of(store, [*rows, result("flashinfer", 50)])
-    assert "1 of 2 cases that every backend ran (only forward)" in fastest(view).details
+    assert "1 of 2 cases that every averaged backend passed (only forward)" in fastest(view).details
 
 
 def test_a_note_says_how_many_results_it_holds_for(store):
@@ -161,3 +163,8 @@ def test_the_reproduce_command_rebuilds_the_case_and_runs_nothing_else(store, tm
         assert f"--kernel={HOSTILE}.py:attention" in shell.stdout.splitlines()
         assert row["case_id"] in [case.id for case in load_suite(tmp_path / "case.toml").cases()]
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("requests", "kind"), [("4q2ks2k", "prefill"), ("q2k_3q1s2k", "mixed")])
+def test_a_step_is_mixed_only_if_it_has_decodes(requests, kind):
+    assert kind_of(make_case({"requests": requests, "heads": 2, "head_dim": 64})) == kind

@@ -38,6 +38,5 @@ INVARIANCE = Chart(
     "invariance",
     "Batch invariance",
     _draw,
-    "No result here was tried in another batch.\n"
-    "Measure a suite that has several requests and the line: batch_invariant = [false, true]",
+    "No result here was tried in another batch.\nMeasure some with: attncore run invariance",
 )

@@ -37,7 +37,7 @@ def mask_figure(case: Case, height: int = 440) -> Figure:
     return style.figure([heat], height, across, up, meta={"narrow": {"height": 340}})
 
 
-def window_figure(case: Case, query: Triple, height: int = 330) -> Figure | None:
+def window_figure(case: Case, query: Triple) -> Figure | None:
     """The canvas, a panel for each step in time, with the tiles that one query tile sees."""
     grid, firsts = case.tiling.grid, case.tiling.starts
     if math.prod(grid) > _MAX_TILES_DRAWN:
@@ -68,4 +68,4 @@ def window_figure(case: Case, query: Triple, height: int = 330) -> Figure | None
     across = style.axis("width (tiles)", range=[-0.5, sheet.shape[1] - 0.5], **bare)
     up = style.axis("height (tiles)", range=[len(sheet) - 0.5, -0.5], scaleanchor="x", **bare)
     layout = {"annotations": notes if grid[0] <= 12 else [], "meta": {"narrow": {"height": 280}}}
-    return style.figure(data, height, across, up, **layout)
+    return style.figure(data, 330, across, up, **layout)

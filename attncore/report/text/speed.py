@@ -213,7 +213,7 @@ def _shared_cases(view: View) -> str:
     lost = [field for field in view.swept if result.rows[column(field)].nunique() == 1]
     settings = (fields.setting(field, values_of(result.rows, field)[0]) for field in lost)
     only = ", ".join(text if text.startswith("no") else f"only {text}" for text in settings)
-    cases = f"{result.cases:,} of {len(view.cases):,} cases that every backend ran"
+    cases = f"{result.cases:,} of {len(view.cases):,} cases that every averaged backend passed"
     return f"{cases} ({only})" if only else cases
 
 
