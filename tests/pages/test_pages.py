@@ -249,4 +249,4 @@ def test_a_mean_over_half_of_a_chart_is_not_its_headline(store, open_page, view)
     save(store, [*rows, result("naive", 90, seq_len=128), result("sdpa", 9, seq_len=128)])
     words = text_of(open_page("explore", view=view))
     assert "flex and sdpa are each fastest in 1 of 2 cases." in words
-    assert "ran (only sequence length 64): flex is fastest, at 3.00×" in words
+    assert "passed (only sequence length 64): flex is fastest, at 3.00×" in words
