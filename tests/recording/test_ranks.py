@@ -83,3 +83,9 @@ def test_the_share_is_the_mean_unless_some_rank_ran_attention_unseen(notes, shar
         with merged_with_other_ranks(findings, Rank(number, 2, "", 0), tmp_path / "a") as merged:
             pass
     assert merged.trusted_share == share
+
+
+def test_calls_that_were_left_out_leave_no_share_to_claim_a_saving_from():
+    findings = Findings(gpu_share=0.2)
+    findings.leave_out("they ran under torch.func")
+    assert findings.trusted_share is None

@@ -86,6 +86,15 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     assert len(own_trials(store)) == 4
 
 
+@pytest.mark.parametrize(("version", "is_other"), [("0.36.0+cu129", False), ("0.37.0", True)])
+def test_a_build_of_the_checked_version_is_no_other_version(
+    store, pretend, monkeypatch, version, is_other
+):
+    pretend()
+    monkeypatch.setattr("attncore.trials.host.vllm_version", lambda python: version)
+    assert ("other_version" in {caveat.kind for caveat in verify(store).caveats}) == is_other
+
+
 def test_trials_with_cuda_graphs_verify_no_eager_advice(store):
     asked = partial(attncore.advise, "llama-3.1-8b", engine="vllm", results=store.root)
     assert [asked(eager=eager).recommendations[0].verified for eager in (False, True)] == [
