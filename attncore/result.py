@@ -56,6 +56,11 @@ class Accuracy:
     checks: str | None = None
     error_map: str | None = None
 
+    def add_errors(self, later: "Accuracy") -> None:
+        """Takes a later check's errors and bounds, for the tensors that have none yet."""
+        self.rel_errors = later.rel_errors | self.rel_errors
+        self.rel_bounds = later.rel_bounds | self.rel_bounds
+
 
 @dataclass
 class Timing:

@@ -43,7 +43,7 @@ def where(view: View) -> None:
 def suits(run: Run, view: str) -> bool:
     """Whether a run has something to show in a view."""
     if view == "invariance":
-        return bool(run.table(["batch_invariant_result"]).drop_null().num_rows)
+        return defaults.has_values(run, "batch_invariant_result")
     if view not in ("speed", "approximate"):
         return True
     timed = defaults.is_timed(run)

@@ -41,9 +41,13 @@ def has_status(run: Run, *statuses: str) -> bool:
     return any(status in statuses for status, _ in run.statuses)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
+def has_values(run: Run, column: str) -> bool:
+    return bool(run.table([column]).drop_null().num_rows)
+
+
 def is_timed(run: Run) -> bool:
-    return bool(run.table(["call_us"]).drop_null().num_rows)
+    return has_values(run, "call_us")
 
 
 def _examples_last(runs: Sequence[Run], merit: Callable[[Run], Any]) -> list[Run]:

@@ -218,9 +218,7 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
             workspace.load(check.inputs)
             with runner.prepared.context():
                 verdicts.append(run_check(check, runner if check.with_dropout else exact))
-            kept, found = verdicts[0].accuracy, verdicts[-1].accuracy
-            kept.rel_errors = found.rel_errors | kept.rel_errors
-            kept.rel_bounds = found.rel_bounds | kept.rel_bounds
+            verdicts[0].accuracy.add_errors(verdicts[-1].accuracy)
             if verdicts[-1].problem:
                 return verdicts[0].overruled_by(verdicts[-1])
         if not requests_to_try(case):
@@ -228,9 +226,9 @@ def check_kernel(case: Case, adapter: Adapter, device: torch.device) -> Verdict:
         invariance = InvarianceCheck(case, device)
         workspace.load(invariance.inputs)
         with runner.prepared.context():
-            last = invariance.run(adapter, exact, verdicts[0].accuracy.repeatable)
-    seen = last.accuracy.batch_invariant_result
-    return Verdict(last.problem, replace(verdicts[0].accuracy, batch_invariant_result=seen))
+            found = invariance.run(adapter, exact, verdicts[0].accuracy.repeatable)
+    seen = found.accuracy.batch_invariant_result
+    return Verdict(found.problem, replace(verdicts[0].accuracy, batch_invariant_result=seen))
 
 
 def _against_reference(

@@ -63,8 +63,7 @@ class Candidate:
     def record(self, verdict: Verdict) -> None:
         """Keeps the first figure of each kind that any check measures."""
         kept, found = self.result.accuracy, verdict.accuracy
-        kept.rel_errors = found.rel_errors | kept.rel_errors
-        kept.rel_bounds = found.rel_bounds | kept.rel_bounds
+        kept.add_errors(found)
         for name, value in vars(found).items():
             if getattr(kept, name) is None:
                 setattr(kept, name, value)
