@@ -46,8 +46,9 @@ $(BIN)/pip:
 	$(BIN)/pip install --no-deps -e .
 	touch $@
 
+# A newer torch brings a Triton that does not compile our Hopper kernels.
 .venv/installed: requirements.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -e .
+	$(BIN)/pip install -e . 'torch<2.15'
 	touch $@
 
 # uv unpacks torch's CUDA libraries in a quarter of the time that pip takes.

@@ -1,6 +1,6 @@
 """vLLM's FlashAttention backend, with `paged_decode` in the CUDA graphs of its decode steps.
 
-Every other step runs as it does by default: our kernels lose on prefills and on an FP8 cache.
+Every other step runs as it does by default, since no trial has shown our kernels to win there.
 vLLM captures all of its graphs as it starts, so nothing of ours is compiled while it serves.
 """
 
