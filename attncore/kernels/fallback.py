@@ -25,8 +25,7 @@ def try_gluon(function: str, launch: Callable[[], T]) -> T | None:
         last_line = str(error).strip().rpartition("\n")[2]
         warnings.warn(
             f"{function}'s Gluon kernel failed with Triton {triton.__version__} "
-            f"({type(error).__name__}: {last_line}), so the slower plain kernel runs. "
-            "It is written for Triton 3.6 to 3.8.",
+            f"({type(error).__name__}: {last_line}), so the slower plain kernel runs.",
             RuntimeWarning,
             stacklevel=3,
         )

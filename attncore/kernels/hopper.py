@@ -5,7 +5,8 @@ A ring is its buffers, the barriers that say "loaded", and those that say "used"
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from attncore.kernels.tile_table import HOPPER_BLOCKS
 
@@ -14,7 +15,10 @@ BLOCK_KEYS = gl.constexpr(HOPPER_BLOCKS.keys)
 STAGES = gl.constexpr(3)
 SWIZZLED = gl.constexpr(gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=16, rank=2))
 VECTORS = gl.constexpr(gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0]))  # 16 bytes at a time
-sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier  # renamed in Triton 3.7
+# Triton 3.6 has only the second name of each, and 3.9 only the first.
+sync_threads = getattr(gl, "barrier", None) or gl.thread_barrier
+async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
+tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 
 
 @gluon.jit

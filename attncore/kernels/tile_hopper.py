@@ -31,6 +31,7 @@ from attncore.kernels.hopper import (
     release,
     sync_threads,
     take,
+    tma_load,
     unpack,
 )
 from attncore.kernels.tile_table import HOPPER_BLOCKS
@@ -79,7 +80,7 @@ def attend_tiles_gluon(
     for half in gl.static_range(2):
         mbarrier.expect(q_ready.index(half), q_desc.block_type.nbytes)
         at = [request, head, pieces[half][0], 0]
-        tma.async_copy_global_to_shared(q_desc, at, q_ready.index(half), q.index(half))
+        tma_load(q_desc, at, q_ready.index(half), q.index(half))
 
     memory = (q, q_ready, k_ring, v_ring)
     out_ptr += request.to(gl.int64) * request_stride + head.to(gl.int64) * head_stride
@@ -118,7 +119,7 @@ def _fill(
 ) -> None:
     buffer, loaded = claim(ring, block)
     mbarrier.expect(loaded, desc.block_type.nbytes)
-    tma.async_copy_global_to_shared(desc, [request, head, key, 0], loaded, buffer)
+    tma_load(desc, [request, head, key, 0], loaded, buffer)
 
 
 @gluon.jit

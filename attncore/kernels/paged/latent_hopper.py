@@ -14,7 +14,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from attncore.kernels.hopper import SWIZZLED, VECTORS, sync_threads
+from attncore.kernels.hopper import SWIZZLED, VECTORS, async_load, sync_threads
 from attncore.kernels.paged import chain
 from attncore.kernels.paged.rows import NO_SCORE, natural, normalise
 from attncore.kernels.paged.schedule import (
@@ -188,4 +188,4 @@ def _copy(buffers: gl.tuple, rows: gl.tensor, valid: gl.tensor) -> None:
     for which in gl.static_range(2):
         channel = gl.arange(0, buffers[which].shape[1], gl.SliceLayout(0, VECTORS))
         pointers = rows[:, None] + (which * buffers[0].shape[1] + channel)[None, :]
-        async_copy.async_copy_global_to_shared(buffers[which], pointers, valid[:, None])
+        async_load(buffers[which], pointers, valid[:, None])

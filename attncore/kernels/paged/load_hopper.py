@@ -9,7 +9,7 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier
 
-from attncore.kernels.hopper import GROUP_ROWS, VECTORS, claim, sync_threads
+from attncore.kernels.hopper import GROUP_ROWS, VECTORS, async_load, claim, sync_threads
 from attncore.kernels.paged.plan import find_record, read_sizes, read_span, read_work
 
 ONE_VALUE = gl.constexpr(gl.BlockedLayout([1], [32], [4], [0]))
@@ -113,7 +113,7 @@ def _load_queries(
         token, own_head, is_real = tile_rows(record_ptr, head, group, row)
         rows = _advance(_advance(q_ptr, token, q_token), own_head, q_head)
         buffer, loaded = claim(ring, turn * GROUPS + own)
-        async_copy.async_copy_global_to_shared(buffer, rows[:, None] + channel, is_real[:, None])
+        async_load(buffer, rows[:, None] + channel, is_real[:, None])
         async_copy.mbarrier_arrive(loaded, increment_count=False)
 
 
@@ -177,7 +177,7 @@ def _copy(
     else:
         rows = _advance(_advance(ptr, page, page_stride), slot, slot_stride)
     channel = gl.arange(0, buffer.shape[1], gl.SliceLayout(0, LAYOUT))
-    async_copy.async_copy_global_to_shared(buffer, rows[:, None] + channel[None, :], valid[:, None])
+    async_load(buffer, rows[:, None] + channel[None, :], valid[:, None])
 
 
 @gluon.jit
