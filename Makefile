@@ -46,7 +46,7 @@ $(BIN)/pip:
 	$(BIN)/pip install --no-deps -e .
 	touch $@
 
-# A newer torch brings a Triton that does not compile our Hopper kernels.
+# No newer torch has been tried on a GPU.
 .venv/installed: requirements.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e . 'torch<2.15'
 	touch $@

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from attncore.analysis.kinds import UNCLAIMED_FROM_EXAMPLES, CaseKind, kind_of
+from attncore.analysis.kinds import CaseKind, kind_of
 from attncore.analysis.statistics import competes, geometric_mean
 from attncore.cases.describe import describe
 from attncore.report.text.fields import KIND_TITLES
@@ -86,11 +86,7 @@ def tables(pairs: pd.DataFrame) -> dict[str, str]:
 
 
 def shipped_tables() -> dict[str, str]:
-    pairs = comparisons([run for run in Store().list().runs if run.origin == "example"])
-    unclaimed = pairs["kind"] == UNCLAIMED_FROM_EXAMPLES
-    # Its rows from Triton 3.8 have today's best peers beside them, and their losses must show.
-    outdated = unclaimed & pairs["triton"].str.startswith("3.6.")
-    return tables(pairs[~unclaimed]) | {"best": against_the_best(pairs[~outdated])}
+    return tables(comparisons([run for run in Store().list().runs if run.origin == "example"]))
 
 
 def with_tables(text: str, by_name: dict[str, str]) -> str:

@@ -18,6 +18,7 @@ class CaseKind(StrEnum):
     WINDOWED_DECODE = "windowed-decode"
     PREFILL = "prefill"
     FP8_DECODE = "fp8-decode"
+    FP8_SPECULATIVE = "fp8-speculative"
     FP8_PREFILL = "fp8-prefill"
     LATENT = "latent"
     TOP_K_DECODE = "top-k-decode"
@@ -25,10 +26,6 @@ class CaseKind(StrEnum):
     BATCH_INVARIANT = "batch-invariant"
     WHOLE_TILES = "whole-tiles"
     SHORT_TILES = "short-tiles"
-
-
-# Most shipped rows of this kind lack the kernel that vLLM now runs there: see docs/kernels.md.
-UNCLAIMED_FROM_EXAMPLES = CaseKind.FP8_DECODE
 
 
 def kind_of(case: Case) -> CaseKind:
@@ -43,8 +40,10 @@ def kind_of(case: Case) -> CaseKind:
         return CaseKind.TOP_K_PREFILL if is_prefill else CaseKind.TOP_K_DECODE
     if case.mla:
         return CaseKind.LATENT
+    if case.kv_dtype and is_prefill:
+        return CaseKind.FP8_PREFILL
     if case.kv_dtype:
-        return CaseKind.FP8_PREFILL if is_prefill else CaseKind.FP8_DECODE
+        return CaseKind.FP8_SPECULATIVE if max(case.query_lengths) > 1 else CaseKind.FP8_DECODE
     if is_prefill:
         has_decodes = min(case.query_lengths) <= _MOST_SPECULATIVE_QUERIES
         return CaseKind.MIXED if has_decodes else CaseKind.PREFILL

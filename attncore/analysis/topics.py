@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from attncore.analysis.kinds import UNCLAIMED_FROM_EXAMPLES, CaseKind
+from attncore.analysis.kinds import CaseKind
 from attncore.analysis.views import View, load_frame, split_views
 from attncore.store.runs import Run
 
@@ -31,6 +31,4 @@ def topics_of(runs: Sequence[Run]) -> list[Topic]:
     for (_, workload), view in split_views(frame).items():
         by_kind = [Topic(part, workload, kind) for kind, part in view.by_kind.items()]
         topics += by_kind or [Topic(view, workload)]
-    if all(run.origin == "example" for run in runs):
-        topics = [topic for topic in topics if topic.kind != UNCLAIMED_FROM_EXAMPLES]
     return sorted(topics, key=lambda topic: [*CaseKind, None].index(topic.kind))

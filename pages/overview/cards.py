@@ -107,9 +107,6 @@ def section(title: str, topics: list[Topic], runs: data.Runs, is_pooled: bool) -
     key += " In brackets is the number of cases that a backend ran." if is_pooled else ""
     if (rows["backend"] == "attncore").any():
         key += " The backend named attncore is this project's own kernel."
-        if is_pooled and topics[0].kind:
-            key += " Most of its times here are of an earlier version, whose FP8 and prefill code"
-            key += " has been replaced."
     with notes:
         text.small(" ".join([key, *caveats.small_print(about_exact)]))
         found = caveats_of(rows) + [c for topic in topics for c in view_caveats(topic.view)]

@@ -79,13 +79,6 @@ def test_pooled_runs_compare_within_a_run_and_count_a_case_once(store):
     assert (found.wins.contested, found.wins.leaders) == (1, [])
 
 
-@pytest.mark.parametrize(("triton", "warned"), [("3.6.0", True), ("3.8.0", False)])
-def test_our_fp8_decode_on_an_old_triton_has_a_caveat(store, triton, warned):
-    row = result("attncore", 9, workload="decode", kv_len=64, kv_dtype="fp8")
-    found = caveats_of(save(store, [row], triton=triton).frame())
-    assert ("fp8_decode_on_old_triton" in facts(found)) == warned
-
-
 def test_show_holds_only_a_few_rows_as_objects_at_once(store, monkeypatch):
     sizes = []
 

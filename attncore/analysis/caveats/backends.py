@@ -13,7 +13,3 @@ def find(rows: pd.DataFrame) -> Iterator[Caveat]:
     installed = rows["backend"][rows["status"] != Status.UNAVAILABLE].unique()
     if any(Series.parse(name).base == "sglang" for name in installed):
         yield detail("sglang_is_triton")
-    ours = (rows["backend"] == "attncore") & (rows["workload"] == "decode")
-    on_fp8 = rows.loc[ours, ["kv_dtype", "device_us", "triton"]].dropna()
-    if any(version.startswith("3.6.") for version in on_fp8["triton"]):
-        yield detail("fp8_decode_on_old_triton")

@@ -39,6 +39,7 @@ KIND_TITLES = {
     CaseKind.WINDOWED_DECODE: "decode, under a window",
     CaseKind.PREFILL: "prefill alone",
     CaseKind.FP8_DECODE: "FP8 cache, decode",
+    CaseKind.FP8_SPECULATIVE: "FP8 cache, speculative",
     CaseKind.FP8_PREFILL: "FP8 cache, prefill and mixed steps",
     CaseKind.LATENT: "latent attention (MLA)",
     CaseKind.TOP_K_DECODE: "top-k, decode",
