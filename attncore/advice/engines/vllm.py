@@ -6,6 +6,7 @@ from dataclasses import replace
 from attncore.advice.engines.engine import Server, first_refusal, with_default
 from attncore.advice.scenario import Route, Scenario, Setting, always
 from attncore.cases.case import Case
+from attncore.caveat import Caveat, detail
 from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
 
@@ -39,6 +40,10 @@ class VLLM(Server):
         shared = list(_shared_flags(deployment))
         settings = [replace(each, flags=" ".join([each.flags, *shared])) for each in settings]
         return with_default(settings, default)
+
+    def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
+        if not deployment.usage.page_size and deployment.page_size != 64:
+            yield detail("smaller_pages", size=deployment.page_size)
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:
