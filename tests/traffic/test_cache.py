@@ -5,6 +5,7 @@ import json
 import pytest
 
 from attncore.advice.advice import answer
+from attncore.caveat import Severity
 from attncore.jobs.cards import visible_cards
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
@@ -25,7 +26,7 @@ def batches(asked):
 
 
 def warnings(asked):
-    return {caveat.kind: caveat.facts for caveat in asked.caveats}
+    return {each.kind: each.facts for each in asked.caveats if each.severity > Severity.DETAIL}
 
 
 def log(*rows):
