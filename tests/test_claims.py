@@ -59,9 +59,14 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     mixed = pairs[pairs["is_best"] & (pairs["kind"] == CaseKind.MIXED)]
     suites = {run.id: run.suite for run in runs}
     assert set(mixed["run_id"].map(suites)) == {"serving", "advice-serving", "invariance"}
-    assert (mixed["ratio"] < 1).any()
+    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (11, 32)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
+
+
+def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
+    assert "| FP8 cache, decode | 19 | 1.39× | 0.99× | 2.04× | 1 |" in tables["best"]
+    assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +95,13 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
 
 
 def test_the_cards_own_up_to_our_losses_on_prefills(cards):
-    prefills = cards["paged", CaseKind.PREFILL]
-    assert prefills.wins.contested and "attncore" not in prefills.wins.leaders
+    mixed, prefills = (cards["paged", kind].wins for kind in (CaseKind.MIXED, CaseKind.PREFILL))
+    assert (mixed.leaders, mixed.contested) == (["attncore"], 32)
+    assert prefills.contested == 24
+    assert prefills.leaders == [
+        "vllm-flash:server=sglang",
+        "vllm-flash:server=sglang,token_pages=true",
+    ]
 
 
 def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):
