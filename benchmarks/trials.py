@@ -54,7 +54,6 @@ def questions(subject: str) -> list[Question]:
 
 
 def offered(question: Question) -> list[Setting]:
-    """ATTNCORE is not advised on an FP8 cache, but it must do no harm there."""
     settings = question.settings(question.plan.scenarios[0], visible_cards()[0].arch)
     return [setting for setting in settings if not setting.refusal]
 

@@ -53,7 +53,7 @@ def advise(
         Option(metavar="fp8|auto", help="Default: fp8 if the config says so, else as --dtype."),
     ] = None,
     page_size: Annotated[
-        int | None, Option(metavar="N", help="Of the KV cache. Default: 16, or 64 under MLA.")
+        int | None, Option(metavar="N", help="Of the KV cache. Default: 64, as in vLLM.")
     ] = None,
     contexts: Annotated[Texts, repeatable("--context", "N", "Default: 512, 2k and 8k.")] = None,
     batches: Annotated[Texts, repeatable("--batch", "N", "For every stage. Default: 1.")] = None,

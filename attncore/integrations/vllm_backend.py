@@ -1,13 +1,15 @@
-"""vLLM's FlashAttention backend, with `paged_decode` in the CUDA graphs of its decode steps.
+"""vLLM's FlashAttention backend, with our kernels on the steps where they are faster.
 
-Every other step runs as it does by default, since no trial has shown our kernels to win there.
-vLLM captures all of its graphs as it starts, so nothing of ours is compiled while it serves.
+Those are the decodes and speculative steps in vLLM's CUDA graphs, and on a 16-bit cache the
+prefills among many requests. vLLM runs each kind as it starts, so nothing is compiled later.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
+from vllm.forward_context import get_forward_context
 from vllm.v1.attention.backend import AttentionType
 from vllm.v1.attention.backends.flash_attn import (
     FlashAttentionBackend,
@@ -16,26 +18,47 @@ from vllm.v1.attention.backends.flash_attn import (
     FlashAttentionMetadataBuilder,
 )
 
-from attncore.kernels import paged_decode
+from attncore.kernels import paged_attention, paged_decode
+from attncore.kernels.paged.sharing import SET_SIZES
 
 HEAD_SIZES = (64, 128, 256)
+_MOST_SPECULATIVE_QUERIES = 8
+_LEAST_PREFILL_QUERIES = 65  # from here on, the number does not change which kernels run
+_LARGEST_PREFILL_HEAD = 128
+_LEAST_MIXED_REQUESTS = 64  # our gain on a mixed step is in its decodes; with fewer it can lose
 
 
 @dataclass
-class CapturedDecode(FlashAttentionMetadata):
-    """Marks a step of one query for each request that is being captured in a CUDA graph."""
+class Captured(FlashAttentionMetadata):
+    """Marks a step of a few queries for each request that is being captured in a CUDA graph."""
 
 
 class AttncoreBuilder(FlashAttentionMetadataBuilder):
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> FlashAttentionMetadata:
         step = super().build_for_cudagraph_capture(common_attn_metadata)
-        is_decode = step.max_query_len == 1 and step.num_actual_tokens == len(step.seq_lens)
-        return CapturedDecode(**vars(step)) if is_decode and step.causal is True else step
+        is_uniform = step.num_actual_tokens == step.max_query_len * len(step.seq_lens)
+        has_few = step.max_query_len <= _MOST_SPECULATIVE_QUERIES
+        return Captured(**vars(step)) if is_uniform and has_few else step
 
 
 class AttncoreImpl(FlashAttentionImpl):
     supports_dcp = False
     can_return_lse_for_decode = False
+    requires_unquantized_query = True  # our arithmetic on an FP8 cache is 16-bit
+    _slots_to_append: Tensor | None = None
+    _prefills_compiled = False
+
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
+        """In a decode, this is left to `paged_decode`, which follows at once."""
+        steps = get_forward_context().attn_metadata
+        step = steps.get(layer.layer_name) if isinstance(steps, dict) else None
+        is_decode = isinstance(step, Captured) and step.max_query_len == 1
+        if is_decode and kv_cache.dtype == key.dtype and self._is_ours(layer, step, kv_cache):
+            self._slots_to_append = slot_mapping
+        else:
+            super().do_kv_cache_update(layer, key, value, kv_cache, slot_mapping)
 
     def forward(
         self,
@@ -48,29 +71,73 @@ class AttncoreImpl(FlashAttentionImpl):
         output: Tensor,
         output_scale: Tensor | None = None,
         output_block_scale: Tensor | None = None,
+        unquantized_query: Tensor | None = None,
     ) -> Tensor:
-        step = attn_metadata
-        is_plain = kv_cache.dtype == query.dtype == output.dtype and self.alibi_slopes is None
-        if not (isinstance(step, CapturedDecode) and is_plain):
+        step, slots, self._slots_to_append = attn_metadata, self._slots_to_append, None
+        if step is not None and not self._prefills_compiled:
+            self._compile_prefills(layer, query, kv_cache, step)
+        q = query if unquantized_query is None else unquantized_query
+        if q.dtype != output.dtype or not self._is_ours(layer, step, kv_cache):
+            if slots is not None:
+                super().do_kv_cache_update(layer, key, value, kv_cache, slots)
             scales = (output_scale, output_block_scale)
             super().forward(layer, query, key, value, kv_cache, step, output, *scales)
             return output
-        # The cache is [pages, KV heads, page size, K and V side by side].
-        k_cache, v_cache = kv_cache.transpose(1, 2).chunk(2, dim=-1)
-        keys_before, _ = self.sliding_window
-        paged_decode(
-            query[: step.num_actual_tokens],
-            k_cache,
-            v_cache,
-            step.block_table,
-            step.seq_lens,
-            scale=self.scale,
-            window=keys_before + 1 if keys_before >= 0 else None,
-            softcap=self.logits_soft_cap or None,
-            sinks=self.sinks,
-            out=output[: step.num_actual_tokens],
-        )
+        real = slice(step.num_actual_tokens)
+        tensors = (q[real], *_keys_and_values(kv_cache), step.block_table, step.seq_lens)
+        options = self._options(layer, kv_cache)
+        options["out"] = output[real]
+        if step.max_query_len == 1:
+            new = None if slots is None else (key[real], value[real], slots[real])
+            paged_decode(*tensors, append=new, **options)
+        else:
+            most = step.max_query_len
+            paged_attention(*tensors, step.query_start_loc, max_seqlen_q=most, **options)
         return output
+
+    def _is_ours(self, layer: Any, step: Any, kv_cache: Tensor) -> bool:
+        if step is None or step.causal is not True or self.alibi_slopes is not None:
+            return False
+        if isinstance(step, Captured):
+            return bool(layer._k_scale.numel() == layer._v_scale.numel() == 1)
+        has_prefill = step.max_query_len >= _LEAST_PREFILL_QUERIES
+        has_many = len(step.seq_lens) >= _LEAST_MIXED_REQUESTS
+        return bool(has_prefill and has_many and self._takes_prefills(kv_cache))
+
+    def _takes_prefills(self, kv_cache: Tensor) -> bool:
+        return bool(kv_cache.element_size() == 2 and self.head_size <= _LARGEST_PREFILL_HEAD)
+
+    def _options(self, layer: Any, kv_cache: Tensor) -> dict[str, Any]:
+        keys_before, _ = self.sliding_window
+        in_fp8 = kv_cache.element_size() == 1
+        return {
+            "scale": self.scale,
+            "window": keys_before + 1 if keys_before >= 0 else None,
+            "softcap": self.logits_soft_cap or None,
+            "sinks": self.sinks,
+            "k_scale": layer._k_scale_float if in_fp8 else 1.0,
+            "v_scale": layer._v_scale_float if in_fp8 else 1.0,
+        }
+
+    def _compile_prefills(self, layer: Any, query: Tensor, kv_cache: Tensor, step: Any) -> None:
+        """Runs a step with no queries for each number of requests that has kernels of its own."""
+        if torch.cuda.is_current_stream_capturing():
+            return
+        self._prefills_compiled = True
+        sizes = [size for size in SET_SIZES if size >= _LEAST_MIXED_REQUESTS]
+        for requests in sizes if self._takes_prefills(kv_cache) else ():
+            zeros = step.seq_lens.new_zeros(requests + 1)
+            paging = (step.block_table[:1].expand(requests, -1), zeros[:-1], zeros)
+            tensors = (query[:1], *_keys_and_values(kv_cache), *paging)
+            options = self._options(layer, kv_cache)
+            paged_attention(*tensors, max_seqlen_q=_LEAST_PREFILL_QUERIES, **options)
+
+
+def _keys_and_values(kv_cache: Tensor) -> tuple[Tensor, Tensor]:
+    """vLLM's cache is [pages, KV heads, page size, K and V side by side], with FP8 as bytes."""
+    cache = kv_cache.view(torch.float8_e4m3fn) if kv_cache.element_size() == 1 else kv_cache
+    keys, values = cache.transpose(1, 2).chunk(2, dim=-1)
+    return keys, values
 
 
 class AttncoreBackend(FlashAttentionBackend):

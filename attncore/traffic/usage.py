@@ -17,7 +17,7 @@ STAGES = ("training", "prefill", "decode")
 CONTEXTS = (512, 2048, 8192)
 DECODE_BATCHES = (1, 32)
 CARD_BYTES = 140 * 2**30  # an H200's memory, where the card is not known
-PAGE_SIZE, MLA_PAGE_SIZE = 16, 64  # 64 is the only size that every MLA kernel takes
+PAGE_SIZE = 64  # vLLM's default, and the only size that every MLA kernel takes
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class Deployment:
     @property
     def page_size(self) -> int:
         asked = self.usage.page_size
-        return default_page_size(self.model) if asked is None else asked
+        return PAGE_SIZE if asked is None else asked
 
     @property
     def speculative(self) -> bool:
@@ -166,7 +166,3 @@ def default_contexts(model: Model) -> tuple[int, ...]:
     if model.diffusion:
         return ()
     return tuple(sorted({min(context, model.max_context or context) for context in CONTEXTS}))
-
-
-def default_page_size(model: Model) -> int:
-    return MLA_PAGE_SIZE if model.uses_mla else PAGE_SIZE

@@ -47,6 +47,7 @@ def run_engine(
     with tempfile.TemporaryDirectory() as traces, log_path.open("ab") as log:
         arguments = [
             *("--model", str(folder), "--load-format", "dummy", "--skip-tokenizer-init"),
+            "--disable-log-stats",  # a server gathers them in another process than the engine's
             *("--profiler-config.profiler=torch", f"--profiler-config.torch_profiler_dir={traces}"),
             "--profiler-config.torch_profiler_with_stack=false",
             "--profiler-config.torch_profiler_dump_cuda_time_total=false",

@@ -30,9 +30,9 @@ from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES, Traffic
 from attncore.traffic.usage import (
     DECODE_BATCHES,
+    PAGE_SIZE,
     Usage,
     default_contexts,
-    default_page_size,
     frame_count,
     resolution_of,
     sizes,
@@ -159,7 +159,7 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
             usual = "as batches" if batches or serves else listed(DECODE_BATCHES)
             decode = url.entry("Decode batches", "decode", placeholder=usual)
         if paged:
-            page = url.entry("Page size", "page_size", placeholder=str(default_page_size(model)))
+            page = url.entry("Page size", "page_size", placeholder=str(PAGE_SIZE))
         stages = stages_of(model)[1 if serves else 0 :]
         names = {stage: stage_name(stage, model.diffusion) for stage in stages}
         usual = "denoising" if engine.name == "diffusers" else "all"

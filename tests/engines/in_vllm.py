@@ -43,7 +43,12 @@ def resolve(folder, flags, layers):
     torch.set_default_dtype(config.model_config.dtype)
     with set_current_vllm_config(config):
         built = [build(config, number, **layer) for number, layer in enumerate(layers)]
-    return {"layers": built, "chunk_tokens": config.scheduler_config.max_num_batched_tokens}
+        vllm.platforms.current_platform.update_block_size_for_backend(config)
+    return {
+        "layers": built,
+        "chunk_tokens": config.scheduler_config.max_num_batched_tokens,
+        "page_size": config.cache_config.block_size,
+    }
 
 
 def build(config, number, heads, head_dim, window, softcap, sinks, top_k, latent):

@@ -83,5 +83,14 @@ def test_prompts_are_cut_as_it_cuts_them(accepted):
     assert_all(accepted, lambda o: ours(o) == o.theirs["chunk_tokens"])
 
 
+def test_kernels_are_timed_on_its_pages_or_the_advice_says_so(accepted):
+    def agrees(outcome):
+        ours, theirs = outcome.question.deployment.page_size, outcome.theirs["page_size"]
+        says_so = any(caveat.kind == "larger_pages" for caveat in outcome.question.caveats)
+        return theirs >= ours if says_so else theirs == ours
+
+    assert_all(accepted, agrees)
+
+
 def test_attncore_is_registered_and_runs_on_hopper_alone(arch, accepted):
     assert any(each.setting.name == "ATTNCORE" for each in accepted) == (arch == 9)

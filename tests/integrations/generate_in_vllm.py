@@ -1,4 +1,4 @@
-"""python generate_in_vllm.py MODEL BACKEND OUT.json: greedy tokens and their log-probabilities."""
+"""python generate_in_vllm.py MODEL OPTIONS BACKEND OUT.json: tokens and log-probabilities."""
 
 import json
 import os
@@ -12,22 +12,29 @@ STORY = "The keeper of the lighthouse counted the ships that passed, and wrote d
 ENDINGS = ["One night", "In the morning she", "The reason was that", "Nobody knew", "Years later,"]
 
 
-def main(model, backend, out):
-    from vllm import LLM, SamplingParams
+def our_binaries():
+    """How many each of our kernels has compiled."""
+    from attncore.kernels.paged import attend, attend_hopper, join, plan
 
-    from attncore.kernels.paged.functions import _launches
+    kernels = (attend.attend, attend_hopper.attend_gluon, plan.plan)
+    kernels += (join.join_shared, join.join_fixed)
+    return {k.__name__: sum(len(cache[0]) for cache in k.device_caches.values()) for k in kernels}
+
+
+def main(model, options, backend, out):
+    from vllm import LLM, SamplingParams
 
     engine = LLM(
         model,
-        dtype="float16",
         attention_backend=backend,
         max_num_batched_tokens=256,  # the longer prompts take several chunks
-        max_num_seqs=16,
+        max_num_seqs=80,
         kv_cache_memory_bytes=2**29,
         gpu_memory_utilization=0.02,
+        **json.loads(options),
     )
-    shapes_at_start = len(_launches)
-    prompts = [STORY * repeats + ending for repeats in (1, 9, 60) for ending in ENDINGS]
+    at_start = our_binaries()
+    prompts = [STORY * repeats + ending for repeats in (*[1] * 13, 9, 60) for ending in ENDINGS]
     answers = []
     for _ in range(2):  # the second time, the prefixes are cached
         lengths = [30 + 3 * n for n in range(len(prompts))]  # so that the batch shrinks
@@ -47,8 +54,7 @@ def main(model, backend, out):
                     "cached": request.num_cached_tokens,
                 }
             )
-    shapes = [shapes_at_start, len(_launches)]
-    Path(out).write_text(json.dumps({"answers": answers, "shapes": shapes}))
+    Path(out).write_text(json.dumps({"answers": answers, "binaries": [at_start, our_binaries()]}))
 
 
 if __name__ == "__main__":

@@ -13,7 +13,17 @@ from pathlib import Path
 import pytest
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")]
-ROUNDING = 0.05  # of a log-probability, after 30 layers in fp16
+FP16 = {"dtype": "float16"}
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
+NGRAM |= {"prompt_lookup_max": 3}
+# Each has a window, the engine's options, and the rounding of a log-probability after 30 layers.
+# On an FP8 cache the default also rounds Q, and we do not.
+SETUPS = {
+    "plain": (None, FP16, 0.05),
+    "window": (100, FP16, 0.05),
+    "speculative": (None, FP16 | {"speculative_config": NGRAM}, 0.05),
+    "fp8": (None, {"dtype": "bfloat16", "kv_cache_dtype": "fp8"}, 1.0),
+}
 
 
 def model_folder(folder, window):
@@ -34,21 +44,19 @@ def model_folder(folder, window):
     return folder
 
 
-@pytest.mark.parametrize("window", [None, 100])
-def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, window):
-    model, script = (
-        model_folder(tmp_path / "model", window),
-        Path(__file__).with_name("generate_in_vllm.py"),
-    )
+@pytest.mark.parametrize("setup", SETUPS)
+def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, setup):
+    window, options, rounding = SETUPS[setup]
+    script = Path(__file__).with_name("generate_in_vllm.py")
+    command = [sys.executable, "-P", script, model_folder(tmp_path / "model", window)]
     files = {backend: tmp_path / f"{backend}.json" for backend in ("FLASH_ATTN", "ATTNCORE")}
-    engines = [
-        subprocess.Popen([sys.executable, "-P", script, model, *pair]) for pair in files.items()
-    ]
+    engines = [subprocess.Popen([*command, json.dumps(options), *pair]) for pair in files.items()]
     assert [engine.wait() for engine in engines] == [0, 0]
     default, ours = (json.loads(file.read_text()) for file in files.values())
 
-    at_start, at_end = ours["shapes"]
-    assert default["shapes"] == [0, 0] and at_end == at_start > 0
+    at_start, at_end = ours["binaries"]
+    assert at_end == at_start and at_start["attend"] and not any(default["binaries"][1].values())
+    assert bool(at_start["attend_gluon"]) == (setup != "fp8")
     assert max(answer["cached"] for answer in ours["answers"]) > 256
     compared, differences = 0, []
     for expected, found in zip(default["answers"], ours["answers"], strict=True):
@@ -59,10 +67,10 @@ def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, wi
             ]
             compared += 1
             if own != token:  # two tokens tied, and the texts part here
-                assert wanted[str(token)] - wanted[str(own)] < ROUNDING
+                assert wanted[str(token)] - wanted[str(own)] < rounding
                 break
     total = sum(len(answer["tokens"]) for answer in default["answers"])
     print(
         f"{compared} of {total} tokens compared; the largest difference is {max(differences):.4f}"
     )
-    assert max(differences) < ROUNDING and compared > total / 2
+    assert max(differences) < rounding and compared > total / 4

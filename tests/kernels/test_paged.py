@@ -161,9 +161,10 @@ def test_every_value_of_an_fp8_cache_is_read_exactly(device):
     assert torch.equal(paged_decode(q, k, v, *paging)[0, 0], v[0, 0, 0].half())
 
 
+@pytest.mark.parametrize("window", [None, 100])
 @pytest.mark.parametrize("sizes", [{}, {"spare": 150}], ids=str)
-def test_appended_keys_are_written_first_unless_their_slot_is_negative(device, sizes):
-    q, k, v, table, lens, _ = tensors = problem(device, [700, 3, 40], heads=(2, 1), **sizes)
+def test_appended_keys_are_written_first_unless_their_slot_is_negative(device, sizes, window):
+    q, k, v, table, lens, _ = tensors = problem(device, [705, 3, 64], heads=(4, 2), **sizes)
     last = (lens - 1).long()
     slots = table.gather(1, last[:, None] // 16)[:, 0] * 16 + last % 16
     new = [cache.flatten(0, 1)[slots] for cache in (k, v)]
@@ -172,7 +173,8 @@ def test_appended_keys_are_written_first_unless_their_slot_is_negative(device, s
         caches = [cache.clone() for cache in (k, v)]
         for cache in caches:
             cache.flatten(0, 1)[slots[slots >= 0]] = torch.nan
-        assert_right(paged_decode(q, *caches, table, lens, append=(*new, slots)), tensors)
+        out = paged_decode(q, *caches, table, lens, window=window, append=(*new, slots))
+        assert_right(out, tensors, window=window)
         torch.testing.assert_close(caches, [k, v], rtol=0, atol=0, equal_nan=True)
     with pytest.raises(ValueError, match=r"append's slots must be int64 \[3\]"):
         paged_decode(q, k, v, table, lens, append=(*new, slots.int()))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from attncore.advice.advice import answer
-from attncore.advice.question import ask
+from attncore.caveat import Severity
 from attncore.jobs.cards import visible_cards
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
@@ -26,7 +26,7 @@ def batches(asked):
 
 
 def warnings(asked):
-    return {each.kind: each.facts for each in asked.caveats if each.kind != "smaller_pages"}
+    return {each.kind: each.facts for each in asked.caveats if each.severity > Severity.DETAIL}
 
 
 def log(*rows):
@@ -137,9 +137,3 @@ def test_weights_are_counted_from_the_config_of_the_text(changes, weights, secti
     sizes = {"hidden_size": 32, "intermediate_size": 100, "num_hidden_layers": 4}
     config = {section: sizes | {"num_attention_heads": 2} | changes}
     assert weight_bytes(parse_config(json.dumps(config).encode(), "config.json")) == 32 * weights
-
-
-@pytest.mark.parametrize(("page_size", "said"), [(None, [{"size": 16}]), (16, []), (64, [])])
-def test_pages_that_are_smaller_than_vllms_are_named_unless_they_were_asked_for(page_size, said):
-    asked = ask(PRESETS["llama-3.1-8b"], "vllm", Usage(page_size=page_size))
-    assert [each.facts for each in asked.caveats if each.kind == "smaller_pages"] == said

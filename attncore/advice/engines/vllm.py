@@ -10,7 +10,6 @@ from attncore.caveat import Caveat, detail
 from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
 
-_DEFAULT_BLOCK_SIZE = 16
 _FLASH_4 = "vllm-flash:version=4"
 _FLASH_4_FP8_SIZES = {64, 96, 128, 192, 256}  # on Hopper
 
@@ -42,12 +41,12 @@ class VLLM(Server):
         return with_default(settings, default)
 
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
-        if not deployment.usage.page_size and deployment.page_size != 64:
-            yield detail("smaller_pages", size=deployment.page_size)
+        if any(caveat.kind == "hybrid" for caveat in deployment.model.caveats):
+            yield detail("larger_pages", size=deployment.page_size)
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:
-    if deployment.usage.page_size or deployment.page_size != _DEFAULT_BLOCK_SIZE:
+    if deployment.usage.page_size:
         yield f"--block-size {deployment.page_size}"
     if deployment.kv_dtype:
         yield "--kv-cache-dtype fp8"
@@ -176,19 +175,23 @@ def _triton(deployment: Deployment) -> Setting:
 
 
 def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
-    """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernel on plain 16-bit decodes."""
+    """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernels on the steps where they win."""
     refusal = flash.refusal or first_refusal(
         (arch != 9, "it runs on Hopper only"),
         (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
     )
-    is_ours = not (deployment.kv_dtype or deployment.speculative or deployment.usage.eager)
+
+    def prefill(case: Case) -> str | None:
+        is_ours = case.batch >= 64 and case.seq_len > 64 and case.head_dim <= 128
+        return "attncore" if is_ours and not case.kv_dtype else flash.prefill(case)
+
     return Setting(
         "ATTNCORE",
         "--attention-backend ATTNCORE",
-        flash.prefill,
-        always("attncore") if is_ours else flash.decode,
+        prefill,
+        flash.decode if deployment.usage.eager else always("attncore"),
         refusal=refusal,
-        harm=None if is_ours else "it would run only the kernels of FLASH_ATTN",
+        harm="it runs our decode kernel only in CUDA graphs" if deployment.usage.eager else None,
         plans_as=flash,
     )
 
@@ -215,7 +218,7 @@ def _mla_settings(deployment: Deployment, arch: int) -> list[Setting]:
         setting("TRITON_MLA", "vllm-triton", pages),
     ]
     if arch == 10:
-        size = deployment.page_size
+        size = deployment.usage.page_size or 0  # or else it takes the one that it needs
         return [
             setting("FLASHINFER_MLA", None, (size % 32, "it needs pages of 32")),
             setting("CUTLASS_MLA", None, (size % 128, "it needs pages of 128")),

@@ -7,7 +7,7 @@
 | `schedule`, `plan` | which queries and keys each program takes |
 | `attend` | the kernel for any GPU |
 | `attend_hopper`, `load_hopper`, `latent_hopper` | on Hopper, those for prefills and for MLA |
-| `append`, `join` | the kernels before and after |
+| `join` | the kernels that put split tiles together |
 | `chain`, `fp8`, `rows`, `workspace` | what the kernels share |
 | `twin` | the same attention in plain torch |
 """

@@ -24,11 +24,13 @@ from attncore.kernels.paged.workspace import open_section, row_offset
 def attend(
     q_ptr: tl.tensor, k_ptr: tl.tensor, v_ptr: tl.tensor, table_ptr: tl.tensor,
     lens_ptr: tl.tensor, starts_ptr: tl.tensor, sinks_ptr: tl.tensor, lists_ptr: tl.tensor,
+    new_k_ptr: tl.tensor, new_v_ptr: tl.tensor, places_ptr: tl.tensor,
     out_ptr: tl.tensor, lse_ptr: tl.tensor,
     workspace_ptr: tl.tensor, scale: tl.tensor, softcap: tl.tensor, v_scale: tl.tensor,
     q_token: tl.tensor, q_head: tl.tensor, table_stride: tl.tensor,
     k_page: tl.tensor, k_slot: tl.tensor, k_head: tl.tensor,
     v_page: tl.tensor, v_slot: tl.tensor, v_head: tl.tensor,
+    new_k_token: tl.tensor, new_k_head: tl.tensor, new_v_token: tl.tensor, new_v_head: tl.tensor,
     list_stride: tl.tensor, list_length: tl.tensor, tokens: tl.tensor,
     requests: tl.tensor, capacity: tl.tensor, group: tl.tensor, window: tl.tensor,
     fewest_rows: tl.tensor, most_rows: tl.tensor, heads_kv: tl.tensor,
@@ -85,10 +87,14 @@ def attend(
             span = key_range(batch, work, queries, keys, ROWS, KEYS, PACKED, WINDOWED)
         mask = ((keys - queries + query)[:, None], window, capacity)
         listing = (lists_ptr + request.to(tl.int64) * list_stride, keys)
+        new = None
+        if APPENDED:
+            new_k_ptr += request.to(tl.int64) * new_k_token + head.to(tl.int64) * new_k_head
+            new_v_ptr += request.to(tl.int64) * new_v_token + head.to(tl.int64) * new_v_head
+            new = (new_k_ptr + channel, new_v_ptr + channel, places_ptr + request)
         top, total, out = _attend_keys(
-            q, q_rope, cache, span, mask, listing, scale, softcap,
+            q, q_rope, cache, new, span, mask, listing, scale, softcap,
             KEYS, PAGE, FLAT, PACKED, WINDOWED, CAPPED, LISTED, BLOCKS, HAS_FP8,
-            APPENDED and CHAINED,
         )  # fmt: skip
         factor = v_scale
         if SINKS:
@@ -111,11 +117,10 @@ def attend(
 
 @triton.jit
 def _attend_keys(
-    q: tl.tensor, q_rope: tl.tensor, cache: tl.tuple, span: tl.tuple, mask: tl.tuple,
-    listing: tl.tuple, scale: tl.tensor, softcap: tl.tensor, KEYS: tl.constexpr,
+    q: tl.tensor, q_rope: tl.tensor, cache: tl.tuple, new: tl.tuple, span: tl.tuple,
+    mask: tl.tuple, listing: tl.tuple, scale: tl.tensor, softcap: tl.tensor, KEYS: tl.constexpr,
     PAGE: tl.constexpr, FLAT: tl.constexpr, PACKED: tl.constexpr, WINDOWED: tl.constexpr,
     CAPPED: tl.constexpr, LISTED: tl.constexpr, BLOCKS: tl.constexpr, HAS_FP8: tl.constexpr,
-    WAITS: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Each row's highest score, to base 2, its sum of weights, and its weighted sum of V."""
     FP8: tl.constexpr = cache[0].dtype.element_ty == tl.int16
@@ -142,10 +147,11 @@ def _attend_keys(
     BY_HAND: tl.constexpr = BLOCKS == 1 and not LISTED
     if BY_HAND:
         page = _load_pages(cache, begin + tl.arange(0, KEYS), last, PAGE, begin <= last)
-    chain.wait(True, WAITS)  # for `append`
     # In a loop that starts at a window's edge, Triton 3.8 loads K and V one value at a time.
     FROM_ZERO: tl.constexpr = WINDOWED and BLOCKS > 0
     start, stop = begin, end if BLOCKS else begin + KEYS
+    if new is not None and (start <= latest) & (latest < stop):
+        _append(cache, new, PAGE)
     if FROM_ZERO:
         start, stop = 0, end - begin
     for place in range(start, stop, KEYS):
@@ -197,6 +203,17 @@ def _attend_keys(
     if FP8:
         out = tl.interleave(out, out_odd)
     return top, tl.sum(total, 1), out
+
+
+@triton.jit
+def _append(cache: tl.tuple, new: tl.tuple, PAGE: tl.constexpr) -> None:
+    """Writes a request's last key and value. Only the programs that do so will read them."""
+    k_ptr, v_ptr, _, k_page, k_slot, v_page, v_slot = cache
+    k, v, place = tl.load(new[0]), tl.load(new[1]), tl.load(new[2])
+    page, slot, channel = place // PAGE, place % PAGE, tl.arange(0, k.shape[0])
+    tl.store(k_ptr + page * k_page + slot * k_slot + channel, k, place >= 0)
+    tl.store(v_ptr + page * v_page + slot * v_slot + channel, v, place >= 0)
+    tl.debug_barrier()
 
 
 @triton.jit

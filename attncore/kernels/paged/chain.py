@@ -8,18 +8,14 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 @triton.jit
 def begin(waits: tl.tensor, CHAINED: tl.constexpr) -> None:
     """A kernel `waits` if it reads what the one before it writes, or is its step's first."""
-    wait(waits, CHAINED)
     if CHAINED:
+        if waits:
+            gdc_wait()
         gdc_launch_dependents()
-
-
-@triton.jit
-def wait(waits: tl.tensor, CHAINED: tl.constexpr) -> None:
-    if CHAINED and waits:
-        gdc_wait()
 
 
 @triton.jit
 def end(CHAINED: tl.constexpr) -> None:
     """A kernel that waits for this one must not overtake the one before it."""
-    wait(tl.program_id(0) == tl.num_programs(0) - 1, CHAINED)
+    if CHAINED and tl.program_id(0) == tl.num_programs(0) - 1:
+        gdc_wait()

@@ -51,9 +51,9 @@ def paged_decode(
     With `batch_invariant`, a request's result has the same bits whatever the rest of its batch is,
     here and in `paged_attention`. That takes more time and memory: see docs/kernels.md.
 
-    `append` is `(k, v, slots)`: [batch, KV heads, dim] twice, and int64 [batch]. They are first
-    written to a 16-bit cache, at `page * page_size + offset`, but where a slot is negative.
-    `kv_lens` already counts them. The write overlaps with attention's start.
+    `append` is `(k, v, slots)`: [batch, KV heads, dim] twice, and int64 [batch]. They are each
+    request's last key and value, which `kv_lens` counts and no other request sees. The same kernel
+    first writes them to a 16-bit cache, at `page * page_size + offset`, unless a slot is negative.
 
     Nothing is read on the host, so a CUDA graph can be replayed with new lengths and pages.
     """

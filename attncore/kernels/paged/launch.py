@@ -7,7 +7,6 @@ import triton
 from torch import Tensor
 
 from attncore.kernels.arguments import Gpu
-from attncore.kernels.paged.append import append
 from attncore.kernels.paged.attend import attend
 from attncore.kernels.paged.join import SLOT_OUTPUTS, join_fixed, join_shared
 from attncore.kernels.paged.kernel import Kernel
@@ -42,9 +41,6 @@ class Launches:
         self._first: list[Launch] = []
         self._after_decodes: list[Launch] = []
         self._joins: list[Launch] = []
-        if options.appends:
-            grid = (self._step.requests, self._step.heads_kv, 1)
-            self._first.append(self._bind(append, grid, self._arguments, num_warps=1))
         for settings in choose_settings(self._step, gpu):
             self._add(settings)
         self._launches = self._first + self._after_decodes + self._joins

@@ -31,6 +31,7 @@ class EngineArgs:
         for name in ("flash_attn_version", "use_trtllm_attention"):
             parser.add_argument(f"--attention-config.{name}")
         parser.add_argument("--skip-tokenizer-init", action="store_true")
+        parser.add_argument("--disable-log-stats", action="store_true")
         parser.add_argument("--attention-backend")
         return parser
 
