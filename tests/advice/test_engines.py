@@ -75,10 +75,11 @@ def routes(asked, name, arch=9):
     [
         ("llama-3.1-8b", None, "FLASH_ATTN", "vllm-flash", None),
         ("llama-3.1-8b", None, "FLASH_ATTN, version 4", FLASH_4, None),
-        ("llama-3.1-8b", None, "ATTNCORE", "attncore", "vllm-flash"),
+        ("llama-3.1-8b", None, "ATTNCORE", "attncore", None),
+        ("gemma-2-9b", None, "ATTNCORE", "attncore", "vllm-flash"),
         ("llama-3.1-8b", "fp8", "FLASH_ATTN", FLASH_4, None),
         ("llama-3.1-8b", "fp8", "FLASH_ATTN, version 3", "vllm-flash", None),
-        ("llama-3.1-8b", "fp8", "ATTNCORE", FLASH_4, None),
+        ("llama-3.1-8b", "fp8", "ATTNCORE", "attncore", FLASH_4),
         ("llama-3.1-8b", "fp8", "FLASHINFER", XQA, "flashinfer:backend=fa3"),
         ("gemma-2-9b", "fp8", "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
         ("gpt-oss-20b", None, "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
@@ -95,7 +96,7 @@ def test_sglang_keeps_its_pages_of_one_token_unless_a_setting_names_others():
     asked, on_pages = question(engine="sglang"), "vllm-flash:server=sglang"
     assert settings(asked)["fa3"].flags == "--attention-backend fa3"
     assert routes(asked, "fa3") == ({f"{on_pages},token_pages=true"}, set())
-    assert routes(asked, "fa3, with pages of 16") == ({on_pages}, set())
+    assert routes(asked, "fa3, with pages of 64") == ({on_pages}, set())
     assert routes(asked, "fa3 for prefill, trtllm_mha for decode") == ({XQA}, {on_pages})
     named = question(engine="sglang", page_size=16)
     assert routes(named, "fa3") == ({on_pages}, set())
@@ -282,7 +283,7 @@ def test_sglang_changes_only_the_stage_that_gains(store):
     times = {XQA: 50, FLASH_4: 99.9}
     advice = advise(store, question(engine="sglang"), lambda case, name: times.get(name))
     assert advice.recommendations[0].setting == (
-        "--prefill-attention-backend fa3 --decode-attention-backend trtllm_mha --page-size 16"
+        "--prefill-attention-backend fa3 --decode-attention-backend trtllm_mha --page-size 64"
     )
     assert "stand_in" in caveats(advice)
 
@@ -303,7 +304,7 @@ def test_a_kernel_that_the_engine_refuses_is_not_advised_however_fast(store):
 
 def test_mla_has_pages_of_64_and_a_prefill_of_its_own(store):
     found = recommend(store, question("deepseek-v3"), lambda c, n: n == "flashmla" and 50)
-    assert found.setting == "--attention-backend FLASHMLA --block-size 64"
+    assert found.setting == "--attention-backend FLASHMLA"
     assert [time.us for time in found.best.times.values()] == [61 * 50, 61 * 50, 61 * 150]
 
 

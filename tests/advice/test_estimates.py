@@ -124,7 +124,7 @@ def test_nothing_is_estimated_outside_the_grid_or_for_other_layers(store):
     for usage in beyond:
         found = serving(store, **usage)
         assert not found.best and found.default.exclusion.reason == Reason.OUTSIDE_GRID
-    unlike = [{"model": "qwen3-14b"}, {"kv_dtype": "fp8"}, {"page_size": 64}, {"dtype": "fp16"}]
+    unlike = [{"model": "qwen3-14b"}, {"kv_dtype": "fp8"}, {"page_size": 16}, {"dtype": "fp16"}]
     for usage in unlike:
         advice = answer(question(traffic=LOG, **usage), store)
         assert not advice.has_grid and not advice.recommendations[0].best

@@ -51,9 +51,8 @@ def test_our_backend_in_vllm_pays_for_the_planning_of_the_default(store):
     assert found.best.cost_us(Cost.PLANNING) == pytest.approx(30)
 
 
-@pytest.mark.parametrize("usage", [{"kv_dtype": "fp8"}, {"traffic": MIXES["speculative"]}])
-def test_our_backend_in_vllm_is_no_rival_where_it_runs_only_the_default(store, usage):
-    assert excluded(recommend(store, question(**usage)))["ATTNCORE"].reason == Reason.HARMFUL
+def test_our_backend_in_vllm_is_no_rival_without_cuda_graphs(store):
+    assert excluded(recommend(store, question(eager=True)))["ATTNCORE"].reason == Reason.HARMFUL
 
 
 def test_a_gain_that_is_cancelled_gives_way_to_a_smaller_one_that_survives(store):

@@ -96,9 +96,9 @@ def test_the_named_mixes_keep_their_cases():
         for question in [ask(PRESETS["llama-3.1-8b"], "vllm", Usage(traffic=MIXES[name]))]
     }
     assert ids == {
-        "chat": ["dcdd7871", "4277ef26", "b6b90b47"],
-        "long-context": ["dfc92a2b", "965e76a2", "878d48f6", "571f959c"],
-        "speculative": ["7331d62f", "2b07c8ca", "ebdea31f"],
+        "chat": ["8d88f976", "0d0124b3", "6a05729f"],
+        "long-context": ["c1fb9c43", "f16ef717", "ab8d9308", "c73af19b"],
+        "speculative": ["eb8d89cc", "209378ca", "10df8d8b"],
     }
 
 
