@@ -1,6 +1,6 @@
 """A time as a function of a step's sizes, fitted to measured steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,10 @@ _FOLDS = 8
 # of the card. Where one gives way to the other is not known, so the fit chooses among these.
 _REQUESTS_AT_ONCE = (2, 4, 8, 16, 32, 64)
 _QUERIES_AT_ONCE = (256, 1024)
+_LENGTH_FIELDS = (
+    *("batch", "seq_len", "kv_len", "requests", "q_lengths", "lengths"),
+    *("min_len", "median_len", "len_sigma"),
+)
 
 Floats = NDArray[np.float64]
 Predictor = Callable[
@@ -76,6 +80,14 @@ class StepSizes:
             *(self.chunk_queries, self.chunk_keys, self.chunk_pairs, seen_by_a_query),
             *(max(self.chunk_pairs, count * seen_by_a_query) for count in _QUERIES_AT_ONCE),
         ]
+
+
+def kind_of_step(case: Case) -> Hashable:
+    """All that a case is, but for its lengths. Each kind has a fit of its own."""
+    shape = tuple(value for name, value in case.to_json().items() if name not in _LENGTH_FIELDS)
+    decodes = {queries for queries in case.query_lengths if queries <= MOST_DECODE_QUERIES}
+    chunks = sum(queries > MOST_DECODE_QUERIES for queries in case.query_lengths)
+    return shape, frozenset(decodes or {1}), chunks
 
 
 def is_within(step: StepSizes, measured: Sequence[StepSizes]) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from attncore.advice.fit import MOST_DECODE_QUERIES, Fit, StepSizes, is_within
+from attncore.advice.fit import Fit, StepSizes, is_within, kind_of_step
 from attncore.advice.trust import is_current, most_trusted_first
 from attncore.analysis.statistics import competes
 from attncore.cases.case import Case
@@ -20,10 +20,6 @@ from attncore.traffic.grid import SUITE_NAME
 
 _FEWEST_STEPS = 12  # from which a time is fitted
 _INEXACT = (Status.WRONG, Status.APPROXIMATE)
-_LENGTH_FIELDS = (
-    *("batch", "seq_len", "kv_len", "requests", "q_lengths", "lengths"),
-    *("min_len", "median_len", "len_sigma"),
-)
 
 
 @dataclass(eq=False)
@@ -81,7 +77,9 @@ class StoredGrids:
         for run in self._runs:
             if card not in run.devices or not run.path.exists():  # it may have been deleted
                 continue
-            if grid := _grids(run, case.heads_q, case.head_dim).get((card, backend, _kind(case))):
+            if grid := _grids(run, case.heads_q, case.head_dim).get(
+                (card, backend, kind_of_step(case))
+            ):
                 step = StepSizes.of(case)
                 if grid.covers(step) or grid.inexact_within(step):
                     return grid
@@ -91,14 +89,6 @@ class StoredGrids:
 
 def _reach(step: StepSizes) -> int:
     return max(step.longest, step.chunk_keys)
-
-
-def _kind(case: Case) -> Hashable:
-    """All that a case is, but for its lengths."""
-    shape = tuple(value for name, value in case.to_json().items() if name not in _LENGTH_FIELDS)
-    decodes = {queries for queries in case.query_lengths if queries <= MOST_DECODE_QUERIES}
-    chunks = sum(queries > MOST_DECODE_QUERIES for queries in case.query_lengths)
-    return shape, frozenset(decodes or {1}), chunks
 
 
 @lru_cache(maxsize=32)
@@ -119,11 +109,11 @@ def _grids(run: Run, heads_q: int, head_dim: int) -> dict[Hashable, Grid]:
     masks = {(case.window, case.chunk) for case in by_case if case.window or case.chunk}
     grids: dict[Hashable, Grid] = defaultdict(Grid)
     for case, rows in by_case.items():
-        step, kinds = StepSizes.of(case), [_kind(case)]
+        step, kinds = StepSizes.of(case), [kind_of_step(case)]
         # A layer's case has no window where that would hide nothing, but it is still that layer's.
         for window, chunk in () if case.window or case.chunk else masks:
             if _reach(step) <= (window or chunk or 0):
-                kinds.append(_kind(replace(case, window=window, chunk=chunk)))
+                kinds.append(kind_of_step(replace(case, window=window, chunk=chunk)))
         for row, kind in itertools.product(rows, kinds):
             grids[row["device"], row["backend"], kind].results.append((step, row))
     return dict(grids)

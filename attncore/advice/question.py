@@ -1,7 +1,8 @@
 """What is asked: the model, the engine and its scenarios, and what they need measured."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from attncore.advice.engines import ENGINES
 from attncore.advice.engines.engine import Engine, listing, with_default
 from attncore.advice.engines.pytorch import BASELINE, backend_setting, usual_backends
+from attncore.advice.fit import kind_of_step
 from attncore.advice.scenario import Plan, Scenario, Setting
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
@@ -129,7 +131,8 @@ class Question:
         for case in self.plan.compared if self.engine.takes_any_backend else ():
             names = self.allowed or usual_backends([case])
             pairs += [(case, name) for name in (BASELINE, *names)]
-        return needs_of(pairs)
+        needs = needs_of(pairs)
+        return _pooled_by_kind(needs) if self.deployment.usage.grid else needs
 
     @cached_property
     def needs(self) -> Needs:
@@ -197,6 +200,15 @@ def needs_of(pairs: Iterable[tuple[Case, str | None]]) -> Needs:
         if name:
             needs.setdefault(case, []).extend([] if Series.parse(name).is_kernel else [name])
     return needs
+
+
+def _pooled_by_kind(needs: Needs) -> Needs:
+    """A backend that runs only some lengths is timed on all, or its fit would lack steps."""
+    kinds = {case: kind_of_step(case) for case in needs}
+    pooled: dict[Hashable, list[str]] = defaultdict(list)
+    for case, names in needs.items():
+        pooled[kinds[case]] += names
+    return {case: list(dict.fromkeys(pooled[kinds[case]])) for case in needs}
 
 
 def _engine(subject: Model | Captured, name: str) -> Engine:

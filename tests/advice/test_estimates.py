@@ -88,6 +88,13 @@ def test_a_grid_answers_for_any_traffic_until_its_own_steps_are_measured(store):
     assert (found.best.name, found.estimated, found.error) == ("TRITON_ATTN", False, None)
 
 
+@pytest.mark.parametrize(("engine", "name"), [("vllm", "ATTNCORE"), ("sglang", "flashinfer")])
+def test_a_setting_whose_kernel_depends_on_the_lengths_is_estimated(store, engine, name):
+    measure_grid(store, question(engine=engine))
+    found = serving(store, engine=engine, traffic=MIXES["chat"])
+    assert name in [each.name for each in found.ranked]
+
+
 @pytest.mark.parametrize(("share", "advised"), [(0.9, "FLASH_ATTN"), (0.5, "TRITON_ATTN")])
 def test_a_change_is_advised_only_if_its_gain_exceeds_the_error(store, share, advised):
     def noisy(case, name):

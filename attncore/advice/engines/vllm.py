@@ -180,11 +180,9 @@ def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
         (arch != 9, "it runs on Hopper only"),
         (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
     )
-    # A grid has too few large mixed steps for a fit, so there our kernel is timed on all of them.
-    least_requests = 2 if deployment.usage.grid else 64
 
     def prefill(case: Case) -> str | None:
-        is_ours = case.batch >= least_requests and case.seq_len > 64 and case.head_dim <= 128
+        is_ours = case.batch >= 64 and case.seq_len > 64 and case.head_dim <= 128
         return "attncore" if is_ours and not case.kv_dtype else flash.prefill(case)
 
     return Setting(
