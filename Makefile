@@ -14,6 +14,10 @@ run: .venv/installed
 browse: .venv/installed-browse
 	$(BIN)/streamlit run app.py
 
+# glibc then keeps freed tensors' memory, and the checker's tests take a tenth less time.
+test: export MALLOC_MMAP_THRESHOLD_ = 268435456
+test: export MALLOC_TRIM_THRESHOLD_ = 268435456
+
 # One process more than there are cores, since many tests wait for a worker or a browser.
 test: .venv/installed-dev
 	$(BIN)/pytest -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 4 --dist worksteal -m 'not gpu and not slow'
