@@ -59,6 +59,7 @@ class Trial:
     decode_attention_ms: Sequence[float] = ()
     kernels: Sequence[str] = ()
     method_version: int = METHOD_VERSION
+    decode_busy_ms: Sequence[float] = ()
 
     @property
     def tokens_per_s(self) -> float | None:
@@ -70,6 +71,13 @@ class Trial:
         if not self.decode_step_ms:
             return None
         return self.decode_attention_ms[-1] / self.decode_step_ms[-1]
+
+    @property
+    def idle_share(self) -> float | None:
+        """Of that step, the part in which the GPU ran no kernel."""
+        if not self.decode_busy_ms:
+            return None
+        return max(1 - self.decode_busy_ms[-1] / self.decode_step_ms[-1], 0)
 
 
 def code_id(setting: str) -> str:
@@ -84,14 +92,14 @@ def code_id(setting: str) -> str:
 
 _TEXTS = """verification_id model traffic subject_id engine engine_version setting flags kv_dtype
 device capability driver torch code_id status reason"""
+_FLOAT_LISTS = "tokens_per_s_samples decode_step_ms decode_attention_ms decode_busy_ms"
+_OPTIONAL_COLUMNS = {"device_memory_bytes", "decode_busy_ms"}
 SCHEMA = pa.schema(
     dict.fromkeys(_TEXTS.split(), pa.string())
     | dict.fromkeys(("tensor_parallel", "cache_tokens", "batch", "method_version"), pa.int64())
     | {"device_memory_bytes": pa.int64()}
     | dict.fromkeys(("start_s", "ttft_ms", "tpot_ms"), pa.float64())
-    | dict.fromkeys(
-        ("tokens_per_s_samples", "decode_step_ms", "decode_attention_ms"), pa.list_(pa.float64())
-    )
+    | dict.fromkeys(_FLOAT_LISTS.split(), pa.list_(pa.float64()))
     | {"decode_batches": pa.list_(pa.int64()), "kernels": pa.list_(pa.string())}
     | {"measured_at": pa.timestamp("us", "UTC"), "trial_format_version": pa.int64()}
 )
@@ -153,7 +161,7 @@ def _lock_path(store: Store, verification_id: str) -> Path:
 
 def read(path: Path, origin: Origin) -> Verification:
     rows = parquet.foreign_records(path, path.name)
-    if not rows or not rows[0].keys() >= set(SCHEMA.names) - {"device_memory_bytes"}:
+    if not rows or not rows[0].keys() >= set(SCHEMA.names) - _OPTIONAL_COLUMNS:
         raise InputError(f"{path.name} does not hold attncore's trials of an engine")
     if rows[0]["trial_format_version"] > FORMAT_VERSION:
         raise InputError(f"{path.name} is in a later format: upgrade attncore to open it")

@@ -13,7 +13,7 @@ from attncore.jobs.process import WorkerProcess
 from attncore.measure.messages import without_colour
 from attncore.paths import cache_dir
 from attncore.result import Status
-from attncore.trials.profile import attention_of
+from attncore.trials.profile import attention_of, busy_us
 
 PATIENCE_S = 900  # between two events; a first start compiles for minutes
 REPEATS = 3
@@ -105,6 +105,7 @@ def _figures(repeats: list[Facts], decodes: list[Facts]) -> Facts:
         "decode_attention_ms": [
             us / 1000 / decode["steps"] for (us, _), decode in zip(attention, decodes, strict=True)
         ],
+        "decode_busy_ms": [busy_us(each["kernels"]) / 1000 / each["steps"] for each in decodes],
         "kernels": attention[-1][1],
     }
 

@@ -1,4 +1,4 @@
-"""Attention's part of an engine's profile."""
+"""The time that an engine's profile shows in attention, and in all kernels."""
 
 import re
 from collections import Counter
@@ -17,16 +17,23 @@ Launch = tuple[str, float, float]  # a kernel's name, its start and its duration
 
 
 def attention_of(launches: Sequence[Launch]) -> tuple[float, list[str]]:
-    """The µs in which an attention kernel ran, and their names, the longest first.
+    """The µs in which an attention kernel ran, and their names, the longest first."""
+    by_name = _busy_ns([each for each in launches if _ATTENTION.search(each[0])])
+    return by_name.total() / 1000, [name for name, _ in by_name.most_common()]
 
-    A kernel may start while the one before it runs, so durations are not simply added.
-    """
-    own = sorted((each for each in launches if _ATTENTION.search(each[0])), key=lambda e: e[1])
+
+def busy_us(launches: Sequence[Launch]) -> float:
+    """The time in which any kernel ran."""
+    return _busy_ns(launches).total() / 1000
+
+
+def _busy_ns(launches: Sequence[Launch]) -> Counter[str]:
+    """A kernel may start while the one before it runs, so durations are not simply added."""
     by_name: Counter[str] = Counter()
     busy_until = 0.0
-    for name, start, duration in own:
+    for name, start, duration in sorted(launches, key=lambda launch: launch[1]):
         by_name[name[:_NAME_LENGTH]] += round(
             1000 * max(start + duration - max(start, busy_until), 0)
         )
         busy_until = max(busy_until, start + duration)
-    return by_name.total() / 1000, [name for name, _ in by_name.most_common()]
+    return by_name

@@ -55,6 +55,13 @@ def test_every_shipped_verification_opens_whole():
         assert opened.select(names).to_pylist() == stored.select(names).to_pylist()
 
 
+def test_a_file_without_the_optional_columns_opens(tmp_path):
+    table = trials.to_table([PASSED]).drop_columns(["device_memory_bytes", "decode_busy_ms"])
+    pq.write_table(table, path := tmp_path / "mine.parquet")
+    [trial] = trials.read(path, "file").trials
+    assert (trial.tokens_per_s, trial.attention_share, trial.idle_share) == (1234.5, 0.4, None)
+
+
 def test_show_lists_verifications_and_prints_one(store, command):
     mine = save_verification(store)
     listed = command("show")

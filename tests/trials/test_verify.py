@@ -111,6 +111,13 @@ def test_a_trial_of_other_kernels_is_said_to_be_so(store, pretend, monkeypatch):
     assert "other_kernels" in {caveat.kind for caveat in advice.caveats}
 
 
+@pytest.mark.parametrize(("busy", "said"), [(0.95, []), (0.75, [pytest.approx(0.25)])])
+def test_an_engine_that_waited_for_the_host_is_said_to_have(store, pretend, busy, said):
+    pretend(ATTNCORE={"busy_share": busy})
+    caveats = verify(store).caveats
+    assert [each.facts["share"] for each in caveats if each.kind == "waited_for_the_host"] == said
+
+
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):
     logged = question(traffic=parse_traffic(b"prompt,output\n900,40\n", "log.csv"))
     names = [setting.name for setting in candidates(logged, store, CARD)]

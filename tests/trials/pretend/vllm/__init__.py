@@ -63,6 +63,7 @@ class LLMEngine:
             cache_config=Record(kv_cache_size_tokens=capacity),
         )
         self._step_ms = own.get("step_ms", 10)
+        self._busy = own.get("busy_share", 1)
         self._traces = Path(arguments["profiler_config.torch_profiler_dir"])
         self._caches_prefixes = own.get("caches_prefixes", True)
         self._prompts, self._cached = {}, {}  # by their first tokens; by the requests' names
@@ -84,6 +85,7 @@ class LLMEngine:
         us, start = 1000 * self._step_ms, 1e6 * _now[0]
         for name, share in (("flash::FlashAttnFwdSm90", 0.4), ("reshape_and_cache_flash", 0.1)):
             self._events.append({"cat": "kernel", "name": name, "ts": start, "dur": share * us})
+        self._events.append({"cat": "kernel", "name": "gemm", "ts": start, "dur": self._busy * us})
         _now[0] += self._step_ms / 1000
         token = [Record(token_ids=[1])]
         return [
