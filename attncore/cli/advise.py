@@ -53,7 +53,8 @@ def advise(
         Option(metavar="fp8|auto", help="Default: fp8 if the config says so, else as --dtype."),
     ] = None,
     page_size: Annotated[
-        int | None, Option(metavar="N", help="Of the KV cache. Default: 64, as in vLLM.")
+        int | None,
+        Option(metavar="N", help="Of the KV cache. Default: 64, or 16 in PyTorch's table."),
     ] = None,
     contexts: Annotated[Texts, repeatable("--context", "N", "Default: 512, 2k and 8k.")] = None,
     batches: Annotated[Texts, repeatable("--batch", "N", "For every stage. Default: 1.")] = None,

@@ -16,6 +16,7 @@ from attncore.traffic.schedule import Batch, Schedule
 from attncore.traffic.usage import DECODE_BATCHES, Deployment, stages_of
 
 MAX_STEPS = 1000
+EQUAL_STEPS_PAGE_SIZE = 16  # as in a suite, so that its results serve for them
 VIDEO_TILE = (6, 8, 8)
 
 Fields = dict[str, Any]
@@ -45,6 +46,8 @@ def equal_steps(deployment: Deployment, paged: bool = True) -> list[Step]:
     A cache that is not `paged` is contiguous, is expanded under MLA, and holds only a window.
     """
     model, usage = deployment.model, deployment.usage
+    if usage.page_size is None and not model.uses_mla:
+        deployment = deployment.using(page_size=EQUAL_STEPS_PAGE_SIZE)
     if not (contexts := deployment.contexts):
         if model.patching:
             raise InputError("resolution: this model has no usual clip; give it and the frames")

@@ -28,6 +28,7 @@ from attncore.store.runs import Store
 from attncore.traffic.log_files import LOG_SUFFIXES
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES, Traffic
+from attncore.traffic.steps import EQUAL_STEPS_PAGE_SIZE
 from attncore.traffic.usage import (
     DECODE_BATCHES,
     PAGE_SIZE,
@@ -159,7 +160,9 @@ def pick_usage(model: Model, engine: Engine, more: DeltaGenerator) -> Usage:
             usual = "as batches" if batches or serves else listed(DECODE_BATCHES)
             decode = url.entry("Decode batches", "decode", placeholder=usual)
         if paged:
-            page = url.entry("Page size", "page_size", placeholder=str(PAGE_SIZE))
+            usual = str(PAGE_SIZE)
+            usual += "" if serves or model.uses_mla else f"; {EQUAL_STEPS_PAGE_SIZE} in the table"
+            page = url.entry("Page size", "page_size", placeholder=usual)
         stages = stages_of(model)[1 if serves else 0 :]
         names = {stage: stage_name(stage, model.diffusion) for stage in stages}
         usual = "denoising" if engine.name == "diffusers" else "all"

@@ -73,4 +73,6 @@ def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, se
     print(
         f"{compared} of {total} tokens compared; the largest difference is {max(differences):.4f}"
     )
-    assert max(differences) < rounding and compared > total / 4
+    # Logits in bf16 often tie, so those texts part sooner.
+    least_share = 0.1 if options["dtype"] == "bfloat16" else 0.25
+    assert max(differences) < rounding and compared > least_share * total
