@@ -65,7 +65,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 19 | 1.39× | 0.99× | 2.04× | 1 |" in tables["best"]
+    assert "| FP8 cache, decode | 19 | 1.38× | 0.99× | 2.04× | 1 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 

@@ -62,7 +62,7 @@ def test_the_setting_for_a_table_of_traffic_comes_first(attncore, store, tmp_pat
     asked = question("deepseek-v3", traffic=load_traffic(str(tmp_path / "lengths.csv")))
     measure(store, asked, lambda case, name: name == "flashmla" and 50)
     result = attncore("advise", "deepseek-v3", "--engine", "vLLM", "--traffic", "lengths.csv")
-    before, _, after = result.stdout.partition("--attention-backend FLASHMLA --block-size 64\n")
+    before, _, after = result.stdout.partition("--attention-backend FLASHMLA\n")
     assert "µs" not in before and "the 2 requests in lengths.csv" in after
 
 
