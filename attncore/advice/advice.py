@@ -79,6 +79,11 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     if question.engine.takes_any_backend:
         limits += caveats.about_rankings(evidence, choices)
 
+    caches = _caches(advised[0], *recommendations(stored.on_card(other, card))) if other else {}
+    on_the_other = caches.get(other.deployment.kv_dtype) if other else None
+    if on_the_other and on_the_other.verified and on_the_other.verified.waited_for_the_host:
+        limits.append(warning("other_cache_waited"))
+
     trials = [each.verified for some in advised for each in some.results if each.verified]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]
@@ -89,7 +94,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         cards,
         advised,
         choices,
-        _caches(advised[0], *recommendations(stored.on_card(other, card))) if other else {},
+        caches,
         tile_options(advised[0], stored) if advised else [],
         sorted(limits, key=lambda caveat: -caveat.severity),
         has_grid=bool(evidence.grids),

@@ -15,8 +15,6 @@ from attncore.caveat import Caveat, detail, warning
 from attncore.result import Status
 from attncore.store.trials import code_id
 
-_MOST_IDLE_SHARE = 0.1  # of a decode step; the gaps between a CUDA graph's kernels take less
-
 
 def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation]) -> list[Caveat]:
     """Of the rows that the advice shows a time from."""
@@ -38,8 +36,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
     if any(trial.code_id != code_id(trial.setting) for trial in trials):
         yield warning("other_kernels")
-    if (idle := max((trial.idle_share or 0 for trial in trials), default=0)) > _MOST_IDLE_SHARE:
-        yield warning("waited_for_the_host", share=idle)
+    if any(trial.waited_for_the_host for trial in trials):
+        yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):
         yield warning("install_beside_vllm")
     if advised and engine.version:

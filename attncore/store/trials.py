@@ -23,6 +23,7 @@ from attncore.store.runs import Origin, Run, Store
 
 FORMAT_VERSION = 1
 METHOD_VERSION = 2  # raise it when a change in how traffic is served makes new figures unlike old
+_MOST_IDLE_SHARE = 0.1  # of a decode step; the gaps between a CUDA graph's kernels take less
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,10 @@ class Trial:
         if not self.decode_busy_ms:
             return None
         return max(1 - self.decode_busy_ms[-1] / self.decode_step_ms[-1], 0)
+
+    @property
+    def waited_for_the_host(self) -> bool:
+        return (self.idle_share or 0) > _MOST_IDLE_SHARE
 
 
 def code_id(setting: str) -> str:

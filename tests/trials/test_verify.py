@@ -22,6 +22,7 @@ from attncore.models.weights import weight_bytes
 from attncore.paths import child_environment
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
+from attncore.report.board import board_table
 from attncore.store.trials import list_verifications
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
@@ -109,13 +110,25 @@ def test_a_trial_of_other_kernels_is_said_to_be_so(store, pretend, monkeypatch):
     monkeypatch.setattr("attncore.advice.caveats.code_id", lambda setting: "changed")
     advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
     assert "other_kernels" in {caveat.kind for caveat in advice.caveats}
+    assert "another version" not in board_table(advice.recommendations)
+    monkeypatch.setattr("attncore.report.text.recommendation.code_id", lambda setting: "changed")
+    assert "another version" in board_table(advice.recommendations)
 
 
 @pytest.mark.parametrize(("busy", "said"), [(0.95, []), (0.75, [pytest.approx(0.25)])])
 def test_an_engine_that_waited_for_the_host_is_said_to_have(store, pretend, busy, said):
     pretend(ATTNCORE={"busy_share": busy})
-    caveats = verify(store).caveats
-    assert [each.facts["share"] for each in caveats if each.kind == "waited_for_the_host"] == said
+    advice = verify(store)
+    found = [each.facts["share"] for each in advice.caveats if each.kind == "waited_for_the_host"]
+    assert found == said
+    assert ("held a trial back" in board_table(advice.recommendations)) == bool(said)
+
+
+@pytest.mark.parametrize("busy", [0.95, 0.75])
+def test_a_wait_on_the_other_cache_is_said_too(store, pretend, busy):
+    pretend(FLASH_ATTN={"busy_share": busy})
+    kinds = {each.kind for each in verify(store).caveats}
+    assert ("other_cache_waited" in kinds) == (busy < 0.9)
 
 
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):
