@@ -74,5 +74,5 @@ def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, se
         f"{compared} of {total} tokens compared; the largest difference is {max(differences):.4f}"
     )
     # Logits in bf16 often tie, so those texts part sooner.
-    least_share = 0.1 if options["dtype"] == "bfloat16" else 0.25
+    least_share = 0.1 if options["dtype"] == "bfloat16" else 0.5
     assert max(differences) < rounding and compared > least_share * total
