@@ -84,7 +84,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     if on_the_other and on_the_other.verified and on_the_other.verified.waited_for_the_host:
         limits.append(warning("other_cache_waited"))
 
-    trials = [each.verified for some in advised for each in some.results if each.verified]
+    trials = [trial for each in advised for trial in each.trials]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]
     return Advice(

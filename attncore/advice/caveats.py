@@ -13,7 +13,6 @@ from attncore.analysis.caveats import caveats_of
 from attncore.backends.capabilities import CPU
 from attncore.caveat import Caveat, detail, warning
 from attncore.result import Status
-from attncore.store.trials import code_id
 
 
 def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation]) -> list[Caveat]:
@@ -26,7 +25,7 @@ def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation
 def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> Iterator[Caveat]:
     question, advised = evidence.question, [each for each in found if each.best]
     engine, limit = question.engine, question.model.max_context
-    trials = [result.verified for each in advised for result in each.results if result.verified]
+    trials = [trial for each in advised for trial in each.trials]
     if advised:
         yield detail("random_weights" if advised[0].verified else "kernels_alone")
     versions = {_installed_version(engine.name), *(trial.engine_version for trial in trials)}
@@ -34,7 +33,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
-    if any(trial.code_id != code_id(trial.setting) for trial in trials):
+    if any(trial.ran_other_kernels for trial in trials):
         yield warning("other_kernels")
     if any(trial.waited_for_the_host for trial in trials):
         yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))

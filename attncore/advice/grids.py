@@ -77,9 +77,8 @@ class StoredGrids:
         for run in self._runs:
             if card not in run.devices or not run.path.exists():  # it may have been deleted
                 continue
-            if grid := _grids(run, case.heads_q, case.head_dim).get(
-                (card, backend, kind_of_step(case))
-            ):
+            grids = _grids(run, case.heads_q, case.head_dim)
+            if grid := grids.get((card, backend, kind_of_step(case))):
                 step = StepSizes.of(case)
                 if grid.covers(step) or grid.inexact_within(step):
                     return grid

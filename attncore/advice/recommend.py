@@ -46,6 +46,11 @@ class Recommendation:
         return [result for result in self.results if not result.exclusion]
 
     @property
+    def trials(self) -> list[Trial]:
+        """Those of the settings that served the traffic in the real engine."""
+        return [result.verified for result in self.results if result.verified]
+
+    @property
     def keeps_default(self) -> bool:
         return self.best is not None and self.best is self.default
 

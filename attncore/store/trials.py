@@ -84,6 +84,11 @@ class Trial:
     def waited_for_the_host(self) -> bool:
         return (self.idle_share or 0) > _MOST_IDLE_SHARE
 
+    @property
+    def ran_other_kernels(self) -> bool:
+        """Whether it ran another version of our kernels than the one here."""
+        return self.code_id != code_id(self.setting)
+
 
 def code_id(setting: str) -> str:
     """A hash of the code of ours that a setting runs, or empty if it runs none."""

@@ -106,12 +106,12 @@ def test_trials_with_cuda_graphs_verify_no_eager_advice(store):
 
 def test_a_trial_of_other_kernels_is_said_to_be_so(store, pretend, monkeypatch):
     pretend(ATTNCORE={"step_ms": 8})
-    assert "other_kernels" not in {caveat.kind for caveat in verify(store).caveats}
-    monkeypatch.setattr("attncore.advice.caveats.code_id", lambda setting: "changed")
+    advice = verify(store)
+    assert "other_kernels" not in {caveat.kind for caveat in advice.caveats}
+    assert "another version" not in board_table(advice.recommendations)
+    monkeypatch.setattr("attncore.store.trials.code_id", lambda setting: "changed")
     advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
     assert "other_kernels" in {caveat.kind for caveat in advice.caveats}
-    assert "another version" not in board_table(advice.recommendations)
-    monkeypatch.setattr("attncore.report.text.recommendation.code_id", lambda setting: "changed")
     assert "another version" in board_table(advice.recommendations)
 
 

@@ -8,7 +8,6 @@ from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.units import percent
 from attncore.result import Status
-from attncore.store.trials import code_id
 from attncore.traffic.steps import Step
 
 TIES_NAMED = 3
@@ -212,10 +211,9 @@ def evidence(recommendation: Recommendation) -> tuple[str, str]:
     if recommendation.verified and (trial := best.verified):
         engine = f"{question.engine.title} {trial.engine_version}"
         figure = f"{trial.tokens_per_s:,.0f} output tokens/s"
-        trials = [each.verified for each in recommendation.results if each.verified]
-        if any(each.waited_for_the_host for each in trials):
+        if any(each.waited_for_the_host for each in recommendation.trials):
             figure += "; the host's CPU held a trial back"
-        if any(each.code_id != code_id(each.setting) for each in trials):
+        if any(each.ran_other_kernels for each in recommendation.trials):
             figure += "; ATTNCORE was another version"
         return f"Verified in {engine}", figure
     time = f"{units.duration(best.attention_us)} {_time_unit(question, recommendation)}"
