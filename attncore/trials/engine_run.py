@@ -16,7 +16,6 @@ from attncore.result import Status
 from attncore.trials.profile import attention_of, busy_us
 
 PATIENCE_S = 900  # between two events; a first start compiles for minutes
-REPEATS = 3
 _ENVIRONMENT = {
     # It reports nothing, downloads no model, and listens on loopback alone.
     **dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
@@ -55,8 +54,7 @@ def run_engine(
         ]
         process = WorkerProcess(python, log, "attncore.trials.launcher", _ENVIRONMENT)
         try:
-            job = {"arguments": arguments, "loads": loads, "repeats": REPEATS, "traces": traces}
-            process.send(job)
+            process.send({"arguments": arguments, "loads": loads, "traces": traces})
             yield from _follow(process, len(loads), log_path, report)
         finally:
             process.stop()

@@ -20,9 +20,12 @@ from pathlib import Path
 from typing import Any
 
 Emit = Callable[..., None]
+Load = dict[str, Any]  # as `load.py` makes it
 Arrivals = Sequence[tuple[int, int]]  # each prompt's tokens, and how many of them are cached
 
 _PROFILED_STEPS, _TIMED_STEPS = 8, 40
+# Repeats differ by more than this share when the host's CPU is busy, and then more are taken.
+_REPEATS, _MORE_REPEATS, _STEADY_SPREAD = 3, 5, 0.015
 _SPARE_TOKENS = 512  # that a request may add to the cache while it is measured
 _FEWEST_HITS = 0.99  # of a prefix's tokens, less a block or two, that the engine must find cached
 _BLOCKS_TOKENS = 128
@@ -144,6 +147,20 @@ def serve(
     }
 
 
+def repeat_serving(
+    server: Server, residents: Sequence[list[int]], lengths: Arrivals, load: Load, emit: Emit
+) -> list[dict[str, float]]:
+    repeats: list[dict[str, float]] = []
+    total = _REPEATS
+    while len(repeats) < total:
+        emit(activity=f"serving {load['name']} traffic, {len(repeats) + 1} of {total}")
+        repeats.append(serve(server, residents, lengths, load["output_tokens"]))
+        rates = [repeat["tokens_per_s"] for repeat in repeats]
+        if max(rates) > (1 + _STEADY_SPREAD) * min(rates):
+            total = _REPEATS + _MORE_REPEATS
+    return repeats
+
+
 def decode_step_ms(server: Server, prompts: Sequence[list[int]]) -> float:
     server.restart(prompts)
     server.step()
@@ -168,7 +185,7 @@ def profile(server: Server, prompts: Sequence[list[int]], folder: Path) -> dict[
     return {"steps": _PROFILED_STEPS, "kernels": kernels}
 
 
-def measure(server: Server, load: dict[str, Any], job: dict[str, Any], emit: Emit) -> None:
+def measure(server: Server, load: Load, traces: Path, emit: Emit) -> None:
     batches, lengths = load["batches"], load["arrivals"]
     longest = max(length - cached for length, cached in lengths)
     room = 0.95 * server.engine.vllm_config.cache_config.kv_cache_size_tokens - longest
@@ -178,16 +195,13 @@ def measure(server: Server, load: dict[str, Any], job: dict[str, Any], emit: Emi
     prompts = [[server.prompt(length) for length in batch] for batch in batches]
     emit(activity=f"filling the cache and warming up for {load['name']} traffic")
     serve(server, prompts[-1], lengths, load["output_tokens"], is_warm=False)
-    repeats = []
-    for number in range(job["repeats"]):
-        emit(activity=f"serving {load['name']} traffic, {number + 1} of {job['repeats']}")
-        repeats.append(serve(server, prompts[-1], lengths, load["output_tokens"]))
+    repeats = repeat_serving(server, prompts[-1], lengths, load, emit)
     emit(activity="timing decode steps")
     decodes: list[dict[str, Any]] = []
     for batch in reversed(prompts):  # the largest first, while its keys are still cached
         server.restart(batch)
         step_ms = decode_step_ms(server, batch)
-        trace = profile(server, batch, Path(job["traces"]))
+        trace = profile(server, batch, traces)
         decodes.insert(0, {"batch": len(batch), "step_ms": step_ms} | trace)
     emit(served={"repeats": repeats, "decodes": decodes})
 
@@ -207,7 +221,7 @@ def main() -> None:
         seconds = time.monotonic() - start
         emit(started={"start_s": seconds, "cache_tokens": capacity, "torch": version("torch")})
         for load in job["loads"]:
-            measure(server, load, job, emit)
+            measure(server, load, Path(job["traces"]), emit)
     except SystemExit:  # its parser has printed why
         emit(error="")
     except Exception as error:

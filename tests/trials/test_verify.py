@@ -15,6 +15,7 @@ import pytest
 
 import attncore
 from attncore.advice.calls import Reason
+from attncore.intervals import median_interval
 from attncore.jobs.cards import Card
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
@@ -163,6 +164,14 @@ def test_a_setting_that_fails_is_a_result_with_the_engines_reason(store, pretend
     }
     pretend(ATTNCORE={"step_ms": 5})  # a failure is tried again
     assert verify(store).recommendations[0].best.name == "ATTNCORE"
+
+
+@pytest.mark.parametrize(("drift", "repeats"), [(1e-5, 3), (1e-4, 8)])
+def test_repeats_that_disagree_are_followed_by_more(store, pretend, drift, repeats):
+    pretend(FLASH_ATTN={"drift": drift})
+    samples = try_the_default(store).tokens_per_s_samples
+    assert len(samples) == repeats
+    assert median_interval(samples)[1:] == (min(samples), max(samples))  # as the tables say
 
 
 def test_a_batch_is_halved_until_it_fits_the_cache(store, pretend):

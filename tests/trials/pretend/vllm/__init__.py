@@ -1,7 +1,7 @@
 """A pretended vLLM, with a clock of its own. $PRETEND says how each backend behaves, as JSON.
 
-A step takes a backend's `step_ms`, and reads one waiting prompt. A backend may instead `raise`,
-`die` or `hang` as it starts.
+A step takes a backend's `step_ms`, and reads one waiting prompt. With `drift`, each step is that
+share slower than the last. A backend may instead `raise`, `die` or `hang` as it starts.
 """
 
 import gzip
@@ -62,7 +62,7 @@ class LLMEngine:
             model_config=Record(get_vocab_size=lambda: 100),
             cache_config=Record(kv_cache_size_tokens=capacity),
         )
-        self._step_ms = own.get("step_ms", 10)
+        self._step_ms, self._drift = own.get("step_ms", 10), own.get("drift", 0)
         self._busy = own.get("busy_share", 1)
         self._traces = Path(arguments["profiler_config.torch_profiler_dir"])
         self._caches_prefixes = own.get("caches_prefixes", True)
@@ -82,6 +82,7 @@ class LLMEngine:
     def step(self):
         self._running += self._waiting[:1]
         del self._waiting[:1]
+        self._step_ms *= 1 + self._drift
         us, start = 1000 * self._step_ms, 1e6 * _now[0]
         for name, share in (("flash::FlashAttnFwdSm90", 0.4), ("reshape_and_cache_flash", 0.1)):
             self._events.append({"cat": "kernel", "name": name, "ts": start, "dur": share * us})
