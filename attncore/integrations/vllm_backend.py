@@ -1,7 +1,7 @@
 """vLLM's FlashAttention backend, with our kernels on the steps where they are faster.
 
-Those are the decodes and speculative steps in vLLM's CUDA graphs, and on a 16-bit cache the
-prefills among many requests. vLLM runs each kind as it starts, so nothing is compiled later.
+Those are the decodes and speculative steps in vLLM's CUDA graphs, and the prefills among many
+requests that `vllm_steps.py` names. Each kind runs as vLLM starts, so nothing is compiled later.
 """
 
 from dataclasses import dataclass
@@ -18,14 +18,11 @@ from vllm.v1.attention.backends.flash_attn import (
     FlashAttentionMetadataBuilder,
 )
 
+from attncore.integrations import vllm_steps
 from attncore.kernels import paged_attention, paged_decode
 from attncore.kernels.paged.sharing import SET_SIZES
 
-HEAD_SIZES = (64, 128, 256)
 _MOST_SPECULATIVE_QUERIES = 8
-_LEAST_PREFILL_QUERIES = 65  # from here on, the number does not change which kernels run
-_LARGEST_PREFILL_HEAD = 128
-_LEAST_MIXED_REQUESTS = 64  # our gain on a mixed step is in its decodes; with fewer it can lose
 
 
 @dataclass
@@ -74,9 +71,9 @@ class AttncoreImpl(FlashAttentionImpl):
         unquantized_query: Tensor | None = None,
     ) -> Tensor:
         step, slots, self._slots_to_append = attn_metadata, self._slots_to_append, None
-        if step is not None and not self._prefills_compiled:
-            self._compile_prefills(layer, query, kv_cache, step)
         q = query if unquantized_query is None else unquantized_query
+        if step is not None and q.dtype == output.dtype and not self._prefills_compiled:
+            self._compile_prefills(layer, q, kv_cache, step)
         if q.dtype != output.dtype or not self._is_ours(layer, step, kv_cache):
             if slots is not None:
                 super().do_kv_cache_update(layer, key, value, kv_cache, slots)
@@ -98,14 +95,15 @@ class AttncoreImpl(FlashAttentionImpl):
     def _is_ours(self, layer: Any, step: Any, kv_cache: Tensor) -> bool:
         if step is None or step.causal is not True or self.alibi_slopes is not None:
             return False
-        if isinstance(step, Captured):
-            return bool(layer._k_scale.numel() == layer._v_scale.numel() == 1)
-        has_prefill = step.max_query_len >= _LEAST_PREFILL_QUERIES
-        has_many = len(step.seq_lens) >= _LEAST_MIXED_REQUESTS
-        return bool(has_prefill and has_many and self._takes_prefills(kv_cache))
-
-    def _takes_prefills(self, kv_cache: Tensor) -> bool:
-        return bool(kv_cache.element_size() == 2 and self.head_size <= _LARGEST_PREFILL_HEAD)
+        if layer._k_scale.numel() > 1 or layer._v_scale.numel() > 1:
+            return False
+        return isinstance(step, Captured) or vllm_steps.takes_mixed_step(
+            requests=len(step.seq_lens),
+            queries=step.num_actual_tokens,
+            most_queries=step.max_query_len,
+            head_size=self.head_size,
+            fp8_cache=kv_cache.element_size() == 1,
+        )
 
     def _options(self, layer: Any, kv_cache: Tensor) -> dict[str, Any]:
         keys_before, _ = self.sliding_window
@@ -124,13 +122,13 @@ class AttncoreImpl(FlashAttentionImpl):
         if torch.cuda.is_current_stream_capturing():
             return
         self._prefills_compiled = True
-        sizes = [size for size in SET_SIZES if size >= _LEAST_MIXED_REQUESTS]
-        for requests in sizes if self._takes_prefills(kv_cache) else ():
+        sizes = [size for size in SET_SIZES if size >= vllm_steps.LEAST_MIXED_REQUESTS]
+        for requests in sizes if self.head_size <= vllm_steps.LARGEST_PREFILL_HEAD else ():
             zeros = step.seq_lens.new_zeros(requests + 1)
             paging = (step.block_table[:1].expand(requests, -1), zeros[:-1], zeros)
             tensors = (query[:1], *_keys_and_values(kv_cache), *paging)
             options = self._options(layer, kv_cache)
-            paged_attention(*tensors, max_seqlen_q=_LEAST_PREFILL_QUERIES, **options)
+            paged_attention(*tensors, max_seqlen_q=vllm_steps.LEAST_PREFILL_QUERIES, **options)
 
 
 def _keys_and_values(kv_cache: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +158,7 @@ class AttncoreBackend(FlashAttentionBackend):
 
     @classmethod
     def supports_head_size(cls, head_size: int) -> bool:
-        return head_size in HEAD_SIZES
+        return head_size in vllm_steps.HEAD_SIZES
 
     @classmethod
     def supports_attn_type(cls, attn_type: str) -> bool:

@@ -13,6 +13,7 @@ from attncore.advice.question import GPU_ARCHS
 from attncore.advice.timing import Cost
 from attncore.backends.capabilities import CPU
 from attncore.backends.choice import choose_backend
+from attncore.cases.build import make_case
 from attncore.errors import InputError
 from attncore.jobs import advice_run
 from attncore.jobs.cards import Card
@@ -79,7 +80,7 @@ def routes(asked, name, arch=9):
         ("gemma-2-9b", None, "ATTNCORE", "attncore", "vllm-flash"),
         ("llama-3.1-8b", "fp8", "FLASH_ATTN", FLASH_4, None),
         ("llama-3.1-8b", "fp8", "FLASH_ATTN, version 3", "vllm-flash", None),
-        ("llama-3.1-8b", "fp8", "ATTNCORE", "attncore", FLASH_4),
+        ("llama-3.1-8b", "fp8", "ATTNCORE", "attncore", None),
         ("llama-3.1-8b", "fp8", "FLASHINFER", XQA, "flashinfer:backend=fa3"),
         ("gemma-2-9b", "fp8", "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
         ("gpt-oss-20b", None, "FLASH_ATTN", "vllm-flash:schedule=false", "vllm-flash"),
@@ -90,6 +91,25 @@ def routes(asked, name, arch=9):
 def test_vllms_settings_are_timed_as_it_launches_them(model, kv_dtype, name, decode, other):
     asked = question(model, kv_dtype=kv_dtype)
     assert routes(asked, name) == ({decode}, {other} - {None})
+
+
+@pytest.mark.parametrize(
+    ("requests", "prompt", "on_bf16", "on_fp8"),
+    [
+        (64, 512, True, True),
+        (64, 2048, True, False),
+        (63, 512, False, False),
+        (64, 64, False, False),
+    ],
+)
+def test_attncore_takes_a_prefill_among_many_requests_and_on_fp8_only_a_short_one(
+    requests, prompt, on_bf16, on_fp8
+):
+    step = {"workload": "paged", "heads": (32, 8), "head_dim": 128, "lengths": [4096] * requests}
+    step["q_lengths"] = [*[1] * (requests - 1), prompt]
+    for cache, is_ours in (({}, on_bf16), ({"kv_dtype": "fp8"}, on_fp8)):
+        route = settings(question(**cache))["ATTNCORE"].prefill
+        assert (route(make_case(step | cache)) == "attncore") == is_ours
 
 
 def test_sglang_keeps_its_pages_of_one_token_unless_a_setting_names_others():

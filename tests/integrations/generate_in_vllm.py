@@ -21,6 +21,16 @@ def our_binaries():
     return {k.__name__: sum(len(cache[0]) for cache in k.device_caches.values()) for k in kernels}
 
 
+def our_mixed_steps():
+    """How many shapes of a step with a real prefill our kernels have run."""
+    from attncore.kernels.paged.functions import _launches
+
+    return sum(
+        min(launches._step.queries, launches._step.most_queries or 0) > 64
+        for launches in _launches.values()
+    )
+
+
 def main(model, options, backend, out):
     from vllm import LLM, SamplingParams
 
@@ -54,7 +64,8 @@ def main(model, options, backend, out):
                     "cached": request.num_cached_tokens,
                 }
             )
-    Path(out).write_text(json.dumps({"answers": answers, "binaries": [at_start, our_binaries()]}))
+    ours = {"binaries": [at_start, our_binaries()], "mixed_steps": our_mixed_steps()}
+    Path(out).write_text(json.dumps({"answers": answers} | ours))
 
 
 if __name__ == "__main__":

@@ -55,8 +55,10 @@ def test_greedy_tokens_and_log_probabilities_agree_with_the_default(tmp_path, se
     default, ours = (json.loads(file.read_text()) for file in files.values())
 
     at_start, at_end = ours["binaries"]
-    assert at_end == at_start and at_start["attend"] and not any(default["binaries"][1].values())
-    assert bool(at_start["attend_gluon"]) == (setup != "fp8")
+    assert at_end == at_start and at_start["attend"] and at_start["attend_gluon"]
+    assert not any(default["binaries"][1].values())
+    # The drafts of many requests fill a step, and leave no room for a prefill.
+    assert ours["mixed_steps"] or setup == "speculative"
     assert max(answer["cached"] for answer in ours["answers"]) > 256
     compared, differences = 0, []
     for expected, found in zip(default["answers"], ours["answers"], strict=True):

@@ -7,6 +7,7 @@ from attncore.advice.engines.engine import Server, first_refusal, with_default
 from attncore.advice.scenario import Route, Scenario, Setting, always
 from attncore.cases.case import Case
 from attncore.caveat import Caveat, detail
+from attncore.integrations import vllm_steps
 from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
 
@@ -176,14 +177,21 @@ def _triton(deployment: Deployment) -> Setting:
 
 def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
     """`integrations/vllm_backend.py`: FLASH_ATTN, with our kernels on the steps where they win."""
+    other_sizes = deployment.model.head_sizes - set(vllm_steps.HEAD_SIZES)
     refusal = flash.refusal or first_refusal(
         (arch != 9, "it runs on Hopper only"),
-        (deployment.model.head_sizes - {64, 128, 256}, "it has head sizes 64, 128 and 256 only"),
+        (other_sizes, "it has head sizes 64, 128 and 256 only"),
     )
 
     def prefill(case: Case) -> str | None:
-        is_ours = case.batch >= 64 and case.seq_len > 64 and case.head_dim <= 128
-        return "attncore" if is_ours and not case.kv_dtype else flash.prefill(case)
+        is_ours = vllm_steps.takes_mixed_step(
+            requests=case.batch,
+            queries=sum(case.query_lengths),
+            most_queries=case.seq_len,
+            head_size=case.head_dim,
+            fp8_cache=bool(case.kv_dtype),
+        )
+        return "attncore" if is_ours else flash.prefill(case)
 
     return Setting(
         "ATTNCORE",
