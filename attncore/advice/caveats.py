@@ -37,6 +37,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
         yield warning("other_kernels")
     if any(trial.waited_for_the_host for trial in trials):
         yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))
+    elif any(trial.tokens_per_s and trial.busy_share is None for trial in trials):
+        yield detail("host_not_watched")
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):
         yield warning("install_beside_vllm")
     if advised and engine.version:

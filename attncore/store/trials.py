@@ -23,7 +23,7 @@ from attncore.store.runs import Origin, Run, Store
 
 FORMAT_VERSION = 1
 METHOD_VERSION = 2  # raise it when a change in how traffic is served makes new figures unlike old
-_MOST_IDLE_SHARE = 0.1  # of a decode step; the gaps between a CUDA graph's kernels take less
+_MOST_IDLE_SHARE = 0.1  # the gaps between the kernels of an engine that never waits take less
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,7 @@ class Trial:
     kernels: Sequence[str] = ()
     method_version: int = METHOD_VERSION
     decode_busy_ms: Sequence[float] = ()
+    busy_share: float | None = None
 
     @property
     def tokens_per_s(self) -> float | None:
@@ -75,10 +76,11 @@ class Trial:
 
     @property
     def idle_share(self) -> float | None:
-        """Of that step, the part in which the GPU ran no kernel."""
-        if not self.decode_busy_ms:
-            return None
-        return max(1 - self.decode_busy_ms[-1] / self.decode_step_ms[-1], 0)
+        """The part of the time with no kernel: while serving, or in that step if that is more."""
+        busy = [] if self.busy_share is None else [self.busy_share]
+        if self.decode_busy_ms:
+            busy.append(self.decode_busy_ms[-1] / self.decode_step_ms[-1])
+        return max(1 - min(busy), 0) if busy else None
 
     @property
     def waited_for_the_host(self) -> bool:
@@ -103,12 +105,12 @@ def code_id(setting: str) -> str:
 _TEXTS = """verification_id model traffic subject_id engine engine_version setting flags kv_dtype
 device capability driver torch code_id status reason"""
 _FLOAT_LISTS = "tokens_per_s_samples decode_step_ms decode_attention_ms decode_busy_ms"
-_OPTIONAL_COLUMNS = {"device_memory_bytes", "decode_busy_ms"}
+_OPTIONAL_COLUMNS = {"device_memory_bytes", "decode_busy_ms", "busy_share"}
 SCHEMA = pa.schema(
     dict.fromkeys(_TEXTS.split(), pa.string())
     | dict.fromkeys(("tensor_parallel", "cache_tokens", "batch", "method_version"), pa.int64())
     | {"device_memory_bytes": pa.int64()}
-    | dict.fromkeys(("start_s", "ttft_ms", "tpot_ms"), pa.float64())
+    | dict.fromkeys(("start_s", "ttft_ms", "tpot_ms", "busy_share"), pa.float64())
     | dict.fromkeys(_FLOAT_LISTS.split(), pa.list_(pa.float64()))
     | {"decode_batches": pa.list_(pa.int64()), "kernels": pa.list_(pa.string())}
     | {"measured_at": pa.timestamp("us", "UTC"), "trial_format_version": pa.int64()}

@@ -14,6 +14,7 @@ from attncore.measure.messages import without_colour
 from attncore.paths import cache_dir
 from attncore.result import Status
 from attncore.trials.profile import attention_of, busy_us
+from attncore.trials.utilization import Reading, busy_share
 
 PATIENCE_S = 900  # between two events; a first start compiles for minutes
 _ENVIRONMENT = {
@@ -37,6 +38,7 @@ def run_engine(
     loads: Sequence[Facts],
     log_path: Path,
     report: Callable[[str], None],
+    readings: Sequence[Reading] = (),
 ) -> Generator[Facts, None, None]:
     """Gives the facts of each load in turn. The engine has ended when this has."""
     log_path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,13 +57,17 @@ def run_engine(
         process = WorkerProcess(python, log, "attncore.trials.launcher", _ENVIRONMENT)
         try:
             process.send({"arguments": arguments, "loads": loads, "traces": traces})
-            yield from _follow(process, len(loads), log_path, report)
+            yield from _follow(process, len(loads), log_path, report, readings)
         finally:
             process.stop()
 
 
 def _follow(
-    process: WorkerProcess, loads: int, log_path: Path, report: Callable[[str], None]
+    process: WorkerProcess,
+    loads: int,
+    log_path: Path,
+    report: Callable[[str], None],
+    readings: Sequence[Reading],
 ) -> Iterator[Facts]:
     started: Facts = {}
     activity, failure = "starting", None
@@ -79,7 +85,7 @@ def _follow(
             failure = Status.OOM if _OUT_OF_MEMORY.search(reason) else Status.CRASHED, reason
         elif "served" in event:
             loads -= 1
-            yield started | _figures(**event["served"])
+            yield started | _figures(**event["served"], readings=readings)
         elif "started" in event:
             started = event["started"]
         else:
@@ -90,7 +96,8 @@ def _follow(
         yield from [started | {"status": status, "reason": reason[:_REASON_LENGTH]}] * loads
 
 
-def _figures(repeats: list[Facts], decodes: list[Facts]) -> Facts:
+def _figures(repeats: list[Facts], decodes: list[Facts], readings: Sequence[Reading]) -> Facts:
+    spans = [(repeat["began_at"], repeat["ended_at"]) for repeat in repeats]
     attention = [attention_of(decode["kernels"]) for decode in decodes]
     return {
         "status": Status.OK,
@@ -98,6 +105,7 @@ def _figures(repeats: list[Facts], decodes: list[Facts]) -> Facts:
         "tokens_per_s_samples": [repeat["tokens_per_s"] for repeat in repeats],
         "ttft_ms": statistics.median(repeat["ttft_ms"] for repeat in repeats),
         "tpot_ms": statistics.median(repeat["tpot_ms"] for repeat in repeats),
+        "busy_share": busy_share(readings, spans),
         "decode_batches": [decode["batch"] for decode in decodes],
         "decode_step_ms": [decode["step_ms"] for decode in decodes],
         "decode_attention_ms": [

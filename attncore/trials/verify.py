@@ -26,6 +26,7 @@ from attncore.store.trials import Trial
 from attncore.trials import host
 from attncore.trials.engine_run import run_engine
 from attncore.trials.load import growth_tokens, load_of
+from attncore.trials.utilization import readings_of
 
 CANDIDATES = 2  # that are tried beside the default
 
@@ -165,14 +166,16 @@ def run_trials(
     def progress(subject: str, activity: str) -> None:
         report(done=len(trials), total=total, activity=f"{subject}: {activity}")
 
-    with ExitStack() as locks:
-        locks.enter_context(stored.writing(store, verification_id))
+    with ExitStack() as stack:
+        stack.enter_context(stored.writing(store, verification_id))
         waiting = partial(progress, "vLLM", "waiting for another job to leave the GPU")
         for key in sorted(card.uuid.removeprefix("GPU-") for card in cards):
-            locks.enter_context(device_to_ourselves(key, waiting))
+            stack.enter_context(device_to_ourselves(key, waiting))
+        readings = stack.enter_context(readings_of(cards[0].uuid))
         for (config, *arguments), alike in starts.items():
             loads, told = [each.load for each in alike], partial(progress, alike[0].fields["flags"])
-            with closing(run_engine(python, config, arguments, loads, log, told)) as results:
+            engine = run_engine(python, config, arguments, loads, log, told, readings)
+            with closing(engine) as results:
                 for each, facts in zip(alike, results, strict=True):
                     fields = {**each.fields, **here, **memory, **facts}
                     fields["code_id"] = stored.code_id(fields["setting"])

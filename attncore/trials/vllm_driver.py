@@ -122,7 +122,7 @@ def serve(
     arrivals = deque(successors(server, residents, lengths))
     server.restart(residents)
     resident_names = list(server.running)
-    start = time.perf_counter()
+    start, began_at = time.perf_counter(), time.monotonic()
     last_token = dict.fromkeys(server.running, start)
     arrived: dict[str, float] = {}  # of those that wait for their first token
     to_first, between = [], []
@@ -144,6 +144,8 @@ def serve(
         "tokens_per_s": len(lengths) * output_tokens / (time.perf_counter() - start),
         "ttft_ms": 1000 * statistics.mean(to_first),
         "tpot_ms": 1000 * statistics.mean(between or [0]),
+        "began_at": began_at,  # on a clock that other processes share
+        "ended_at": time.monotonic(),
     }
 
 

@@ -56,7 +56,8 @@ def test_every_shipped_verification_opens_whole():
 
 
 def test_a_file_without_the_optional_columns_opens(tmp_path):
-    table = trials.to_table([PASSED]).drop_columns(["device_memory_bytes", "decode_busy_ms"])
+    optional = ["device_memory_bytes", "decode_busy_ms", "busy_share"]
+    table = trials.to_table([PASSED]).drop_columns(optional)
     pq.write_table(table, path := tmp_path / "mine.parquet")
     [trial] = trials.read(path, "file").trials
     assert (trial.tokens_per_s, trial.attention_share, trial.idle_share) == (1234.5, 0.4, None)

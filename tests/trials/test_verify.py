@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,7 +28,7 @@ from attncore.report.board import board_table
 from attncore.store.trials import list_verifications
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
-from attncore.trials import engine_run
+from attncore.trials import engine_run, utilization
 from attncore.trials.load import load_of
 from attncore.trials.profile import attention_of
 from attncore.trials.verify import candidates, run_trials, wanted_trials
@@ -123,6 +124,36 @@ def test_an_engine_that_waited_for_the_host_is_said_to_have(store, pretend, busy
     found = [each.facts["share"] for each in advice.caveats if each.kind == "waited_for_the_host"]
     assert found == said
     assert ("held a trial back" in board_table(advice.recommendations)) == bool(said)
+
+
+@pytest.mark.parametrize(
+    ("busy", "said"), [(0.95, set()), (0.75, {"waited_for_the_host"}), (None, {"host_not_watched"})]
+)
+def test_a_wait_in_the_steps_that_read_prompts_is_seen(store, pretend, monkeypatch, busy, said):
+    pretend()
+    times = [time.monotonic() + n / 200 for n in range(60_000)] if busy else []
+    readings = nullcontext([(taken_at, busy) for taken_at in times])
+    monkeypatch.setattr("attncore.trials.verify.readings_of", lambda card: readings)
+    monkeypatch.setattr("attncore.trials.utilization._WINDOW_S", 0)
+    assert {each.kind for each in verify(store).caveats if "host" in each.kind} == said
+    assert {trial.busy_share for trial in own_trials(store)} == {busy}
+
+
+def test_only_readings_wholly_within_a_repeat_count():
+    readings = [(10.5, 0.0), (11.5, 0.6), (14.0, 0.8), (16.0, 0.0), (21.5, 1.0)]
+    assert utilization.busy_share(readings, [(10, 15), (20, 22)]) == pytest.approx(0.8)
+    assert utilization.busy_share(readings, [(10, 10.9)]) is None
+
+
+def test_a_card_is_read_while_an_engine_runs(monkeypatch):
+    monkeypatch.setattr("pynvml.nvmlInit", lambda: None)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetHandleByUUID", {CARD.uuid: 40}.get)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetUtilizationRates", lambda n: SimpleNamespace(gpu=n))
+    start = time.monotonic()
+    with utilization.readings_of(CARD.uuid) as readings:
+        wait_until(lambda: readings)
+    taken_at, share = readings[0]
+    assert start < taken_at <= time.monotonic() and share == 0.4
 
 
 @pytest.mark.parametrize("busy", [0.95, 0.75])
