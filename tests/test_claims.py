@@ -69,6 +69,11 @@ def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
+def test_the_readme_shows_our_losses_on_many_latent_heads_apart(tables):
+    assert "(MLA), up to 32 heads | 19 | 1.19× | 0.90× | 1.72× | 1 |" in tables["best"]
+    assert "(MLA), over 32 heads | 9 | 0.61× | 0.42× | 0.91× | 9 |" in tables["best"]
+
+
 @pytest.fixture(scope="module")
 def examples():
     return [run for run in Store().list().runs if run.origin == "example"]
@@ -102,6 +107,12 @@ def test_the_cards_own_up_to_our_losses_on_prefills(cards):
         "vllm-flash:server=sglang",
         "vllm-flash:server=sglang,token_pages=true",
     ]
+
+
+def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):
+    kinds = (CaseKind.LATENT, CaseKind.LATENT_MANY_HEADS, CaseKind.FP8_LATENT)
+    few, many, fp8 = (cards["decode", kind].wins.leaders for kind in kinds)
+    assert (few, many, fp8) == (["attncore"], ["vllm-flash"], ["flashmla"])
 
 
 def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):

@@ -6,6 +6,7 @@ from attncore.cases.case import Case
 from attncore.cases.workloads import WORKLOADS
 
 _MOST_SPECULATIVE_QUERIES = 8
+_MOST_FEW_LATENT_HEADS = 32  # with more, arithmetic bounds a decode, and no longer memory
 
 
 class CaseKind(StrEnum):
@@ -21,6 +22,8 @@ class CaseKind(StrEnum):
     FP8_SPECULATIVE = "fp8-speculative"
     FP8_PREFILL = "fp8-prefill"
     LATENT = "latent"
+    LATENT_MANY_HEADS = "latent-many-heads"
+    FP8_LATENT = "fp8-latent"
     TOP_K_DECODE = "top-k-decode"
     TOP_K_PREFILL = "top-k-prefill"
     BATCH_INVARIANT = "batch-invariant"
@@ -38,8 +41,11 @@ def kind_of(case: Case) -> CaseKind:
     is_prefill = max(case.query_lengths) > _MOST_SPECULATIVE_QUERIES
     if case.top_k:
         return CaseKind.TOP_K_PREFILL if is_prefill else CaseKind.TOP_K_DECODE
+    if case.mla and case.kv_dtype:
+        return CaseKind.FP8_LATENT
     if case.mla:
-        return CaseKind.LATENT
+        has_few_heads = case.heads_q <= _MOST_FEW_LATENT_HEADS
+        return CaseKind.LATENT if has_few_heads else CaseKind.LATENT_MANY_HEADS
     if case.kv_dtype and is_prefill:
         return CaseKind.FP8_PREFILL
     if case.kv_dtype:
