@@ -18,7 +18,7 @@ from attncore.report.text.fields import against, clock_name, scope
 from attncore.report.text.speed import TIE_RULE, against_rivals, fastest, skew_finding
 from attncore.report.units import count
 
-_PLOT_PX = 280  # the least in which the bars and their axis's title fit beside the names
+_PLOT_PX, _LETTER_PX = 280, 6  # the least room for the bars, and for a letter of their title
 
 
 def _ranking(view: View, controls: Controls) -> Drawing | None:
@@ -144,6 +144,6 @@ def _bars_with_dots(
         "margin": {"l": 110},
         "yaxis": {"ticktext": short_ticks, "tickfont": {"size": 11}},
     }
-    needed = figure["layout"]["margin"]["l"] + _PLOT_PX
+    needed = figure["layout"]["margin"]["l"] + max(_PLOT_PX, _LETTER_PX * len(title))
     figure["layout"]["meta"] = {"narrow": narrow, "narrow_under": needed}
     return figure
