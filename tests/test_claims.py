@@ -43,6 +43,12 @@ def test_the_page_on_verifying_holds_its_scripts_tables(store):
     assert all("ATTNCORE" in table and table in text for table in tables.values())
 
 
+def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
+    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is a tie" in printed
+    assert "flashinfer:backend=fa3, which was wrong on other lengths" in printed
+
+
 def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkeypatch):
     card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
     monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: [card])

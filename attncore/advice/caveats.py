@@ -11,6 +11,7 @@ from attncore.advice.recommend import Recommendation
 from attncore.advice.stored import Evidence
 from attncore.analysis.caveats import caveats_of
 from attncore.backends.capabilities import CPU
+from attncore.cases.describe import describe
 from attncore.caveat import Caveat, detail, warning
 from attncore.result import Status
 
@@ -39,6 +40,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
         yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))
     elif any(trial.tokens_per_s and trial.busy_share is None for trial in trials):
         yield detail("host_not_watched")
+    for each in advised:
+        yield from _wrong_elsewhere(each)
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):
         yield warning("install_beside_vllm")
     if advised and engine.version:
@@ -58,6 +61,15 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
     if limit and any(step.context > limit for step in steps):
         yield detail("beyond_the_context", tokens=limit)
+
+
+def _wrong_elsewhere(recommendation: Recommendation) -> Iterator[Caveat]:
+    """Of the advised setting, and of those that tie with it."""
+    for result in recommendation.ranked:
+        if result is recommendation.best or result.name in recommendation.tied_with:
+            for backend, case in result.wrong_elsewhere.items():
+                facts = {"setting": result.name, "backend": backend, "case": describe(case)}
+                yield warning("wrong_elsewhere", **facts)
 
 
 def _installed_version(package: str) -> str | None:

@@ -150,7 +150,8 @@ def _by_throughput(found: Recommendation) -> Recommendation | None:
         return not any(closeness(median / others_median, low <= others_high))
 
     top = [each for each in ranked if not is_ahead(ranked[0], each)]
-    best = default if default in top else top[0]
+    gaining = [each for each in top if default not in served or is_ahead(each, default)]
+    best = default if default in top else min(gaining, key=lambda each: bool(each.wrong_elsewhere))
     ties = (r for r in ranked if r is not best and not (is_ahead(r, best) or is_ahead(best, r)))
     return replace(found, best=best, tied_with=[each.name for each in ties])
 
@@ -168,7 +169,7 @@ def _by_kernels(found: Recommendation) -> Recommendation:
     if not eligible:
         return found
     top = [each for each in eligible if not _beats(eligible[0], each, Cost.PLANNING)]
-    best = min(top, key=lambda each: each.setting.changes)
+    best = min(top, key=lambda each: (bool(each.wrong_elsewhere), each.setting.changes))
     tied_with = [each.name for each in found.ranked if each is not best and _ties(each, best)]
     return replace(found, best=best, tied_with=tied_with)
 

@@ -11,6 +11,7 @@ from attncore.advice.fit import StepSizes
 from attncore.advice.grids import Grid, StoredGrids
 from attncore.advice.question import Question
 from attncore.advice.trust import TRUST, is_current, most_trusted_first
+from attncore.advice.wrong_elsewhere import wrong_rows
 from attncore.analysis.statistics import competes
 from attncore.backends.capabilities import CPU, arch_from
 from attncore.backends.series import Series
@@ -58,6 +59,7 @@ class Evidence:
     grids: dict[tuple[Case, str], Grid]  # for each backend that has no result on a server's case
     trials: dict[str, Trial]  # by the flags of their settings
     trials_origin: str | None
+    wrong: Sequence[Row]  # on any case
 
     @property
     def arch(self) -> int | None:
@@ -108,6 +110,7 @@ class StoredResults:
         for each in sorted(map(CaseResults, sittings.values()), key=lambda r: r["measured_at"]):
             self._history[each["device"]].setdefault(by_id[each["case_id"]], []).append(each)
         self._grids = StoredGrids(self.runs)
+        self._wrong = [row for run in self.runs for row in wrong_rows(run)]
         kernels = [name for name in frame["backend"].unique() if Series.parse(name).is_kernel]
         self._kernels = {name: _current_runs(store, self.runs, name) for name in kernels}
 
@@ -136,7 +139,7 @@ class StoredResults:
                 if source == (origin, trial.engine_version):
                     by_flags.setdefault(trial.flags, trial)
         grids = self._grids_for(question, card, results)
-        return Evidence(question, card, results, grids, by_flags, source and source[0])
+        return Evidence(question, card, results, grids, by_flags, source and source[0], self._wrong)
 
     def _grids_for(
         self, question: Question, card: str | None, results: dict[Case, CaseResults]

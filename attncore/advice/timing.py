@@ -7,6 +7,7 @@ from enum import StrEnum
 from attncore.advice.calls import CallTime, Exclusion, Reason, time_call
 from attncore.advice.scenario import Scenario, Setting
 from attncore.advice.stored import Evidence
+from attncore.advice.wrong_elsewhere import wrong_elsewhere
 from attncore.cases.case import Case
 from attncore.result import Status
 from attncore.store.schema import Row
@@ -52,6 +53,7 @@ class SettingResult:
     times: dict[Step, StepTime] = field(default_factory=dict)  # of every step, or of none
     calls: dict[Case, CallTime] = field(default_factory=dict, repr=False)  # that add up to those
     first_call_us: float = 0  # what a call at a new length takes beyond a later one
+    wrong_elsewhere: dict[str, Case] = field(default_factory=dict)  # by backend
     cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
     verified: Trial | None = None  # what the real engine did with it, if it served the traffic
 
@@ -130,7 +132,8 @@ def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> Se
     if setting.plans_as:
         for step, planned in time_setting(setting.plans_as, scenario, evidence).times.items():
             times[step].costs_us[Cost.PLANNING] = planned.costs_us[Cost.PLANNING]
-    return SettingResult(setting, harm, times, calls, first_call_us)
+    failed = wrong_elsewhere({case: call.rows[0] for case, call in calls.items()}, evidence.wrong)
+    return SettingResult(setting, harm, times, calls, first_call_us, failed)
 
 
 def _first_call_us(rows: list[Row]) -> float:

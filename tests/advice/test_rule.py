@@ -7,8 +7,9 @@ from attncore.advice.calls import Reason
 from attncore.advice.timing import Cost
 from attncore.cases.build import make_case
 from attncore.models.captured import Captured
+from attncore.report.board import board_table
 from attncore.traffic.mixes import MIXES
-from tests.advice.made_up import advise, excluded, measure, question, recommend
+from tests.advice.made_up import advise, caveats, excluded, measure, question, recommend
 
 
 def only(backend, result):
@@ -24,6 +25,35 @@ def test_a_tie_keeps_the_default(store, time_us, best):
     found = recommend(store, question(), only("vllm-triton", time_us))
     assert found.setting == f"--attention-backend {best}"
     assert ("TRITON_ATTN" in found.tied_with) == found.keeps_default
+
+
+@pytest.mark.parametrize(
+    ("model", "backend", "version", "is_said"),
+    [
+        ("llama-3.1-8b", "vllm-triton", "1", True),
+        ("llama-3.1-8b", "vllm-triton", "0", False),
+        ("llama-3.1-8b", "attncore", "1", False),
+        ("llama-3.3-70b", "vllm-triton", "1", False),
+    ],
+)
+def test_an_advised_kernel_that_was_wrong_on_other_lengths_is_named(
+    store, model, backend, version, is_said
+):
+    longer = question(model, traffic=MIXES["long-context"])
+    measure(store, longer, only(backend, "wrong"), backend_version=version)
+    advice = advise(store, question(), only("vllm-triton", 50), backend_version="1")
+    assert advice.recommendations[0].best.name == "TRITON_ATTN"
+    assert ("wrong_elsewhere" in caveats(advice)) == is_said
+    assert ("wrong on other lengths" in board_table(advice.recommendations)) == is_said
+
+
+@pytest.mark.parametrize(
+    ("backend", "best"), [("attncore", "TRITON_ATTN"), ("vllm-triton", "ATTNCORE")]
+)
+def test_a_kernel_that_was_wrong_on_other_lengths_loses_a_tie(store, backend, best):
+    measure(store, question(traffic=MIXES["long-context"]), only(backend, "wrong"))
+    times = {"attncore": 50, "vllm-triton": 50}
+    assert recommend(store, question(), lambda case, name: times.get(name)).best.name == best
 
 
 def test_a_gain_within_the_noise_keeps_the_default(store):

@@ -178,6 +178,14 @@ def test_a_verified_tie_keeps_the_default_and_needs_no_prediction(store, pretend
     assert "ATTNCORE" in advice_html(advice)
 
 
+@pytest.mark.parametrize(("step_ms", "best"), [(9.75, "ATTNCORE"), (9.85, "TRITON_ATTN")])
+def test_a_tie_is_won_against_a_wrong_kernel_only_with_a_gain(store, pretend, step_ms, best):
+    longer = question(traffic=MIXES["long-context"])
+    measure(store, longer, lambda case, name: name == "vllm-triton" and "wrong")
+    pretend(ATTNCORE={"step_ms": step_ms}, TRITON_ATTN={"step_ms": 9.7})
+    assert verify(store).recommendations[0].best.name == best
+
+
 def test_a_setting_that_fails_is_a_result_with_the_engines_reason(store, pretend):
     pretend(
         ATTNCORE={"raise": f"CUDA out of memory in {Path.home()}/x/a.py"},

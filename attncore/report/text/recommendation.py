@@ -208,15 +208,16 @@ def evidence(recommendation: Recommendation) -> tuple[str, str]:
     question, best = recommendation.question, recommendation.best
     if not best:
         return _why_none(question, recommendation), ""
+    risk = "; a kernel of it was wrong on other lengths" if best.wrong_elsewhere else ""
     if recommendation.verified and (trial := best.verified):
         engine = f"{question.engine.title} {trial.engine_version}"
-        figure = f"{trial.tokens_per_s:,.0f} output tokens/s"
+        figure = f"{trial.tokens_per_s:,.0f} output tokens/s{risk}"
         if any(each.waited_for_the_host for each in recommendation.trials):
             figure += "; the host's CPU held a trial back"
         if any(each.ran_other_kernels for each in recommendation.trials):
             figure += "; ATTNCORE was another version"
         return f"Verified in {engine}", figure
-    time = f"{units.duration(best.attention_us)} {_time_unit(question, recommendation)}"
+    time = f"{units.duration(best.attention_us)} {_time_unit(question, recommendation)}{risk}"
     if recommendation.error is not None:
         return f"Estimated, with a mean error of {percent(recommendation.error)}", time
     is_direct = question.engine.takes_any_backend
