@@ -7,10 +7,14 @@ import json
 import os
 
 import pytest
+import torch
 
 from attncore.models.config import checked, parse_config
+from attncore.models.weights import weight_bytes
 
 pytest.importorskip("transformers")
+import transformers
+
 from tests.models.distinctive import VALUES, loaded, written
 from tests.models.meta_device import tally, transformers_calls
 
@@ -76,6 +80,22 @@ def test_a_size_that_is_left_out_is_the_familys_own(family):
         shorter = without(key, file)
         if shorter != file and not parse(shorter).estimated:
             assert parse(shorter).layers == parse(saved(shorter)).layers, key
+
+
+# One for each way in which weights are counted.
+@pytest.mark.parametrize(
+    "family",
+    [
+        *("llama", "falcon", "ernie4_5_moe", "longcat_flash", "gemma3n"),
+        *("qwen3_5", "minicpm3", "nemo_speechlm"),
+    ],
+)
+def test_the_weights_are_close_to_those_of_the_librarys_model(family):
+    config = transformers.AutoConfig.for_model(family)
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+    counted = weight_bytes(parse(json.loads(config.to_json_string(use_diff=False))))
+    assert 0.85 < counted / (2 * model.num_parameters()) < 1.1
 
 
 def test_the_usual_families_are_on_the_list():
