@@ -45,8 +45,19 @@ def test_the_page_on_verifying_holds_its_scripts_tables(store):
 
 def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is a tie" in printed
+    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed
     assert "flashinfer:backend=fa3, which was wrong on other lengths" in printed
+
+
+def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
+    assert "When verified earlier, it served 1.7% fewer than FLASH_ATTN (default)." in printed
+    assert "The host's CPU held it back" in printed and "separate verifications" in printed
+
+
+def test_the_other_caches_setting_keeps_its_warning(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--eager").stdout
+    assert "FLASHINFER runs flashinfer:backend=fa3, which was wrong on other lengths." in printed
 
 
 def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkeypatch):

@@ -80,10 +80,6 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         limits += caveats.about_rankings(evidence, choices)
 
     caches = _caches(advised[0], *recommendations(stored.on_card(other, card))) if other else {}
-    on_the_other = caches.get(other.deployment.kv_dtype) if other else None
-    if on_the_other and on_the_other.verified and on_the_other.verified.waited_for_the_host:
-        limits.append(warning("other_cache_waited"))
-
     trials = [trial for each in advised for trial in each.trials]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]

@@ -41,6 +41,8 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     elif any(trial.tokens_per_s and trial.busy_share is None for trial in trials):
         yield detail("host_not_watched")
     for each in advised:
+        if len({result.verified.verification_id for result in each.results if result.verified}) > 1:
+            yield warning("served_apart")
         yield from _wrong_elsewhere(each)
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):
         yield warning("install_beside_vllm")

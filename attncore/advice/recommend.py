@@ -1,5 +1,6 @@
 """The one rule of advice: keep the default, unless a gain survives every known cost."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from attncore.advice.calls import Exclusion, Reason
@@ -30,6 +31,8 @@ class Recommendation:
     best: SettingResult | None = None  # what is advised
     tied_with: list[str] = field(default_factory=list)
     verified: bool = False  # the real engine's throughput decided it, and not kernels' times
+    # The trials of the `compared` settings from each earlier verification that served both.
+    earlier: list[tuple[Trial, Trial]] = field(default_factory=list)
 
     @property
     def setting(self) -> str | None:
@@ -47,8 +50,9 @@ class Recommendation:
 
     @property
     def trials(self) -> list[Trial]:
-        """Those of the settings that served the traffic in the real engine."""
-        return [result.verified for result in self.results if result.verified]
+        """All whose throughputs the advice gives."""
+        newest = [result.verified for result in self.results if result.verified]
+        return [*newest, *(trial for pair in self.earlier for trial in pair if trial not in newest)]
 
     @property
     def keeps_default(self) -> bool:
@@ -110,7 +114,8 @@ def recommendations(evidence: Evidence) -> list[Recommendation]:
         elif not (scenario.cuda_graphs and arch == CPU):
             results = _time_settings(scenario, evidence, arch)
             undecided = Recommendation(question, evidence.card, scenario, results)
-            found.append(_by_throughput(undecided) or _by_kernels(undecided))
+            verified = _by_throughput(undecided)
+            found.append(_with_earlier(verified, evidence) if verified else _by_kernels(undecided))
     return found
 
 
@@ -154,6 +159,20 @@ def _by_throughput(found: Recommendation) -> Recommendation | None:
     best = default if default in top else min(gaining, key=lambda each: bool(each.wrong_elsewhere))
     ties = (r for r in ranked if r is not best and not (is_ahead(r, best) or is_ahead(best, r)))
     return replace(found, best=best, tied_with=[each.name for each in ties])
+
+
+def _with_earlier(found: Recommendation, evidence: Evidence) -> Recommendation:
+    """The newest trials decide, but a gain is never given without the others of its kind."""
+    newest = tuple(each.verified for each in found.compared if each.verified)
+    if len(newest) < 2:
+        return found
+    served: dict[str, dict[tuple[str, str], Trial]] = defaultdict(dict)
+    for trial in evidence.every_trial:
+        if trial.status == Status.OK:
+            served[trial.verification_id][trial.flags, trial.code_id] = trial
+    best, rival = ((trial.flags, trial.code_id) for trial in newest)
+    pairs = [(each[best], each[rival]) for each in served.values() if {best, rival} <= set(each)]
+    return replace(found, earlier=[pair for pair in pairs if pair != newest])
 
 
 def _by_kernels(found: Recommendation) -> Recommendation:

@@ -57,9 +57,14 @@ class Evidence:
     card: str | None
     results: dict[Case, CaseResults]
     grids: dict[tuple[Case, str], Grid]  # for each backend that has no result on a server's case
-    trials: dict[str, Trial]  # by the flags of their settings
+    every_trial: list[Trial]  # the newest first
     trials_origin: str | None
     wrong: Sequence[Row]  # on any case
+
+    @property
+    def trials(self) -> dict[str, Trial]:
+        """The newest of each setting, by its flags."""
+        return {trial.flags: trial for trial in reversed(self.every_trial)}
 
     @property
     def arch(self) -> int | None:
@@ -130,16 +135,16 @@ class StoredResults:
             if (best := self.best(case, card, {*backends, *question.allowed}))
             and not (question.engine.serves and arch_from(best["capability"]) == CPU)
         }
-        by_flags: dict[str, Trial] = {}
+        tried = []
         wanted, source = (question.subject_id, card, trials.METHOD_VERSION), None
         # Every trial ran with CUDA graphs.
         for origin, trial in () if question.deployment.usage.eager else self._trials:
             if (trial.subject_id, trial.device, trial.method_version) == wanted:
                 source = source or (origin, trial.engine_version)
                 if source == (origin, trial.engine_version):
-                    by_flags.setdefault(trial.flags, trial)
+                    tried.append(trial)
         grids = self._grids_for(question, card, results)
-        return Evidence(question, card, results, grids, by_flags, source and source[0], self._wrong)
+        return Evidence(question, card, results, grids, tried, source and source[0], self._wrong)
 
     def _grids_for(
         self, question: Question, card: str | None, results: dict[Case, CaseResults]

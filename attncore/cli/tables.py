@@ -85,6 +85,8 @@ def print_verification(verification: Verification) -> None:
     table = trials.trials_table(verification)
     print_table(table.headings, table.lines, left=4)
     say(trials.FIGURES_KEY, "small")
+    for line in trials.limits(verification.trials):
+        say(line)
     for line in trials.failures(verification):
         say(line, "bad")
 

@@ -48,7 +48,8 @@ def _cells(recommendation: Recommendation, link: Link | None) -> str:
     if recommendation.setting and not recommendation.keeps_default:
         setting = f"<code>{escape(recommendation.setting)}</code>"
     if recommendation.best and recommendation.default and not recommendation.keeps_default:
-        setting += _beneath(f"in place of {recommendation.default.name}")
+        cache = " on an FP8 cache" if question.deployment.kv_dtype else ""
+        setting += _beneath(f"in place of {recommendation.default.name}{cache}")
     gain = escape(verdict.gain(recommendation))
     how, figure = verdict.evidence(recommendation)
     cells = (

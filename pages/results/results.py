@@ -137,7 +137,8 @@ def verification_line(verification: Verification) -> None:
         verification_menu(verification)
     with box.expander("Its trials", type="compact"):
         text.table(*trials.trials_table(verification))
-        text.small(trials.FIGURES_KEY, *failures, verification.id)
+        limits = trials.limits(verification.trials)
+        text.small(trials.FIGURES_KEY, *limits, *failures, verification.id)
 
 
 @st.dialog("Label this run")

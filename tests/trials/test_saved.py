@@ -72,6 +72,21 @@ def test_show_lists_verifications_and_prints_one(store, command):
         assert "1,000 to 1,500" in shown and f"oom: {FORMULA}" in shown
 
 
+def test_show_says_what_limits_a_trial(store, command):
+    ours = replace(PASSED, setting="ATTNCORE", code_id="older", busy_share=0.7, kv_dtype="fp8")
+    trials.save(store, [ours])
+    printed = command("show", "mine")
+    assert "idle for 30% of the time" in printed and "another version of" in printed
+    assert "my-model in vLLM 0.36.0, on an FP8 cache" in printed
+
+
+def test_an_export_of_two_verifications_keeps_them_apart(store, command, tmp_path):
+    save_verification(store, "first"), save_verification(store, "second")
+    command("export", "first", "second", "--out", tmp_path / "both.parquet")
+    printed = command("show", tmp_path / "both.parquet")
+    assert printed.count("chat, in first") == printed.count("chat, in second") == 2
+
+
 def test_a_name_that_is_ambiguous_or_damaged_is_refused_and_a_runs_label_wins(store, command):
     save_verification(store, "mine-1")
     save_verification(store, "mine-2").path.write_bytes(b"cut short")

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,7 +27,8 @@ from attncore.paths import child_environment
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
 from attncore.report.board import board_table
-from attncore.store.trials import list_verifications
+from attncore.report.text.advice_tables import trade_offs
+from attncore.store.trials import list_verifications, save
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
 from attncore.trials import engine_run, utilization
@@ -159,8 +162,33 @@ def test_a_card_is_read_while_an_engine_runs(monkeypatch):
 @pytest.mark.parametrize("busy", [0.95, 0.75])
 def test_a_wait_on_the_other_cache_is_said_too(store, pretend, busy):
     pretend(FLASH_ATTN={"busy_share": busy})
-    kinds = {each.kind for each in verify(store).caveats}
-    assert ("other_cache_waited" in kinds) == (busy < 0.9)
+    [caches] = trade_offs(verify(store))
+    assert ("FP8 cache, chat: the host's CPU held it back" in caches.key) == (busy < 0.9)
+    assert "separate verifications" not in caches.key
+
+
+def test_settings_that_were_served_apart_are_said_to_be_so(store, pretend):
+    pretend()
+    try_the_default(store)
+    advice = verify(store)
+    assert "served_apart" in {each.kind for each in advice.caveats}
+    assert "separate verifications" in trade_offs(advice)[0].key
+
+
+def test_an_earlier_verification_of_the_same_kernels_is_given_too(store, pretend):
+    pretend(ATTNCORE={"step_ms": 8})
+    assert "served_apart" not in {each.kind for each in verify(store).caveats}
+    newest = own_trials(store)
+    for name, code_id, factor in (("same", None, 0.8), ("other", "changed", 0.5)):
+        earlier = {"verification_id": name, "measured_at": datetime(2020, 1, 1, tzinfo=UTC)}
+        default, ours = (replace(each, **earlier) for each in newest[:2])
+        samples = [factor * each for each in default.tokens_per_s_samples]
+        ours = replace(ours, tokens_per_s_samples=samples, code_id=code_id or ours.code_id)
+        save(store, [default, ours])
+    advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+    assert "25% more tokens/s; 20% fewer when verified" in board_table(advice.recommendations)
+    for text in (advice_html(advice), advice_json(advice)):
+        assert "When verified earlier, it served 20% fewer than FLASH_ATTN (default)." in text
 
 
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):

@@ -9,7 +9,6 @@ from attncore.report import units
 from attncore.report.charts import style
 from attncore.report.charts.style import Figure, Part
 from attncore.report.text.recommendation import marked_name, step_name, timed
-from attncore.report.text.trials import throughput_range
 from attncore.traffic.steps import Step
 
 _ADVISED = "#009E73"
@@ -51,9 +50,9 @@ def throughput_figure(recommendation: Recommendation) -> Figure | None:
     colours = [_ADVISED if result is best else style.GREY for result in served]
     bars = {"x": medians, "marker": {"color": colours}, "error_x": ranges, "hoverinfo": "skip"}
     names = [marked_name(recommendation.question, result) for result in served]
-    labels = [f"{trial.tokens_per_s:,.0f} ({throughput_range(trial)})" for trial in served.values()]
+    labels = [f"{median:,.0f}" for median in medians]
     title = "output tokens/s, with the range of the repeats"
-    return _bar_chart([bars], names, highs, labels, title, margin_px=66, widths=(1.3, 5.5))
+    return _bar_chart([bars], names, highs, labels, title, margin_px=66)
 
 
 def breakdown_figure(recommendation: Recommendation) -> Figure | None:
@@ -77,7 +76,7 @@ def breakdown_figure(recommendation: Recommendation) -> Figure | None:
     ends, labels = [us / _UNITS[unit] for us in totals], list(map(units.duration, totals))
     basis = "" if all(result.error is None for result in results) else "estimated "
     title, margin_px = f"{basis}attention time ({unit})", 130 + 10 * len(bars)
-    return _bar_chart(bars, names, ends, labels, title, margin_px, widths=(1.15, 1.5))
+    return _bar_chart(bars, names, ends, labels, title, margin_px)
 
 
 def _parts(recommendation: Recommendation) -> dict[tuple[bool, str], list[Step]]:
@@ -99,10 +98,9 @@ def _bar_chart(
     labels: list[str],
     title: str,
     margin_px: int,
-    widths: tuple[float, float],
 ) -> Figure:
     """A stack of bars for each name, and a label at its end. The axis starts at zero, so that a
-    small gain looks small. It is `widths` times the longest stack, on a desk and on a phone."""
+    small gain looks small, and runs past the longest stack to leave room for its label."""
     places, height = list(range(len(names))), margin_px + 30 * len(names)
     data = [{"type": "bar", "orientation": "h", "y": places} | each for each in bars]
     texts = {"text": [f"  {label}" for label in labels], "textposition": "middle right"}
@@ -111,7 +109,7 @@ def _bar_chart(
     narrow = {
         "height": height + 30 + 12 * len(names),
         "margin": {"l": 130},
-        "xaxis": {"range": [0, widths[1] * max(ends)]},
+        "xaxis": {"range": [0, 1.5 * max(ends)]},
         "yaxis": {"ticktext": wrapped},
     }
     return style.figure(
@@ -120,6 +118,6 @@ def _bar_chart(
         meta={"narrow": narrow},
         barmode="stack",
         showlegend="name" in bars[0],
-        xaxis=style.axis(title, range=[0, widths[0] * max(ends)]),
+        xaxis=style.axis(title, range=[0, 1.15 * max(ends)]),
         yaxis=style.downwards(names),
     )

@@ -1,5 +1,6 @@
 """Advice as tables of text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from attncore.advice.advice import Advice
@@ -10,7 +11,7 @@ from attncore.advice.timing import Cost, SettingResult
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.text.recommendation import marked_name, stage_name, step_name, timed
-from attncore.report.text.trials import FIGURES_KEY, figures_of
+from attncore.report.text.trials import FIGURES_KEY, figures_of, limits
 
 _DASH = units.duration(None)
 
@@ -108,7 +109,20 @@ def _caches(advice: Advice) -> list[Table]:
         "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
         "it is stored. What FP8 does to the model's quality is not measured."
     )
-    return _table(rows, key)
+    return _table(rows, " ".join([*_limits_of_caches(list(advice.caches.values())), key]))
+
+
+def _limits_of_caches(advised: list[SettingResult]) -> Iterator[str]:
+    trials = [each.verified for each in advised if each.verified]
+    if len({trial.verification_id for trial in trials}) > 1:
+        yield (
+            "The two throughputs are from separate verifications, so their gap may come from a "
+            "change in the host, and not from the cache."
+        )
+    yield from limits(trials)
+    for each in advised:
+        for backend in each.wrong_elsewhere:
+            yield f"{each.name} runs {backend}, which was wrong on other lengths."
 
 
 def fastest_by_case(advice: Advice) -> list[Table]:

@@ -8,6 +8,7 @@ from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.units import percent
 from attncore.result import Status
+from attncore.store.trials import Trial
 from attncore.traffic.steps import Step
 
 TIES_NAMED = 3
@@ -167,12 +168,15 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
         f"tokens/s with it, at {units.count(trial.batch or 0, 'request')} at once."
     ]
     leads = [
-        f"{_lead(best, rival)} than with {marked_name(question, rival)}"
-        + (", which is a tie" if rival.name in recommendation.tied_with else "")
+        f"{_lead(trial, rival.verified)} than with {marked_name(question, rival)}"
+        + (", which is too close to call" if rival.name in recommendation.tied_with else "")
         for rival in recommendation.ranked
         if rival is not best and rival.verified
     ]
     sentences += [f"That is {'; and '.join(leads)}."] if leads else []
+    if earlier := _earlier_leads(recommendation):
+        name = marked_name(question, recommendation.compared[-1])
+        sentences.append(f"When verified earlier, it served {earlier} than {name}.")
     if default.exclusion:
         why = why_left_out(default.exclusion, question.diffusion)
         sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
@@ -180,11 +184,15 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
     return " ".join([*sentences, f"Attention took {share} of a decode step."])
 
 
-def _lead(best: SettingResult, rival: SettingResult) -> str:
-    """In verified tokens per second."""
-    ours, theirs = (each.verified and each.verified.tokens_per_s for each in (best, rival))
+def _lead(trial: Trial, rival: Trial) -> str:
+    """In tokens per second."""
+    ours, theirs = trial.tokens_per_s, rival.tokens_per_s
     assert ours and theirs
     return f"{percent(abs(ours / theirs - 1))} {'more' if ours >= theirs else 'fewer'}"
+
+
+def _earlier_leads(recommendation: Recommendation) -> str:
+    return " and ".join(_lead(*pair) for pair in recommendation.earlier)
 
 
 def gain(recommendation: Recommendation) -> str:
@@ -196,8 +204,9 @@ def gain(recommendation: Recommendation) -> str:
         return "there is no default"
     if default.exclusion:
         return "the default is left out"
-    if recommendation.verified:
-        return f"{_lead(best, default)} tokens/s"
+    if recommendation.verified and best.verified and default.verified:
+        lead, earlier = _lead(best.verified, default.verified), _earlier_leads(recommendation)
+        return f"{lead} tokens/s" + (f"; {earlier} when verified earlier" if earlier else "")
     counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
     counted = ", counting a first call at each length" if counts_first_calls else ""
     return f"{percent(1 - best.attention_us / default.attention_us)} less attention time{counted}"
