@@ -33,7 +33,7 @@ def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
     together = ["run_id", "device", "case_id"]
     ours = rows[rows["backend"] == OURS]
     cases = [case_of(row) for row in ours.to_dict("records")]
-    ours = ours[[*together, "workload", "triton"]].assign(
+    ours = ours[[*together, "workload", "kv_dtype", "triton"]].assign(
         ours_us=ours["device_us"], case=list(map(describe, cases)), kind=list(map(kind_of, cases))
     )
     peers = rows.loc[rows["backend"] != OURS, [*together, "backend", "device_us"]]
@@ -55,8 +55,9 @@ def _markdown(labels: list[str], lines: list[list[str]]) -> str:
     return "\n".join([text[0], "|---" * len(headings) + "|", *text[1:], ""])
 
 
-def against_the_best(pairs: pd.DataFrame) -> str:
-    kinds = pairs[pairs["is_best"]].groupby("kind")["ratio"]
+def by_kind(pairs: pd.DataFrame) -> str:
+    """`pairs` has one peer for each case."""
+    kinds = pairs.groupby("kind")["ratio"]
     lines = [[KIND_TITLES[kind], *_figures(ratios)] for kind, ratios in kinds]
     return _markdown(["kind of case"], sorted(lines, key=lambda cells: cells[0].lower()))
 
@@ -73,14 +74,17 @@ def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
 
 def tables(pairs: pd.DataFrame) -> dict[str, str]:
     is_video = pairs["kind"].isin([CaseKind.WHOLE_TILES, CaseKind.SHORT_TILES])
+    is_flash_attention = pairs["backend"] == pairs["kv_dtype"].map(
+        lambda dtype: "vllm-flash:version=4" if dtype == "fp8" else "vllm-flash"
+    )
     video_peers = {
         "flash4": "flash-attn 4, block-sparse",
         "flex:autotune=true": "FlexAttention, tuned",
         "fastvideo": "FastVideo",
     }
     return {
-        "best": against_the_best(pairs),
-        "paged": against_each(pairs[~is_video], {"vllm-flash": "FlashAttention 3"}),
+        "best": by_kind(pairs[pairs["is_best"]]),
+        "paged": by_kind(pairs[~is_video & is_flash_attention]),
         "video": against_each(pairs[is_video], video_peers),
     }
 

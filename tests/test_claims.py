@@ -36,6 +36,17 @@ def test_the_readmes_first_answer_is_what_its_command_prints(attncore):
     assert "tokens/s" in example and all(line.strip("… ") in printed for line in shown)
 
 
+def test_the_methods_example_is_what_its_command_prints(attncore):
+    example = (BENCHMARKS.parent / "docs" / "method.md").read_text("utf-8").split("```")[1]
+    _, command, *shown = example.splitlines()
+    printed = " ".join(attncore(*command.split()[2:]).stdout.split())
+    assert "µs" in example and all(" ".join(line.strip("…").split()) in printed for line in shown)
+
+
+def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
+    assert "| FP8 cache, prefill and mixed steps | 7 | 0.89× |" in tables["paged"]
+
+
 def test_the_page_on_verifying_holds_its_scripts_tables(store):
     trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
     text, tables = trials.DOCUMENT.read_text("utf-8"), trials.tables(store)

@@ -1,9 +1,11 @@
-"""The manual's links lead somewhere, and the README leads to every page."""
+"""The manual's links lead somewhere, the README leads to every page, and its runs ship."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from attncore.paths import EXAMPLES
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -33,6 +35,11 @@ def test_every_link_has_its_file_and_its_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert not broken
+
+
+def test_every_run_that_is_named_ships():
+    named = {id for page in PAGES for id in re.findall(r"\b\d{8}-\d{6}\b", page.read_text("utf-8"))}
+    assert named and all(any(EXAMPLES.rglob(f"{id}*")) for id in named)
 
 
 def test_the_readme_leads_to_every_page():
