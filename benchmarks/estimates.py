@@ -32,7 +32,7 @@ def estimated(measured: Evidence, grids: StoredGrids) -> Recommendation:
     """What would be advised if none of its steps had been measured or tried."""
     pairs = [(case, name) for case in measured.results for name in measured.rows(case)]
     found = {pair: grid for pair in pairs if (grid := grids.nearest(*pair, measured.card))}
-    return recommendations(replace(measured, results={}, grids=found, trials={}))[0]
+    return recommendations(replace(measured, results={}, grids=found, every_trial=[]))[0]
 
 
 def errors(truth: Recommendation, guess: Recommendation) -> Iterator[float | None]:
@@ -57,7 +57,7 @@ def table(questions: list[Question], store: Store) -> str:
     groups: dict[tuple[str | None, str], list[tuple[Recommendation, Recommendation]]] = {}
     for evidence in (each for question in questions for each in stored.on_every_card(question)):
         if evidence.results:
-            [truth] = recommendations(replace(evidence, grids={}, trials={}))
+            [truth] = recommendations(replace(evidence, grids={}, every_trial=[]))
             if truth.best:
                 key = (evidence.card, evidence.question.model.name)
                 groups.setdefault(key, []).append((truth, estimated(evidence, grids)))
