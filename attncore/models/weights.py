@@ -30,7 +30,8 @@ def weight_bytes(model: Model) -> float:
 
     weights = sum(layer.count * _attention(layer, hidden, keys) for layer in model.layers)
     weights += max(depth - with_attention, 0) * hidden * _linear_attention_width(keys)
-    matrices = 2 if model.family in _UNGATED else 3
+    is_ungated = model.family in _UNGATED or "hybrid_override_pattern" in keys
+    matrices = 2 if is_ungated else 3
     weights += matrices * hidden * _feed_forward_width(keys, depth)
     # The small Gemma models have an embedding for each layer too.
     embedding = hidden + depth * _size(keys, "hidden_size_per_layer_input")

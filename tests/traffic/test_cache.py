@@ -127,10 +127,7 @@ def test_a_cards_memory_is_that_which_results_record():
         ({}, 2 * (4 * 3 * 100 + 4 * 2 * 4 * 16)),
         ({"hidden_size": "32", "intermediate_size": 100.0}, 2 * (4 * 3 * 100 + 4 * 2 * 4 * 16)),
         ({"layer_types": 3 * ["linear_attention"] + ["full_attention"]}, 2 * (1200 + 2 * 4 * 16)),
-        (
-            {"hybrid_override_pattern": "M-*-", "model_type": "nemotron_h", "head_dim": 16},
-            2 * (2 * 2 * 100 + 2 * 4 * 16),
-        ),
+        ({"hybrid_override_pattern": "M-*-"}, 2 * (2 * 2 * 100 + 2 * 4 * 16)),
         ({"num_experts": 8, "expert_layer_period": 2}, 2 * (2 * 8 * 3 * 100 + 4 * 2 * 4 * 16)),
         ({"quantization_config": {"quant_method": "awq"}}, (1200 + 4 * 2 * 4 * 16) / 2),
     ],
