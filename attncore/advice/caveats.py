@@ -9,6 +9,7 @@ import pandas as pd
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
 from attncore.advice.stored import Evidence
+from attncore.advice.timing import were_served_apart
 from attncore.analysis.caveats import caveats_of
 from attncore.backends.capabilities import CPU
 from attncore.cases.describe import describe
@@ -41,7 +42,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     elif any(trial.tokens_per_s and trial.busy_share is None for trial in trials):
         yield detail("host_not_watched")
     for each in advised:
-        if len({result.verified.verification_id for result in each.results if result.verified}) > 1:
+        if were_served_apart(each.results):
             yield warning("served_apart")
         yield from _wrong_elsewhere(each)
     if any(each.best and each.best.name == "ATTNCORE" for each in advised):

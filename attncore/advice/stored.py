@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -61,7 +62,7 @@ class Evidence:
     trials_origin: str | None
     wrong: Sequence[Row]  # on any case
 
-    @property
+    @cached_property
     def trials(self) -> dict[str, Trial]:
         """The newest of each setting, by its flags."""
         return {trial.flags: trial for trial in reversed(self.every_trial)}

@@ -1,6 +1,7 @@
 """How long one setting takes on a scenario's steps, or why it cannot be advised."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -107,6 +108,11 @@ class SettingResult:
             return None
         error_us = sum(step.weight * time.error_us for step, time in self.times.items())
         return error_us / self.attention_us
+
+
+def were_served_apart(results: Iterable[SettingResult]) -> bool:
+    """Whether their trials come from several verifications, between which the host may change."""
+    return len({each.verified.verification_id for each in results if each.verified}) > 1
 
 
 def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> SettingResult:

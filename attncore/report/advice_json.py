@@ -14,6 +14,7 @@ from attncore.backends.series import Series
 from attncore.report.snippets import snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import caveats
+from attncore.report.text.advice_tables import limits_of_caches
 from attncore.report.text.recommendation import headline, step_name, summary, why_left_out
 from attncore.result import Status
 from attncore.traffic.mixes import Traffic
@@ -37,7 +38,7 @@ def advice_json(advice: Advice) -> str:
         "traffic": schedule and _traffic(schedule.traffic) | {"assumptions": words.traffic(advice)},
         "estimated": question.model.estimated,
         "notes": caveats.warnings(advice.caveats),
-        "cautions": caveats.small_print(advice.caveats),
+        "cautions": [*caveats.small_print(advice.caveats), *limits_of_caches(advice)],
         "recommendations": [_recommendation(each) for each in advice.recommendations],
         "caches": [
             {"kv_dtype": kv_dtype, "kernel_error": best.kernel_error}

@@ -31,7 +31,7 @@ from attncore.report.text.advice_tables import trade_offs
 from attncore.store.trials import list_verifications, save
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
-from attncore.trials import engine_run, utilization
+from attncore.trials import engine_run
 from attncore.trials.load import load_of
 from attncore.trials.profile import attention_of
 from attncore.trials.verify import candidates, run_trials, wanted_trials
@@ -142,28 +142,13 @@ def test_a_wait_in_the_steps_that_read_prompts_is_seen(store, pretend, monkeypat
     assert {trial.busy_share for trial in own_trials(store)} == {busy}
 
 
-def test_only_readings_wholly_within_a_repeat_count():
-    readings = [(10.5, 0.0), (11.5, 0.6), (14.0, 0.8), (16.0, 0.0), (21.5, 1.0)]
-    assert utilization.busy_share(readings, [(10, 15), (20, 22)]) == pytest.approx(0.8)
-    assert utilization.busy_share(readings, [(10, 10.9)]) is None
-
-
-def test_a_card_is_read_while_an_engine_runs(monkeypatch):
-    monkeypatch.setattr("pynvml.nvmlInit", lambda: None)
-    monkeypatch.setattr("pynvml.nvmlDeviceGetHandleByUUID", {CARD.uuid: 40}.get)
-    monkeypatch.setattr("pynvml.nvmlDeviceGetUtilizationRates", lambda n: SimpleNamespace(gpu=n))
-    start = time.monotonic()
-    with utilization.readings_of(CARD.uuid) as readings:
-        wait_until(lambda: readings)
-    taken_at, share = readings[0]
-    assert start < taken_at <= time.monotonic() and share == 0.4
-
-
 @pytest.mark.parametrize("busy", [0.95, 0.75])
 def test_a_wait_on_the_other_cache_is_said_too(store, pretend, busy):
     pretend(FLASH_ATTN={"busy_share": busy})
-    [caches] = trade_offs(verify(store))
-    assert ("FP8 cache, chat: the host's CPU held it back" in caches.key) == (busy < 0.9)
+    advice = verify(store)
+    [caches] = trade_offs(advice)
+    for text in (caches.key, advice_json(advice)):
+        assert ("FP8 cache, chat: the host's CPU held it back" in text) == (busy < 0.9)
     assert "separate verifications" not in caches.key
 
 

@@ -7,7 +7,7 @@ from attncore.advice.advice import Advice
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
-from attncore.advice.timing import Cost, SettingResult
+from attncore.advice.timing import Cost, SettingResult, were_served_apart
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.text.recommendation import marked_name, stage_name, step_name, timed
@@ -109,17 +109,17 @@ def _caches(advice: Advice) -> list[Table]:
         "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
         "it is stored. What FP8 does to the model's quality is not measured."
     )
-    return _table(rows, " ".join([*_limits_of_caches(list(advice.caches.values())), key]))
+    return _table(rows, " ".join([*limits_of_caches(advice), key]))
 
 
-def _limits_of_caches(advised: list[SettingResult]) -> Iterator[str]:
-    trials = [each.verified for each in advised if each.verified]
-    if len({trial.verification_id for trial in trials}) > 1:
+def limits_of_caches(advice: Advice) -> Iterator[str]:
+    advised = advice.caches.values()
+    if were_served_apart(advised):
         yield (
             "The two throughputs are from separate verifications, so their gap may come from a "
             "change in the host, and not from the cache."
         )
-    yield from limits(trials)
+    yield from limits(each.verified for each in advised if each.verified)
     for each in advised:
         for backend in each.wrong_elsewhere:
             yield f"{each.name} runs {backend}, which was wrong on other lengths."
