@@ -203,6 +203,7 @@ def _serve(folder: Path, work: Work) -> None:
             write_json(folder / "state.json", state)
 
     try:
+        threading.Thread(target=_interrupt_when_cancelled, args=(folder,), daemon=True).start()
         update(state="queued", activity="waiting for the jobs that were started before it")
         while any(job.active and job.id < folder.name for job in list_jobs(store)):
             time.sleep(_POLL_S)
@@ -227,7 +228,6 @@ def main(folder: Path, work: Work) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with FileLock(folder / "alive.lock"):
-        threading.Thread(target=_interrupt_when_cancelled, args=(folder,), daemon=True).start()
         _serve(folder, work)
 
 
