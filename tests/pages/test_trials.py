@@ -20,8 +20,8 @@ from attncore.traffic.mixes import MIXES
 from attncore.trials.job import start_verification
 from tests.advice.made_up import LLAMA, measure, question
 from tests.pages.test_pages import press, text_of, traces
+from tests.trials.host import CARD, are_gone, wait_until
 from tests.trials.test_saved import PASSED, SHIPPED, save_verification
-from tests.trials.test_verify import CARD, are_gone, wait_until
 
 
 def labels(app):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from attncore.trials import utilization
-from tests.trials.test_verify import CARD, wait_until
+from tests.trials.host import CARD, wait_until
 
 
 def test_only_readings_wholly_within_a_repeat_count():

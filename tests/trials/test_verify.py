@@ -11,18 +11,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 import attncore
 from attncore.advice.calls import Reason
 from attncore.intervals import median_interval
-from attncore.jobs.cards import Card
-from attncore.models.config import parse_config
-from attncore.models.presets import PRESETS
-from attncore.models.weights import weight_bytes
 from attncore.paths import child_environment
 from attncore.report.advice_html import advice_html
 from attncore.report.advice_json import advice_json
@@ -32,13 +26,9 @@ from attncore.store.trials import list_verifications, save
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
 from attncore.trials import engine_run
-from attncore.trials.load import load_of
-from attncore.trials.profile import attention_of
 from attncore.trials.verify import candidates, run_trials, wanted_trials
-from attncore.trials.vllm_driver import successors
 from tests.advice.made_up import excluded, measure, question
-
-CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
+from tests.trials.host import CARD, are_gone, wait_until
 
 
 @pytest.fixture
@@ -242,29 +232,6 @@ def test_a_cached_prefix_is_found_in_the_engines_cache(store, pretend):
     assert sorted(sizes) == serving.best.verified.decode_batches == [1, 4]
 
 
-def test_an_arrival_continues_the_conversation_that_it_replaces():
-    server = SimpleNamespace(prompt=lambda length: [0] * length)
-    residents = [[1] * 10, [2] * 50, [3] * 30]
-    arrivals = [(32, 25), (60, 55), (4, 0)]
-    assert list(successors(server, residents, arrivals)) == [
-        (2, [3] * 25 + [0] * 7, 25),
-        (1, [2] * 50 + [0] * 5, 50),
-        (0, [0] * 4, 0),
-    ]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def are_gone(pids):
-    alive = [p for p in psutil.process_iter(["status"]) if str(p.pid) in pids.read_text().split()]
-    return all(process.info["status"] == psutil.STATUS_ZOMBIE for process in alive)
-
-
 def test_an_engine_that_hangs_is_a_result_and_is_ended(store, pretend, monkeypatch, tmp_path):
     pids, receive = tmp_path / "pids", engine_run.WorkerProcess.receive
 
@@ -317,40 +284,3 @@ def test_what_cannot_be_verified_is_refused_before_anything_starts(
     with pytest.raises(ValueError, match=message):
         verify(store, model, **options)
     assert not (store.root / "trials").exists()
-
-
-@pytest.mark.parametrize("model", [m for m in PRESETS.values() if m.config], ids=lambda m: m.name)
-def test_a_presets_config_has_its_layers(model):
-    assert parse_config(model.config.encode(), "config.json").layers == model.layers
-
-
-@pytest.mark.parametrize(
-    ("name", "gigabytes"), [("llama-3.1-8b", 16.1), ("qwen3-30b-a3b", 61), ("gpt-oss-120b", 65)]
-)
-def test_the_weights_are_a_little_under_the_checkpoints(name, gigabytes):
-    assert 0.85 < weight_bytes(PRESETS[name]) / 1e9 / gigabytes <= 1
-
-
-@pytest.mark.parametrize("name", ["chat", "long-context", "agent"])
-def test_the_arrivals_have_the_traffics_mean_prompt_and_cached_share(name):
-    schedule = question(traffic=MIXES[name]).plan.schedule
-    prompts, cached = zip(*load_of(schedule, None)["arrivals"], strict=True)
-    assert sum(prompts) / len(prompts) == pytest.approx(schedule.served.mean_prompt, abs=1)
-    assert sum(cached) / sum(prompts) == pytest.approx(schedule.served.cached_share, abs=1e-4)
-
-
-def test_a_request_at_the_end_of_the_context_is_given_room_to_grow():
-    traffic = parse_traffic(b"prompt,output,cached\n40700,200,40000\n", "log.csv")
-    load = load_of(question("qwen3-8b", traffic=traffic).plan.schedule, 40_960)
-    assert max(load["batches"][-1]) == 40_248 and set(load["arrivals"]) == {(40_248, 39_548)}
-
-
-def test_kernels_that_overlap_are_counted_once():
-    launches = [
-        ("attend", 0, 10),
-        ("join_shared", 2, 11),
-        ("nvjet_gemm", 13, 50),
-        ("triton_poi_fused_unified_attention_with_output_1", 63, 5),
-        ("attend", 70, 10),
-    ]
-    assert attention_of(launches) == (23, ["attend", "join_shared"])
