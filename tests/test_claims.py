@@ -13,6 +13,7 @@ from attncore.analysis.topics import topics_of
 from attncore.jobs.cards import Card
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
+from attncore.store.trials import list_verifications
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
@@ -52,6 +53,20 @@ def test_the_page_on_verifying_holds_its_scripts_tables(store):
     text, tables = trials.DOCUMENT.read_text("utf-8"), trials.tables(store)
     assert trials.with_tables(text, tables) == text
     assert all("ATTNCORE" in table and table in text for table in tables.values())
+
+
+def test_the_prediction_that_missed_was_of_lengths_just_before_a_cliff(examples, store):
+    [run] = [run for run in examples if run.suite == "flash3-splits"]
+    times = run.table().to_pandas().sort_values("kv_len")["device_us"]
+    [traced_ms] = {
+        trial.decode_attention_ms[0]
+        for verification in list_verifications(store)[0]
+        for trial in verification.trials
+        if (trial.setting, trial.traffic) == ("FLASH_ATTN, version 3", "long-context")
+    }
+    layer_us = 1000 * traced_ms / 32
+    assert (times[:3] > 1.5 * layer_us).all()
+    assert list(times[3:]) == pytest.approx([layer_us] * 10, rel=0.01)
 
 
 def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
