@@ -25,7 +25,12 @@ from attncore.traffic.logs import load_traffic
 from attncore.traffic.usage import Usage
 
 MODELS = ("llama-3.1-8b", "llama-3.3-70b")
-HEADINGS = "| card | model | steps | not estimated | median error | 90th percentile | time lost |"
+HEADINGS = (
+    *("card", "model", "logs", "times", "not estimated", "median error", "90th percentile"),
+    *("totals beyond their error", "time lost"),
+)
+
+Pair = tuple[Recommendation, Recommendation]  # from measured steps, and from estimates
 
 
 def estimated(measured: Evidence, grids: StoredGrids) -> Recommendation:
@@ -44,6 +49,14 @@ def errors(truth: Recommendation, guess: Recommendation) -> Iterator[float | Non
             yield abs(estimate.us / time.us - 1) if estimate else None
 
 
+def beyond_their_error(truth: Recommendation, guess: Recommendation) -> Iterator[bool]:
+    """For each setting, whether its estimated total is further off than advice says."""
+    measured = {result.name: result.attention_us for result in truth.ranked}
+    for result in guess.ranked:
+        if result.name in measured:
+            yield abs(result.attention_us / measured[result.name] - 1) > (result.error or 0)
+
+
 def time_lost(truth: Recommendation, guess: Recommendation) -> float:
     """By the advised setting against the best one. With no advice, the default runs."""
     advised = guess.best or truth.default
@@ -54,21 +67,30 @@ def time_lost(truth: Recommendation, guess: Recommendation) -> float:
 
 def table(questions: list[Question], store: Store) -> str:
     stored, grids = StoredResults(store, questions), StoredGrids(store.list().runs)
-    groups: dict[tuple[str | None, str], list[tuple[Recommendation, Recommendation]]] = {}
+    groups: dict[tuple[str | None, str], list[Pair]] = {}
     for evidence in (each for question in questions for each in stored.on_every_card(question)):
         if evidence.results:
             [truth] = recommendations(replace(evidence, grids={}, every_trial=[]))
             if truth.best:
                 key = (evidence.card, evidence.question.model.name)
                 groups.setdefault(key, []).append((truth, estimated(evidence, grids)))
-    lines = [HEADINGS, "|---" * 7 + "|"]
-    for (card, model), pairs in groups.items():
-        found = [error for pair in pairs for error in errors(*pair)]
-        known = [error for error in found if error is not None] or [np.nan]
-        lost = statistics.mean(time_lost(*pair) for pair in pairs)
-        figures = " | ".join(f"{each:.1%}" for each in (*np.quantile(known, (0.5, 0.9)), lost))
-        lines.append(f"| {card} | {model} | {len(found)} | {found.count(None)} | {figures} |")
-    return "\n".join(lines)
+    lines = [[str(card), model, *figures(pairs)] for (card, model), pairs in groups.items()]
+    if len(groups) > 1:
+        lines.append(["all", "", *figures([pair for each in groups.values() for pair in each])])
+    rows = ["| " + " | ".join(cells) + " |" for cells in (HEADINGS, *lines)]
+    return "\n".join([rows[0], "|---" * len(HEADINGS) + "|", *rows[1:]])
+
+
+def figures(pairs: list[Pair]) -> list[str]:
+    found = [error for pair in pairs for error in errors(*pair)]
+    known = [error for error in found if error is not None] or [np.nan]
+    beyond = [is_beyond for pair in pairs for is_beyond in beyond_their_error(*pair)]
+    return [
+        *map(str, (len(pairs), len(found), found.count(None))),
+        *(f"{each:.1%}" for each in np.quantile(known, (0.5, 0.9))),
+        f"{sum(beyond)} of {len(beyond)}",
+        f"{statistics.mean(time_lost(*pair) for pair in pairs):.1%}",
+    ]
 
 
 def main() -> None:

@@ -4,8 +4,11 @@ import runpy
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from attncore.advice.fit import StepSizes
+from attncore.advice.grids import StoredGrids
 from attncore.analysis.kinds import CaseKind
 from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
@@ -13,9 +16,11 @@ from attncore.analysis.topics import topics_of
 from attncore.jobs.cards import Card
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
+from attncore.store.schema import case_of
 from attncore.store.trials import list_verifications
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b")  # the runs of the public traces' steps
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
 
@@ -69,6 +74,23 @@ def test_the_prediction_that_missed_was_of_lengths_just_before_a_cliff(examples,
     assert list(times[3:]) == pytest.approx([layer_us] * 10, rel=0.01)
 
 
+def test_the_shipped_grids_estimate_the_traces_steps(examples):
+    grids, errors = StoredGrids(examples), []
+    for run in (run for run in examples if run.suite in TRACE_SUITES):
+        for row in run.table().to_pylist():
+            case = case_of(row)
+            fit = grids.nearest(case, row["backend"], row["device"]).fit("device_us")
+            errors.append(abs(fit.time(StepSizes.of(case)) / row["device_us"] - 1))
+    assert len(errors) == 106
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.033, 0.153], abs=0.001)
+
+
+@pytest.mark.parametrize("model", TRACE_SUITES)
+def test_agents_get_an_estimate_with_no_gpu(attncore, model):
+    printed = attncore("advise", model, "--engine", "vllm", "--traffic", "agent").stdout
+    assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
+
+
 def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
     assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed
@@ -101,8 +123,9 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     pairs = script.comparisons(runs)
     mixed = pairs[pairs["is_best"] & (pairs["kind"] == CaseKind.MIXED)]
     suites = {run.id: run.suite for run in runs}
-    assert set(mixed["run_id"].map(suites)) == {"serving", "advice-serving", "invariance"}
-    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (11, 32)
+    for_advice = {"advice-serving", "grid", *TRACE_SUITES}
+    assert set(mixed["run_id"].map(suites)) == {"serving", "invariance", *for_advice}
+    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (54, 102)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
 
@@ -144,12 +167,8 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
 
 def test_the_cards_own_up_to_our_losses_on_prefills(cards):
     mixed, prefills = (cards["paged", kind].wins for kind in (CaseKind.MIXED, CaseKind.PREFILL))
-    assert (mixed.leaders, mixed.contested) == (["attncore"], 32)
-    assert prefills.contested == 24
-    assert prefills.leaders == [
-        "vllm-flash:server=sglang",
-        "vllm-flash:server=sglang,token_pages=true",
-    ]
+    assert (mixed.leaders, mixed.contested) == (["attncore"], 106)
+    assert (prefills.leaders, prefills.contested) == (["vllm-flash:version=4"], 64)
 
 
 def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):

@@ -238,6 +238,8 @@ def test_the_benchmark_sets_estimates_against_the_measured_steps(store):
     asked = question(PRESETS["llama-3.1-8b"], traffic=LOG)
     measure_grid(store, asked, lambda case, name: 1.25 * roofline(case))
     measure(store, asked, faster("vllm-triton", 0.5))
-    *_, unestimated, median, worst, lost, _ = table([asked], store).splitlines()[-1].split("|")
+    line = table([asked], store).splitlines()[-1]
+    *_, unestimated, median, worst, beyond, lost, _ = line.split("|")
+    assert beyond == " 6 of 6 "
     figures = [float(each.strip(" %")) for each in (unestimated, median, worst, lost)]
     assert figures == pytest.approx([0, 25, 150, 100], rel=0.05)

@@ -97,7 +97,7 @@ def test_a_read_only_advisor_offers_no_upload(open_page, monkeypatch):
 
 
 def test_an_uploaded_log_is_drawn_and_its_unread_columns_are_named(open_page):
-    page = open_page("advisor", engine="vllm")
+    page = open_page("advisor", model="qwen3-14b", engine="vllm")  # it has no chart of advice
     log = gzip.compress(b'{"isl": 900, "osl": 40, "cached_tokens": 600, "<b>when": 1}')
     page.file_uploader[1].upload("trace.jsonl.gz", log).run()
     assert [set(curve["x"]) for curve in traces(page)] == [{900}, {300}, {40}]
