@@ -91,6 +91,13 @@ def test_agents_get_an_estimate_with_no_gpu(attncore, model):
     assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
 
 
+def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
+    log = tmp_path / "short.csv"
+    log.write_text("prompt,output\n128,128\n")
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--traffic", str(log)).stdout
+    assert "(estimated): Use ATTNCORE" in printed and "told from TRITON_ATTN" in printed
+
+
 def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
     assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed

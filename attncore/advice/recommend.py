@@ -188,9 +188,14 @@ def _by_kernels(found: Recommendation) -> Recommendation:
     if not eligible:
         return found
     top = [each for each in eligible if not _beats(eligible[0], each, Cost.PLANNING)]
-    best = min(top, key=lambda each: (bool(each.wrong_elsewhere), each.setting.changes))
+    best = min(top, key=_place_in_a_tie)
     tied_with = [each.name for each in found.ranked if each is not best and _ties(each, best)]
     return replace(found, best=best, tied_with=tied_with)
+
+
+def _place_in_a_tie(result: SettingResult) -> tuple[bool, int, float]:
+    with_its_error_us = result.total_us * (1 + (result.error or 0))
+    return bool(result.wrong_elsewhere), result.setting.changes, with_its_error_us
 
 
 def _with_cancelling_cost(result: SettingResult, default: SettingResult) -> SettingResult:
