@@ -8,10 +8,11 @@ from attncore.cases.build import make_case
 from attncore.traffic.schedule import MOST_KEYS_IN_A_BATCH, Batch, Chunk
 
 SUITE_NAME = "grid"  # a run of a suite with this name is read as a grid
-_DECODES, _CHUNKS = 32, 20
+_DECODES, _CHUNKS, _SHORT_CHUNKS = 32, 20, 8
 _FEWEST_KEYS, _MOST_KEYS = 2**7, 2**18
 _MOST_REQUESTS, _MOST_SIGMA = 256, 1.5
 _FEWEST_QUERIES = 128
+_SHORT_QUERIES = (9, 64)  # that follow a cached prefix; a request with fewer counts as a decode
 # Requests, their median length and its sigma. These reach the ends of each size's range.
 _CORNERS = (
     (1, _FEWEST_KEYS, 0.0),
@@ -24,12 +25,14 @@ _CORNERS = (
 
 
 def grid_batches(chunk_tokens: int) -> tuple[Batch, ...]:
-    """Decodes alone, chunks alone, and each batch of decodes with one of the chunks."""
+    """Decodes alone, chunks alone, each batch of decodes with a chunk, and some with short ones."""
     decodes = list(itertools.islice(_decodes(), _DECODES))
-    chunks = list(itertools.islice(_chunks(chunk_tokens), _CHUNKS))
+    chunks = list(itertools.islice(_chunks(_FEWEST_QUERIES, chunk_tokens), _CHUNKS))
+    short_chunks = itertools.islice(_chunks(*_SHORT_QUERIES), _SHORT_CHUNKS)
     steps: list[tuple[Chunk | None, tuple[int, ...]]] = [(None, keys) for keys in decodes]
     steps += [(chunk, ()) for chunk in chunks]
     steps += zip(itertools.cycle(reversed(chunks)), decodes)
+    steps += zip(short_chunks, decodes[2::4], strict=True)
     return tuple(Batch(1 / len(steps), chunk, keys) for chunk, keys in steps)
 
 
@@ -45,11 +48,11 @@ def _decodes() -> Iterator[tuple[int, ...]]:
             yield lengths
 
 
-def _chunks(most: int) -> Iterator[Chunk]:
-    for queries in (_FEWEST_QUERIES, most):
+def _chunks(fewest: int, most: int) -> Iterator[Chunk]:
+    for queries in (fewest, most):
         yield from (Chunk(queries, queries), Chunk(queries, _MOST_KEYS))
     for size, length, _ in _evenly_spread():
-        queries = _between(_FEWEST_QUERIES, most, math.sqrt(size))  # long chunks are the usual ones
+        queries = _between(fewest, most, math.sqrt(size))  # long chunks are the usual ones
         # About a fifth of them start a prompt.
         yield Chunk(queries, max(queries, _between(queries // 3, _MOST_KEYS, length)))
 

@@ -88,6 +88,15 @@ def test_a_grid_answers_for_any_traffic_until_its_own_steps_are_measured(store):
     assert (found.best.name, found.estimated, found.error) == ("TRITON_ATTN", False, None)
 
 
+def test_a_few_tokens_after_a_cached_prefix_are_estimated(store):
+    measure_grid(store, question())
+    found = serving(store, traffic=parse_traffic(b"prompt,output,cached\n3000,100,2970\n", "a.csv"))
+    assert found.estimated and any(step.stage != "decode" for step in found.default.times)
+    for step, time in found.default.times.items():
+        true_us = sum(count * roofline(case) for case, count in step.layers.items())
+        assert time.us == pytest.approx(true_us, rel=0.02)
+
+
 @pytest.mark.parametrize(("engine", "name"), [("vllm", "ATTNCORE"), ("sglang", "flashinfer")])
 def test_a_setting_whose_kernel_depends_on_the_lengths_is_estimated(store, engine, name):
     measure_grid(store, question(engine=engine))
