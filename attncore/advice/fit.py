@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from attncore.cases.case import Case
+from attncore.cases.case import MOST_DECODE_QUERIES, Case
 from attncore.cases.masks.band import Band
 from attncore.cases.masks.top_k import TopK
 
-MOST_DECODE_QUERIES = 8  # a request with more is a chunk of a prompt
 _FOLDS = 8
 # A kernel is as slow as its total work spread over the card, or as its longest request on a part
 # of the card. Where one gives way to the other is not known, so the fit chooses among these.

@@ -2,10 +2,9 @@
 
 from enum import StrEnum
 
-from attncore.cases.case import Case
+from attncore.cases.case import MOST_DECODE_QUERIES, Case
 from attncore.cases.workloads import WORKLOADS
 
-_MOST_SPECULATIVE_QUERIES = 8
 _MOST_FEW_LATENT_HEADS = 32  # with more, arithmetic bounds a decode, and no longer memory
 
 
@@ -38,7 +37,7 @@ def kind_of(case: Case) -> CaseKind:
         return CaseKind.SHORT_TILES if has_short_tiles else CaseKind.WHOLE_TILES
     if case.batch_invariant:
         return CaseKind.BATCH_INVARIANT
-    is_prefill = max(case.query_lengths) > _MOST_SPECULATIVE_QUERIES
+    is_prefill = max(case.query_lengths) > MOST_DECODE_QUERIES
     if case.top_k:
         return CaseKind.TOP_K_PREFILL if is_prefill else CaseKind.TOP_K_DECODE
     if case.mla and case.kv_dtype:
@@ -51,7 +50,7 @@ def kind_of(case: Case) -> CaseKind:
     if case.kv_dtype:
         return CaseKind.FP8_SPECULATIVE if max(case.query_lengths) > 1 else CaseKind.FP8_DECODE
     if is_prefill:
-        has_decodes = min(case.query_lengths) <= _MOST_SPECULATIVE_QUERIES
+        has_decodes = min(case.query_lengths) <= MOST_DECODE_QUERIES
         return CaseKind.MIXED if has_decodes else CaseKind.PREFILL
     if max(case.query_lengths) > 1:
         return CaseKind.SPECULATIVE

@@ -22,6 +22,7 @@ from attncore.cases.requests import parse_requests
 from attncore.cases.workloads import WORKLOADS, Workload
 from attncore.errors import InputError, unknown
 
+MOST_DECODE_QUERIES = 8  # a request with more is a chunk of a prompt
 ITEM_BYTES = {"fp16": 2, "bf16": 2, "fp32": 4, "fp8": 1}
 # What multiplies the values of an FP8 cache. Each has three significant bits at most, so that its
 # product with an e4m3 number is exact in bf16.
