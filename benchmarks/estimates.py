@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from doc_tables import markdown_table
 
 from attncore.advice.grids import StoredGrids
 from attncore.advice.question import Question, ask
@@ -77,8 +78,7 @@ def table(questions: list[Question], store: Store) -> str:
     lines = [[str(card), model, *figures(pairs)] for (card, model), pairs in groups.items()]
     if len(groups) > 1:
         lines.append(["all", "", *figures([pair for each in groups.values() for pair in each])])
-    rows = ["| " + " | ".join(cells) + " |" for cells in (HEADINGS, *lines)]
-    return "\n".join([rows[0], "|---" * len(HEADINGS) + "|", *rows[1:]])
+    return markdown_table(HEADINGS, lines)
 
 
 def figures(pairs: list[Pair]) -> list[str]:
@@ -110,7 +110,7 @@ def main() -> None:
     ]
     for question in questions if options.measure else ():
         carry_out(advice_request(question), store)
-    print(table(questions, store))
+    print(table(questions, store), end="")
 
 
 if __name__ == "__main__":

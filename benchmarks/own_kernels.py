@@ -6,12 +6,12 @@
 A table's line covers every timed row of its kind, from whichever run it comes.
 """
 
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from doc_tables import markdown_table, replace_tables
 
 from attncore.analysis.kinds import CaseKind, kind_of
 from attncore.analysis.statistics import competes, geometric_mean
@@ -23,7 +23,7 @@ from attncore.store.schema import case_of
 ROOT = Path(__file__).parent.parent
 DOCUMENTS = (ROOT / "README.md", ROOT / "docs" / "kernels.md")
 OURS = "attncore"
-_TABLE = re.compile(r"(<!-- benchmarks/own_kernels.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_FIGURES = ("cases", "mean", "worst", "best", "behind in")
 
 
 def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
@@ -49,17 +49,12 @@ def _figures(ratios: "pd.Series[float]") -> list[str]:
     return [str(len(ratios)), f"{mean:.2f}×", *extremes, str(behind)]
 
 
-def _markdown(labels: list[str], lines: list[list[str]]) -> str:
-    headings = [*labels, "cases", "mean", "worst", "best", "behind in"]
-    text = ["| " + " | ".join(cells) + " |" for cells in (headings, *lines)]
-    return "\n".join([text[0], "|---" * len(headings) + "|", *text[1:], ""])
-
-
 def by_kind(pairs: pd.DataFrame) -> str:
     """`pairs` has one peer for each case."""
     kinds = pairs.groupby("kind")["ratio"]
     lines = [[KIND_TITLES[kind], *_figures(ratios)] for kind, ratios in kinds]
-    return _markdown(["kind of case"], sorted(lines, key=lambda cells: cells[0].lower()))
+    lines.sort(key=lambda cells: cells[0].lower())
+    return markdown_table(["kind of case", *_FIGURES], lines)
 
 
 def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
@@ -69,7 +64,7 @@ def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
         for kind, ratios in pairs[pairs["backend"] == name].groupby("kind")["ratio"]
     ]
     lines.sort(key=lambda cells: (cells[0].lower(), cells[1].lower()))
-    return _markdown(["against", "kind of case"], lines)
+    return markdown_table(["against", "kind of case", *_FIGURES], lines)
 
 
 def tables(pairs: pd.DataFrame) -> dict[str, str]:
@@ -94,7 +89,7 @@ def shipped_tables() -> dict[str, str]:
 
 
 def with_tables(text: str, by_name: dict[str, str]) -> str:
-    return _TABLE.sub(lambda match: match[1] + by_name[match[2]] + match[3], text)
+    return replace_tables("own_kernels.py", text, by_name)
 
 
 def main() -> None:

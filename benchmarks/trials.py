@@ -9,11 +9,12 @@
 
 import argparse
 import os
-import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from doc_tables import markdown_table, replace_tables
 
 from attncore.advice.advice import answer
 from attncore.advice.question import Question, ask
@@ -41,7 +42,6 @@ _SMALL_LOAD = {
     "arrivals": [[200, 0], [40, 0]],
     "output_tokens": 4,
 }
-_TABLE = re.compile(r"(<!-- benchmarks/trials.py: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def questions(subject: str) -> list[Question]:
@@ -136,18 +136,15 @@ def tables(store: Store) -> dict[str, str]:
             profiled.append([*place, result.name, *cells])
     places = ["model", "cache", "traffic", "setting"]
     return {
-        "served": _markdown([*places, "tokens/s", "change", "decode steps, ms", "change"], served),
-        "profiled": _markdown([*places, "small batch, ms", "large batch, ms"], profiled),
+        "served": markdown_table(
+            [*places, "tokens/s", "change", "decode steps, ms", "change"], served
+        ),
+        "profiled": markdown_table([*places, "small batch, ms", "large batch, ms"], profiled),
     }
 
 
-def _markdown(headings: list[str], lines: list[list[str]]) -> str:
-    rows = ["| " + " | ".join(cells) + " |" for cells in (headings, *lines)]
-    return "\n".join([rows[0], "|---" * len(headings) + "|", *rows[1:], ""])
-
-
 def with_tables(text: str, by_name: dict[str, str]) -> str:
-    return _TABLE.sub(lambda match: match[1] + by_name[match[2]] + match[3], text)
+    return replace_tables("trials.py", text, by_name)
 
 
 def main() -> None:

@@ -33,6 +33,12 @@ def serving(store, **usage):
     return answer(question(**{"traffic": LOG} | usage), store).recommendations[0]
 
 
+def assert_on_the_roofline(result):
+    for step, time in result.times.items():
+        true_us = sum(count * roofline(case) for case, count in step.layers.items())
+        assert time.us == pytest.approx(true_us, rel=0.02)
+
+
 def decode(lengths):
     return make_case({"workload": "decode", "lengths": lengths, "heads": [32, 8], "head_dim": 128})
 
@@ -74,9 +80,7 @@ def test_a_grid_answers_for_any_traffic_until_its_own_steps_are_measured(store):
     for traffic in (LOG, MIXES["chat"], MIXES["long-context"], MIXES["agent"]):
         found = serving(store, traffic=traffic)
         assert (found.best.name, found.estimated) == ("ATTNCORE", True)
-        for step, time in found.default.times.items():
-            true_us = sum(count * roofline(case) for case, count in step.layers.items())
-            assert time.us == pytest.approx(true_us, rel=0.02)
+        assert_on_the_roofline(found.default)
     [exported] = json.loads(advice_json(answer(question(traffic=LOG), store)))["recommendations"]
     assert exported["estimated"] and exported["error"] == serving(store).error < 0.02
     assert exported["measured_steps"] == 0
@@ -92,9 +96,7 @@ def test_a_few_tokens_after_a_cached_prefix_are_estimated(store):
     measure_grid(store, question())
     found = serving(store, traffic=parse_traffic(b"prompt,output,cached\n3000,100,2970\n", "a.csv"))
     assert found.estimated and any(step.stage != "decode" for step in found.default.times)
-    for step, time in found.default.times.items():
-        true_us = sum(count * roofline(case) for case, count in step.layers.items())
-        assert time.us == pytest.approx(true_us, rel=0.02)
+    assert_on_the_roofline(found.default)
 
 
 @pytest.mark.parametrize(("engine", "name"), [("vllm", "ATTNCORE"), ("sglang", "flashinfer")])
