@@ -13,6 +13,7 @@ from attncore.analysis.kinds import CaseKind
 from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
+from attncore.integrations.vllm_steps import takes_mixed_step
 from attncore.jobs.cards import Card
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
@@ -135,6 +136,20 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (54, 102)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
+
+
+def test_attncore_takes_no_shipped_mixed_step_on_which_it_is_far_behind(examples):
+    ratios = []
+    for run in (run for run in examples if "attncore" in run.backends):
+        for _, rows in (
+            run.frame().query("workload == 'paged' and device_us > 0").groupby("case_id")
+        ):
+            case, us = case_of(rows.iloc[0].to_dict()), rows.set_index("backend")["device_us"]
+            step = (case.query_lengths, case.key_lengths, case.head_dim, bool(case.kv_dtype))
+            if "attncore" in us and takes_mixed_step(*step):
+                default = "vllm-flash:version=4" if case.kv_dtype else "vllm-flash"
+                ratios.append(us[default] / us["attncore"])
+    assert len(ratios) > 20 and min(ratios) > 0.97
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):

@@ -22,19 +22,34 @@ from attncore.integrations import vllm_steps
 from attncore.kernels import paged_attention, paged_decode
 from attncore.kernels.paged.sharing import SET_SIZES
 
-_MOST_SPECULATIVE_QUERIES = 8
-
 
 @dataclass
 class Captured(FlashAttentionMetadata):
     """Marks a step of a few queries for each request that is being captured in a CUDA graph."""
 
 
+@dataclass
+class Mixed(FlashAttentionMetadata):
+    """Marks a step with a prefill that our kernels take."""
+
+
 class AttncoreBuilder(FlashAttentionMetadataBuilder):
+    def build(
+        self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
+    ) -> FlashAttentionMetadata:
+        step = super().build(common_prefix_len, common_attn_metadata, fast_build)
+        keys = common_attn_metadata.seq_lens_cpu_upper_bound
+        if keys is None or step.max_query_len < vllm_steps.LEAST_PREFILL_QUERIES:
+            return step
+        queries = common_attn_metadata.query_start_loc_cpu.diff()[: len(keys)]
+        fp8_cache = self.kv_cache_dtype.itemsize == 1
+        is_ours = vllm_steps.takes_mixed_step(queries, keys, self.headdim, fp8_cache)
+        return Mixed(**vars(step)) if is_ours else step
+
     def build_for_cudagraph_capture(self, common_attn_metadata: Any) -> FlashAttentionMetadata:
         step = super().build_for_cudagraph_capture(common_attn_metadata)
         is_uniform = step.num_actual_tokens == step.max_query_len * len(step.seq_lens)
-        has_few = step.max_query_len <= _MOST_SPECULATIVE_QUERIES
+        has_few = step.max_query_len <= vllm_steps.MOST_SPECULATIVE_QUERIES
         return Captured(**vars(step)) if is_uniform and has_few else step
 
 
@@ -97,13 +112,7 @@ class AttncoreImpl(FlashAttentionImpl):
             return False
         if layer._k_scale.numel() > 1 or layer._v_scale.numel() > 1:
             return False
-        return isinstance(step, Captured) or vllm_steps.takes_mixed_step(
-            requests=len(step.seq_lens),
-            queries=step.num_actual_tokens,
-            most_queries=step.max_query_len,
-            head_size=self.head_size,
-            fp8_cache=kv_cache.element_size() == 1,
-        )
+        return isinstance(step, Captured | Mixed)
 
     def _options(self, layer: Any, kv_cache: Tensor) -> dict[str, Any]:
         keys_before, _ = self.sliding_window

@@ -94,18 +94,20 @@ def test_vllms_settings_are_timed_as_it_launches_them(model, kv_dtype, name, dec
 
 
 @pytest.mark.parametrize(
-    ("requests", "prompt", "on_bf16", "on_fp8"),
+    ("requests", "prompt", "context", "on_bf16", "on_fp8"),
     [
-        (64, 512, True, True),
-        (64, 2048, True, False),
-        (63, 512, False, False),
-        (64, 64, False, False),
+        (64, 512, 4096, True, True),
+        (64, 4096, 4096, True, False),
+        (64, 512, 131072, False, False),
+        (63, 512, 4096, False, False),
+        (64, 64, 4096, False, False),
     ],
 )
-def test_attncore_takes_a_prefill_among_many_requests_and_on_fp8_only_a_short_one(
-    requests, prompt, on_bf16, on_fp8
+def test_attncore_takes_a_prefill_that_is_small_beside_many_decodes(
+    requests, prompt, context, on_bf16, on_fp8
 ):
-    step = {"workload": "paged", "heads": (32, 8), "head_dim": 128, "lengths": [4096] * requests}
+    step = {"workload": "paged", "heads": (32, 8), "head_dim": 128}
+    step["lengths"] = [*[4096] * (requests - 1), context]
     step["q_lengths"] = [*[1] * (requests - 1), prompt]
     for cache, is_ours in (({}, on_bf16), ({"kv_dtype": "fp8"}, on_fp8)):
         route = settings(question(**cache))["ATTNCORE"].prefill

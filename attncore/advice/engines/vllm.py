@@ -184,13 +184,8 @@ def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
     )
 
     def prefill(case: Case) -> str | None:
-        is_ours = vllm_steps.takes_mixed_step(
-            requests=case.batch,
-            queries=sum(case.query_lengths),
-            most_queries=case.seq_len,
-            head_size=case.head_dim,
-            fp8_cache=bool(case.kv_dtype),
-        )
+        lengths = (case.query_lengths, case.key_lengths)
+        is_ours = vllm_steps.takes_mixed_step(*lengths, case.head_dim, bool(case.kv_dtype))
         return "attncore" if is_ours else flash.prefill(case)
 
     return Setting(
