@@ -1,7 +1,7 @@
 """The shipped trials: models served by a real vLLM, and the tables of docs/verify.md.
 
     python benchmarks/trials.py start [SUBJECT ...]    starts every setting, several at once
-    python benchmarks/trials.py serve [SUBJECT ...] --results DIR
+    python benchmarks/trials.py serve [SUBJECT ...] --results DIR [--log LOG]
     python benchmarks/trials.py tables                 rewrites the tables from the shipped runs
 
 `start` takes no times, and fills the compile caches that make `serve` quick.
@@ -11,6 +11,7 @@ import argparse
 import os
 import sys
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from attncore.advice.scenario import Setting
 from attncore.jobs.cards import visible_cards
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
+from attncore.traffic.logs import load_traffic
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
 from attncore.trials import host
@@ -44,9 +46,10 @@ _SMALL_LOAD = {
 }
 
 
-def questions(subject: str) -> list[Question]:
+def questions(subject: str, logs: Sequence[str] = ()) -> list[Question]:
     model, kv_dtype = SUBJECTS[subject]
-    usages = (Usage(kv_dtype=kv_dtype, traffic=MIXES[name]) for name in TRAFFICS)
+    traffics = [*(MIXES[name] for name in TRAFFICS), *map(load_traffic, logs)]
+    usages = (Usage(kv_dtype=kv_dtype, traffic=traffic) for traffic in traffics)
     asked = [ask(PRESETS[model], "vllm", usage) for usage in usages]
     for card in visible_cards()[:1]:
         asked = [question.on_card(card.name, card.memory_bytes) for question in asked]
@@ -93,8 +96,8 @@ def start_one(subject: str, question: Question, setting: Setting, store: Store) 
     print(f"{subject}, {setting.name}: {facts['status']} in {seconds:.0f} s {outcome}", flush=True)
 
 
-def serve(subject: str, store: Store) -> None:
-    asked, began = questions(subject), time.monotonic()
+def serve(subject: str, logs: Sequence[str], store: Store) -> None:
+    asked, began = questions(subject, logs), time.monotonic()
     host.require_fit(asked[0].deployment, visible_cards())
     wanted = [Wanted.of(each, setting) for each in asked for setting in chosen(each, store)]
     for trial in run_trials(wanted, store, None, lambda **progress: None):
@@ -152,6 +155,7 @@ def main() -> None:
     parser.add_argument("task", choices=("start", "serve", "tables"))
     parser.add_argument("subjects", nargs="*", help=f"default: {', '.join(SUBJECTS)}")
     parser.add_argument("--results", help="the results folder")
+    parser.add_argument("--log", action="append", default=[], help="also serve this traffic")
     parser.add_argument("--at-once", type=int, default=2, help="engines, each of up to 37 GB")
     options = parser.parse_args()
     # Without this, FLASHINFER takes XQA only on a machine that can reach NVIDIA's server.
@@ -161,7 +165,7 @@ def main() -> None:
         start(subjects, store, options.at_once)
     elif options.task == "serve":
         for subject in subjects:
-            serve(subject, store)
+            serve(subject, options.log, store)
     else:
         DOCUMENT.write_text(with_tables(DOCUMENT.read_text("utf-8"), tables(store)), "utf-8")
 
