@@ -98,6 +98,8 @@ class Block:
             p_var += self._declared_variance(self.precision, q, p, _growth2(gain))
             v_var = self.precision.v.variance(self.v).sum(-1, keepdim=True)
             out_var = p_var @ self.v_size2 + p.square() @ v_var
+            if case.mla:
+                out_var += self._latent_variance(self.precision, q, p, out)
         out_var += p_var.sum(-1, keepdim=True) * _size2(out)  # through the denominator
         if sinks is not None:
             out_var += self._shift_variance(q, p) * _sink_share(p).square() * _size2(out)
@@ -201,6 +203,15 @@ class Block:
         p2 = p.square()
         underflow2 = p2.amax(-1, keepdim=True) * precision.weights.absolute2
         return relative2.mul_(p2).add_(p2.minimum(underflow2))
+
+    def _latent_variance(self, precision: Precision, q: Tensor, p: Tensor, out: Tensor) -> Tensor:
+        """Where V is a part of K, an error in Q moves the output along the same channel.
+
+        Every key moves it the same way, so this error does not shrink as the keys grow in number.
+        """
+        spread2 = p @ self.v.square() - out.square()
+        q_var = precision.q.variance(q[..., : self.case.dim_v])
+        return (q_var * spread2.square()).sum(-1, keepdim=True) * self.case.softmax_scale**2
 
     def _shift_variance(self, q: Tensor, p: Tensor) -> Tensor:
         """Rounding Q moves all of a row's scores together, and so changes the sink's share."""

@@ -146,25 +146,44 @@ def _only_q_and_p(name, x):
     return x.to(torch.float8_e4m3fn).float() if name in "qp" else x
 
 
-def _summing_in(accumulator):
+def _in_fp32(total, weights, values):
+    return total + weights @ values
+
+
+def _in_bf16(total, weights, values):
+    return _in_fp32(total, weights, values).bfloat16().float()
+
+
+def _to_14_bits(total, weights, values):
+    """Each product is rounded to the sum's last place, so it is lost on a large sum."""
+    place = torch.ldexp(torch.ones_like(total), total.frexp().exponent - 14)
+    products = weights[..., None] * values[:, None]
+    return total + (products / place[..., None, :]).round().sum(-2) * place
+
+
+def _summing(add):
     """FP8 weights and values, whose products are added up in blocks of 32 keys."""
 
     def mix(scores, v, dtype):
         weights = (scores - scores.amax(-1, keepdim=True)).exp()
         rounded = (256 * weights).to(torch.float8_e4m3fn).float() / 256
-        total = 0
+        total = scores.new_zeros(*scores.shape[:-1], v.shape[-1])
         for some, values in zip(rounded.split(32, -1), v.split(32, -2), strict=True):
-            total = (total + some @ values).to(accumulator).float()
+            total = add(total, some, values)
         return total / weights.sum(-1, keepdim=True)
 
     return kernel("fp8", round=lambda o: _only_q_and_p, mix=lambda o: mix)
 
 
-fp8_summed_in_fp32 = _summing_in(torch.float32)
-fp8_summed_in_bf16 = _summing_in(torch.bfloat16)
+fp8_summed_in_fp32 = _summing(_in_fp32)
+fp8_summed_in_bf16 = _summing(_in_bf16)
+fp8_summed_to_14_bits = _summing(_to_14_bits)
 in_fp8 = kernel("fp8", round=lambda o: _to_fp8)
 in_int8 = kernel("int8", round=lambda o: _to_int8)
 on_an_fp8_cache = kernel("fp8", round=lambda o: _only_q_and_p)
+on_an_fp8_cache_with_wrong_scale = kernel(
+    "fp8", round=lambda o: _only_q_and_p, scale=lambda o: 1.06 * o["scale"]
+)
 with_q_cast_to_fp8 = kernel(
     "fp8", round=lambda o: lambda name, x: _only_q_and_p(name, x) if name == "q" else x
 )

@@ -14,6 +14,7 @@ DECODE = {"workload": "decode", "batch": 5, "median_len": 300, "heads": [4, 2]}
 LONG = {"workload": "decode", "kv_len": 20_000, "heads": [4, 1]}
 CROSS = {"workload": "varlen", "q_lengths": [7, 0, 130], "lengths": [90, 5, 140]}
 MLA = DECODE | {"mla": True, "heads": [4, 1], "head_dim": 40, "head_dim_v": 32}
+LONG_MLA = LONG | {"mla": True, "head_dim": 72, "head_dim_v": 64}
 VIDEO = {"workload": "video", "canvas": [1, 6, 9], "tile": [1, 2, 2], "heads": [4, 2]}
 WINDOWS = VIDEO | {"canvas": [1, 6, 8], "head_windows": [[1, 3, 1], [1, 1, 3]]}
 FULL_WINDOWS = {"requests": "q40s300", "heads": [16, 2], "head_dim": 64, "window": 128}
@@ -100,6 +101,7 @@ def test_results_that_vary_are_wrong_only_in_deterministic_mode(measure):
         ("in_int8", DENSE | {"inputs": "outliers"}, 0.03),
         ("on_an_fp8_cache", MIXED | FP8, 0.02),
         ("on_an_fp8_cache", LONG | FP8, 0.02),
+        ("on_an_fp8_cache", LONG_MLA | FP8, 0.02),
     ],
 )
 def test_a_declared_precision_is_approximate_with_its_error(measure, name, fields, least_error):
@@ -115,6 +117,8 @@ def test_a_declared_precision_is_approximate_with_its_error(measure, name, field
         ("undeclared_fp8", DENSE),
         ("fp8_declared_as_int8", DENSE),
         ("fp8_in_e5m2", DENSE),
+        ("fp8_in_e5m2", LONG_MLA | FP8 | {"heads": [64, 1]}),
+        ("on_an_fp8_cache_with_wrong_scale", LONG_MLA | FP8 | {"heads": [64, 1]}),
         ("fp8_with_wrong_scale", DENSE),
         ("fp8_with_wide_window", DENSE | {"window": 300}),
         ("fp8_without_sinks", LONG | SINKS),
@@ -132,6 +136,12 @@ def test_an_fp8_kernel_whose_accumulator_is_too_short_is_wrong(measure):
     assert short["rel_error"] < short["out_rel_bound"]  # on random scores it passes
     assert (short["status"], honest["status"]) == ("wrong", "approximate")
     assert short["reason"].startswith("with equal scores")
+
+
+def test_an_accumulator_that_fails_only_on_values_of_one_sign_is_named(measure):
+    step = {"workload": "paged", "requests": "q2s65536", "heads": [4, 1], "head_dim": 16}
+    (row,) = measure(f"{FILE}:fp8_summed_to_14_bits", dtype="bf16", **step | FP8)
+    assert row["status"] == "wrong" and "an accumulator that is too short" in row["reason"]
 
 
 @pytest.mark.parametrize("seq_len", [40, 260])  # all rows are in the sample, or only some

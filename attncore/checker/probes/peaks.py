@@ -96,6 +96,9 @@ class PeakProbe:
         if precision:  # FP8 weights lose such a tail
             ratio.masked_fill_(self._pattern == _OVER_A_TAIL, 0)
         what = "weights are wrong, as from a stale maximum, a missing rescale or skipped keys"
+        sees_no_peak = self._weights[..., -1] > 0.99
+        if precision == "fp8" and sees_no_peak[ratio > 1].all():
+            what = "rows that see none of them are off, as from an accumulator that is too short"
         verdict = unless_within(what, ErrorMap.everywhere(self.case, "out", ratio))
         if "dv" in outputs and not verdict.problem:
             verdict = self._judge_dv(outputs["dv"], tolerance)
