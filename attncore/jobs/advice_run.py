@@ -48,11 +48,11 @@ def advice_request(
     if question.engine.serves and on_cpu:
         raise InputError(f"--measure: the kernels of {question.engine.title} need an NVIDIA GPU")
 
-    def request_for(cards: Collection[tuple[str, int]]) -> Request:
-        """Each card is a name and its bytes of memory."""
+    def request_for(cards: Collection[tuple[str, int]], archs: Collection[int] = ()) -> Request:
+        """Each card is a name and its bytes of memory. With no `archs`, it suits any device."""
         asked = [question.on_card(*card) for card in sorted(cards)] or [question.on_card("", None)]
-        needs = (pair for each in asked for pair in each.needs.items())
-        pairs = needs_of((case, name) for case, names in needs for name in names)
+        needs = (each.needs_on(*archs) if archs else each.needs for each in asked)
+        pairs = needs_of((case, name) for each in needs for case in each for name in each[case])
         baseline = "vllm-flash" if question.engine.serves else BASELINE
         suite = suite_of(SUITE_NAME if grid else question.model.name, pairs, baseline)
         return Request(suite, device=device, ray=ray)
@@ -61,7 +61,8 @@ def advice_request(
         return request_for([])
     if ray:
         return request_for(gpus_of_cluster(request_for([])))
-    return request_for({(card.name, card.memory_bytes) for card in visible_cards()})
+    here = visible_cards()
+    return request_for({(c.name, c.memory_bytes) for c in here}, sorted({c.arch for c in here}))
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:
