@@ -26,9 +26,10 @@ from attncore.traffic.logs import load_traffic
 from attncore.traffic.usage import Usage
 
 MODELS = ("llama-3.1-8b", "llama-3.3-70b")
+CACHES = {"bf16": None, "fp8": "fp8"}
 HEADINGS = (
-    *("card", "model", "logs", "times", "not estimated", "median error", "90th percentile"),
-    *("totals beyond their error", "time lost"),
+    *("card", "model", "cache", "logs", "times", "not estimated", "median error"),
+    *("90th percentile", "totals beyond their error", "time lost"),
 )
 
 Pair = tuple[Recommendation, Recommendation]  # from measured steps, and from estimates
@@ -68,16 +69,18 @@ def time_lost(truth: Recommendation, guess: Recommendation) -> float:
 
 def table(questions: list[Question], store: Store) -> str:
     stored, grids = StoredResults(store, questions), StoredGrids(store.list().runs)
-    groups: dict[tuple[str | None, str], list[Pair]] = {}
+    groups: dict[tuple[str, ...], list[Pair]] = {}
     for evidence in (each for question in questions for each in stored.on_every_card(question)):
         if evidence.results:
             [truth] = recommendations(replace(evidence, grids={}, every_trial=[]))
             if truth.best:
-                key = (evidence.card, evidence.question.model.name)
+                cache = "FP8" if evidence.question.deployment.kv_dtype else "bf16"
+                key = (str(evidence.card), evidence.question.model.name, cache)
                 groups.setdefault(key, []).append((truth, estimated(evidence, grids)))
-    lines = [[str(card), model, *figures(pairs)] for (card, model), pairs in groups.items()]
+    lines = [[*key, *figures(pairs)] for key, pairs in groups.items()]
     if len(groups) > 1:
-        lines.append(["all", "", *figures([pair for each in groups.values() for pair in each])])
+        every_pair = [pair for each in groups.values() for pair in each]
+        lines.append(["all", "", "", *figures(every_pair)])
     return markdown_table(HEADINGS, lines)
 
 
@@ -98,15 +101,16 @@ def main() -> None:
     parser.add_argument("logs", nargs="+", metavar="LOG")
     parser.add_argument("--model", action="append", choices=PRESETS, help=f"default: {MODELS}")
     parser.add_argument("--engine", default="vllm", choices=("vllm", "sglang"))
-    parser.add_argument("--kv-dtype", choices=["fp8"])
+    parser.add_argument("--cache", action="append", choices=CACHES, help="default: both")
     parser.add_argument("--measure", action="store_true", help="first time the logs' own steps")
     parser.add_argument("--results", help="the results folder")
     options = parser.parse_args()
     store = Store(options.results)
     questions = [
-        ask(PRESETS[name], options.engine, Usage(kv_dtype=options.kv_dtype, traffic=traffic))
+        ask(PRESETS[name], options.engine, Usage(kv_dtype=CACHES[cache], traffic=traffic))
         for traffic in map(load_traffic, options.logs)
         for name in options.model or MODELS
+        for cache in options.cache or CACHES
     ]
     for question in questions if options.measure else ():
         carry_out(advice_request(question), store)

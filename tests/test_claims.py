@@ -51,7 +51,7 @@ def test_the_methods_example_is_what_its_command_prints(attncore):
 
 
 def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
-    assert "| FP8 cache, prefill and mixed steps | 7 | 0.89× |" in tables["paged"]
+    assert "| FP8 cache, prefill and mixed steps | 76 | 1.04× |" in tables["paged"]
 
 
 def test_the_page_on_verifying_holds_its_scripts_tables(store):
@@ -80,10 +80,11 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
     for run in (run for run in examples if run.suite in TRACE_SUITES):
         for row in run.table().to_pylist():
             case = case_of(row)
-            fit = grids.nearest(case, row["backend"], row["device"]).fit("device_us")
-            errors.append(abs(fit.time(StepSizes.of(case)) / row["device_us"] - 1))
-    assert len(errors) == 106
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.033, 0.153], abs=0.001)
+            if grid := grids.nearest(case, row["backend"], row["device"]):
+                estimate = grid.fit("device_us").time(StepSizes.of(case))
+                errors.append(abs(estimate / row["device_us"] - 1))
+    assert len(errors) == 148
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.037, 0.193], abs=0.001)
 
 
 @pytest.mark.parametrize("model", TRACE_SUITES)
@@ -133,7 +134,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     suites = {run.id: run.suite for run in runs}
     for_advice = {"advice-serving", "grid", *TRACE_SUITES}
     assert set(mixed["run_id"].map(suites)) == {"serving", "invariance", *for_advice}
-    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (54, 102)
+    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (54, 103)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
 
@@ -153,7 +154,7 @@ def test_attncore_takes_no_shipped_mixed_step_on_which_it_is_far_behind(examples
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 19 | 1.38× | 0.99× | 2.04× | 1 |" in tables["best"]
+    assert "| FP8 cache, decode | 53 | 1.29× | 0.96× | 2.04× | 4 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
@@ -189,14 +190,16 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
 
 def test_the_cards_own_up_to_our_losses_on_prefills(cards):
     mixed, prefills = (cards["paged", kind].wins for kind in (CaseKind.MIXED, CaseKind.PREFILL))
-    assert (mixed.leaders, mixed.contested) == (["attncore"], 106)
+    assert (mixed.leaders, mixed.contested) == (["attncore"], 108)
     assert (prefills.leaders, prefills.contested) == (["vllm-flash:version=4"], 64)
 
 
 def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):
     kinds = (CaseKind.LATENT, CaseKind.LATENT_MANY_HEADS, CaseKind.FP8_LATENT)
     few, many, fp8 = (cards["decode", kind].wins.leaders for kind in kinds)
-    assert (few, many, fp8) == (["attncore"], ["vllm-flash"], ["flashmla"])
+    assert (few, many, fp8) == (["vllm-flash"], ["vllm-flash"], ["flashmla"])
+    # The grids hold only what vLLM offers, so they lack our latent kernel.
+    assert "attncore wins 15 of its 19" in against_rivals(cards["decode", kinds[0]]).details
 
 
 def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):

@@ -7,7 +7,7 @@ from attncore.advice.calls import Exclusion, Reason
 from attncore.advice.question import Question
 from attncore.advice.scenario import Scenario
 from attncore.advice.stored import Evidence
-from attncore.advice.timing import Cost, SettingResult, time_setting
+from attncore.advice.timing import Cost, SettingResult, error_of_the_gap, time_setting
 from attncore.analysis.statistics import closeness
 from attncore.backends.capabilities import CPU
 from attncore.intervals import median_interval
@@ -210,7 +210,7 @@ def _beats(result: SettingResult, rival: SettingResult, cost: Cost | None = None
     own_cost, rivals_cost = result.cost_us(cost), rival.cost_us(cost)
     ratio = (rival.attention_us + rivals_cost) / (result.attention_us + own_cost)
     overlaps = rival.interval_us[0] + rivals_cost <= result.interval_us[1] + own_cost
-    exceeds_the_error = 1 - 1 / ratio > max(result.error or 0, rival.error or 0)
+    exceeds_the_error = 1 - 1 / ratio > error_of_the_gap(result, rival)
     return exceeds_the_error and not any(closeness(ratio, overlaps))
 
 

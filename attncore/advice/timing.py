@@ -38,7 +38,7 @@ class StepTime:
     low_us: float
     high_us: float
     costs_us: dict[Cost, float]
-    error_us: float  # of the calls that are estimated
+    errors_us: dict[tuple[Case, str], float]  # of each call that is estimated, with its backend
 
     @property
     def us(self) -> float:
@@ -104,10 +104,27 @@ class SettingResult:
     @property
     def error(self) -> float | None:
         """The relative error of `attention_us`, if any of that is estimated."""
-        if all(call.error is None for call in self.calls.values()):
-            return None
-        error_us = sum(step.weight * time.error_us for step, time in self.times.items())
+        return self.error_without(set()) if self.estimates else None
+
+    @property
+    def estimates(self) -> set[tuple[Case, str]]:
+        return {call for time in self.times.values() for call in time.errors_us}
+
+    def error_without(self, calls: set[tuple[Case, str]]) -> float:
+        """The relative error that its other estimates give to `attention_us`."""
+        error_us = sum(
+            step.weight * us
+            for step, time in self.times.items()
+            for call, us in time.errors_us.items()
+            if call not in calls
+        )
         return error_us / self.attention_us
+
+
+def error_of_the_gap(one: SettingResult, other: SettingResult) -> float:
+    """The larger of their errors, without the estimates that they share, since those cancel."""
+    shared = one.estimates & other.estimates
+    return max(one.error_without(shared), other.error_without(shared))
 
 
 def were_served_apart(results: Iterable[SettingResult]) -> bool:
@@ -158,7 +175,8 @@ def _step_time(
     first_call_us: float,
 ) -> StepTime:
     by_backend: dict[str, float] = defaultdict(float)
-    costs, low, high, error_us = dict.fromkeys(Cost, 0.0), 0.0, 0.0, 0.0
+    errors_us: dict[tuple[Case, str], float] = defaultdict(float)
+    costs, low, high = dict.fromkeys(Cost, 0.0), 0.0, 0.0
     for case, count, _ in setting.launches(step):
         call = calls[case]
         # A growing cache has a new length at every step, so that cost is no mere risk. A cache
@@ -168,10 +186,11 @@ def _step_time(
         by_backend[call.backend] += count * call.us + certain_us
         low += count * call.low_us + certain_us
         high += count * call.high_us + certain_us
-        error_us += count * call.us * (call.error or 0)
+        if call.error is not None:
+            errors_us[case, call.backend] += count * call.us * call.error
         costs[Cost.PLANNING] += call.plan_us  # once for each kind of layer
         if scenario.lengths == "varying":
             costs[Cost.FIRST_CALLS] += first_call_us
         if not scenario.cuda_graphs:
             costs[Cost.LAUNCHES] += count * max(call.call_us - call.us, 0)
-    return StepTime(dict(by_backend), low, high, costs, error_us)
+    return StepTime(dict(by_backend), low, high, costs, dict(errors_us))

@@ -48,6 +48,7 @@ class Wins:
 
     alone: Counter[str]  # by series, most first
     tied: Counter[str]
+    ran: Counter[str]
     contested: int
     too_noisy: int
 
@@ -70,6 +71,7 @@ def _count_wins(ranked: pd.DataFrame) -> Wins:
     return Wins(
         _counts(called.loc[~called["tie"], "series"]),
         _counts(called.loc[called["tie"], "series"]),
+        _counts(ranked["series"]),
         ranked["case_id"].nunique(),
         ranked.loc[ranked["too_noisy"], "case_id"].nunique(),
     )

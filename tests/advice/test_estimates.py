@@ -11,6 +11,7 @@ from attncore.advice.advice import answer
 from attncore.advice.calls import Reason
 from attncore.advice.fit import Fit, StepSizes
 from attncore.advice.survey import for_presets
+from attncore.advice.timing import error_of_the_gap
 from attncore.cases import work
 from attncore.cases.build import make_case
 from attncore.jobs import advice_run
@@ -118,6 +119,19 @@ def test_a_change_is_advised_only_if_its_gain_exceeds_the_error(store, share, ad
     [rival] = [each for each in found.results if each.name == "TRITON_ATTN"]
     assert rival.attention_us / found.default.attention_us == pytest.approx(share)
     assert found.best.name == advised and 0.1 < found.error < 0.5
+
+
+def test_the_error_of_an_estimate_that_two_settings_share_hides_no_gain(store):
+    def uncertain_prefills(case, name):
+        noise = random.Random(case.id).uniform(0.3, 1.7) if case.workload == "paged" else 1
+        share = {"vllm-flash": 1, "attncore": 0.7}.get(name, 3)
+        return roofline(case) * share * noise
+
+    measure_grid(store, question(), uncertain_prefills)
+    long_prompts = parse_traffic(b"prompt,output\n30000,200\n", "log.csv")
+    found = serving(store, traffic=long_prompts, decode_batches=(8,))
+    assert found.best.name == "ATTNCORE" and 1 - 1 / found.gain < found.error
+    assert error_of_the_gap(found.best, found.default) < 0.01
 
 
 def test_planning_is_estimated_too_and_can_cancel_a_gain(store):
@@ -243,6 +257,15 @@ def test_the_grid_that_is_measured_gives_an_estimate(store, monkeypatch, model, 
 def test_a_grid_is_measured_and_is_a_servers(options, message):
     with pytest.raises(ValueError, match=message):
         attncore.advise("llama-3.1-8b", grid=True, **options)
+
+
+def test_only_the_kernels_of_this_cards_settings_are_measured(monkeypatch):
+    card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
+    monkeypatch.setattr(advice_run, "visible_cards", lambda: [card])
+    monkeypatch.setattr(advice_run, "local_arch", lambda: card.arch)
+    suite = advice_run.advice_request(question(kv_dtype="fp8"), grid=True).suite
+    names = {name for sweep in suite.sweeps for name in sweep.backends}
+    assert "flashinfer:backend=fa3" in names and "flashinfer" not in names
 
 
 def test_the_benchmark_sets_estimates_against_the_measured_steps(store):

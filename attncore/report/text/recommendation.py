@@ -3,7 +3,7 @@
 from attncore.advice.calls import Exclusion, Reason
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
-from attncore.advice.timing import Cost, SettingResult
+from attncore.advice.timing import Cost, SettingResult, error_of_the_gap
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.units import percent
@@ -152,6 +152,10 @@ def summary(recommendation: Recommendation) -> str:
     if errors:
         off = " and ".join(errors)
         sentences.append(f"Times are estimated, with a mean error on held-out steps of {off}.")
+    if len(errors) == 2:
+        left, whole = error_of_the_gap(*recommendation.compared), recommendation.error or 0
+        if left < 1 - 1 / (recommendation.gain or 1) <= whole:
+            sentences.append(f"Without the steps that both run alike, it is {percent(left)}.")
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
         sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "

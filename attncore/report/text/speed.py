@@ -99,10 +99,17 @@ def _wins_finding(view: View, won: Wins) -> Finding:
         claim = f"{'are each' if leaders[1:] else 'is'} fastest in {alone:,} of {cases}{ties}"
     else:
         claim = f"{_verb(leaders, 'tie')} for fastest in {tied:,} of {cases}"
-    others = [f"{series} wins {n:,}" for series, n in won.alone.items() if series not in leaders]
+    others = [_wins_of(series, won) for series in won.alone if series not in leaders]
     return Finding(f"{listed(leaders)} {claim}.").with_details(
         f"{listed(others, 4)}." if others else "", _noise(won)
     )
+
+
+def _wins_of(series: str, won: Wins) -> str:
+    """A backend that ran few of the cases would otherwise seem to have lost the rest."""
+    ran_few = won.ran[series] < won.contested / 2
+    out_of = f" of its {won.ran[series]:,}" if ran_few else ""
+    return f"{series} wins {won.alone[series]:,}{out_of}"
 
 
 def least_memory(view: View) -> Finding:
