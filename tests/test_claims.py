@@ -15,6 +15,7 @@ from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
 from attncore.integrations.vllm_steps import takes_mixed_step
 from attncore.jobs.cards import Card
+from attncore.report.text.runs import run_name
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
 from attncore.store.schema import case_of
@@ -171,6 +172,11 @@ def examples():
 @pytest.fixture(scope="module")
 def cards(examples):
     return {(each.workload, each.kind): standings(each.view) for each in topics_of(examples)}
+
+
+def test_a_grids_name_says_which_layers_it_is_of(examples):
+    names = {run_name(run) for run in examples if run.suite == "grid"}
+    assert {"grid of 16/2 heads", "grid of 16/2 heads, FP8", "grid of 8 latent heads"} <= names
 
 
 def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, cards):

@@ -9,6 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from attncore.analysis.views import View, load_frame, of_workload
+from attncore.report.text.runs import suite_name
 from attncore.store.runs import Run, Store
 from pages.server import access
 from pages.widgets import query, text, url
@@ -63,7 +64,7 @@ def run_names(runs: Sequence[Run]) -> dict[str, str]:
         card = ", ".join(run.devices).replace("NVIDIA ", "") if cards[run.suite] > 1 else ""
         when = "example" if run.origin == "example" else f"{run.started_at:%b %d %H:%M}"
         state = "" if run.finished else "unfinished"
-        name = " · ".join(filter(None, (run.suite, run.label, card, when, state)))
+        name = " · ".join(filter(None, (suite_name(run), run.label, card, when, state)))
         spellings = (name, f"{name} · {run.id[-4:]}", f"{name} · {run.id}")
         names[run.id] = next((text for text in spellings if text not in taken), run.id)
         taken.add(names[run.id])

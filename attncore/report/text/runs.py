@@ -3,23 +3,44 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import pandas as pd
 
 from attncore.analysis.ranking import mean_ranking, tuning_contests
 from attncore.analysis.views import View
+from attncore.errors import InputError
 from attncore.report import units
 from attncore.report.text import Line
 from attncore.report.text.fields import case_name, case_names, clock_name
 from attncore.report.text.speed import fastest
 from attncore.result import FAILURES, Status
 from attncore.store.runs import Run
+from attncore.traffic.grid import SUITE_NAME
 
 _MAX_REASONS = 25
 
 
 def run_name(run: Run) -> str:
-    return " · ".join(filter(None, (run.suite or run.id, run.label)))
+    return " · ".join(filter(None, (suite_name(run) or run.id, run.label)))
+
+
+@lru_cache(maxsize=256)
+def suite_name(run: Run) -> str:
+    """All grids have one suite, so a grid's name says which layers it is of."""
+    if run.suite != SUITE_NAME:
+        return run.suite
+    try:
+        rows = run.table(["workload", "heads_q", "heads_kv", "mla", "kv_dtype"]).to_pylist()
+    except InputError:  # whatever opens the run reports this
+        return run.suite
+    heads = dict.fromkeys(
+        f"{row['heads_q']} latent" if row["mla"] else f"{row['heads_q']}/{row['heads_kv']}"
+        for row in rows
+        if row["workload"] == "decode"
+    )
+    cache = ", FP8" if any(row["kv_dtype"] for row in rows) else ""
+    return f"{run.suite} of {units.listed(list(heads), 3)} heads{cache}" if heads else run.suite
 
 
 def run_heading(run: Run) -> str:
