@@ -18,6 +18,7 @@ from attncore.jobs import advice_run
 from attncore.jobs.cards import Card
 from attncore.models.presets import PRESETS
 from attncore.report.advice_json import advice_json
+from attncore.report.text.recommendation import summary
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
 from benchmarks.estimates import table
@@ -132,6 +133,7 @@ def test_the_error_of_an_estimate_that_two_settings_share_hides_no_gain(store):
     found = serving(store, traffic=long_prompts, decode_batches=(8,))
     assert found.best.name == "ATTNCORE" and 1 - 1 / found.gain < found.error
     assert error_of_the_gap(found.best, found.default) < 0.01
+    assert "Without the steps that both run alike, it is" in summary(found)
 
 
 def test_planning_is_estimated_too_and_can_cancel_a_gain(store):
