@@ -291,6 +291,15 @@ def test_a_model_keeps_its_limits_on_contexts_that_its_chunks_hold():
     assert all(each.refusal for name, each in found.items() if "flash" in name)
 
 
+def test_vllms_flashinfer_leaves_xqa_for_heads_of_512():
+    asked = question("gemma-4-26b")
+    setting, steps = settings(asked)["FLASHINFER"], asked.plan.scenarios[0].steps
+    needs = list(setting.needs(steps))
+    decodes = {(case.head_dim, backend) for case, backend in needs if case.workload == "decode"}
+    assert decodes == {(256, XQA), (512, "flashinfer")}
+    assert not any(choose_backend(backend).refusal(case, 9) for case, backend in needs)
+
+
 def test_vllms_flashinfer_is_xqa_for_decodes_and_another_call_for_the_chunk(store):
     def time_of(case, backend):
         return {XQA: 20, "flashinfer": 50 if case.batch == 1 else 1000}.get(backend)
@@ -366,7 +375,7 @@ def test_a_model_that_masks_images_is_advised_on_for_text_alone(store, keys, for
     ("model", "engine", "archs"),
     [
         ("llama-3.1-8b", "vllm", {8, 9, 12}),
-        ("gemma-4-26b", "vllm", {9}),
+        ("gemma-4-26b", "vllm", {8, 9, 12}),
         ("llama-3.1-8b", "transformers", {8, 9, 10, 12}),
         ("llama-3.1-8b", "pytorch", {CPU, 8, 9, 10, 12}),
     ],

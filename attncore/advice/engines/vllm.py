@@ -148,11 +148,15 @@ def _flashinfer(deployment: Deployment, arch: int) -> list[Setting]:
         native = replace(native, prefill=route, decode=route)
     if not has_trtllm:
         return [native]
+
+    def xqa(case: Case) -> str | None:
+        return "flashinfer:backend=xqa" if case.head_dim <= 256 else native.decode(case)
+
     # It prefers TensorRT-LLM's kernels: XQA for decode, or on 10.x trtllm-gen for everything.
     if arch == 10:
         preferred = replace(native, prefill=always(None), decode=always(None))
     else:
-        preferred = replace(native, decode=always("flashinfer:backend=xqa"))
+        preferred = replace(native, decode=xqa)
     without = replace(
         native,
         name="FLASHINFER, without TensorRT-LLM",

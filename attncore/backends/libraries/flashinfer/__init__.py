@@ -7,7 +7,7 @@ from attncore.backends import features, limits
 from attncore.backends.capabilities import ANY_GPU, HOPPER, PAGED, UNPAGED, Backend, Call, Limit
 from attncore.cases.parsers import boolean, choice, integer
 
-_HEAD_SIZES = limits.head_sizes(64, 128, 256)
+_HEAD_SIZES = limits.head_sizes(64, 128, 256, 512)
 _SIZES = (_HEAD_SIZES, *limits.ALIGNED)
 _call = partial(Call, order="packed", archs=ANY_GPU)
 _ON_PAGES = features.BASIC | {"softcap", "sinks", "chunk", "kv_dtype"}
@@ -26,15 +26,17 @@ _CALLS = (
     _paged(["paged"], features=_ON_PAGES),
     limits.mla_call("prepare_mla", archs=ANY_GPU),
 )
-_FA3_ON_FP8 = tuple(limits.never_together("kv_dtype", other) for other in ("softcap", "sinks"))
-_FA3 = tuple(replace(call, archs=HOPPER, limits=(*call.limits, *_FA3_ON_FP8)) for call in _CALLS)
+_NOT_512 = Limit(lambda case: case.head_dim != 512, "leaves heads of 512 to the fa2 kernel")
+_FA3_LIMITS = (_NOT_512, *(limits.never_together("kv_dtype", it) for it in ("softcap", "sinks")))
+_FA3 = tuple(replace(call, archs=HOPPER, limits=(*call.limits, *_FA3_LIMITS)) for call in _CALLS)
 _DRAFTS = Limit(lambda case: case.seq_len <= 16, "takes up to 16 queries for each request")
+_XQA_SIZES = (_HEAD_SIZES, _NOT_512, limits.page_sizes(16, 32, 64, 128))
 _XQA = _call(
     "prepare_xqa",
     PAGED,
     features=features.BASIC | {"sinks", "kv_dtype"},
     archs=(9, 10, 12),
-    limits=(_DRAFTS, limits.EQUAL_QUERIES, _HEAD_SIZES, limits.page_sizes(16, 32, 64, 128)),
+    limits=(_DRAFTS, limits.EQUAL_QUERIES, *_XQA_SIZES),
 )
 BACKENDS = [
     Backend(

@@ -241,8 +241,8 @@ def _prefill(
     if backend == "auto":
         # Its own rule takes fa3 on Hopper even for few queries, where that is slow.
         on_hopper = torch.cuda.get_device_capability(q.device)[0] == 9
-        suits_fa3 = on_hopper and k.dtype == q.dtype and starts.diff().max() > _FEW_QUERIES
-        backend = "fa3" if suits_fa3 else "fa2"
+        has_fa3 = on_hopper and k.dtype == q.dtype and dim <= 256
+        backend = "fa3" if has_fa3 and starts.diff().max() > _FEW_QUERIES else "fa2"
     variant: dict[str, Any] = {}
     if sinks is not None:
         # Its own wrapper for sinks leaves the head size and the cache's dtype out of the name.
