@@ -90,18 +90,27 @@ def _reach(step: StepSizes) -> int:
     return max(step.longest, step.chunk_keys)
 
 
-@lru_cache(maxsize=32)
-def _table(run: Run) -> pa.Table:
-    frame = run.table(BRIEF_COLUMNS).to_pandas()
-    return pa.Table.from_pandas(frame.assign(competes=competes(frame), origin=run.origin))
+@lru_cache(maxsize=64)
+def _shapes(run: Run) -> set[tuple[int, int]]:
+    """Most runs are of other layers than the one that is looked for, and are not read whole."""
+    columns = run.table(["heads_q", "head_dim"]).to_pydict()
+    return set(zip(columns["heads_q"], columns["head_dim"], strict=True))
+
+
+def _rows(run: Run, heads_q: int, head_dim: int) -> list[Row]:
+    of_the_shape = (pc.field("heads_q") == heads_q) & (pc.field("head_dim") == head_dim)
+    frame = run.table(BRIEF_COLUMNS).filter(of_the_shape).to_pandas()
+    frame = frame.assign(competes=competes(frame), origin=run.origin)
+    return list(pa.Table.from_pandas(frame).to_pylist())
 
 
 @lru_cache(maxsize=256)
 def _grids(run: Run, heads_q: int, head_dim: int) -> dict[Hashable, Grid]:
     """By card, backend and kind. They keep their fits for as long as the run does not change."""
-    of_the_shape = (pc.field("heads_q") == heads_q) & (pc.field("head_dim") == head_dim)
+    if (heads_q, head_dim) not in _shapes(run):
+        return {}
     by_id = defaultdict(list)
-    for row in _table(run).filter(of_the_shape).to_pylist():
+    for row in _rows(run, heads_q, head_dim):
         if row["measured_at"] and is_current(row) and not (row["canvas"] or row["mask_mod"]):
             by_id[row["case_id"]].append(row)
     by_case = {case_of(rows[0]): rows for rows in by_id.values()}
