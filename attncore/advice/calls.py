@@ -74,4 +74,4 @@ def _estimate(step: StepSizes, backend: str, clock: str, grid: Grid) -> CallTime
     us, rows = fit.time(step), [row for _, row in grid.passed]
     others = (grid.fit(column) for column in ("call_us", "plan_us"))
     call_us, plan_us = (each.time(step) if each else 0 for each in others)
-    return CallTime(backend, us, us, us, call_us or us, plan_us, rows, fit.error)
+    return CallTime(backend, us, us, us, call_us or us, plan_us, rows, fit.error(step))

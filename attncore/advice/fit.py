@@ -12,9 +12,10 @@ from attncore.cases.masks.band import Band
 from attncore.cases.masks.top_k import TopK
 
 _FOLDS = 8
+_REACH = 2.0  # the distance between two positions at which a step counts half for the other
 # A kernel is as slow as its total work spread over the card, or as its longest request on a part
 # of the card. Where one gives way to the other is not known, so the fit chooses among these.
-_REQUESTS_AT_ONCE = (2, 4, 8, 16, 32, 64)
+_REQUESTS_AT_ONCE = (2, 4, 8, 16, 32, 64, 128)
 _QUERIES_AT_ONCE = (256, 1024)
 _LENGTH_FIELDS = (
     *("batch", "seq_len", "kv_len", "requests", "q_lengths", "lengths"),
@@ -72,10 +73,17 @@ class StepSizes:
     def terms(self) -> list[float]:
         """Amounts of work, of which a time is taken to be a weighted sum."""
         seen_by_a_query = self.chunk_pairs / max(self.chunk_queries, 1)
+        # How many requests share the card with the longest one. That is always the same for some
+        # kernels. Others split it less as the batch grows, or stop splitting it at some size.
+        sharing = [
+            count
+            for most in _REQUESTS_AT_ONCE
+            for count in (most, min(self.requests, most), most if self.requests > most else 0)
+        ]
         return [
             *(1, self.requests, self.keys, self.longest, self.requests * self.longest),
-            *(self.pairs, self.most_pairs),
-            *(max(self.pairs, count * self.most_pairs) for count in _REQUESTS_AT_ONCE),
+            *(self.pairs, self.pairs**0.5, self.most_pairs),
+            *(max(self.pairs, count * self.most_pairs) for count in sharing),
             *(self.chunk_queries, self.chunk_keys, self.chunk_pairs, seen_by_a_query),
             *(max(self.chunk_pairs, count * seen_by_a_query) for count in _QUERIES_AT_ONCE),
         ]
@@ -113,9 +121,15 @@ class Fit:
     def _from_all_steps(self) -> Predictor:
         return self._solve(np.ones(len(self._times), dtype=bool))
 
+    def error(self, step: StepSizes) -> float:
+        """The mean relative error on held-out steps, of which those near this one count most."""
+        positions, errors = self._held_out
+        distances = np.linalg.norm(positions - step.position, axis=1)
+        return float(np.average(errors, weights=1 / (1 + (distances / _REACH) ** 2)))
+
     @cached_property
-    def error(self) -> float:
-        """The mean relative error on measured steps, each estimated by a fit that did not see it.
+    def _held_out(self) -> tuple[Floats, Floats]:
+        """The measured steps' positions, and the error at each of a fit that did not see it.
 
         A step that lies outside the range of that fit would not be estimated, so it does not count,
         unless all do.
@@ -127,7 +141,8 @@ class Fit:
             estimates = self._solve(~unseen)(self._terms[unseen], self._positions[unseen])
             errors[unseen] = abs(estimates / self._times[unseen] - 1)
             counts[unseen] = _are_within(extents[unseen], extents[~unseen])
-        return float((errors[counts] if counts.any() else errors).mean())
+        counts |= not counts.any()
+        return self._positions[counts], errors[counts]
 
     def _solve(self, known: NDArray[np.bool_]) -> Predictor:
         # These take half a second to import, and most answers need no estimate.
@@ -146,7 +161,7 @@ class Fit:
             self._positions[known],
             np.log(times / weighted_sum(own)),
             kernel="inverse_quadratic",
-            epsilon=0.5,
+            epsilon=1 / _REACH,
             smoothing=0.1,
             degree=-1,
         )

@@ -67,7 +67,29 @@ def test_the_error_is_that_on_steps_which_the_fit_has_not_seen(grid_decodes):
     times = [roofline(case) * noise.uniform(0.8, 1.2) for case in grid_decodes]
     fit = Fit(steps, times)
     on_its_own = [abs(fit.time(step) / us - 1) for step, us in zip(steps, times, strict=True)]
-    assert sum(on_its_own) / len(steps) < 0.05 and 0.09 < fit.error < 0.25
+    assert sum(on_its_own) / len(steps) < 0.03
+    assert all(0.06 < fit.error(step) < 0.25 for step in steps)
+
+
+def test_a_kernel_that_stops_splitting_at_some_batch_is_estimated_on_both_sides(grid_decodes):
+    def us(case):
+        unsplit = 64 * case.kv_len if case.batch > 64 else 0
+        return 10 + max(sum(case.key_lengths), unsplit) / 1000
+
+    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
+    below, above = (decode([100_000] + [2000] * others) for others in (60, 70))
+    assert us(above) > 20 * us(below)
+    for case in (below, above):
+        assert fit.time(StepSizes.of(case)) == pytest.approx(us(case), rel=0.01)
+
+
+def test_a_miss_counts_most_in_the_error_of_the_steps_near_it(grid_decodes):
+    def us(case):  # many short requests take five times what the rest would suggest
+        return roofline(case) * (5 if case.key_lengths == (128,) * 256 else 1)
+
+    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
+    near, far = (StepSizes.of(decode(lengths)) for lengths in ([200] * 200, [100_000] * 4))
+    assert fit.error(near) > 4 * fit.error(far) > 0
 
 
 def test_sizes_count_the_keys_that_a_window_shows():
