@@ -84,8 +84,8 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
             if grid := grids.nearest(case, row["backend"], row["device"]):
                 estimate = grid.fit("device_us").time(StepSizes.of(case))
                 errors.append(abs(estimate / row["device_us"] - 1))
-    assert len(errors) == 148
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.037, 0.193], abs=0.001)
+    assert len(errors) == 188
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.043, 0.156], abs=0.001)
 
 
 @pytest.mark.parametrize("model", TRACE_SUITES)
@@ -155,7 +155,7 @@ def test_attncore_takes_no_shipped_mixed_step_on_which_it_is_far_behind(examples
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 53 | 1.29× | 0.96× | 2.04× | 4 |" in tables["best"]
+    assert "| FP8 cache, decode | 57 | 1.30× | 0.96× | 2.04× | 4 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
@@ -203,9 +203,23 @@ def test_the_cards_own_up_to_our_losses_on_prefills(cards):
 def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):
     kinds = (CaseKind.LATENT, CaseKind.LATENT_MANY_HEADS, CaseKind.FP8_LATENT)
     few, many, fp8 = (cards["decode", kind].wins.leaders for kind in kinds)
-    assert (few, many, fp8) == (["vllm-flash"], ["vllm-flash"], ["flashmla"])
-    # The grids hold only what vLLM offers, so they lack our latent kernel.
-    assert "attncore wins 15 of its 19" in against_rivals(cards["decode", kinds[0]]).details
+    assert (few, many, fp8) == (["attncore"], ["vllm-flash"], ["flashmla"])
+
+
+def test_no_card_is_won_on_a_grid_that_left_out_the_rivals(cards):
+    """vLLM offers Gemma 4 neither FlashAttention 3 nor our kernels, which both take its windows."""
+    windowed = cards["decode", CaseKind.WINDOWED_DECODE].wins
+    assert windowed.contested == windowed.ran["vllm-flash"] == windowed.ran["attncore"]
+
+
+def test_a_backend_that_ran_few_cases_does_not_seem_to_have_lost_the_rest(cards):
+    assert "sdpa-cudnn wins 2 of its 8" in against_rivals(cards["decode", "equal-decode"]).details
+
+
+def test_a_lone_estimate_is_not_advised_in_pytorch(attncore):
+    printed = attncore("advise", "gemma-4-26b").stdout
+    assert "Serving with CUDA graphs in PyTorch: No recommendation" in printed
+    assert "Only vllm-triton has a time, and its rivals were not measured." in printed
 
 
 def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):

@@ -185,7 +185,9 @@ def _by_kernels(found: Recommendation) -> Recommendation:
         found = replace(found, results=[_with_cancelling_cost(each, default) for each in timed])
         gaining = [each for each in found.ranked if _beats(each, default) and not each.cancelled_by]
         eligible = gaining or [default]
-    if not eligible:
+    reasons = {each.exclusion.reason for each in timed if each.exclusion}
+    lacks_a_rival = not default and len(eligible) == 1 and Reason.NOT_MEASURED in reasons
+    if not eligible or lacks_a_rival:
         return found
     top = [each for each in eligible if not _beats(eligible[0], each, Cost.PLANNING)]
     best = min(top, key=_place_in_a_tie)

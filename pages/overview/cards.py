@@ -104,7 +104,9 @@ def section(title: str, topics: list[Topic], runs: data.Runs, is_pooled: bool) -
     rows = pd.concat(topic.view.rows for topic in topics)
     about_exact = caveats_of(rows[rows["status"] != "approximate"])  # a card tells of the others
     key = "In a ranking, a bar is an average and a dot is one case."
-    key += " In brackets is the number of cases that a backend ran." if is_pooled else ""
+    if is_pooled:
+        key += " In brackets is the number of cases that a backend ran."
+        key += " Of the grids behind estimates, only the cases that attncore ran too are counted."
     if (rows["backend"] == "attncore").any():
         key += " The backend named attncore is this project's own kernel."
     with notes:

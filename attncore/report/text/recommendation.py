@@ -151,7 +151,8 @@ def summary(recommendation: Recommendation) -> str:
     ]
     if errors:
         off = " and ".join(errors)
-        sentences.append(f"Times are estimated, with a mean error on held-out steps of {off}.")
+        sentences.append("Times are estimated.")
+        sentences.append(f"On similar held-out steps, the mean error is {off}.")
     if len(errors) == 2:
         left, whole = error_of_the_gap(*recommendation.compared), recommendation.error or 0
         if left < 1 - 1 / (recommendation.gain or 1) <= whole:
@@ -266,6 +267,8 @@ def _why_none(question: Question, recommendation: Recommendation) -> str:
     if default and default.exclusion and default.exclusion.reason != Reason.NOT_MEASURED:
         why = why_left_out(default.exclusion, question.diffusion)
         return f"Nothing can be compared with {_default(question, default)}: {why}."
+    if not default and recommendation.ranked:
+        return f"Only {recommendation.ranked[0].name} has a time, and its rivals were not measured."
     if not results or reasons & {Reason.NOT_MEASURED, Reason.OUTSIDE_GRID}:
         return "Not all of its steps have been measured."
     return "No allowed backend has a correct result for every step."
