@@ -10,7 +10,7 @@ from attncore.result import CHARTED
 from attncore.store.schema import Row
 
 LIMIT_COLUMNS = (
-    *("status", "device_us", "flops", "bytes", "page_size"),
+    *("status", "precision", "device_us", "flops", "bytes", "page_size"),
     *("ceiling_tflops", "ceiling_read_gbps", "ceiling_copy_gbps", "ceiling_launch_us"),
 )
 
@@ -21,7 +21,10 @@ class Limit(NamedTuple):
 
 
 def limit_of(row: Row) -> Limit | None:
-    """The ceiling that allows a result's case the longest time. None if it has no time or none."""
+    """The ceiling that allows a result's case the longest time.
+
+    None if it has no time, or if that ceiling was not measured, as that of 8-bit arithmetic is not.
+    """
 
     def figure(name: str) -> float:
         return 0 if pd.isna(row[name]) else row[name]
@@ -36,6 +39,8 @@ def limit_of(row: Row) -> Limit | None:
         "launch": figure("ceiling_launch_us"),
     }
     name = max(least_us, key=least_us.__getitem__)
+    if name == "arithmetic" and pd.notna(row.get("precision")):
+        return None
     return Limit(name, least_us[name] / time_us)
 
 

@@ -210,6 +210,14 @@ def test_memory_and_the_roofline_have_findings_of_their_own(store):
     assert draw(ROOFLINE, view).finding.sentence.endswith("ceiling, at 27% of it.")
 
 
+@pytest.mark.parametrize("precision", [None, "fp8"])
+def test_the_roofline_says_when_its_leader_has_a_higher_ceiling(store, precision):
+    step = {"workload": "paged", "seq_len": 4096, "kv_len": 4096, "kv_dtype": "fp8"}
+    status = "approximate" if precision else "ok"
+    view = view_of(store, [result("vllm-flash", 50, status, {"precision": precision}, **step)])
+    assert ("8-bit arithmetic" in draw(ROOFLINE, view).finding.details) == bool(precision)
+
+
 def test_the_cost_of_skew_is_per_token_against_the_nearest_like_batch(store):
     def decode(backend, time_us, lengths, **more):
         return result(backend, time_us, workload="decode", lengths=lengths, **more)

@@ -27,6 +27,13 @@ def test_a_wrong_result_reaches_no_ceiling():
     assert limit_of(result("flash2", 100, "wrong", columns=LAUNCH)) is None
 
 
+def test_a_kernel_in_fp8_is_not_set_against_the_ceiling_of_16_bit_arithmetic():
+    fp8 = {"columns": LAUNCH | {"precision": "fp8"}}
+    assert limit_of(result("sage", 100, "approximate", seq_len=4096, **fp8)) is None
+    decode = result("sage", 100, "approximate", workload="decode", kv_len=2**16, **fp8)
+    assert limit_of(decode).name == "bandwidth"
+
+
 def test_a_tuning_sweep_gives_each_case_its_fastest_options_that_passed(store):
     times = {256: (10, 20, 5), 512: (30, 15, 5), 1024: (40, 40.1, 5)}
     rows = [result("naive", 1, seq_len=n) for n in times]

@@ -151,11 +151,15 @@ def roofline_finding(roofline: Roofline) -> Finding:
         return Finding("No correct result can be set against the card's ceilings.")
     series, share = next(iter(result.means.items()))
     limited = rows.loc[rows["memory_bound"], "case_id"].nunique()
+    own = rows[(rows["series"] == series) & ~rows["memory_bound"]]
+    in_8_bits = f"{series} uses 8-bit arithmetic, whose own ceiling is higher and was not measured."
     return Finding(
         f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
         f"That is its average over the {count(result.cases, 'case')} in common. Memory bandwidth "
         f"sets the ceiling in {limited:,} of the {count(rows['case_id'].nunique(), 'case')} drawn.",
-    ).with_details(_not_averaged(result.left_out))
+    ).with_details(
+        in_8_bits if own["precision"].notna().any() else "", _not_averaged(result.left_out)
+    )
 
 
 def _not_averaged(left_out: dict[str, int]) -> str:
