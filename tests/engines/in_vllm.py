@@ -29,6 +29,7 @@ from vllm.model_executor.models import registry
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.attention import selector
+from vllm.v1.attention.backends.flashinfer import _is_xqa_head_dim_supported
 from vllm.v1.attention.backends.mla.prefill import get_mla_prefill_backend
 
 registry._run_in_subprocess = lambda inspect: inspect()  # another process would have no card
@@ -76,10 +77,11 @@ def build(config, number, heads, head_dim, window, softcap, sinks, top_k, latent
         prefix=f"layers.{number}",
         **({"sinks": torch.zeros(heads[0])} if sinks else {}),
     )
+    may_use_xqa = getattr(layer.impl, "supports_xqa_or_trtllm_gen_decode", False)
     return {
         "backend": layer.attn_backend.get_name(),
         "flash_version": getattr(layer.impl, "vllm_flash_attn_version", None),
-        "xqa": getattr(layer.impl, "supports_xqa_or_trtllm_gen_decode", False),
+        "xqa": may_use_xqa and _is_xqa_head_dim_supported(head_dim),  # as its metadata builder asks
     }
 
 
