@@ -162,6 +162,20 @@ def places(view: View) -> list[Place]:
     return found
 
 
+def loss_on_more_cases(view: View) -> Means | None:
+    """The means of the leader and a rival that beats it on all the cases that those two passed."""
+    result, rows = mean_ranking(view), view.rows[view.rows["competes"]]
+    if result.cases == len(view.cases):
+        return None
+    top = places(view)[0].series
+    for rival in (series for series in result.means if series not in top):
+        pair = shared_means(rows[rows["series"].isin([top[0], rival])], "speedup")
+        ratio = pair.means[rival] / pair.means[top[0]]
+        if ratio > 1 and not any(closeness(ratio, False)):
+            return pair
+    return None
+
+
 def on_the_call_clock(view: View) -> View | None:
     """The same rows for ranking by call time, if launch costs could change their order."""
     rows = view.rows

@@ -202,6 +202,18 @@ def test_the_device_view_calls_a_lead_on_the_call_clock_as_the_call_view_does(
     assert bool(fastest(by_device).details) == leads
 
 
+@pytest.mark.parametrize(("large_us", "is_reversed"), [(400, True), (100, False)])
+def test_a_lead_says_so_if_the_cases_that_its_mean_leaves_out_reverse_it(
+    store, large_us, is_reversed
+):
+    rows = [result(name, us) for name, us in (("naive", 100), ("flash2", 50), ("flex", 200))]
+    rows += [result("naive", 100, head_dim=256), result("flash2", large_us, head_dim=256)]
+    finding = fastest(view_of(store, rows))
+    assert finding.sentence.startswith("On 1 of 2 cases, flash2 is fastest") == is_reversed
+    loss = "Over all 2 cases that both passed, flash2 has only 0.71× the speed of naive."
+    assert (loss in finding.details) == is_reversed
+
+
 def test_memory_and_the_roofline_have_findings_of_their_own(store):
     rows = [result("naive", 10, columns={"peak_bytes": 2**30}), result("flex", 20)]
     view = view_of(store, rows)

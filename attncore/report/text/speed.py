@@ -6,6 +6,7 @@ from attncore.analysis.ranking import (
     Standings,
     Wins,
     best_window,
+    loss_on_more_cases,
     mean_ranking,
     on_the_call_clock,
     places,
@@ -38,7 +39,11 @@ def fastest(view: View, whole: View | None = None) -> Finding:
         return window_finding(view, whole or view)
     if len(mean_ranking(view).means) < 2:
         return most_wins(view, whole)
-    return Finding(_mean_sentence(view)).with_details(
+    sentence, reversal = _mean_sentence(view), _reversal(view)
+    if reversal:
+        sentence = f"On {mean_ranking(view).cases:,} of {len(view.cases):,} cases, {sentence}"
+    return Finding(sentence).with_details(
+        reversal,
         _leaders_wins(view),
         _noise(wins(view)),
         _coverage(view),
@@ -191,6 +196,17 @@ def _mean_sentence(view: View) -> str:
     rival = view.baseline if view.baseline in others else others[0]
     ratio = units.times(result.means[top.series[0]] / result.means[rival])
     return f"{claim}, at {ratio} the speed of {rival}{on_average}."
+
+
+def _reversal(view: View) -> str:
+    """A mean leaves out the cases that a third backend lacks, on which its leader may lose."""
+    top = places(view)[0]
+    if top.in_doubt or not (lost := loss_on_more_cases(view)):
+        return ""
+    rival, speedup = next(iter(lost.means.items()))
+    ratio = units.times(lost.means[top.series[0]] / speedup)
+    both = f"all {lost.cases:,} cases that both passed"
+    return f"Over {both}, {top.series[0]} has only {ratio} the speed of {rival}."
 
 
 def _leaders_wins(view: View) -> str:
