@@ -48,7 +48,8 @@ def errors(truth: Recommendation, guess: Recommendation) -> Iterator[float | Non
     for result in truth.ranked:
         for step, time in result.times.items():
             estimate = guesses.get(result.name, {}).get(step)
-            yield abs(estimate.us / time.us - 1) if estimate else None
+            if not step.beside_a_prefill:  # its time is that of a decode, which counts once
+                yield abs(estimate.us / time.us - 1) if estimate else None
 
 
 def beyond_their_error(truth: Recommendation, guess: Recommendation) -> Iterator[bool]:

@@ -127,7 +127,9 @@ def tables(store: Store) -> dict[str, str]:
             changes = ["", ""] if trial is default else changes
             served.append([*place, result.name, figures[0], changes[0], figures[1], changes[1]])
             predicted = {
-                s.batch: t.us / 1000 for s, t in result.times.items() if s.stage == "decode"
+                step.batch: time.us / 1000
+                for step, time in result.times.items()
+                if step.stage == "decode" and not step.beside_a_prefill
             }
             pairs = zip(trial.decode_batches, trial.decode_attention_ms, strict=True)
             cells = [

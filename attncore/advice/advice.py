@@ -30,7 +30,6 @@ class Advice:
     caches: dict[str | None, SettingResult]
     tiles: list[TileOption]  # sliding tiles for a video model, beside the exact answer
     caveats: list[Caveat]
-    has_grid: bool  # some step that was not measured has a grid of its kind, in range or not
     origins: dict[str, int]  # how many cases and trials come from each kind of run
     measured_at: datetime | None  # of the newest
     store: Store
@@ -47,7 +46,28 @@ class Advice:
 
     @property
     def unmeasured(self) -> list[CaseRanking]:
-        return list({each.case: each for each in self.choices if not each.rows}.values())
+        """The cases with no result, or with none of a default that is needed for an answer."""
+        needed = {
+            call
+            for each in self.recommendations
+            if each.default and not each.best
+            for call in each.default.setting.needs(each.scenario.steps)
+        }
+        lacking = (
+            choice
+            for choice in self.choices
+            if not choice.rows or any((choice.case, name) in needed for name in choice.untried)
+        )
+        return list({choice.case: choice for choice in lacking}.values())
+
+    @property
+    def has_grid(self) -> bool:
+        """Whether a grid tells of unmeasured steps. With no answer, only the default's counts."""
+        return any(
+            result.rests_on_a_grid
+            for each in self.recommendations
+            for result in ([each.default] if each.default and not each.best else each.results)
+        )
 
     @property
     def could_be_improved(self) -> bool:
@@ -93,7 +113,6 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         caches,
         tile_options(advised[0], stored) if advised else [],
         sorted(limits, key=lambda caveat: -caveat.severity),
-        has_grid=bool(evidence.grids),
         origins=Counter(origin for origin, _ in sources),
         measured_at=max((time for _, time in sources), default=None),
         store=store,

@@ -63,7 +63,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
         yield detail("not_in_a_graph")
     steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
     if limit and any(step.context > limit for step in steps):
-        yield detail("beyond_the_context", tokens=limit)
+        yield warning("beyond_the_context", tokens=limit)
 
 
 def _wrong_elsewhere(recommendation: Recommendation) -> Iterator[Caveat]:

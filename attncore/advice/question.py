@@ -83,8 +83,7 @@ class Question:
         """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""
         if not self.engine.serves or self.deployment.dtype == "fp32":
             return None
-        other = self.using(kv_dtype="auto" if self.deployment.kv_dtype else "fp8")
-        return replace(other, allowed=())
+        return self.using(kv_dtype="auto" if self.deployment.kv_dtype else "fp8")
 
     def using(self, **changes: Any) -> "Question":
         """On a model, with some other fields of `Usage`."""

@@ -50,17 +50,20 @@ class Setting:
     flags: str  # the text to paste
     prefill: Route  # also for training, and for a mixed step that it runs whole
     decode: Route
+    decode_beside_a_prefill: Route | None = None  # where a short prefill changes their kernel
     splits_mixed_steps: bool = False  # a step's prefill and its decodes go to different kernels
     refusal: str | None = None  # why the engine does not accept it for this model and card
     harm: str | None = None  # a cost that kernels' times do not show, for which it is never advised
-    plans_as: "Setting | None" = None  # whose planning it runs, whatever its own kernels need
+    # It runs that setting's planning, and its kernels on the steps that it does not take itself.
+    built_on: "Setting | None" = None
     changes: int = 1  # how many choices differ from the default's
     is_default: bool = False
 
     def launches(self, step: Step) -> Iterator[tuple[Case, int, str | None]]:
         """Each case that it runs in a step, with its number of calls and its backend."""
+        decode = (step.beside_a_prefill and self.decode_beside_a_prefill) or self.decode
         for part in step.parts if step.parts and self.splits_mixed_steps else (step,):
-            route = self.decode if part.stage == "decode" else self.prefill
+            route = decode if part.stage == "decode" else self.prefill
             for case, calls in part.layers.items():
                 yield case, calls, route(case)
 

@@ -57,7 +57,8 @@ def tile_options(denoising: Recommendation, stored: StoredResults) -> list[TileO
     if not exact:
         return []
     for case, full in tile_cases(denoising.question).items():
-        [step], replaced = denoising.scenario.steps, exact.calls[full].rows[0]
+        [step] = denoising.scenario.steps
+        replaced = exact.calls[full, exact.setting.prefill(full)].rows[0]
         found = stored.best(case, denoising.card, [BACKEND])
         row = found and found.rows.get(BACKEND)
         # An example's time is not set against one of the user's own.

@@ -21,6 +21,8 @@ _SLOW_FIRST_CALL_US = 20_000  # far more than a first call takes if nothing is b
 # Of a setting's reasons to be left out, the lowest is given. Those that are not listed have 0.
 _GRAVITY = {Status.WRONG: -1, Status.UNAVAILABLE: 1, Reason.OUTSIDE_GRID: 2, Reason.NOT_MEASURED: 3}
 
+Call = tuple[Case, str | None]  # a case, and the backend that runs it
+
 
 class Cost(StrEnum):
     """What a kernel's time leaves out, and could cancel a gain."""
@@ -38,7 +40,7 @@ class StepTime:
     low_us: float
     high_us: float
     costs_us: dict[Cost, float]
-    errors_us: dict[tuple[Case, str], float]  # of each call that is estimated, with its backend
+    errors_us: dict[Call, float]  # of each call that is estimated
 
     @property
     def us(self) -> float:
@@ -52,9 +54,10 @@ class SettingResult:
     setting: Setting
     exclusion: Exclusion | None = None
     times: dict[Step, StepTime] = field(default_factory=dict)  # of every step, or of none
-    calls: dict[Case, CallTime] = field(default_factory=dict, repr=False)  # that add up to those
+    calls: dict[Call, CallTime] = field(default_factory=dict, repr=False)  # that add up to those
     first_call_us: float = 0  # what a call at a new length takes beyond a later one
     wrong_elsewhere: dict[str, Case] = field(default_factory=dict)  # by backend
+    kernel_error: float | None = None  # the largest relative error of its kernels' outputs
     cancelled_by: Cost | None = None  # the cost that its gain over the default does not survive
     verified: Trial | None = None  # what the real engine did with it, if it served the traffic
 
@@ -97,34 +100,35 @@ class SettingResult:
         return [row for call in self.calls.values() for row in call.rows]
 
     @property
-    def kernel_error(self) -> float | None:
-        """The largest relative error of its kernels' outputs."""
-        return max(filter(None, (row["rel_error"] for row in self.rows)), default=None)
-
-    @property
     def error(self) -> float | None:
         """The relative error of `attention_us`, if any of that is estimated."""
-        return self.error_without(set()) if self.estimates else None
+        return sum(self.errors_us.values()) / self.attention_us if self.errors_us else None
 
     @property
-    def estimates(self) -> set[tuple[Case, str]]:
-        return {call for time in self.times.values() for call in time.errors_us}
+    def rests_on_a_grid(self) -> bool:
+        """Whether a grid gave some of its times, or the reason that it has none."""
+        reason = self.exclusion and self.exclusion.reason
+        return bool(self.errors_us) or reason in (Reason.OUTSIDE_GRID, Reason.INEXACT_ON_GRID)
 
-    def error_without(self, calls: set[tuple[Case, str]]) -> float:
-        """The relative error that its other estimates give to `attention_us`."""
-        error_us = sum(
-            step.weight * us
-            for step, time in self.times.items()
-            for call, us in time.errors_us.items()
-            if call not in calls
-        )
-        return error_us / self.attention_us
+    @property
+    def errors_us(self) -> dict[Call, float]:
+        """What each estimated call adds to the error of `attention_us`."""
+        errors: dict[Call, float] = defaultdict(float)
+        for step, time in self.times.items():
+            for call, us in time.errors_us.items():
+                errors[call] += step.weight * us
+        return dict(errors)
 
 
 def error_of_the_gap(one: SettingResult, other: SettingResult) -> float:
-    """The larger of their errors, without the estimates that they share, since those cancel."""
-    shared = one.estimates & other.estimates
-    return max(one.error_without(shared), other.error_without(shared))
+    """The larger of their errors. An estimate cancels as far as both of them use it."""
+
+    def unshared(result: SettingResult, rival: SettingResult) -> float:
+        theirs = rival.errors_us
+        left = (max(us - theirs.get(call, 0), 0) for call, us in result.errors_us.items())
+        return sum(left) / result.attention_us
+
+    return max(unshared(one, other), unshared(other, one))
 
 
 def were_served_apart(results: Iterable[SettingResult]) -> bool:
@@ -141,7 +145,7 @@ def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> Se
         for case, _, backend in setting.launches(step):
             found = time_call(case, backend, scenario.clock, evidence)
             if isinstance(found, CallTime):
-                calls[case] = found
+                calls[case, backend] = found
             else:
                 exclusions.append(replace(found, step=step))
     if exclusions:
@@ -152,11 +156,18 @@ def time_setting(setting: Setting, scenario: Scenario, evidence: Evidence) -> Se
     times = {
         step: _step_time(setting, step, scenario, calls, first_call_us) for step in scenario.steps
     }
-    if setting.plans_as:
-        for step, planned in time_setting(setting.plans_as, scenario, evidence).times.items():
+    errors = [row["rel_error"] for row in rows]
+    if setting.built_on:
+        base = time_setting(setting.built_on, scenario, evidence)
+        for step, planned in base.times.items():
             times[step].costs_us[Cost.PLANNING] = planned.costs_us[Cost.PLANNING]
-    failed = wrong_elsewhere({case: call.rows[0] for case, call in calls.items()}, evidence.wrong)
-    return SettingResult(setting, harm, times, calls, first_call_us, failed)
+        # Whatever runs the typical chunks, some real ones are left to the other's kernels.
+        if any(step.stage != "decode" for step in scenario.steps):
+            errors.append(base.kernel_error)
+    passed = [(case, call.rows[0]) for (case, _), call in calls.items()]
+    failed = wrong_elsewhere(passed, evidence.wrong)
+    error = max(filter(None, errors), default=None)
+    return SettingResult(setting, harm, times, calls, first_call_us, failed, error)
 
 
 def _first_call_us(rows: list[Row]) -> float:
@@ -171,14 +182,14 @@ def _step_time(
     setting: Setting,
     step: Step,
     scenario: Scenario,
-    calls: dict[Case, CallTime],
+    calls: dict[Call, CallTime],
     first_call_us: float,
 ) -> StepTime:
     by_backend: dict[str, float] = defaultdict(float)
-    errors_us: dict[tuple[Case, str], float] = defaultdict(float)
+    errors_us: dict[Call, float] = defaultdict(float)
     costs, low, high = dict.fromkeys(Cost, 0.0), 0.0, 0.0
-    for case, count, _ in setting.launches(step):
-        call = calls[case]
+    for case, count, backend in setting.launches(step):
+        call = calls[case, backend]
         # A growing cache has a new length at every step, so that cost is no mere risk. A cache
         # that a window keeps full has not.
         is_growing = scenario.lengths == "growing" and case.kv_len == step.context

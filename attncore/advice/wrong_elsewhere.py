@@ -1,6 +1,6 @@
 """Where a kernel that passed on a question's own steps was wrong on other lengths."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import pyarrow.compute as pc
@@ -23,11 +23,11 @@ def wrong_rows(run: Run) -> list[Row]:
     return [row for row in rows if row["workload"] in WORKLOADS]
 
 
-def wrong_elsewhere(passed: Mapping[Case, Row], wrong: Sequence[Row]) -> dict[str, Case]:
+def wrong_elsewhere(passed: Sequence[tuple[Case, Row]], wrong: Sequence[Row]) -> dict[str, Case]:
     """By backend, a case that it failed on the same card, version, layer and kind of step."""
     found = {}
     for row in wrong:
-        own_cases = [case for case, own in passed.items() if _kernel(own) == _kernel(row)]
+        own_cases = [case for case, own in passed if _kernel(own) == _kernel(row)]
         if not own_cases:
             continue
         failed = case_of(row)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,7 @@ class Batch:
     share: float  # of all steps
     chunk: Chunk | None = None
     decodes: tuple[int, ...] = ()  # the keys of each decoding request
+    beside_a_prefill: bool = False  # a short one, whose work is counted in the typical chunks
 
 
 @dataclass(frozen=True)
@@ -63,33 +64,40 @@ def schedule(
     output_tokens = float(outputs @ counts) if "decode" in stages else 0
     assumptions, joining = [traffic.source, *traffic.caveats], 0.0
     assumptions += _beyond_the_context(offered, traffic, max_context)
-    occurrences: dict[tuple[Chunk | None, tuple[int, ...]], float] = {}
+    occurrences: list[Batch] = []  # each with its number of steps for a share
     if output_tokens:
         sizes = tuple(sorted(sizes or quiet_and_busy(_busy_batch(traffic, fits))))
         decodes = [_contexts(traffic, size) for size in sizes]
         if not fits(decodes[-1]):
             assumptions.append(warning("batch_does_not_fit", size=sizes[-1]))
         steps_of_each = output_tokens / (sum(sizes) * traffic.tokens_per_step)
-        occurrences = {(None, keys): steps_of_each for keys in decodes}
+        *quiet, busy = decodes
         # Each chunk joins one step of the largest batch. Any that find no such step run alone.
-        joining = min(1.0, steps_of_each / sum(chunks.values())) if chunks else 0.0
-        occurrences[None, decodes[-1]] -= joining * sum(chunks.values())
-        occurrences |= {(chunk, decodes[-1]): count * joining for chunk, count in chunks.items()}
-        assumptions.append(detail("decode_batches", sizes=list(map(str, sizes))))
+        typical = sum(chunks.values())
+        joining = min(1.0, steps_of_each / typical) if chunks else 0.0
+        # The typical chunks are longer than most real ones, so they are fewer.
+        real = float(np.ceil((prompts - cached) / chunk_tokens) @ counts) if chunks else 0.0
+        with_a_chunk = min(max(real, typical), steps_of_each)
+        occurrences += [Batch(steps_of_each, decodes=keys) for keys in quiet]
+        occurrences.append(Batch(steps_of_each - with_a_chunk, decodes=busy))
+        occurrences.append(
+            Batch(with_a_chunk - joining * typical, decodes=busy, beside_a_prefill=True)
+        )
+        occurrences += [Batch(count * joining, chunk, busy) for chunk, count in chunks.items()]
+        kind = "decode_batches" if quiet else "decode_batch"
+        assumptions.append(detail(kind, sizes=list(map(str, sizes))))
         if traffic.queries > 1:
             assumptions.append(
                 detail("speculation", checked=traffic.queries, kept=traffic.tokens_per_step)
             )
     if chunks:
-        occurrences |= {(chunk, ()): count * (1 - joining) for chunk, count in chunks.items()}
+        occurrences += [Batch(count * (1 - joining), chunk) for chunk, count in chunks.items()]
         share = traffic.cached_share
         assumptions.append(detail("cached_prefixes" if share else "nothing_cached", share=share))
         assumptions.append(detail("prompt_chunks", tokens=chunk_tokens))
-    total = sum(occurrences.values())
+    total = sum(each.share for each in occurrences)
     batches = tuple(
-        Batch(count / total, chunk, keys)
-        for (chunk, keys), count in occurrences.items()
-        if count > 1e-9 * total
+        replace(each, share=each.share / total) for each in occurrences if each.share > 1e-9 * total
     )
     return Schedule(offered, traffic, batches, tuple(assumptions))
 

@@ -32,6 +32,7 @@ class Step:
     layers: dict[Case, int]  # each kind of layer runs its own case
     weight: float = 1.0  # its share of a scenario's steps; a captured one counts in full
     parts: tuple["Step", ...] = ()  # a mixed step's prefill and decodes, for running them apart
+    beside_a_prefill: bool = False  # as its `Batch` has it
 
     @property
     def tokens(self) -> int:
@@ -161,7 +162,8 @@ def _server_step(deployment: Deployment, batch: Batch, queries: int, absorbed: b
             fields |= _cache_fields(deployment, layer)
             fields |= {"workload": "paged", "q_lengths": query_lengths, "lengths": key_lengths}
         counts[_case(fields)] += layer.count
-    return Step(stage, len(key_lengths), max(key_lengths), dict(counts), batch.share, parts)
+    sizes = len(key_lengths), max(key_lengths)
+    return Step(stage, *sizes, dict(counts), batch.share, parts, batch.beside_a_prefill)
 
 
 def _layer_fields(deployment: Deployment, layer: Layer, context: int) -> Fields:

@@ -22,7 +22,7 @@ from attncore.models.config import parse_config
 from attncore.report.advice_json import advice_json
 from attncore.report.text.advice_tables import figures
 from attncore.traffic.mixes import MIXES
-from tests.advice.made_up import LLAMA, XQA, advise, caveats, excluded, question, recommend
+from tests.advice.made_up import LLAMA, XQA, advise, caveats, excluded, measure, question, recommend
 from tests.made_up_runs import save, together
 
 SIZES = {"num_hidden_layers": 6, "num_attention_heads": 8, "head_dim": 64}
@@ -67,6 +67,7 @@ def test_defaults_on_ampere_hopper_and_both_blackwells(model, engine, kv_dtype, 
 def routes(asked, name, arch=9):
     """The backends that time a setting's decode steps, and those that time only its others."""
     setting, steps = settings(asked, arch)[name], asked.plan.scenarios[0].steps
+    steps = [step for step in steps if not step.beside_a_prefill]
     decodes = {n for _, n in setting.needs([step for step in steps if step.stage == "decode"])}
     return decodes, {n for _, n in setting.needs(steps)} - decodes
 
@@ -306,8 +307,46 @@ def test_vllms_flashinfer_is_xqa_for_decodes_and_another_call_for_the_chunk(stor
 
     found = recommend(store, question(), time_of)
     assert (found.setting, found.default.name) == ("--attention-backend FLASHINFER", "FLASH_ATTN")
-    assert [time.us for time in found.best.times.values()] == [32 * 20, 32 * 20, 32 * 70]
+    assert [time.us for time in found.best.times.values()] == [*[32 * 20] * 3, 32 * 70]
     assert found.gain == pytest.approx(100 / (20 + 50 * found.scenario.steps[-1].weight))
+
+
+@pytest.mark.parametrize(
+    ("model", "batch", "backend"),
+    [(LLAMA, 64, "attncore"), (LLAMA, 32, "vllm-flash"), ("qwen3.5-27b", 64, "vllm-flash")],
+)
+def test_attncore_gains_beside_a_short_prefill_only_if_it_takes_such_a_step(model, batch, backend):
+    asked = question(model, decode_batches=(batch,))
+    [step] = [each for each in asked.plan.scenarios[0].steps if each.beside_a_prefill]
+    assert {name for _, name in settings(asked)["ATTNCORE"].needs([step])} == {backend}
+
+
+@pytest.mark.parametrize(("stages", "error"), [((), 0.036), (("decode",), 0.002)])
+def test_attncores_error_includes_that_of_the_default_which_takes_long_prompts(
+    store, stages, error
+):
+    def result_of(case, name):
+        return {"device_us": 50, "rel_error": 0.002 if name == "attncore" else 0.036}
+
+    found = recommend(store, question(kv_dtype="fp8", stages=stages), result_of)
+    [ours] = [each for each in found.results if each.name == "ATTNCORE"]
+    assert (ours.backends, ours.kernel_error) == (["attncore"], error)
+
+
+def test_the_other_cache_is_advised_from_the_same_backends(store):
+    for cache in CACHES:
+        measure(store, question(kv_dtype=cache), lambda case, name: name == "attncore" and 10)
+    advice = answer(question(allowed=["flashinfer"]), store)
+    assert [best.name for best in advice.caches.values()] == ["FLASH_ATTN", "FLASH_ATTN"]
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"), [("gemma-4-26b", "images_off"), ("deepseek-v3", "short_mla_prefills")]
+)
+def test_only_vllms_advice_has_these_notes(store, model, kind):
+    assert kind in caveats(answer(question(model), store))
+    assert kind not in caveats(answer(question(model, "sglang"), store))
+    assert kind not in caveats(answer(question(), store))
 
 
 def test_sglang_changes_only_the_stage_that_gains(store):
@@ -336,7 +375,7 @@ def test_a_kernel_that_the_engine_refuses_is_not_advised_however_fast(store):
 def test_mla_has_pages_of_64_and_a_prefill_of_its_own(store):
     found = recommend(store, question("deepseek-v3"), lambda c, n: n == "flashmla" and 50)
     assert found.setting == "--attention-backend FLASHMLA"
-    assert [time.us for time in found.best.times.values()] == [61 * 50, 61 * 50, 61 * 150]
+    assert [time.us for time in found.best.times.values()] == [*[61 * 50] * 3, 61 * 150]
 
 
 def test_an_fp8_cache_follows_the_config_and_ranks_approximate_kernels(store):

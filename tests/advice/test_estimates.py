@@ -18,6 +18,7 @@ from attncore.jobs import advice_run
 from attncore.jobs.cards import Card
 from attncore.models.presets import PRESETS
 from attncore.report.advice_json import advice_json
+from attncore.report.text.advice_tables import figures
 from attncore.report.text.recommendation import summary
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
@@ -156,6 +157,34 @@ def test_the_error_of_an_estimate_that_two_settings_share_hides_no_gain(store):
     assert found.best.name == "ATTNCORE" and 1 - 1 / found.gain < found.error
     assert error_of_the_gap(found.best, found.default) < 0.01
     assert "Without the steps that both run alike, it is" in summary(found)
+
+
+def test_a_shared_estimate_cancels_only_as_far_as_both_settings_use_it(store):
+    def uncertain_default(case, name):
+        is_uncertain = name == "vllm-flash" and case.workload == "decode"
+        return roofline(case) * (random.Random(case.id).uniform(0.5, 1.5) if is_uncertain else 1)
+
+    measure_grid(store, question(), uncertain_default)
+    found = serving(store, traffic=MIXES["chat"], decode_batches=(8,))
+    [ours] = [each for each in found.results if each.name == "ATTNCORE"]
+    assert found.default.errors_us.keys() <= ours.errors_us.keys()
+    assert error_of_the_gap(ours, found.default) > 0.9 * found.default.error
+
+
+def test_a_measured_step_is_not_called_an_estimate(store):
+    measure_grid(store, question(), faster("attncore", 0.7))
+    measure(store, question(decode_batches=(8,), stages=("decode",)), faster("attncore", 0.7))
+    found = serving(store, traffic=MIXES["chat"], decode_batches=(8,))
+    *_, by_step = figures(found)
+    assert [row[-1].startswith("est.") for row in by_step.cells] == [False, False, True]
+    assert "Some times are estimated." in summary(found)
+
+
+def test_another_engines_grid_and_results_do_not_hide_that_the_default_has_no_time(store):
+    measure_grid(store, question())
+    measure(store, question())
+    advice = answer(question(engine="sglang"), store)
+    assert not advice.has_grid and len(advice.unmeasured) == len(advice.choices)
 
 
 def test_planning_is_estimated_too_and_can_cancel_a_gain(store):

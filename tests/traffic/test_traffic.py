@@ -30,7 +30,7 @@ def pairs(queries, keys):
 def test_the_steps_do_the_work_of_the_requests(requests):
     batches = schedule(Traffic("any", GIVEN, tuple(requests)), (64, 512), BOTH).batches
     assert sum(batch.share for batch in batches) == pytest.approx(1)
-    assert len(batches) <= 6
+    assert len(batches) <= 7
     output_tokens = sum(output * count for _, output, count in requests)
     steps = output_tokens / sum(batch.share * len(batch.decodes) for batch in batches)
     chunks = [(steps * batch.share, batch.chunk) for batch in batches if batch.chunk]
@@ -73,6 +73,15 @@ def test_a_cached_prefix_makes_prefills_rarer_and_leaves_the_decodes():
     assert {each.decodes for each in cached} == {each.decodes for each in plain}
 
 
+def test_every_prompt_has_a_step_of_its_own_though_a_typical_chunk_holds_the_work_of_several():
+    traffic = Traffic("uneven", GIVEN, ((100, 80, 9), (4000, 80, 1)))
+    pure, beside, mixed = schedule(traffic, (8,), BOTH).batches
+    # Their 800 output tokens take 100 steps, of which 10 have a prompt.
+    assert (pure.share, beside.share + mixed.share) == pytest.approx((0.9, 0.1))
+    assert beside.beside_a_prefill and beside.decodes == pure.decodes and not beside.chunk
+    assert 100 * mixed.share * mixed.chunk.queries == pytest.approx(4900)
+
+
 def test_a_long_output_holds_more_of_a_batch():
     traffic = Traffic("two", GIVEN, ((100, 10, 1), (5000, 90, 1)))
     [batch] = schedule(traffic, (10,), ("decode",)).batches
@@ -90,6 +99,7 @@ def test_the_named_mixes_keep_their_cases():
         name: [
             step_case.id[:8]
             for step in question.plan.scenarios[0].steps
+            if not step.beside_a_prefill
             for step_case in step.layers
         ]
         for name in ("chat", "long-context", "speculative")

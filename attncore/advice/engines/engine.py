@@ -103,7 +103,7 @@ def serving_schedule(deployment: Deployment) -> Schedule:
 
 
 def listing(steps: Iterable[Step]) -> list[tuple[Step, Case]]:
-    return [(step, case) for step in steps for case in step.layers]
+    return [(step, case) for step in steps if not step.beside_a_prefill for case in step.layers]
 
 
 def _allows(allowed: Sequence[str], backend: str | None) -> bool:

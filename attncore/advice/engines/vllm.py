@@ -6,7 +6,7 @@ from dataclasses import replace
 from attncore.advice.engines.engine import Server, first_refusal, with_default
 from attncore.advice.scenario import Route, Scenario, Setting, always
 from attncore.cases.case import Case
-from attncore.caveat import Caveat, detail
+from attncore.caveat import Caveat, detail, warning
 from attncore.integrations import vllm_steps
 from attncore.models.model import Layer
 from attncore.traffic.usage import Deployment
@@ -44,6 +44,10 @@ class VLLM(Server):
     def caveats(self, deployment: Deployment) -> Iterator[Caveat]:
         if any(caveat.kind == "hybrid" for caveat in deployment.model.caveats):
             yield detail("larger_pages", size=deployment.page_size)
+        if deployment.model.image_masks:
+            yield warning("images_off")
+        if deployment.model.uses_mla and not deployment.model.has_top_k:
+            yield detail("short_mla_prefills")
 
 
 def _shared_flags(deployment: Deployment) -> Iterator[str]:
@@ -192,14 +196,23 @@ def _attncore(deployment: Deployment, flash: Setting, arch: int) -> Setting:
         is_ours = vllm_steps.takes_mixed_step(*lengths, case.head_dim, bool(case.kv_dtype))
         return "attncore" if is_ours else flash.prefill(case)
 
+    decode = flash.decode if deployment.usage.eager else always("attncore")
+
+    def beside_a_prefill(case: Case) -> str | None:
+        short = vllm_steps.LEAST_PREFILL_QUERIES
+        lengths = ((*case.query_lengths, short), (*case.key_lengths, short))
+        is_ours = vllm_steps.takes_mixed_step(*lengths, case.head_dim, bool(case.kv_dtype))
+        return decode(case) if is_ours else flash.decode(case)
+
     return Setting(
         "ATTNCORE",
         "--attention-backend ATTNCORE",
         prefill,
-        flash.decode if deployment.usage.eager else always("attncore"),
+        decode,
+        beside_a_prefill,
         refusal=refusal,
         harm="it runs our decode kernel only in CUDA graphs" if deployment.usage.eager else None,
-        plans_as=flash,
+        built_on=flash,
     )
 
 

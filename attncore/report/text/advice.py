@@ -68,12 +68,13 @@ def source(advice: Advice) -> str:
     )
     elsewhere = "" if "measured" in origins else ", not from this machine"
     where = f"on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
-    if not advice.has_grid:
-        return f"Measured {where}"
     trials = (result.verified for each in advice.recommendations for result in each.results)
     if any(trials) or any(choice.rows for choice in advice.choices):
-        return f"Measured {where} A grid of other steps stands in for what is missing."
-    return f"These steps were not measured. A grid of others was, {where}"
+        grid = " A grid of other steps stands in for what is missing." if advice.has_grid else ""
+        return f"Measured {where}{grid}"
+    return (
+        f"These steps were not measured. A grid of others was, {where}" if advice.has_grid else ""
+    )
 
 
 def traffic(advice: Advice) -> list[str]:

@@ -7,7 +7,7 @@ from attncore.advice.advice import Advice
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
-from attncore.advice.timing import Cost, SettingResult, were_served_apart
+from attncore.advice.timing import Cost, SettingResult, StepTime, were_served_apart
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.text.recommendation import marked_name, stage_name, step_name, timed
@@ -30,8 +30,8 @@ def _table(rows: list[dict[str, str]], key: str = "") -> list[Table]:
     return [Table(headings, [[r[name] for name in headings] for r in rows], key)] if rows else []
 
 
-def _time(result: SettingResult, us: float | None) -> str:
-    return units.duration(us) if result.error is None or not us else f"est. {units.duration(us)}"
+def _time(of: SettingResult | StepTime, us: float | None) -> str:
+    return f"est. {units.duration(us)}" if of.errors_us and us else units.duration(us)
 
 
 def figures(recommendation: Recommendation) -> list[Table]:
@@ -57,11 +57,12 @@ def figures(recommendation: Recommendation) -> list[Table]:
     ]
     plans = any(result.cost_us(Cost.PLANNING) for result in timed(recommendation))
     key = "Planning: the host's time in each step, which is in no other column." if plans else ""
+    compared = [result for result in (default, best) if result and result.times]
     by_step = [
         {
             "step": step_name(step, question.diffusion),
             "share of steps": "" if question.program else units.share(step.weight),
-            **{r.name: _time(r, r.times[step].us) for r in (default, best) if r and r.times},
+            **{r.name: _time(r.times[step], r.times[step].us) for r in compared},
         }
         for step in (steps if best and best.times and len(steps) > 1 else ())
     ]

@@ -39,6 +39,8 @@ def step_name(step: Step, diffusion: bool = False) -> str:
     stage, case = stage_name(step.stage, diffusion), next(iter(step.layers))
     if step.parts:
         return f"{step_name(step.parts[0])}, with {units.count(step.parts[1].batch, 'decode')}"
+    if step.beside_a_prefill:
+        return f"{units.count(step.batch, 'decode')} beside a short prefill"
     if step.stage == "prefill" and step.batch == 1 and case.causal and case.seq_len < case.kv_len:
         return f"prefill of {size(case.seq_len)} tokens after {size(case.kv_len - case.seq_len)}"
     if step.stage == "prefill" and step.batch == 1 and case.causal:
@@ -151,12 +153,15 @@ def summary(recommendation: Recommendation) -> str:
     ]
     if errors:
         off = " and ".join(errors)
-        sentences.append("Times are estimated.")
-        sentences.append(f"On similar held-out steps, the mean error is {off}.")
+        calls = [call for each in recommendation.compared for call in each.calls.values()]
+        is_all = all(call.error is not None for call in calls)
+        sentences.append(f"{'Times' if is_all else 'Some times'} are estimated.")
+        sentences.append(f"Going by similar held-out steps, the total's error is {off}.")
     if len(errors) == 2:
         left, whole = error_of_the_gap(*recommendation.compared), recommendation.error or 0
         if left < 1 - 1 / (recommendation.gain or 1) <= whole:
-            sentences.append(f"Without the steps that both run alike, it is {percent(left)}.")
+            rest = f"it is {percent(left)}" if left else "nothing is estimated"
+            sentences.append(f"Without the steps that both run alike, {rest}.")
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
         sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
