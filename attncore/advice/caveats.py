@@ -26,7 +26,7 @@ def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation
 
 def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> Iterator[Caveat]:
     question, advised = evidence.question, [each for each in found if each.best]
-    engine, limit = question.engine, question.model.max_context
+    engine = question.engine
     trials = [trial for each in advised for trial in each.trials]
     if advised:
         yield detail("random_weights" if advised[0].verified else "kernels_alone")
@@ -61,9 +61,6 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     methods = {row["timing_method"] for each in forward for row in each.rows.values()}
     if any(each.scenario.cuda_graphs for each in advised) and methods & {"profiler", "events"}:
         yield detail("not_in_a_graph")
-    steps = (step for scenario in question.plan.scenarios for step in scenario.steps)
-    if limit and any(step.context > limit for step in steps):
-        yield warning("beyond_the_context", tokens=limit)
 
 
 def _wrong_elsewhere(recommendation: Recommendation) -> Iterator[Caveat]:

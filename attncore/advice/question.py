@@ -61,6 +61,10 @@ class Question:
             found.append(blocking("top_k_outside_a_server"))
         if self.plan.schedule:
             found += self.plan.schedule.warnings
+        limit = self.model.max_context
+        steps = (step for scenario in self.plan.scenarios for step in scenario.steps)
+        if limit and any(step.context > limit for step in steps):
+            found.append(warning("beyond_the_context", tokens=limit))
         return found
 
     @property

@@ -42,23 +42,34 @@ def _cells(recommendation: Recommendation, link: Link | None) -> str:
     name = f"<b>{escape(question.model.name)}</b>"
     if link:
         name = f'<a href="{escape(link(recommendation))}">{name}</a>'
-        if question.plan.schedule and question.plan.schedule.warnings:
+        if caveats.warnings(question.caveats):
             name += " (see its notes)"
-    setting = escape(verdict.headline(recommendation))
-    if recommendation.setting and not recommendation.keeps_default:
-        setting = f"<code>{escape(recommendation.setting)}</code>"
-    if recommendation.best and recommendation.default and not recommendation.keeps_default:
-        cache = " on an FP8 cache" if question.deployment.kv_dtype else ""
-        setting += _beneath(f"in place of {recommendation.default.name}{cache}")
     gain = escape(verdict.gain(recommendation))
     how, figure = verdict.evidence(recommendation)
     cells = (
         name + _beneath(_conditions(recommendation)),
-        setting,
+        _setting(recommendation),
         f"<b>{gain}</b>" if recommendation.verified else gain,
         escape(how) + _beneath(figure),
     )
     return "".join(f'<td class="whole">{cell}</td>' for cell in cells)
+
+
+def _setting(recommendation: Recommendation) -> str:
+    """A default that is kept needs no flags, unless they are what makes it the default."""
+    question, default = recommendation.question, recommendation.default
+    images_off = any(caveat.kind == "images_off" for caveat in question.caveats)
+    shown = escape(verdict.headline(recommendation))
+    if recommendation.keeps_default and not images_off:
+        return shown
+    if recommendation.setting:
+        shown = f"<code>{escape(recommendation.setting)}</code>"
+    if not (recommendation.best and default):
+        return shown
+    role = "the default" if recommendation.keeps_default else f"in place of {default.name}"
+    cache = " on an FP8 cache" if question.deployment.kv_dtype else ""
+    images = ", with image inputs off" if images_off else ""
+    return shown + _beneath(role + cache + images)
 
 
 def _beneath(text: str) -> str:

@@ -193,3 +193,22 @@ def test_no_saving_is_claimed_against_a_backend_that_the_program_did_not_use(sto
     asked = question(program, None, allowed=("sdpa", "flash4"))
     [found] = advise(store, asked, lambda _, backend: backend == "flash4" and 50).recommendations
     assert (found.default.name, found.gain, found.gpu_time_saved) == ("sdpa", 2, None)
+
+
+@pytest.mark.parametrize("faster", [None, "vllm-triton"])
+@pytest.mark.parametrize("model", ["gemma-3-27b", "llama-3.1-8b"])
+def test_the_board_shows_the_flag_that_switches_images_off(store, model, faster):
+    found = recommend(store, question(model), only(faster, 50))
+    assert found.keeps_default == (faster is None)
+    row = board_table([found])
+    for words in ("--language-model-only", "with image inputs off"):
+        assert (words in row) == (model == "gemma-3-27b")
+
+
+@pytest.mark.parametrize(
+    ("model", "has_notes"), [("llama-3.1-8b", False), ("llama-3-8b", True), ("qwen3.5-27b", True)]
+)
+def test_the_board_marks_a_model_whose_figures_have_a_warning(store, model, has_notes):
+    """Llama 3 has a context of 8k, and most of Qwen3.5's layers are not timed."""
+    found = recommend(store, question(model, traffic=MIXES["long-context"]))
+    assert ("see its notes" in board_table([found], link=lambda each: "advisor")) == has_notes
