@@ -162,18 +162,29 @@ def places(view: View) -> list[Place]:
     return found
 
 
-def loss_on_more_cases(view: View) -> Means | None:
-    """The means of the leader and a rival that beats it on all the cases that those two passed."""
+def leads_on_more_cases(view: View) -> dict[str, tuple[float, int]]:
+    """For each rival with which the leader shares more cases than the means have: the leader's
+    mean speed against it over all of those, and their number."""
     result, rows = mean_ranking(view), view.rows[view.rows["competes"]]
     if result.cases == len(view.cases):
-        return None
-    top = places(view)[0].series
-    for rival in (series for series in result.means if series not in top):
-        pair = shared_means(rows[rows["series"].isin([top[0], rival])], "speedup")
-        ratio = pair.means[rival] / pair.means[top[0]]
-        if ratio > 1 and not any(closeness(ratio, False)):
-            return pair
-    return None
+        return {}
+    leader, *rivals = result.means
+    leads = {}
+    for rival in rivals:
+        pair = shared_means(rows[rows["series"].isin([leader, rival])], "speedup")
+        if pair.cases > result.cases:
+            leads[rival] = pair.means[leader] / pair.means[rival], pair.cases
+    return leads
+
+
+def means_cover_every_contest(view: View) -> bool:
+    result = mean_ranking(view)
+    return len(result.means) > 1 and result.cases >= wins(view).contested
+
+
+def leaders(view: View) -> list[str]:
+    """By the means, or if those leave out a case that has rivals, by the cases won."""
+    return places(view)[0].series if means_cover_every_contest(view) else wins(view).leaders
 
 
 def on_the_call_clock(view: View) -> View | None:
@@ -200,7 +211,7 @@ class Standings:
     """Every series against the fastest other one, on every case that it ran."""
 
     view: View  # with its runs pooled
-    rows: pd.DataFrame  # one for each case and series, with its `lead` over that rival
+    rows: pd.DataFrame  # one for each case and series, with that `rival` and the `lead` over it
     means: dict[str, float]  # of the leads, each over its series' own cases
     wins: Wins
 
@@ -210,12 +221,14 @@ def standings(view: View) -> Standings:
     rows = view.rows.assign(series=series_of(view.rows, pooled=True))
     timed = rows[["case_id", "series", "competes", *_TIMES]]
     ranked = rank(timed.assign(contest=rows["run_id"] + rows["case_id"]), "contest")
-    runner_up = ranked[ranked["place"] == 1].set_index("contest")["ratio"]
-    lead = (1 / ranked["ratio"]).mask(ranked["place"] == 0, ranked["contest"].map(runner_up))
-    ranked = ranked.assign(lead=lead).dropna(subset="lead")
+    first, second = (ranked[ranked["place"] == place].set_index("contest") for place in (0, 1))
+    contest, has_won = ranked["contest"], ranked["place"] == 0
+    lead = (1 / ranked["ratio"]).mask(has_won, contest.map(second["ratio"]))
+    rival = contest.map(first["series"]).mask(has_won, contest.map(second["series"]))
+    ranked = ranked.assign(lead=lead, rival=rival).dropna(subset="lead")
     ranked = ranked.sort_values("lead").drop_duplicates(["case_id", "series"])
     means = geometric_means(ranked["lead"], ranked["series"])
-    counted = rows.loc[ranked.index].assign(lead=ranked["lead"])
+    counted = rows.loc[ranked.index].assign(lead=ranked["lead"], rival=ranked["rival"])
     return Standings(replace(view, rows=rows), counted, means, _count_wins(ranked))
 
 

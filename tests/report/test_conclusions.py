@@ -8,7 +8,7 @@ from attncore.analysis.skew import skew_costs
 from attncore.analysis.slices import cut
 from attncore.analysis.view_caveats import view_caveats
 from attncore.report.charts.catalogue import summary_chart
-from attncore.report.charts.ranking import RANKING
+from attncore.report.charts.ranking import RANKING, RIVALS
 from attncore.report.charts.roofline import ROOFLINE
 from attncore.report.charts.tradeoffs import APPROXIMATE, QUALITY
 from attncore.report.charts.winners import winner_figure
@@ -202,16 +202,49 @@ def test_the_device_view_calls_a_lead_on_the_call_clock_as_the_call_view_does(
     assert bool(fastest(by_device).details) == leads
 
 
-@pytest.mark.parametrize(("large_us", "is_reversed"), [(400, True), (100, False)])
-def test_a_lead_says_so_if_the_cases_that_its_mean_leaves_out_reverse_it(
-    store, large_us, is_reversed
-):
+@pytest.mark.parametrize(
+    ("large_us", "lead"), [(400, "0.71×"), (100, "1.41×"), (50, None), (12.5, "4.00×")]
+)
+def test_a_mean_of_some_cases_gives_the_lead_on_all_of_them_if_that_differs(store, large_us, lead):
     rows = [result(name, us) for name, us in (("naive", 100), ("flash2", 50), ("flex", 200))]
     rows += [result("naive", 100, head_dim=256), result("flash2", large_us, head_dim=256)]
     finding = fastest(view_of(store, rows))
-    assert finding.sentence.startswith("On 1 of 2 cases, flash2 is fastest") == is_reversed
-    loss = "Over all 2 cases that both passed, flash2 has only 0.71× the speed of naive."
-    assert (loss in finding.details) == is_reversed
+    assert finding.sentence == (
+        "Taking only 1 of 2 cases, flash2 is fastest, at 2.00× the speed of naive."
+    )
+    on_all = f"Over all 2 cases that both passed, flash2 has {lead} the speed of naive."
+    assert on_all in finding.details if lead else "both passed" not in finding.details
+
+
+def test_a_slice_does_not_take_the_overall_leader_from_a_mean_of_some_cases(store):
+    rows = [result("naive", 100, batch=batch) for batch in (1, 2, 3)]
+    rows += [result("flash2", us, batch=batch) for batch, us in ((1, 10), (2, 120), (3, 4000))]
+    whole = view_of(store, [*rows, result("flex", 200), result("flex", 200, batch=2)])
+    assert places(whole)[0].series == ["flash2"]
+    first, last = (whole.filtered(whole.rows["batch"] == batch) for batch in (1, 3))
+    assert fastest(first, whole).details.endswith("overall, naive comes first most often.")
+    assert fastest(last, whole).details == "This chart shows 1 of 3 cases."
+
+
+def test_a_lead_over_one_rival_alone_names_it(store):
+    rows = [result("naive", 100), result("flash2", 50)]
+    alone = draw(RIVALS, view_of(store, rows)).finding
+    assert "flash2 averages 2.00× the speed of naive," in alone.details
+    rows += [result("flex", 100, batch=2), result("flash2", 50, batch=2)]
+    mixed = draw(RIVALS, view_of(store, rows)).finding
+    assert "flash2 averages 2.00× the speed of the fastest other backend," in mixed.details
+
+
+def test_a_backend_with_more_wins_than_the_leader_has_its_ties_given(store):
+    times = [(50, 100, 100), (50, 50, 100), (100, 50, 50), (100, 50, 50)]
+    rows = [
+        result(name, time_us, batch=batch)
+        for batch, some in enumerate(times, 1)
+        for name, time_us in zip(("naive", "flex", "flash2"), some, strict=True)
+    ]
+    finding = most_wins(view_of(store, rows))
+    assert finding.sentence == "flex ties for fastest in 3 of 4 cases."
+    assert finding.details == "naive wins 1 (and ties in 1)."
 
 
 def test_memory_and_the_roofline_have_findings_of_their_own(store):
@@ -242,11 +275,27 @@ def test_the_cost_of_skew_is_per_token_against_the_nearest_like_batch(store):
         decode("naive", 9, [700, 100], heads=4),  # no twin has these heads
     ]
     costs = skew_costs(view_of(store, rows))
-    assert (costs.means, costs.cases) == (pytest.approx({"naive": 2, "flex": 1}), 1)
+    assert costs.means == pytest.approx({"naive": 2, "flex": 1})
+    assert costs.batches == {"naive": 1, "flex": 1}
     assert skew_finding(costs).sentence == (
         "On uneven lengths, naive takes 2.00× as long per token; flex copes best, at 1.00×."
     )
     assert not skew_costs(view_of(store, rows[:1])).means
+
+
+def test_a_batch_that_one_backend_lacks_still_counts_in_the_cost_of_skew(store):
+    costs = {("naive", 64): 1, ("naive", 256): 9, ("flex", 64): 2, ("flex", 256): 2}
+    rows = [
+        result(backend, time_us, workload="decode", lengths=lengths, head_dim=size)
+        for (backend, size), cost in (costs | {("flash2", 64): 1.5}).items()
+        for time_us, lengths in ((100, [400, 400]), (100 * cost, [700, 100]))
+    ]
+    finding = skew_finding(skew_costs(view_of(store, rows)))
+    assert finding.sentence == (
+        "On uneven lengths, naive takes 3.00× as long per token; flex copes best, at 2.00×."
+    )
+    assert "the highest cost on one batch is 9.00×, for naive" in finding.details
+    assert "flash2 ran only some of them" in finding.details
 
 
 def test_an_approximate_kernel_is_set_against_the_fastest_exact_one(store):

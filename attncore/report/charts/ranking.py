@@ -65,14 +65,17 @@ def _skew(view: View, controls: Controls) -> Drawing | None:
     if not costs.means:
         return None
     title = "time per token, uneven ÷ equal lengths (×)"
-    figure = _bars_with_dots(dict(reversed(costs.means.items())), costs.rows, "skew_cost", title)
+    means = dict(reversed(costs.means.items()))
+    counts = {series: f"({batches:,})" for series, batches in costs.batches.items()}
+    figure = _bars_with_dots(means, costs.rows, "skew_cost", title, counts=counts)
+    key = "A bar is the geometric mean of a backend's own batches, whose number is in brackets."
     method = (
         "Each dot is a batch of uneven lengths: its time per token read, over the same backend's "
         "on a batch of equal lengths. The two batches differ in nothing else, and hold the same "
-        f"number of tokens within {MAX_WORK_RATIO}×. Bars are geometric means."
+        f"number of tokens within {MAX_WORK_RATIO}×."
     )
     view = view.only(costs.rows["case_id"])
-    return Drawing(view, skew_finding(costs), figure, [scope(view)], [method])
+    return Drawing(view, skew_finding(costs), figure, [key, scope(view)], [method])
 
 
 RANKING = Chart("explore", "ranking", "Ranking", _ranking)

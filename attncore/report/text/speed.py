@@ -1,13 +1,16 @@
 """Who is fastest: one short sentence, and what a reader must know besides before quoting it."""
 
+from collections.abc import Iterator
+
 from attncore.analysis.dimensions import column, values_of
 from attncore.analysis.ranking import (
-    Means,
     Standings,
     Wins,
     best_window,
-    loss_on_more_cases,
+    leaders,
+    leads_on_more_cases,
     mean_ranking,
+    means_cover_every_contest,
     on_the_call_clock,
     places,
     shared_means,
@@ -16,6 +19,7 @@ from attncore.analysis.ranking import (
     wins,
 )
 from attncore.analysis.roofline import Roofline
+from attncore.analysis.skew import SkewCosts
 from attncore.analysis.statistics import closeness
 from attncore.analysis.views import View
 from attncore.report import units
@@ -39,11 +43,11 @@ def fastest(view: View, whole: View | None = None) -> Finding:
         return window_finding(view, whole or view)
     if len(mean_ranking(view).means) < 2:
         return most_wins(view, whole)
-    sentence, reversal = _mean_sentence(view), _reversal(view)
-    if reversal:
-        sentence = f"On {mean_ranking(view).cases:,} of {len(view.cases):,} cases, {sentence}"
+    sentence, cases = _mean_sentence(view), mean_ranking(view).cases
+    if not (means_cover_every_contest(view) or places(view)[0].in_doubt):
+        sentence = f"Taking only {cases:,} of {len(view.cases):,} cases, {sentence}"
     return Finding(sentence).with_details(
-        reversal,
+        *_other_leads(view),
         _leaders_wins(view),
         _noise(wins(view)),
         _coverage(view),
@@ -56,7 +60,7 @@ def fastest(view: View, whole: View | None = None) -> Finding:
 def fastest_in_every_case(view: View, whole: View | None = None) -> Finding:
     """For a chart that shows each case. A mean over only some of them does not head it."""
     means = mean_ranking(view)
-    if best_window(view) or len(means.means) < 2 or means.cases >= wins(view).contested:
+    if best_window(view) or len(means.means) < 2 or means_cover_every_contest(view):
         return fastest(view, whole)
     return _wins_finding(view, wins(view)).with_details(
         f"Over the {_shared_cases(view)}: {_mean_sentence(view)}",
@@ -75,11 +79,12 @@ def against_rivals(found: Standings) -> Finding:
     """Cases won, and how the leader fares on all that it ran, since wins hide losses."""
     finding = _wins_finding(found.view, found.wins)
     for leader in found.wins.leaders[:2]:
-        leads = found.rows.loc[found.rows["series"] == leader, "lead"]
+        own = found.rows[found.rows["series"] == leader]
+        rival = own["rival"].iloc[0] if own["rival"].nunique() == 1 else "the fastest other backend"
         finding = finding.with_details(
-            f"Over its {count(len(leads), 'case')}, {leader} averages "
-            f"{units.times(found.means[leader])} the speed of the fastest other backend, and "
-            f"{units.times(leads.min())} at worst."
+            f"Over its {count(len(own), 'case')}, {leader} averages "
+            f"{units.times(found.means[leader])} the speed of {rival}, and "
+            f"{units.times(own['lead'].min())} at worst."
         )
     calls = on_the_call_clock(found.view)
     by_call = standings(calls).wins.leaders if calls else []
@@ -95,26 +100,29 @@ def _wins_finding(view: View, won: Wins) -> Finding:
     if not won.contested:
         names = listed(list(view.rows.loc[view.rows["competes"], "series"].unique()))
         return Finding(f"No case has two correct results to compare, of {names}.")
-    if not (leaders := won.leaders):
+    if not (top := won.leaders):
         return Finding("These timings are too noisy to name a winner.")
-    alone, tied = won.alone[leaders[0]], won.tied[leaders[0]]
+    alone, tied = won.alone[top[0]], won.tied[top[0]]
     cases = count(won.contested, "case")
     if alone:
         ties = f", and tied in {tied:,} more" if tied else ""
-        claim = f"{'are each' if leaders[1:] else 'is'} fastest in {alone:,} of {cases}{ties}"
+        claim = f"{'are each' if top[1:] else 'is'} fastest in {alone:,} of {cases}{ties}"
     else:
-        claim = f"{_verb(leaders, 'tie')} for fastest in {tied:,} of {cases}"
-    others = [_wins_of(series, won) for series in won.alone if series not in leaders]
-    return Finding(f"{listed(leaders)} {claim}.").with_details(
+        claim = f"{_verb(top, 'tie')} for fastest in {tied:,} of {cases}"
+    others = [_wins_of(series, won) for series in won.alone if series not in top]
+    return Finding(f"{listed(top)} {claim}.").with_details(
         f"{listed(others, 4)}." if others else "", _noise(won)
     )
 
 
 def _wins_of(series: str, won: Wins) -> str:
-    """A backend that ran few of the cases would otherwise seem to have lost the rest."""
+    """A backend that ran few of the cases would otherwise seem to have lost the rest, and one
+    with more wins than the leader would seem to lead."""
     ran_few = won.ran[series] < won.contested / 2
     out_of = f" of its {won.ran[series]:,}" if ran_few else ""
-    return f"{series} wins {won.alone[series]:,}{out_of}"
+    wins_more = won.alone[series] > won.alone[won.leaders[0]]
+    ties = f" (and ties in {won.tied[series]:,})" if wins_more else ""
+    return f"{series} wins {won.alone[series]:,}{out_of}{ties}"
 
 
 def least_memory(view: View) -> Finding:
@@ -135,17 +143,26 @@ def least_memory(view: View) -> Finding:
     ).with_details(_not_averaged(result.left_out))
 
 
-def skew_finding(costs: Means) -> Finding:
-    (worst, most), *others = costs.means.items()
+def skew_finding(costs: SkewCosts) -> Finding:
+    """Only a backend that ran every batch can be said to cope best."""
+    worst, most = next(iter(costs.means.items()))
+    batches = costs.rows["case_id"].nunique()
     sentence = f"On uneven lengths, {worst} takes {units.times(most)} as long per token"
-    if others:
-        best, least = others[-1]
-        sentence += f"; {best} copes best, at {units.times(least)}"
-    batches = "1 batch" if costs.cases == 1 else f"{costs.cases:,} batches"
+    ran_all = [series for series in costs.means if costs.batches[series] == batches]
+    if ran_all and (best := ran_all[-1]) != worst:
+        sentence += f"; {best} copes best, at {units.times(costs.means[best])}"
+    ran_fewer = listed([series for series in costs.means if series not in ran_all], 4)
+    highest = costs.rows.iloc[costs.rows["skew_cost"].argmax()]
+    over = "1 batch"
+    if batches > 1:
+        over = (
+            f"{batches:,} batches. These are means, and the highest cost on one batch is "
+            f"{units.times(highest['skew_cost'])}, for {highest['series']}"
+        )
     return Finding(f"{sentence}.").with_details(
-        f"Each backend is set against itself on equal lengths, over {batches}.",
+        f"Each backend is set against itself on equal lengths, over {over}.",
+        f"{ran_fewer} ran only some of them, and so cannot come first." if ran_fewer else "",
         "Lower is better, but one that loses little can still be slow on both.",
-        _not_averaged(costs.left_out),
     )
 
 
@@ -156,12 +173,13 @@ def roofline_finding(roofline: Roofline) -> Finding:
         return Finding("No correct result can be set against the card's ceilings.")
     series, share = next(iter(result.means.items()))
     limited = rows.loc[rows["memory_bound"], "case_id"].nunique()
+    drawn = count(rows["case_id"].nunique(), "case")
     own = rows[(rows["series"] == series) & ~rows["memory_bound"]]
     in_8_bits = f"{series} uses 8-bit arithmetic, whose own ceiling is higher and was not measured."
     return Finding(
         f"{series} comes closest to the card's ceiling, at {units.share(share)} of it.",
-        f"That is its average over the {count(result.cases, 'case')} in common. Memory bandwidth "
-        f"sets the ceiling in {limited:,} of the {count(rows['case_id'].nunique(), 'case')} drawn.",
+        f"That is its geometric mean over the {count(result.cases, 'case')} in common. "
+        f"Memory bandwidth sets the ceiling in {limited:,} of the {drawn} drawn.",
     ).with_details(
         in_8_bits if own["precision"].notna().any() else "", _not_averaged(result.left_out)
     )
@@ -190,23 +208,29 @@ def _mean_sentence(view: View) -> str:
     if top.in_doubt:
         return f"These timings are too noisy to choose between {names}."
     claim = f"{names} {'tie for' if len(top.series) > 1 else 'is'} fastest"
-    others = [series for series in result.means if series not in top.series]
-    if not others:
+    if not (rival := _named_rival(view)):
         return f"{claim}{on_average}."
-    rival = view.baseline if view.baseline in others else others[0]
     ratio = units.times(result.means[top.series[0]] / result.means[rival])
     return f"{claim}, at {ratio} the speed of {rival}{on_average}."
 
 
-def _reversal(view: View) -> str:
-    """A mean leaves out the cases that a third backend lacks, on which its leader may lose."""
-    top = places(view)[0]
-    if top.in_doubt or not (lost := loss_on_more_cases(view)):
-        return ""
-    rival, speedup = next(iter(lost.means.items()))
-    ratio = units.times(lost.means[top.series[0]] / speedup)
-    both = f"all {lost.cases:,} cases that both passed"
-    return f"Over {both}, {top.series[0]} has only {ratio} the speed of {rival}."
+def _named_rival(view: View) -> str | None:
+    others = [series for series in mean_ranking(view).means if series not in places(view)[0].series]
+    return view.baseline if view.baseline in others else next(iter(others), None)
+
+
+def _other_leads(view: View) -> Iterator[str]:
+    """A mean leaves out the cases that a third backend lacks. Those may change the ratio that the
+    finding gives, or put another rival ahead."""
+    means, top = mean_ranking(view).means, places(view)[0]
+    leader = top.series[0]
+    for rival, (lead, cases) in ({} if top.in_doubt else leads_on_more_cases(view)).items():
+        loses = lead < 1 and not any(closeness(1 / lead, False))
+        change = lead / (means[leader] / means[rival])
+        has_changed = not any(closeness(max(change, 1 / change), False))
+        if loses or (has_changed and rival in (*top.series, _named_rival(view))):
+            both = f"all {cases:,} cases that both passed"
+            yield f"Over {both}, {leader} has {units.times(lead)} the speed of {rival}."
 
 
 def _leaders_wins(view: View) -> str:
@@ -257,10 +281,12 @@ def _beyond_the_part(view: View, whole: View | None) -> str:
     if whole is None or len(view.cases) == len(whole.cases):
         return ""
     text = f"This chart shows {len(view.cases):,} of {count(len(whole.cases), 'case')}"
-    if not whole.is_video and len(mean_ranking(whole).means) > 1:
-        leaders = places(whole)[0].series
-        if not places(view) or not set(leaders) & set(places(view)[0].series):
-            return f"{text}; overall, {listed(leaders, 4)} {_verb(leaders, 'lead')}."
+    overall = [] if whole.is_video else leaders(whole)
+    if overall and not set(overall) & set(leaders(view)):
+        names = listed(overall, 4)
+        if means_cover_every_contest(whole):
+            return f"{text}; overall, {names} {_verb(overall, 'lead')}."
+        return f"{text}; overall, {names} {_verb(overall, 'come')} first most often."
     return f"{text}."
 
 
