@@ -22,3 +22,4 @@ _ALL = (
 )
 WORKLOADS = {workload.name: workload for workload in _ALL}
 TILED = tuple(workload.name for workload in _ALL if workload.tiled)
+STEPS = tuple(workload.name for workload in _ALL if workload.packed and workload.paged)

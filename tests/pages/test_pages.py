@@ -107,6 +107,17 @@ def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_p
     assert "The run gone is not here" in text_of(open_page("overview", run="gone"))
 
 
+def test_a_servers_steps_open_on_a_chart_that_holds_them_all(store, open_page, examples):
+    steps = [
+        result(name, time_us, workload="paged", requests=requests)
+        for name, time_us in (("naive", 30), ("flex", 10))
+        for requests in ("q64", "q64s128_4q1s64", "q128_2q1s32")
+    ]
+    save(store, [*sweep(), *steps])
+    assert "the geometric mean of 3 cases" in text_of(open_page("explore", workload="paged"))
+    assert control(open_page("explore", workload="decode"), "view").value == "trend"
+
+
 def test_a_control_changes_the_url_and_the_url_restores_the_view(store, open_page):
     save(store, sweep())
     app = open_page("explore", workload="decode", facet="none", metric="time_us")
