@@ -7,10 +7,10 @@ import pytest
 from attncore.paths import PACKAGE
 
 ORDER = [
-    *("anonymous", "errors", "files", "paths", "intervals", "result", "caveat", "tables"),
-    *("kernels", "integrations", "cases", "backends", "selection", "checker", "measure", "store"),
-    *("models", "traffic", "analysis", "advice", "jobs", "trials", "fuzz", "report", "exchange"),
-    *("recording", "api", "cli"),
+    *("anonymous", "collector", "errors", "files", "paths", "intervals", "result", "caveat"),
+    *("tables", "kernels", "integrations", "cases", "backends", "selection", "checker", "measure"),
+    *("store", "models", "traffic", "analysis", "advice", "jobs", "trials", "fuzz", "report"),
+    *("exchange", "recording", "api", "cli"),
 ]
 NEVER = {
     "kernels": ORDER[: ORDER.index("kernels")],

@@ -1,6 +1,5 @@
 """Both clocks, with the backends of a case interleaved so that drift falls on all alike."""
 
-import gc
 import math
 import statistics
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from time import perf_counter
 
 from attncore.checker.placement import Workspace
 from attncore.checker.runner import synchronise
+from attncore.collector import collector_paused
 from attncore.intervals import MIN_SAMPLES, converged
 from attncore.measure import memory
 from attncore.measure.candidate import Candidate, active
@@ -131,8 +131,7 @@ def _loop_us(
     candidate: Candidate, call: Callable[[], object], repeats: int
 ) -> tuple[float, object]:
     """The time of one call, and what the last one returned."""
-    gc.disable()
-    try:
+    with collector_paused():
         synchronise(candidate.guard.device)
         began = perf_counter()
         for _ in range(repeats - 1):
@@ -140,5 +139,3 @@ def _loop_us(
         returned = call()
         synchronise(candidate.guard.device)
         return 1e6 * (perf_counter() - began) / repeats, returned
-    finally:
-        gc.enable()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from attncore.errors import InputError
 
 HEADER_SEARCH_ROWS = 30
+_PUNCTUATION = re.compile(r"[\W_]")
 _SUMMARIES = ("total", "totals", "grandtotal", "subtotal", "sum", "summe", "average", "mean")
 
 Cells = dict[str, object]  # those of one row that are not empty, by their headings
@@ -47,7 +48,7 @@ class Table:
 
 def plain(heading: object) -> str:
     """A heading without case, spaces or punctuation: `Head Dim` and `head_dim` are the same."""
-    return re.sub(r"[\W_]", "", str(heading).lower())
+    return _PUNCTUATION.sub("", str(heading).lower())
 
 
 def spellings(aliases: Mapping[str, str]) -> dict[str, str]:

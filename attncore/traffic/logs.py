@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from attncore.cases.parsers import MAX_TOKENS, integer
 from attncore.caveat import Caveat, detail
+from attncore.collector import collector_paused
 from attncore.errors import InputError, located, unknown
 from attncore.tables.table import Table, plain
 from attncore.tables.text import read_limited
@@ -32,6 +33,7 @@ def load_traffic(source: str) -> Traffic:
     return parse_traffic(read_limited(path), path.name)
 
 
+@collector_paused()  # or it would walk a million rows many times while they are read
 def parse_traffic(content: bytes, filename: str) -> Traffic:
     log = log_table(content, filename, NAMES)
     columns = log_columns(log)

@@ -1,5 +1,6 @@
 """Logs of requests, as servers and benchmarks write them."""
 
+import gc
 import gzip
 import json
 
@@ -189,3 +190,9 @@ def test_a_log_that_is_too_large_is_refused_before_it_is_all_read(monkeypatch):
 def test_a_bad_log_names_its_fault(name, text, message):
     with pytest.raises(InputError, match=message):
         read(text, name)
+
+
+def test_the_garbage_collector_runs_again_after_a_log_is_refused():
+    with pytest.raises(InputError, match="not a whole number"):
+        read("prompt,output\n1,2\n3,many\n")
+    assert gc.isenabled()
