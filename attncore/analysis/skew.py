@@ -20,7 +20,11 @@ class SkewCosts:
 
     rows: pd.DataFrame  # the uneven results that have an equal twin, with `skew_cost`
     means: dict[str, float]  # by series, largest first, each over its own batches
-    batches: Counter[str]  # how many each series has
+
+    @property
+    def batches(self) -> Counter[str]:
+        """How many each series has."""
+        return Counter(self.rows["series"])
 
 
 def skew_costs(view: View) -> SkewCosts:
@@ -35,5 +39,4 @@ def skew_costs(view: View) -> SkewCosts:
     pairs["cost"] = pairs["time"] / pairs["time_equal"] / work_ratio
     nearest = pairs[pairs["apart"] <= MAX_WORK_RATIO].sort_values("apart").drop_duplicates("row")
     costs = rows.assign(skew_cost=nearest.set_index("row")["cost"]).dropna(subset="skew_cost")
-    means = geometric_means(costs["skew_cost"], costs["series"])
-    return SkewCosts(costs, means, Counter(costs["series"]))
+    return SkewCosts(costs, geometric_means(costs["skew_cost"], costs["series"]))

@@ -44,9 +44,9 @@ def _rivals(view: View, controls: Controls) -> Drawing | None:
     found = standings(narrow(view, controls.hold))
     if not found.means:
         return None
-    view, cases = found.view, found.rows["series"].value_counts()
+    view = found.view
     title = f"speed against the fastest other backend, in {clock_name(view)} (×)"
-    flags, counts = _accuracy_flags(view, found.rows), {s: f"({cases[s]:,})" for s in found.means}
+    flags, counts = _accuracy_flags(view, found.rows), _in_brackets(found.rows)
     figure = _bars_with_dots(found.means, found.rows, "lead", title, flags, counts)
     key = (
         "A dot is one case, and left of the line is a loss. A bar is the geometric mean of all of "
@@ -66,7 +66,7 @@ def _skew(view: View, controls: Controls) -> Drawing | None:
         return None
     title = "time per token, uneven ÷ equal lengths (×)"
     means = dict(reversed(costs.means.items()))
-    counts = {series: f"({batches:,})" for series, batches in costs.batches.items()}
+    counts = _in_brackets(costs.rows)
     figure = _bars_with_dots(means, costs.rows, "skew_cost", title, counts=counts)
     key = "A bar is the geometric mean of a backend's own batches, whose number is in brackets."
     method = (
@@ -101,6 +101,11 @@ def _accuracy_flags(view: View, ranked: pd.DataFrame) -> dict[str, list[str]]:
     for series, errors in approximate.groupby("series", observed=True)["rel_error"]:
         flags[series].append(f"up to {units.share(errors.max())} off")
     return flags
+
+
+def _in_brackets(rows: pd.DataFrame) -> dict[str, str]:
+    """The number of each series' rows, for its label."""
+    return {series: f"({number:,})" for series, number in Counter(rows["series"]).items()}
 
 
 def _bars_with_dots(

@@ -223,12 +223,14 @@ def _other_leads(view: View) -> Iterator[str]:
     """A mean leaves out the cases that a third backend lacks. Those may change the ratio that the
     finding gives, or put another rival ahead."""
     means, top = mean_ranking(view).means, places(view)[0]
-    leader = top.series[0]
-    for rival, (lead, cases) in ({} if top.in_doubt else leads_on_more_cases(view)).items():
+    if top.in_doubt:
+        return
+    leader, named = top.series[0], (*top.series, _named_rival(view))
+    for rival, (lead, cases) in leads_on_more_cases(view).items():
         loses = lead < 1 and not any(closeness(1 / lead, False))
         change = lead / (means[leader] / means[rival])
         has_changed = not any(closeness(max(change, 1 / change), False))
-        if loses or (has_changed and rival in (*top.series, _named_rival(view))):
+        if loses or (has_changed and rival in named):
             both = f"all {cases:,} cases that both passed"
             yield f"Over {both}, {leader} has {units.times(lead)} the speed of {rival}."
 
