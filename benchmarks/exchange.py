@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from attncore.exchange.export import export_runs
 from attncore.exchange.importing import read_results
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 
 
 def run_of(store: Store, rows: int) -> Run:

@@ -17,7 +17,8 @@ from attncore.analysis.kinds import CaseKind, kind_of
 from attncore.analysis.statistics import competes, geometric_mean
 from attncore.cases.describe import describe
 from attncore.report.text.fields import KIND_TITLES
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import case_of
 
 ROOT = Path(__file__).parent.parent

@@ -21,7 +21,7 @@ from attncore.report.text.comparison import (
     verdict_counts,
     verdict_section,
 )
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import chart
 from pages.widgets.downloads import download

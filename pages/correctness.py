@@ -14,7 +14,7 @@ from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import case_names, workload_title
 from attncore.report.text.runs import run_name
 from attncore.result import FAILURES, Status
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import pick_chart, show_chart, show_warnings
 from pages.widgets.detail import find_result, show_clicked, where_wrong

@@ -16,7 +16,7 @@ from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope, workload_title
 from attncore.report.text.speed import fastest_in_every_case
 from attncore.report.wide import by_measure
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked

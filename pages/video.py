@@ -15,7 +15,8 @@ from attncore.report.charts.catalogue import charts_on
 from attncore.report.charts.chart import Chart, Controls
 from attncore.report.charts.tile_mask import check_drawable, mask_figure, window_figure
 from attncore.report.charts.video import one_canvas
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import chart, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked

@@ -14,7 +14,7 @@ from attncore.advice.trust import is_current, most_trusted_first
 from attncore.analysis.statistics import competes
 from attncore.cases.case import Case
 from attncore.result import NOT_RUN, Status
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import BRIEF_COLUMNS, Row, case_of
 from attncore.traffic.grid import SUITE_NAME
 

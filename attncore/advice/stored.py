@@ -20,7 +20,8 @@ from attncore.cases.case import Case
 from attncore.result import FAILURES, PASSED, Status
 from attncore.store import trials
 from attncore.store.loaded import has_changed
-from attncore.store.runs import Run, Store, rows_of_cases
+from attncore.store.run_file import Run, rows_of_cases
+from attncore.store.runs import Store
 from attncore.store.schema import BRIEF_COLUMNS, Row
 from attncore.store.trials import Trial
 from attncore.traffic.steps import cases_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from attncore.result import METHOD_VERSION, PASSED, USUAL_CHECKS
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import Row
 
 TRUST = {"example": 0, "imported": 1, "file": 1, "measured": 2}  # by a run's origin

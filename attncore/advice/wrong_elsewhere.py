@@ -9,7 +9,7 @@ from attncore.advice.fit import kind_of_step
 from attncore.cases.case import Case
 from attncore.cases.workloads import WORKLOADS
 from attncore.result import Status
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import BRIEF_COLUMNS, Row, case_of
 
 

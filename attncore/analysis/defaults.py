@@ -7,7 +7,7 @@ from typing import Any
 from attncore.analysis.views import VARIANTS
 from attncore.cases.suite import built_in_suites
 from attncore.result import FAILURES
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 
 Subject = tuple[str, str]  # a workload and a device
 _MAIN_SUITES = ("serving", "flash3-paper", "gqa", "video")  # each is its workloads' best example

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from attncore.analysis.kinds import CaseKind
 from attncore.analysis.views import View, load_frame, split_views
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.traffic.grid import SUITE_NAME
 
 

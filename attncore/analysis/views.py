@@ -14,7 +14,7 @@ from attncore.analysis.statistics import competes
 from attncore.backends.series import Series
 from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.result import FAILURES, PASSED
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import BRIEF_COLUMNS, CASE_COLUMNS
 
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower

@@ -24,7 +24,8 @@ from attncore.report.text.caveats import sentence, sentences
 from attncore.report.text.runs import left_out_sentence
 from attncore.report.units import count, roughly
 from attncore.result import FAILURES, PASSED
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 
 _EVERY_ROW_UP_TO = 120
 

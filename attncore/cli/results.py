@@ -17,7 +17,8 @@ RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
 def show(run: RunArgument = None, results: ResultsOption = None) -> None:
     """Print a run or a verification; with no RUN, the newest run and a list of the others."""
     from attncore.cli.tables import print_run, print_runs, print_verification, print_verifications
-    from attncore.store.runs import Run, Store
+    from attncore.store.run_file import Run
+    from attncore.store.runs import Store
     from attncore.store.trials import find_saved, list_verifications
 
     store = Store(results)
@@ -48,7 +49,8 @@ def export(
     from rich.progress import Progress
 
     from attncore.exchange.export import export_runs, export_verifications
-    from attncore.store.runs import Run, Store
+    from attncore.store.run_file import Run
+    from attncore.store.runs import Store
     from attncore.store.trials import Verification, find_saved
 
     store = Store(results)

@@ -25,7 +25,7 @@ from attncore.report.text.fields import case_names
 from attncore.report.text.result import resources_of, result_cells
 from attncore.report.text.runs import best_options_table, reasons, run_heading, summary_of_views
 from attncore.result import FAILURES, NOT_RUN
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.trials import Verification
 
 _STYLES = {"ok": "green", "approximate": "cyan", "oom": "yellow"} | {

@@ -17,7 +17,7 @@ from attncore.report.document import html_report
 from attncore.report.wide import wide_table, wide_tables
 from attncore.store import trials
 from attncore.store.parquet import encode
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import SCHEMA
 
 TABLE_FORMATS = ("parquet", "csv", "json", "xlsx")

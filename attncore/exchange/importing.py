@@ -23,7 +23,8 @@ from attncore.exchange.foreign.questions import require_answers
 from attncore.exchange.foreign.rows import results_of
 from attncore.report import units
 from attncore.store.parquet import column_names, decode, foreign_records
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import case_of, to_table
 from attncore.tables.headers import find_header
 from attncore.tables.limits import Limits, TooLarge

@@ -26,7 +26,8 @@ from attncore.jobs.probe import ask_availability, probe
 from attncore.jobs.request import Request
 from attncore.jobs.supervisor import Supervisor
 from attncore.result import Result, Status
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import Row
 from attncore.store.writer import RunWriter
 

@@ -31,7 +31,8 @@ from attncore.jobs.launch import launch
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
 from attncore.paths import child_environment
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 
 ACTIVE = ("starting", "queued", "running")
 _OF_PROGRESS = ("run_id", "done", "total", "cached", "seconds_left", "activity")

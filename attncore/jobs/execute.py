@@ -24,7 +24,8 @@ from attncore.jobs.supervisor import Supervisor
 from attncore.result import Result, Status
 from attncore.store.cache import drop_superseded
 from attncore.store.loaded import LoadedFile
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import Row, case_columns, result_columns
 from attncore.store.writer import RunWriter
 

@@ -16,7 +16,8 @@ from attncore.jobs.probe import probe, tensor_shapes
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import with_reused_results
 from attncore.jobs.supervisor import Supervisor
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 
 if TYPE_CHECKING:
     from attncore.jobs.ray.cluster import Cluster

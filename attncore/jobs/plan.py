@@ -23,7 +23,7 @@ from attncore.jobs.request import Request
 from attncore.paths import PACKAGE
 from attncore.selection import KnownBugs, default_backends, known_bugs
 from attncore.store.loaded import LoadedFile
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.store.schema import Row
 
 _CACHE_COLUMNS = ("device", "driver", "torch", "cudnn", "triton", "cpu_threads", "method_version")

@@ -5,7 +5,8 @@ from dataclasses import replace
 from attncore.jobs.plan import Plan
 from attncore.store.cache import Cache, FindChanged, Found, Wanted, stopped_run
 from attncore.store.loaded import LoadedFile, changed_here
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import Row
 
 

@@ -9,7 +9,7 @@ from attncore.analysis.dimensions import records
 from attncore.analysis.views import in_workload_order, load_frame
 from attncore.report.text.fields import case_names
 from attncore.result import CHARTED
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 
 
 @dataclass(frozen=True)

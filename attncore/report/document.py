@@ -25,7 +25,7 @@ from attncore.report.text.runs import provenance, run_name
 from attncore.report.text.speed import fastest
 from attncore.report.units import listed
 from attncore.report.wide import wide_table
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 
 _MAX_TABLE_ROWS = 1000
 _VERSIONS = ("torch", "cuda", "cudnn", "triton", "driver")

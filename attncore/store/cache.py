@@ -16,7 +16,8 @@ import pyarrow as pa
 from attncore.errors import InputError
 from attncore.result import Status
 from attncore.store.loaded import LoadedFile, changed_here, read_loaded
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import SCHEMA, Row
 from attncore.store.writer import is_being_written
 

@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from attncore.files import file_stamp, write_atomically
 from attncore.store.parquet import encode
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 
 _SCHEMA = pa.schema(
     {"backend": pa.string(), "path": pa.binary(), "stamp": pa.string(), "remote": pa.bool_()}

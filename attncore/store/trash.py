@@ -11,7 +11,8 @@ from pathlib import Path
 
 from attncore.errors import InputError, reporting_os_errors
 from attncore.store import trials
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.trials import Saved
 from attncore.store.writer import is_being_written
 

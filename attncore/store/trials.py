@@ -19,7 +19,8 @@ from attncore.files import write_atomically
 from attncore.intervals import median_interval
 from attncore.paths import PACKAGE
 from attncore.store import parquet
-from attncore.store.runs import Origin, Run, Store
+from attncore.store.run_file import Origin, Run
+from attncore.store.runs import Store
 
 FORMAT_VERSION = 1
 METHOD_VERSION = 2  # raise it when a change in how traffic is served makes new figures unlike old

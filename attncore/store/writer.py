@@ -15,7 +15,8 @@ from attncore.errors import InputError
 from attncore.files import write_atomically
 from attncore.store.loaded import LoadedFile, write_loaded
 from attncore.store.parquet import encode
-from attncore.store.runs import Run, Store, file_stem, open_run
+from attncore.store.run_file import Run, open_run
+from attncore.store.runs import Store, file_stem
 from attncore.store.schema import Row, to_table
 
 _LOCK = "writing.lock"  # in the folder of an unfinished run, and held by the job that writes it

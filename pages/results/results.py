@@ -18,7 +18,8 @@ from attncore.report.text import trials
 from attncore.report.text.runs import provenance, run_name
 from attncore.result import FAILURES
 from attncore.store import trash
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.trials import Saved, Verification, list_verifications
 from pages.results.import_form import import_form
 from pages.server import access

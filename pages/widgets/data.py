@@ -10,7 +10,8 @@ import streamlit as st
 
 from attncore.analysis.views import View, load_frame, of_workload
 from attncore.report.text.runs import suite_name
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from pages.server import access
 from pages.widgets import query, text, url
 

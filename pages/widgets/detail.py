@@ -16,7 +16,8 @@ from attncore.report.text.caveats import sentence
 from attncore.report.text.fields import case_name
 from attncore.report.text.result import clocks_of_result, environment_facts, result_facts
 from attncore.result import FAILURES
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import Row
 from pages.server import access
 from pages.widgets import data, query, text

@@ -9,7 +9,8 @@ import streamlit as st
 from attncore.analysis.views import View
 from attncore.errors import InputError
 from attncore.exchange.export import TABLE_FORMATS, export_runs, export_verifications
-from attncore.store.runs import Run, file_stem
+from attncore.store.run_file import Run
+from attncore.store.runs import file_stem
 from attncore.store.trials import Verification
 from pages.widgets import text
 

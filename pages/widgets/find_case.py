@@ -9,7 +9,7 @@ from attncore.analysis.views import baselines_of
 from attncore.report.case_search import Found, search
 from attncore.report.text.fields import CASE_KEY
 from attncore.report.units import count
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from pages.widgets import data, query, text
 
 _LISTED = 200

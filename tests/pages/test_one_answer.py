@@ -13,7 +13,7 @@ from attncore.cli import commands
 from attncore.report.advice_json import advice_json
 from attncore.report.text.recommendation import headline, summary
 from attncore.report.units import percent
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from tests.advice.made_up import measure_grid, question
 from tests.pages.test_pages import text_of
 

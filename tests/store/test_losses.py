@@ -10,7 +10,8 @@ import attncore
 from attncore.cli import commands
 from attncore.errors import InputError
 from attncore.store import trash
-from attncore.store.runs import Store, rows_of_cases
+from attncore.store.run_file import rows_of_cases
+from attncore.store.runs import Store
 from attncore.store.writer import RunWriter
 from tests import made_up_runs
 from tests.synthetic import result, save

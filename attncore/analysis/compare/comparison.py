@@ -14,7 +14,7 @@ from attncore.analysis.statistics import DRIFT_FLOOR_US, DRIFT_PERCENT
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.result import CHARTED, FAILURES, NOT_RUN, PASSED
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 
 THRESHOLD_PERCENT = 5.0
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from attncore.result import PASSED
-from attncore.store.runs import Run, rows_of_cases
+from attncore.store.run_file import Run, rows_of_cases
 
 _COLUMNS = (
     *("run_id", "label", "run_started_at", "case_id", "backend", "backend_version", "device"),

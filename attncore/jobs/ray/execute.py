@@ -17,7 +17,8 @@ from attncore.jobs.ray.card import Measured
 from attncore.jobs.ray.cluster import CardHandle, Cluster
 from attncore.measure.messages import without_colour
 from attncore.result import Result, Status
-from attncore.store.runs import Run, Store
+from attncore.store.run_file import Run
+from attncore.store.runs import Store
 from attncore.store.schema import Row
 from attncore.store.writer import RunWriter
 

@@ -12,7 +12,7 @@ from attncore.report import units
 from attncore.report.text.caveats import sentences
 from attncore.report.text.fields import VERDICT_TITLES
 from attncore.report.text.runs import run_heading
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 
 NOTABLE = ("newly failing", "slower", "faster", "fixed", "unclear", "missing", "still failing")
 _MARKDOWN_ROWS = 25  # for each verdict: a pull request's comment holds 65,536 characters

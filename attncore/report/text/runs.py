@@ -15,7 +15,7 @@ from attncore.report.text import Line
 from attncore.report.text.fields import case_name, case_names, clock_name
 from attncore.report.text.speed import fastest
 from attncore.result import FAILURES, Status
-from attncore.store.runs import Run
+from attncore.store.run_file import Run
 from attncore.traffic.grid import SUITE_NAME
 
 _MAX_REASONS = 25
