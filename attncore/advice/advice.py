@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import cached_property
 
 from attncore.advice import caveats, survey
+from attncore.advice.caches import CacheOption, cache_options
 from attncore.advice.question import Question
 from attncore.advice.rankings import CaseRanking, case_rankings
 from attncore.advice.recommend import Recommendation, recommendations
 from attncore.advice.stored import StoredResults
 from attncore.advice.tiles import TileOption, tile_cases, tile_options
-from attncore.advice.timing import SettingResult
 from attncore.caveat import Caveat, warning
 from attncore.errors import InputError, unknown
 from attncore.store.runs import Store
@@ -26,8 +26,7 @@ class Advice:
     cards: list[str]  # every card that has some of the cases
     recommendations: list[Recommendation]  # one for each purpose
     choices: list[CaseRanking]
-    # What is advised for a 16-bit cache, under None, and for an FP8 one, if both have an answer.
-    caches: dict[str | None, SettingResult]
+    caches: list[CacheOption]  # a 16-bit cache and an FP8 one, if both have an answer
     tiles: list[TileOption]  # sliding tiles for a video model, beside the exact answer
     caveats: list[Caveat]
     origins: dict[str, int]  # how many cases and trials come from each kind of run
@@ -99,7 +98,8 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     if question.engine.takes_any_backend:
         limits += caveats.about_rankings(evidence, choices)
 
-    caches = _caches(advised[0], *recommendations(stored.on_card(other, card))) if other else {}
+    on_other_cache = recommendations(stored.on_card(other, card)) if other else []
+    caches = cache_options([*advised, *on_other_cache]) if other else []
     trials = [trial for each in advised for trial in each.trials]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]
@@ -117,16 +117,6 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         measured_at=max((time for _, time in sources), default=None),
         store=store,
     )
-
-
-def _caches(*on_each: Recommendation) -> dict[str | None, SettingResult]:
-    caches = {}
-    for serving in sorted(on_each, key=lambda each: bool(each.question.deployment.kv_dtype)):
-        tried = (each for each in serving.results if each.verified)
-        if not (best := serving.best or next(tried, None)):
-            return {}
-        caches[serving.question.deployment.kv_dtype] = best
-    return caches
 
 
 def _find_card(text: str, cards: Sequence[str]) -> str:

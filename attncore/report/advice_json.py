@@ -6,6 +6,7 @@ from typing import Any
 
 from attncore import __version__
 from attncore.advice.advice import Advice
+from attncore.advice.caches import CacheOption
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.rankings import CaseRanking
 from attncore.advice.recommend import Recommendation
@@ -40,11 +41,7 @@ def advice_json(advice: Advice) -> str:
         "notes": caveats.warnings(advice.caveats),
         "cautions": [*caveats.small_print(advice.caveats), *limits_of_caches(advice)],
         "recommendations": [_recommendation(each) for each in advice.recommendations],
-        "caches": [
-            {"kv_dtype": kv_dtype, "kernel_error": best.kernel_error}
-            | _setting(best, diffusion=False)
-            for kv_dtype, best in advice.caches.items()
-        ],
+        "caches": list(map(_cache, advice.caches)),
         "tiles": list(map(asdict, advice.tiles)),
         "choices": [_choice(advice, each) for each in advice.choices],
         "measured_settings": list(map(words.options_of, words.same_model(advice))),
@@ -100,6 +97,16 @@ def _recommendation(recommendation: Recommendation) -> Data:
             }
             for step in scenario.steps
         ],
+    }
+
+
+def _cache(cache: CacheOption) -> Data:
+    default = cache.tried_default
+    return {
+        "kv_dtype": cache.kv_dtype,
+        "kernel_error": cache.best.kernel_error,
+        **_setting(cache.best, diffusion=False),
+        "tried_default": default and _setting(default, diffusion=False),
     }
 
 

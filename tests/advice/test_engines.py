@@ -337,7 +337,7 @@ def test_the_other_cache_is_advised_from_the_same_backends(store):
     for cache in CACHES:
         measure(store, question(kv_dtype=cache), lambda case, name: name == "attncore" and 10)
     advice = answer(question(allowed=["flashinfer"]), store)
-    assert [best.name for best in advice.caches.values()] == ["FLASH_ATTN", "FLASH_ATTN"]
+    assert [cache.best.name for cache in advice.caches] == ["FLASH_ATTN", "FLASH_ATTN"]
 
 
 @pytest.mark.parametrize(

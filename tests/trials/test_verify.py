@@ -72,7 +72,7 @@ def test_a_verified_result_outranks_a_prediction(store, pretend):
     assert trial.tokens_per_s == pytest.approx(128 / 0.01, rel=0.01)
     assert (trial.ttft_ms, trial.tpot_ms, trial.attention_share) == pytest.approx((10, 10, 0.4))
     assert trial.kernels == ["flash::FlashAttnFwdSm90"]
-    assert [best.verified.cache_tokens for best in advice.caches.values()] == [10**6, 2 * 10**6]
+    assert [cache.best.verified.cache_tokens for cache in advice.caches] == [10**6, 2 * 10**6]
     exported = json.loads(advice_json(advice))["recommendations"][0]["settings"][0]["verified"]
     assert exported["tokens_per_s"] == serving.best.verified.tokens_per_s
     assert f"{exported['tokens_per_s']:,.0f}" in advice_html(advice)
@@ -140,6 +140,22 @@ def test_a_wait_on_the_other_cache_is_said_too(store, pretend, busy):
     for text in (caches.key, advice_json(advice)):
         assert ("FP8 cache, chat: the host's CPU held it back" in text) == (busy < 0.9)
     assert "separate verifications" not in caches.key
+
+
+def test_the_other_caches_trial_is_shown_where_another_setting_is_advised_there(store, pretend):
+    measure(store, question(kv_dtype="fp8"), lambda case, name: {"attncore": 50}.get(name))
+    pretend(ATTNCORE={"step_ms": 8})
+    advice = verify(store)
+    [caches] = trade_offs(advice)
+    shown = [(*row[:2], row[caches.headings.index("tokens that fit")]) for row in caches.cells]
+    assert shown == [
+        ("bf16", "ATTNCORE", "1,000,000"),
+        ("bf16", "FLASH_ATTN (default)", "1,000,000"),
+        ("FP8", "ATTNCORE", "–"),
+        ("FP8", "FLASH_ATTN (default)", "2,000,000"),
+    ]
+    _, fp8 = json.loads(advice_json(advice))["caches"]
+    assert not fp8["verified"] and fp8["tried_default"]["verified"]["cache_tokens"] == 2 * 10**6
 
 
 def test_settings_that_were_served_apart_are_said_to_be_so(store, pretend):

@@ -97,14 +97,15 @@ def _tiles(advice: Advice) -> list[Table]:
 def _caches(advice: Advice) -> list[Table]:
     rows = [
         {
-            "cache": "FP8" if kv_dtype else advice.question.deployment.dtype,
-            "setting": best.name,
-            "predicted attention": _time(best, best.attention_us or None),
-            "verified tokens/s": f"{best.verified.tokens_per_s:,.0f}" if best.verified else _DASH,
-            "tokens that fit": f"{best.verified.cache_tokens:,}" if best.verified else _DASH,
-            "kernel's error": units.share(best.kernel_error),
+            "cache": "FP8" if cache.kv_dtype else advice.question.deployment.dtype,
+            "setting": each.name if each is cache.best else f"{each.name} (default)",
+            "predicted attention": _time(each, each.attention_us or None),
+            "verified tokens/s": f"{each.verified.tokens_per_s:,.0f}" if each.verified else _DASH,
+            "tokens that fit": f"{each.verified.cache_tokens:,}" if each.verified else _DASH,
+            "kernel's error": units.share(each.kernel_error),
         }
-        for kv_dtype, best in advice.caches.items()
+        for cache in advice.caches
+        for each in cache.results
     ]
     key = (
         "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
@@ -114,14 +115,14 @@ def _caches(advice: Advice) -> list[Table]:
 
 
 def limits_of_caches(advice: Advice) -> Iterator[str]:
-    advised = advice.caches.values()
-    if were_served_apart(advised):
+    shown = [each for cache in advice.caches for each in cache.results]
+    if were_served_apart(shown):
         yield (
-            "The two throughputs are from separate verifications, so their gap may come from a "
+            "The throughputs are from separate verifications, so their gap may come from a "
             "change in the host, and not from the cache."
         )
-    yield from limits(each.verified for each in advised if each.verified)
-    for each in advised:
+    yield from limits(each.verified for each in shown if each.verified)
+    for each in shown:
         for backend in each.wrong_elsewhere:
             yield f"{each.name} runs {backend}, which was wrong on other lengths."
 
