@@ -22,7 +22,9 @@ from attncore.store.schema import case_of
 from attncore.store.trials import list_verifications
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
-TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b")  # the runs of the public traces' steps
+DOCS = BENCHMARKS.parent / "docs"
+# The runs of the public traces' steps.
+TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b")
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
 
@@ -45,14 +47,14 @@ def test_the_readmes_first_answer_is_what_its_command_prints(attncore):
 
 
 def test_the_methods_example_is_what_its_command_prints(attncore):
-    example = (BENCHMARKS.parent / "docs" / "method.md").read_text("utf-8").split("```")[1]
+    example = (DOCS / "method.md").read_text("utf-8").split("```")[1]
     _, command, *shown = example.splitlines()
     printed = " ".join(attncore(*command.split()[2:]).stdout.split())
     assert "µs" in example and all(" ".join(line.strip("…").split()) in printed for line in shown)
 
 
 def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
-    assert "| FP8 cache, prefill and mixed steps | 76 | 1.04× |" in tables["paged"]
+    assert "| FP8 cache, prefill and mixed steps | 145 | 0.97× |" in tables["paged"]
 
 
 def test_the_page_on_verifying_holds_its_scripts_tables(store):
@@ -84,8 +86,31 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
             if grid := grids.nearest(case, row["backend"], row["device"]):
                 estimate = grid.fit("device_us").time(StepSizes.of(case))
                 errors.append(abs(estimate / row["device_us"] - 1))
-    assert len(errors) == 188
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.043, 0.156], abs=0.001)
+    assert len(errors) == 312
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.043, 0.173], abs=0.001)
+
+
+def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(examples, store):
+    [run] = [
+        run for run in examples if (run.suite, run.label) == ("llama-3.1-8b", "agent trace, FP8")
+    ]
+    decodes = {row["batch"]: case_of(row) for row in run.table().to_pylist() if not row["requests"]}
+    trials = {
+        trial.setting: trial
+        for verification in list_verifications(store)[0]
+        for trial in verification.trials
+        if trial.traffic.startswith("coding-agents") and trial.kv_dtype
+    }
+    backends = {"FLASH_ATTN": "vllm-flash:version=4", "FLASH_ATTN, version 3": "vllm-flash"}
+    grids, text = StoredGrids(examples), (DOCS / "estimates.md").read_text("utf-8")
+    for setting, backend in (backends | {"ATTNCORE": "attncore"}).items():
+        trial = trials[setting]
+        [line] = [line for line in text.splitlines() if line.startswith(f"| {setting} |")]
+        assert f"| {trial.tokens_per_s:.0f} |" in line
+        for batch, traced in zip(trial.decode_batches, trial.decode_attention_ms, strict=True):
+            fit = grids.nearest(decodes[batch], backend, trial.device).fit("device_us")
+            estimate = 32 * fit.time(StepSizes.of(decodes[batch])) / 1000
+            assert f"{estimate:.2f} / {traced:.2f} ({estimate / traced - 1:+.1%})" in line
 
 
 @pytest.mark.parametrize("model", TRACE_SUITES)
@@ -135,12 +160,12 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     suites = {run.id: run.suite for run in runs}
     for_advice = {"advice-serving", "grid", *TRACE_SUITES}
     assert set(mixed["run_id"].map(suites)) == {"serving", "invariance", *for_advice}
-    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (54, 103)
+    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (78, 146)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
 
 
-def test_attncore_takes_no_shipped_mixed_step_on_which_it_is_far_behind(examples):
+def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(examples):
     ratios = []
     for run in (run for run in examples if "attncore" in run.backends):
         for _, rows in (
@@ -151,11 +176,13 @@ def test_attncore_takes_no_shipped_mixed_step_on_which_it_is_far_behind(examples
             if "attncore" in us and takes_mixed_step(*step):
                 default = "vllm-flash:version=4" if case.kv_dtype else "vllm-flash"
                 ratios.append(us[default] / us["attncore"])
-    assert len(ratios) > 20 and min(ratios) > 0.97
+    behind, text = sum(ratio < 1 for ratio in ratios), (DOCS / "integrations.md").read_text("utf-8")
+    assert f"On the {len(ratios)} shipped mixed steps" in text
+    assert f"behind the default's in {behind}, and at worst {min(ratios):.2f}×" in text
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 57 | 1.30× | 0.96× | 2.04× | 4 |" in tables["best"]
+    assert "| FP8 cache, decode | 95 | 1.26× | 0.93× | 2.12× | 12 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
@@ -196,8 +223,8 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
 
 def test_the_cards_own_up_to_our_losses_on_prefills(cards):
     mixed, prefills = (cards["paged", kind].wins for kind in (CaseKind.MIXED, CaseKind.PREFILL))
-    assert (mixed.leaders, mixed.contested) == (["attncore"], 108)
-    assert (prefills.leaders, prefills.contested) == (["vllm-flash:version=4"], 64)
+    assert (mixed.leaders, mixed.contested) == (["attncore"], 154)
+    assert (prefills.leaders, prefills.contested) == (["vllm-flash:version=4"], 92)
 
 
 def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):
