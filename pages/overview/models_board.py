@@ -14,8 +14,9 @@ from attncore.advice.survey import for_presets
 from attncore.models.presets import PRESETS
 from attncore.report.board import KEY, board_html, board_table
 from attncore.report.text.advice import options_of
+from attncore.report.units import listed
 from attncore.store.runs import Store
-from attncore.store.trials import list_verifications
+from attncore.store.trials import Trial, list_verifications
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
 from pages.widgets import text, url
@@ -23,13 +24,24 @@ from pages.widgets.downloads import download
 
 
 def verified_board(with_examples: bool) -> None:
-    if found := _verified(with_examples, _what_is_stored()):
-        text.say("Verified in a real engine", "section")
-        with st.container(border=True, gap="xsmall"):
+    found = _verified(with_examples, _what_is_stored())
+    on_the_board = {each.question.subject_id for each in found}
+    others = dict.fromkeys(
+        f"{trial.model} on {trial.traffic}"
+        for trial in _trials(with_examples)
+        if trial.tokens_per_s and trial.subject_id not in on_the_board
+    )
+    if not (found or others):
+        return
+    text.say("Verified in a real engine", "section")
+    with st.container(border=True, gap="xsmall"):
+        if found:
             st.html(board_table(found, _link))
             key = "The engine ran with random weights, and without its HTTP server."
             is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
             text.small(f"{key} ATTNCORE is this project's own kernel." if is_ours else key)
+        if others:
+            text.small(f"The Results page has trials of {listed(list(others))}.")
 
 
 def models_board() -> None:
@@ -58,6 +70,11 @@ def _what_is_stored() -> object:
     return tuple(store.list().runs), trials
 
 
+def _trials(with_examples: bool) -> list[Trial]:
+    verifications, _ = list_verifications(Store(), examples=with_examples)
+    return [trial for verification in verifications for trial in verification.trials]
+
+
 @lru_cache(maxsize=16)
 def _advised(engine: str, traffic: str, stored: object) -> list[Recommendation]:
     return sorted(for_presets(engine, traffic, Store()), key=lambda each: not each.verified)
@@ -68,8 +85,7 @@ def _verified(with_examples: bool, stored: object) -> list[Recommendation]:
     """A trial does not hold its config or its log, so only presets on a named mix are found."""
     tried = dict.fromkeys(
         (trial.model, trial.engine, trial.traffic, trial.tensor_parallel, trial.kv_dtype or "auto")
-        for verification in list_verifications(Store(), examples=with_examples)[0]
-        for trial in verification.trials
+        for trial in _trials(with_examples)
     )
     questions = [
         ask(PRESETS[model], engine, Usage(degree, kv_dtype=cache, traffic=MIXES[mix]))

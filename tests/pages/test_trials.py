@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,13 @@ def test_a_job_is_given_the_very_question_of_the_page(store, card, examples, mon
     assert other_cache["fields"]["kv_dtype"] is None
 
 
+def test_the_overview_names_a_trial_on_a_log(store, examples, open_page):
+    measure(store, question())
+    trials.save(store, [replace(PASSED, model=LLAMA.name, traffic="<b>mine.csv")])
+    lead = text_of(open_page("overview")).partition("Serving")[0]
+    assert "The Results page has trials of llama-3.1-8b on <b>mine.csv." in lead
+
+
 def test_the_pages_draw_what_was_verified_beside_the_prediction(store, examples, open_page):
     asked = question(traffic=MIXES["chat"])
     measure(store, asked)
@@ -124,6 +132,7 @@ def test_the_pages_draw_what_was_verified_beside_the_prediction(store, examples,
     trials.save(store, [trials.Trial(**row) for row in rows])
     lead = text_of(open_page("overview")).partition("Serving")[0]
     assert "10% more tokens/s" in lead and "1,100 output tokens/s" in lead
+    assert "has trials of" not in lead
 
     app, advice = open_page("advisor", model=LLAMA.name), answer(asked, store)
     bars = traces(app)[0]
