@@ -98,8 +98,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     if question.engine.takes_any_backend:
         limits += caveats.about_rankings(evidence, choices)
 
-    on_other_cache = recommendations(stored.on_card(other, card)) if other else []
-    caches = cache_options([*advised, *on_other_cache]) if other else []
+    caches = cache_options(advised + recommendations(stored.on_card(other, card))) if other else []
     trials = [trial for each in advised for trial in each.trials]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]

@@ -24,13 +24,7 @@ from pages.widgets.downloads import download
 
 
 def verified_board(with_examples: bool) -> None:
-    found = _verified(with_examples, _what_is_stored())
-    on_the_board = {each.question.subject_id for each in found}
-    others = dict.fromkeys(
-        f"{trial.model} on {trial.traffic}"
-        for trial in _trials(with_examples)
-        if trial.tokens_per_s and trial.subject_id not in on_the_board
-    )
+    found, others = _verified(with_examples, _what_is_stored())
     if not (found or others):
         return
     text.say("Verified in a real engine", "section")
@@ -41,7 +35,7 @@ def verified_board(with_examples: bool) -> None:
             is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
             text.small(f"{key} ATTNCORE is this project's own kernel." if is_ours else key)
         if others:
-            text.small(f"The Results page has trials of {listed(list(others))}.")
+            text.small(f"The Results page has trials of {listed(others)}.")
 
 
 def models_board() -> None:
@@ -70,22 +64,31 @@ def _what_is_stored() -> object:
     return tuple(store.list().runs), trials
 
 
-def _trials(with_examples: bool) -> list[Trial]:
-    verifications, _ = list_verifications(Store(), examples=with_examples)
-    return [trial for verification in verifications for trial in verification.trials]
-
-
 @lru_cache(maxsize=16)
 def _advised(engine: str, traffic: str, stored: object) -> list[Recommendation]:
     return sorted(for_presets(engine, traffic, Store()), key=lambda each: not each.verified)
 
 
 @lru_cache(maxsize=4)
-def _verified(with_examples: bool, stored: object) -> list[Recommendation]:
+def _verified(with_examples: bool, stored: object) -> tuple[list[Recommendation], list[str]]:
+    """The verified advice, and the names of what else was served."""
+    verifications, _ = list_verifications(Store(), examples=with_examples)
+    trials = [trial for verification in verifications for trial in verification.trials]
+    found = _verified_presets(trials)
+    on_the_board = {each.question.subject_id for each in found}
+    others = dict.fromkeys(
+        f"{trial.model} on {trial.traffic}"
+        for trial in trials
+        if trial.tokens_per_s and trial.subject_id not in on_the_board
+    )
+    return found, list(others)
+
+
+def _verified_presets(trials: list[Trial]) -> list[Recommendation]:
     """A trial does not hold its config or its log, so only presets on a named mix are found."""
     tried = dict.fromkeys(
         (trial.model, trial.engine, trial.traffic, trial.tensor_parallel, trial.kv_dtype or "auto")
-        for trial in _trials(with_examples)
+        for trial in trials
     )
     questions = [
         ask(PRESETS[model], engine, Usage(degree, kv_dtype=cache, traffic=MIXES[mix]))
