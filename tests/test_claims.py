@@ -13,6 +13,7 @@ from attncore.analysis.kinds import CaseKind
 from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
+from attncore.analysis.views import View, load_frame
 from attncore.integrations.vllm_steps import takes_mixed_step
 from attncore.jobs.cards import Card
 from attncore.report.text.runs import run_name
@@ -166,7 +167,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
 
 
 def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(examples):
-    ratios = []
+    ratios, with_several_kv_heads = [], []
     for run in (run for run in examples if "attncore" in run.backends):
         for _, rows in (
             run.frame().query("workload == 'paged' and device_us > 0").groupby("case_id")
@@ -176,6 +177,9 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
             if "attncore" in us and takes_mixed_step(*step):
                 default = "vllm-flash:version=4" if case.kv_dtype else "vllm-flash"
                 ratios.append(us[default] / us["attncore"])
+                if case.heads_kv > 1:
+                    with_several_kv_heads.append(ratios[-1])
+    assert len(with_several_kv_heads) > 20 and min(with_several_kv_heads) > 0.97
     behind, text = sum(ratio < 1 for ratio in ratios), (DOCS / "integrations.md").read_text("utf-8")
     assert f"On the {len(ratios)} shipped mixed steps" in text
     assert f"behind the default's in {behind}, and at worst {min(ratios):.2f}×" in text
@@ -219,6 +223,14 @@ def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, card
             worst = own.groupby("case_id")["ratio"].min()
             details = against_rivals(cards[name]).details
             assert all(f"{x:.2f}×" in details for x in (geometric_mean(worst), worst.min())), name
+
+
+def test_the_labels_of_examples_split_no_library_where_a_cards_runs_are_overlaid(examples, cards):
+    card = cards["paged", CaseKind.MIXED]
+    runs = [run for run in examples if run.id in set(card.view.rows["run_id"])]
+    frame = load_frame(runs).query("workload == 'paged'")
+    overlaid = standings(View.of(frame).by_kind[CaseKind.MIXED])
+    assert any(run.label for run in runs) and overlaid.wins.leaders == card.wins.leaders
 
 
 def test_the_cards_own_up_to_our_losses_on_prefills(cards):

@@ -32,7 +32,6 @@ def topics_of(runs: Sequence[Run]) -> list[Topic]:
         with_ours = frame.loc[is_grid & (frame["backend"] == "attncore"), "case_id"]
         frame = frame[~is_special & (~is_grid | frame["case_id"].isin(with_ours))]
         frame = frame[frame["device"] == frame["device"].mode()[0]]
-        frame = frame.assign(label=None)  # or each labelled run would have series of its own
     topics = []
     for (_, workload), view in split_views(frame).items():
         by_kind = [Topic(part, workload, kind) for kind, part in view.by_kind.items()]

@@ -29,6 +29,9 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
     frame = pa.concat_tables(tables).to_pandas()
     for name in ("device", "workload"):
         frame[name] = frame[name].fillna(f"unknown {name}")
+    # A label marks a version of a user's kernel. An example's only says what its steps are of.
+    examples = [run.id for run in runs if run.origin == "example"]
+    frame["label"] = frame["label"].mask(frame["run_id"].isin(examples))
     if (nameless := frame["measurement_id"].isna()).any():
         places = frame["run_id"] + "-" + frame["row_number"].astype(str)
         frame["measurement_id"] = frame["measurement_id"].mask(nameless, places)
