@@ -24,6 +24,7 @@ from attncore.store.schema import case_of
 ROOT = Path(__file__).parent.parent
 DOCUMENTS = (ROOT / "README.md", ROOT / "docs" / "kernels.md")
 OURS = "attncore"
+_TOGETHER = ["run_id", "device", "case_id"]
 _FIGURES = ("cases", "mean", "worst", "best", "behind in")
 
 
@@ -31,16 +32,15 @@ def comparisons(runs: Sequence[Run]) -> pd.DataFrame:
     """A line for each peer that was timed beside our kernel, with its time over ours."""
     rows = pd.concat([run.frame() for run in runs if OURS in run.backends], ignore_index=True)
     rows = rows[competes(rows) & (rows["device_us"] > 0)].drop_duplicates("measurement_id")
-    together = ["run_id", "device", "case_id"]
     ours = rows[rows["backend"] == OURS]
     cases = [case_of(row) for row in ours.to_dict("records")]
-    ours = ours[[*together, "workload", "kv_dtype", "triton"]].assign(
+    ours = ours[[*_TOGETHER, "workload", "kv_dtype", "triton"]].assign(
         ours_us=ours["device_us"], case=list(map(describe, cases)), kind=list(map(kind_of, cases))
     )
-    peers = rows.loc[rows["backend"] != OURS, [*together, "backend", "device_us"]]
-    pairs = ours.merge(peers, on=together)
+    peers = rows.loc[rows["backend"] != OURS, [*_TOGETHER, "backend", "device_us"]]
+    pairs = ours.merge(peers, on=_TOGETHER)
     pairs["ratio"] = pairs["device_us"] / pairs["ours_us"]
-    pairs["is_best"] = ~pairs.sort_values("ratio").duplicated(together)
+    pairs["is_best"] = ~pairs.sort_values("ratio").duplicated(_TOGETHER)
     return pairs
 
 
@@ -68,11 +68,16 @@ def against_each(pairs: pd.DataFrame, peers: dict[str, str]) -> str:
     return markdown_table(["against", "kind of case", *_FIGURES], lines)
 
 
+def against_flash_attention(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The version that vLLM takes. If it ran with and without a schedule, the faster counts."""
+    is_version_3 = pairs["backend"].isin(["vllm-flash", "vllm-flash:schedule=false"])
+    is_version_4 = pairs["backend"] == "vllm-flash:version=4"
+    taken = pairs[is_version_4.where(pairs["kv_dtype"] == "fp8", is_version_3)]
+    return taken.sort_values("ratio").drop_duplicates(_TOGETHER)
+
+
 def tables(pairs: pd.DataFrame) -> dict[str, str]:
     is_video = pairs["kind"].isin([CaseKind.WHOLE_TILES, CaseKind.SHORT_TILES])
-    is_flash_attention = pairs["backend"] == pairs["kv_dtype"].map(
-        lambda dtype: "vllm-flash:version=4" if dtype == "fp8" else "vllm-flash"
-    )
     video_peers = {
         "flash4": "flash-attn 4, block-sparse",
         "flex:autotune=true": "FlexAttention, tuned",
@@ -80,7 +85,7 @@ def tables(pairs: pd.DataFrame) -> dict[str, str]:
     }
     return {
         "best": by_kind(pairs[pairs["is_best"]]),
-        "paged": by_kind(pairs[~is_video & is_flash_attention]),
+        "paged": by_kind(against_flash_attention(pairs[~is_video])),
         "video": against_each(pairs[is_video], video_peers),
     }
 
