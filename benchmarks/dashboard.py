@@ -137,7 +137,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         small, large = given or Path(scratch, "empty"), Path(scratch, "large")
-        decodes = [run for run in Store(small).list().runs if "decode" in run.workloads]
+        decodes = [run for run in Store(small).list().runs if run.suite == "decode"]
         if not decodes:
             sys.exit("there is no run of the decode suite to open")
         starts = []
