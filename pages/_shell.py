@@ -6,6 +6,7 @@ import streamlit as st
 
 from attncore.errors import InputError
 from attncore.paths import PACKAGE
+from pages.server.middleware import PLOTLY_SCRIPT
 from pages.widgets import data, query, text
 
 HERE = Path(__file__).parent
@@ -26,9 +27,9 @@ st.set_page_config(f"{page.title} · attncore", str(HERE / "assets/icon.svg"), l
 st.logo(str(HERE / "assets/logo.svg"))
 st.html(HERE / "assets/style.css")
 st.html(PACKAGE / "report/markup.css")
-st.html(
-    f"<script>{(HERE / 'assets/history.js').read_text()}</script>", unsafe_allow_javascript=True
-)
+scripts = [(HERE / "assets" / name).read_text() for name in ("history.js", "load_plotly.js")]
+scripts.append(f'loadPlotly("{PLOTLY_SCRIPT}");')  # it loads while the page works out its charts
+st.html(f"<script>{''.join(scripts)}</script>", unsafe_allow_javascript=True)
 query.open_page(page.url_path, resumes=page.title in ("Run", "Advisor"))
 if opened := query.get("open"):
     data.choose(opened)

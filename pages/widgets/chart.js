@@ -1,21 +1,7 @@
 // Draws a figure, and redraws it in place when it changes. Streamlit's own Plotly element is built
-// anew and laid out several times for each change. This file is appended to report/plot.js.
+// anew and laid out several times for each change. charts.py appends it to the files that it calls.
 
 const TAP_RADIUS = 10;
-
-function loadPlotly(source) {
-  window.plotlyLoaded ??= new Promise((resolve, reject) => {
-    const script = document.createElement("script");
-    script.onload = resolve;
-    script.onerror = (error) => {
-      window.plotlyLoaded = null;
-      script.remove();
-      reject(error);
-    };
-    document.head.append(Object.assign(script, { src: source }));
-  });
-  return window.plotlyLoaded;
-}
 
 // Plotly takes the end of any touch for a click, even of one that scrolled the page or the chart.
 function noteSwipes(frame) {

@@ -24,7 +24,8 @@ from attncore.store.runs import file_stem
 from pages.server.middleware import PLOTLY_SCRIPT
 from pages.widgets import query, text, url
 
-_SCRIPTS = (PACKAGE / "report/plot.js", Path(__file__).with_name("chart.js"))
+_HERE = Path(__file__).parent
+_SCRIPTS = (_HERE.parent / "assets/load_plotly.js", PACKAGE / "report/plot.js", _HERE / "chart.js")
 _SCRIPT = "\n".join(path.read_text("utf-8") for path in _SCRIPTS)
 _HTML = '<div class="chart"><div></div></div>'
 _ABOUT = {name: backend.about for name, backend in BACKENDS.items()}

@@ -72,6 +72,15 @@ def test_a_deep_link(dashboard, page, link, words, charts):
     settled(page)
 
 
+def test_plotly_is_loaded_once_and_before_a_chart_asks_for_it(dashboard, page):
+    save(dashboard.store, sweep())
+    page.goto(f"{dashboard.url}/results")
+    page.wait_for_function("window.Plotly !== undefined")
+    page.get_by_test_id("stTopNavLink").filter(has_text="Overview").first.click()
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    expect(page.locator('script[src^="plotly-"]')).to_have_count(1)
+
+
 def test_click_a_point_share_it_and_download_the_report(dashboard, page, tmp_path):
     hostile = result(f"{HOSTILE}.f", 500, columns={"note": HOSTILE, "kernels": [HOSTILE]})
     save(dashboard.store, [*sweep(), hostile], label=HOSTILE, suite=HOSTILE)
