@@ -262,8 +262,10 @@ def test_latent_attention_has_a_card_for_each_kind_with_other_winners(cards):
 
 def test_no_card_is_won_on_a_grid_that_left_out_the_rivals(cards):
     """vLLM offers Gemma 4 neither FlashAttention 3 nor our kernels, which both take its windows."""
-    windowed = cards["decode", CaseKind.WINDOWED_DECODE].wins
-    assert windowed.contested == windowed.ran["attncore"] == 75
+    card = cards["decode", CaseKind.WINDOWED_DECODE]
+    on_version_3 = card.rows.query("series in ('vllm-flash', 'vllm-flash:schedule=false')")
+    assert card.wins.contested == on_version_3["case_id"].nunique() == card.wins.ran["attncore"]
+    assert card.wins.contested == 75
 
 
 def test_a_backend_that_ran_few_cases_does_not_seem_to_have_lost_the_rest(cards):
