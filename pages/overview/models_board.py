@@ -87,19 +87,19 @@ def _verified(with_examples: bool, stored: object) -> tuple[list[Recommendation]
 def _verified_presets(trials: list[Trial]) -> list[Recommendation]:
     """A trial does not hold its config or its log, so only presets on a named mix are found."""
     tried = dict.fromkeys(
-        (trial.model, trial.engine, trial.traffic, trial.tensor_parallel, trial.kv_dtype or "auto")
-        for trial in trials
+        (t.model, t.engine, t.traffic, t.tensor_parallel, t.kv_dtype or "auto", t.device)
+        for t in trials
     )
-    questions = [
-        ask(PRESETS[model], engine, Usage(degree, kv_dtype=cache, traffic=MIXES[mix]))
-        for model, engine, mix, degree, cache in tried
+    asked = [
+        (ask(PRESETS[model], engine, Usage(degree, kv_dtype=cache, traffic=MIXES[mix])), card)
+        for model, engine, mix, degree, cache, card in tried
         if model in PRESETS and engine in ENGINES and mix in MIXES
         if degree in PRESETS[model].tensor_parallel_degrees
     ]
-    if not questions:
+    if not asked:
         return []
-    results = StoredResults(Store(), questions)
-    found = (evidence for question in questions for evidence in results.on_every_card(question))
+    results = StoredResults(Store(), [question for question, _ in asked])
+    found = (results.on_card(question, card) for question, card in asked)
     return [each for evidence in found for each in recommendations(evidence) if each.verified]
 
 
