@@ -29,7 +29,7 @@ VERDICT_TITLES = {
     "still failing": "still failing",
     "reused": "reused from the cache, so not compared",
     "untimed": "not timed or not checked, so not compared",
-    "not run": "unsupported or unavailable in both",
+    "not run": "run in neither, as unsupported or unavailable",
 }
 KIND_TITLES = {
     CaseKind.UNEVEN_DECODE: "decode, uneven lengths",
