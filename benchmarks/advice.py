@@ -23,13 +23,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from attncore.advice.engines.pytorch import BASELINE, backend_setting
 from attncore.advice.question import Question, ask, needs_of
+from attncore.backends.cards import visible_cards
 from attncore.backends.choice import choose_backend
 from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cli.measuring import carry_out
 from attncore.jobs.advice_run import suite_of
-from attncore.jobs.cards import visible_cards
 from attncore.jobs.request import Request
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store

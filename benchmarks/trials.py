@@ -20,7 +20,7 @@ from doc_tables import markdown_table, replace_tables
 from attncore.advice.advice import answer
 from attncore.advice.question import Question, ask
 from attncore.advice.scenario import Setting
-from attncore.jobs.cards import visible_cards
+from attncore.backends.cards import visible_cards
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
 from attncore.traffic.logs import load_traffic

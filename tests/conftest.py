@@ -80,6 +80,12 @@ def private_import_path(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
+@pytest.fixture(autouse=True)
+def no_card_is_preferred(monkeypatch):
+    """The examples give the same advice on a developer's H100 as with no GPU."""
+    monkeypatch.setattr("attncore.advice.stored.visible_cards", list)
+
+
 @pytest.fixture
 def store(tmp_path):
     return Store(tmp_path / "results")

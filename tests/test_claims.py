@@ -16,8 +16,8 @@ from attncore.analysis.ranking import standings
 from attncore.analysis.statistics import geometric_mean
 from attncore.analysis.topics import topics_of
 from attncore.analysis.views import View, load_frame
+from attncore.backends.cards import Card
 from attncore.integrations.vllm_steps import takes_mixed_step
-from attncore.jobs.cards import Card
 from attncore.report.text.runs import run_name
 from attncore.report.text.speed import against_rivals
 from attncore.store.runs import Store
@@ -28,6 +28,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 DOCS = BENCHMARKS.parent / "docs"
 # The runs of the public traces' steps.
 TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b")
+H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
 
@@ -57,7 +58,7 @@ def test_the_methods_example_is_what_its_command_prints(attncore):
 
 
 def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
-    assert "| FP8 cache, prefill and mixed steps | 213 | 1.03× |" in tables["paged"]
+    assert "| FP8 cache, prefill and mixed steps | 349 | 1.00× |" in tables["paged"]
 
 
 def test_flash_attention_is_set_against_every_paged_case_with_or_without_its_schedule(examples):
@@ -95,8 +96,8 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
             if grid := grids.nearest(case, row["backend"], row["device"]):
                 estimate = grid.fit("device_us").time(StepSizes.of(case))
                 errors.append(abs(estimate / row["device_us"] - 1))
-    assert len(errors) == 426
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.039, 0.191], abs=0.001)
+    assert len(errors) == 548
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.034, 0.176], abs=0.001)
 
 
 def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(examples, store):
@@ -126,6 +127,26 @@ def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(
 def test_agents_get_an_estimate_with_no_gpu(attncore, model):
     printed = attncore("advise", model, "--engine", "vllm", "--traffic", "agent").stdout
     assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
+
+
+@pytest.mark.parametrize(
+    ("here", "question", "card"),
+    [
+        (None, "llama-3.3-70b --engine vllm --traffic agent", H200),
+        ("NVIDIA A10", "llama-3.3-70b --engine vllm --traffic agent", H200),
+        (H100, "llama-3.3-70b --engine vllm --traffic agent", H100),
+        (H100, "llama-3.1-8b --engine vllm", H100),  # though it was verified on the other
+        (H100, "llama-3.1-8b --engine sglang", H200),  # no grid has SGLang's default
+        (H100, "gpt-oss-120b --engine vllm", H200),
+    ],
+)
+def test_the_examples_answer_for_this_machines_card_or_else_always_for_the_same(
+    attncore, monkeypatch, here, question, card
+):
+    cards = [Card(here, "GPU-made-up", "9.0", 80 * 2**30, "580")] if here else []
+    monkeypatch.setattr("attncore.advice.stored.visible_cards", lambda: cards)
+    printed = attncore("advise", *question.split()).stdout
+    assert f"on {card} (a shipped example" in printed and "--attention-backend" in printed
 
 
 def test_a_setting_is_estimated_from_a_grid_run_for_each_of_its_layers(attncore):
@@ -159,8 +180,8 @@ def test_the_other_caches_setting_keeps_its_warning(attncore):
 
 
 def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkeypatch):
-    card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
-    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: [card])
+    card = Card(H200, "GPU-made-up", "9.0", 140 * 2**30, "580")
+    monkeypatch.setattr("attncore.backends.cards.visible_cards", lambda: [card])
     trials = SimpleNamespace(**runpy.run_path(BENCHMARKS / "trials.py"))
     for subject in trials.SUBJECTS:
         names = [setting.name for setting in trials.chosen(trials.questions(subject)[0], store)]
@@ -175,7 +196,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     suites = {run.id: run.suite for run in runs}
     for_advice = {"advice-serving", "grid", *TRACE_SUITES}
     assert set(mixed["run_id"].map(suites)) == {"serving", "invariance", *for_advice}
-    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (169, 310)
+    assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (219, 392)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
     assert sorted(pairs.loc[pairs["is_best"], "ratio"]) == sorted(everyone)
 
@@ -201,7 +222,7 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 127 | 1.26× | 0.92× | 2.12× | 17 |" in tables["best"]
+    assert "| FP8 cache, decode | 191 | 1.21× | 0.92× | 2.12× | 32 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
@@ -227,7 +248,7 @@ def test_a_grids_name_says_which_layers_it_is_of(examples):
 
 def test_the_overviews_cards_have_the_ratios_of_the_readmes_table(examples, cards):
     pairs = script.comparisons(examples)
-    pairs = pairs[pairs["is_best"] & (pairs["device"] == "NVIDIA H200")]
+    pairs = pairs[pairs["is_best"] & (pairs["device"] == H200)]
     pairs = pairs[pairs["kind"] != CaseKind.BATCH_INVARIANT]
     kinds = pairs["kind"].where(pairs["workload"] != "video", "")
     for (workload, kind), own in pairs.groupby(["workload", kinds]):

@@ -11,7 +11,7 @@ from attncore.advice.caches import CacheOption, cache_options
 from attncore.advice.question import Question
 from attncore.advice.rankings import CaseRanking, case_rankings
 from attncore.advice.recommend import Recommendation, recommendations
-from attncore.advice.stored import StoredResults
+from attncore.advice.stored import Evidence, StoredResults
 from attncore.advice.tiles import TileOption, tile_cases, tile_options
 from attncore.caveat import Caveat, warning
 from attncore.errors import InputError, unknown
@@ -79,13 +79,14 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
     """Advises from stored results only: those of its own cases, or else those of a grid."""
     other = question.with_other_cache()
     stored = StoredResults(store, [question, other] if other else [question], tile_cases(question))
-    cards = [each.card for each in stored.on_every_card(question) if each.card]
+    on_each_card = stored.on_every_card(question)
+    cards = [each.card for each in on_each_card if each.card]
     if card:
         card = _find_card(card, [*cards, *(name for run in stored.runs for name in run.devices)])
     elif question.program and question.program.device in cards:
         card = question.program.device
     else:
-        card = next(iter(cards), None)
+        card = _usual_card(on_each_card)
     evidence = stored.on_card(question, card)
     question = evidence.question
     advised, choices = recommendations(evidence), case_rankings(evidence)
@@ -116,6 +117,15 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         measured_at=max((time for _, time in sources), default=None),
         store=store,
     )
+
+
+def _usual_card(likeliest_first: Sequence[Evidence]) -> str | None:
+    """A card of the examples that has no answer gives way to one that has."""
+    for evidence in likeliest_first:
+        origins = {evidence.trials_origin, *(row["origin"] for row in evidence.sources)}
+        if origins - {None, "example"} or any(each.best for each in recommendations(evidence)):
+            return evidence.card
+    return likeliest_first[0].card if likeliest_first else None
 
 
 def _find_card(text: str, cards: Sequence[str]) -> str:

@@ -1,6 +1,6 @@
 """The stored results that advice rests on: for each case, backends that were timed together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from attncore.advice.trust import TRUST, is_current, most_trusted_first
 from attncore.advice.wrong_elsewhere import wrong_rows
 from attncore.analysis.statistics import competes
 from attncore.backends.capabilities import CPU, arch_from
+from attncore.backends.cards import visible_cards
 from attncore.backends.series import Series
 from attncore.cases.case import Case
 from attncore.result import FAILURES, PASSED, Status
@@ -99,6 +100,8 @@ class StoredResults:
         self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
         self._trials.sort(key=lambda pair: (TRUST[pair[0]], pair[1].measured_at), reverse=True)
         self._memory = _memory_by_card(self.runs, [trial for _, trial in self._trials])
+        self._cards_here = {card.name for card in visible_cards()}
+        self._runs_by_card = Counter[str | None](name for run in self.runs for name in run.devices)
         cards = [("", None), *self._memory.items()]
         planned = (each.on_card(*card).plan for each in questions for card in cards)
         cases = [*more_cases, *(case for plan in planned for case in plan.cases)]
@@ -126,7 +129,26 @@ class StoredResults:
         tried = [trial.device for _, trial in self._trials]
         cards = dict.fromkeys([*tried, *self._history, *self._grids.cards])
         found = [each for card in cards if (each := self.on_card(question, card)).arch is not None]
-        return sorted(found, key=_likelihood, reverse=True)
+        return sorted(found, key=self._likelihood, reverse=True)
+
+    def _likelihood(self, evidence: Evidence) -> tuple[Any, ...]:
+        """Of its card being the user's. Cards differ in their steps, so shares are compared."""
+        found, cases = evidence.sources, max(len(evidence.question.needs), 1)
+        trust = max((TRUST[row["origin"]] for row in found), default=-1)
+        grids = evidence.grids.items()
+        estimated = {case for (case, _), grid in grids if grid.covers(StepSizes.of(case))}
+        return (
+            evidence.trials_origin == "measured",
+            trust,
+            all(row["device_type"] != "cpu" for row in found),
+            len(estimated | set(evidence.results)) / cases,
+            evidence.card in self._cards_here,
+            len(evidence.results) / cases,
+            len(evidence.trials),
+            # By date alone, the examples would answer for each model on another card.
+            self._runs_by_card[evidence.card] if trust == TRUST["example"] else 0,
+            sorted((row["measured_at"] for row in found), reverse=True),
+        )
 
     def on_card(self, question: Question, card: str | None) -> Evidence:
         """A card's trials are the user's own or else the examples', and of one engine's version."""
@@ -197,18 +219,6 @@ def _memory_by_card(runs: Sequence[Run], tried: Sequence[Trial]) -> dict[str, in
     sizes = [pair for run in runs for pair in run.gpu_memory]
     sizes += [(each.device, each.device_memory_bytes) for each in tried if each.device_memory_bytes]
     return dict(reversed(sizes))
-
-
-def _likelihood(evidence: Evidence) -> tuple[Any, ...]:
-    """Of its card being the user's. Of the examples' cards, the one that tells most comes first."""
-    found = evidence.sources
-    trust = max((TRUST[row["origin"]] for row in found), default=-1)
-    on_gpu = all(row["device_type"] != "cpu" for row in found)
-    grids = evidence.grids.items()
-    estimated = {case for (case, _), grid in grids if grid.covers(StepSizes.of(case))}
-    known = (len(estimated | set(evidence.results)), len(evidence.results), len(evidence.trials))
-    times = sorted((row["measured_at"] for row in found), reverse=True)
-    return evidence.trials_origin == "measured", trust, on_gpu, known, times
 
 
 def _with_newest_verdict(row: Row, history: list[CaseResults]) -> Row:

@@ -2,9 +2,9 @@
 
 from attncore.advice.advice import Advice
 from attncore.advice.question import engines_for
+from attncore.backends.cards import local_arch
 from attncore.cli.common import output, say
 from attncore.cli.tables import print_table
-from attncore.jobs.cards import local_arch
 from attncore.report.snippets import NO_SNIPPET, snippet_for
 from attncore.report.text import advice as words
 from attncore.report.text import advice_tables, caveats

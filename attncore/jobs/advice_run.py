@@ -5,11 +5,11 @@ from collections.abc import Collection
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.question import Needs, Question, needs_of
 from attncore.backends.capabilities import CPU
+from attncore.backends.cards import local_arch, visible_cards
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
 from attncore.cases.sweep import Sweep
 from attncore.errors import InputError
-from attncore.jobs.cards import local_arch, visible_cards
 from attncore.jobs.launch import gpus_of_cluster
 from attncore.jobs.request import Request
 from attncore.traffic.grid import SUITE_NAME

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from attncore.backends.cards import Card
 from attncore.errors import InputError
-from attncore.jobs.cards import Card
 from attncore.models.weights import weight_bytes
 from attncore.traffic.cache import USABLE_MEMORY
 from attncore.traffic.usage import Deployment

@@ -16,8 +16,8 @@ from attncore.advice.calls import Reason
 from attncore.advice.question import Question, ask
 from attncore.advice.scenario import Setting
 from attncore.advice.timing import SettingResult
+from attncore.backends.cards import Card, visible_cards
 from attncore.errors import InputError
-from attncore.jobs.cards import Card, visible_cards
 from attncore.jobs.execute import device_to_ourselves
 from attncore.result import Status
 from attncore.store import trials as stored

@@ -7,10 +7,10 @@ import streamlit as st
 from attncore.advice.advice import Advice
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
+from attncore.backends.cards import local_arch
 from attncore.errors import InputError
 from attncore.jobs.advice_run import advice_request
 from attncore.jobs.background import list_jobs, start_job
-from attncore.jobs.cards import local_arch
 from attncore.models.hub import is_hub_id
 from attncore.models.presets import PRESETS
 from attncore.report.advice_html import advice_html

@@ -37,7 +37,9 @@ devices = sorted({topic.view.device for topic in topics}) or runs[0].devices
 with heading:
     about = f"{run_name(runs[0])} · {provenance(runs[0])}"
     if is_pooled:
-        about = "From all of the real runs that come with attncore, not from this machine."
+        about = (
+            "From that card's real runs, which come with attncore and are not from this machine."
+        )
     text.page_title(f"Which attention kernel is fastest on {listed(devices)}?", about)
 if newest not in (shown, EXAMPLES) and by_id[newest].added_at > runs[0].added_at:
     st.button(

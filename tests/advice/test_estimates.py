@@ -12,10 +12,10 @@ from attncore.advice.calls import Reason
 from attncore.advice.fit import Fit, StepSizes
 from attncore.advice.survey import for_presets
 from attncore.advice.timing import error_of_the_gap
+from attncore.backends.cards import Card
 from attncore.cases import work
 from attncore.cases.build import make_case
 from attncore.jobs import advice_run
-from attncore.jobs.cards import Card
 from attncore.models.presets import PRESETS
 from attncore.report.advice_json import advice_json
 from attncore.report.text.advice_tables import figures
@@ -292,7 +292,7 @@ def test_another_engines_measurements_of_the_steps_leave_the_estimate(store):
 )
 def test_the_grid_that_is_measured_gives_an_estimate(store, monkeypatch, model, engine, usage):
     here = [Card("Made-up GPU", "GPU-0", "9.0", 140 * 2**30, "580")]
-    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: here)
+    monkeypatch.setattr("attncore.backends.cards.visible_cards", lambda: here)
     monkeypatch.setattr(advice_run, "visible_cards", lambda: here)
     asked = question(model, engine, **usage)
     suite = advice_run.advice_request(asked, grid=True).suite

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from attncore.advice.advice import answer
+from attncore.backends.cards import visible_cards
 from attncore.caveat import Severity
-from attncore.jobs.cards import visible_cards
 from attncore.models.config import parse_config
 from attncore.models.presets import PRESETS
 from attncore.models.weights import weight_bytes

@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from attncore.jobs.cards import Card
+from attncore.backends.cards import Card
 
 CARD = Card("Made-up GPU", "GPU-made-up", "9.0", 80 * 2**30, "580")
 

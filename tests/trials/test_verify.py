@@ -269,7 +269,7 @@ def test_no_engine_outlives_the_command(store, pretend, tmp_path, number):
     program = f"""
 import signal, attncore.trials.verify as trials
 from attncore.cli import commands
-from attncore.jobs.cards import Card
+from attncore.backends.cards import Card
 signal.signal(signal.SIGINT, signal.default_int_handler)
 trials.visible_cards = lambda: [{CARD!r}]
 commands(["advise", "qwen3-4b", "--engine=vllm", "--verify", "--results", {str(store.root)!r}])

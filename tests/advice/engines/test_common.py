@@ -7,10 +7,10 @@ from attncore.advice.engines import ENGINES
 from attncore.advice.question import GPU_ARCHS
 from attncore.advice.timing import Cost
 from attncore.backends.capabilities import CPU
+from attncore.backends.cards import Card
 from attncore.backends.choice import choose_backend
 from attncore.errors import InputError
 from attncore.jobs import advice_run
-from attncore.jobs.cards import Card
 from attncore.models.captured import Captured
 from attncore.report.advice_json import advice_json
 from attncore.report.text.advice_tables import figures
@@ -73,7 +73,7 @@ def test_every_route_is_a_series_as_rows_spell_it(engine, model):
 def test_prompts_are_cut_as_on_the_card(store, monkeypatch, engine, card, gib, tokens):
     asked = question(engine=engine, traffic=MIXES["long-context"])
     here = [Card(card, "GPU-0", "8.0", gib * 2**30, "580")]
-    monkeypatch.setattr("attncore.jobs.cards.visible_cards", lambda: here)
+    monkeypatch.setattr("attncore.backends.cards.visible_cards", lambda: here)
     monkeypatch.setattr(advice_run, "visible_cards", lambda: here)
     cases = advice_run.advice_request(asked).suite.cases()
     assert 0.85 * tokens < max(case.seq_len for case in cases) <= tokens
