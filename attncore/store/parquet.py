@@ -12,6 +12,8 @@ from attncore.cases.parsers import DTYPE_NAMES, MAX_TOKENS, PHASES
 from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 from attncore.store.schema import FORMAT_VERSION, SCHEMA
+from attncore.tables.limits import Limits, TooLarge
+from attncore.tables.text import check_size
 
 REQUIRED_COLUMNS = ("format_version", "run_id", "case_id", "backend", "status")
 _ALLOWED = {"workload": tuple(WORKLOADS), "phase": PHASES, "dtype": DTYPE_NAMES}
@@ -41,6 +43,18 @@ def decode(source: Path | bytes, name: str, columns: Sequence[str] | None = None
 def column_names(content: Path | bytes, name: str) -> list[str]:
     with _opened(content, name) as file:
         return list(file.schema_arrow.names)
+
+
+def check_limits(content: bytes, name: str, limits: Limits) -> None:
+    """Goes by the file's footer, so that nothing is unpacked."""
+    with _opened(content, name) as file:
+        footer = file.metadata
+    if footer.num_rows > limits.rows:
+        raise TooLarge(name, limits.rows, "rows")
+    if footer.num_rows * footer.num_columns > limits.cells:
+        raise TooLarge(name, limits.cells, "cells, empty ones included")
+    unpacked = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
+    check_size(unpacked, limits.file_bytes, f"{name}, once unpacked,")
 
 
 def foreign_records(content: Path | bytes, name: str) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A log of requests as one table, whether it was saved as a table, as JSON or as JSON Lines."""
+"""A log of requests as one table, whether it was saved as a table, JSON or parquet."""
 
 import gzip
 import io
@@ -6,18 +6,19 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from attncore.errors import InputError
+from attncore.store import parquet
 from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.reading import TABLE_SUFFIXES, read_tables
 from attncore.tables.table import Cells, Table, plain
 from attncore.tables.text import MAX_FILE_BYTES, check_size, decode_text, require_unicode
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-LOG_SUFFIXES = (*TABLE_SUFFIXES, *_JSON_SUFFIXES, ".gz")
+LOG_SUFFIXES = (*TABLE_SUFFIXES, *_JSON_SUFFIXES, ".parquet", ".gz")
 _NEXT_VALUE = re.compile(r"\S")
 
 
@@ -25,21 +26,27 @@ def log_table(content: bytes, filename: str, names: Mapping[str, str]) -> Table:
     """`names` is as for `read_tables`. A key of an inner object is headed `outer.inner`."""
     if content.startswith(b"\x1f\x8b"):
         content = _unpacked(content, filename)
+    if content.startswith(b"PAR1"):
+        parquet.check_limits(content, filename, Limits())
+        return _table_of(parquet.foreign_records(content, filename), filename, names)
     if PurePath(filename.lower().removesuffix(".gz")).suffix in _JSON_SUFFIXES:
-        values = _json_values(decode_text(content), filename)
-        records = (record for value in values for record in _records(value, filename, names))
-        rows = list(enumerate(itertools.islice(records, Limits.rows + 1), 1))
-        if not rows:
-            raise InputError(f"{filename} holds no requests")
-        if len(rows) > Limits.rows:
-            raise TooLarge(filename, Limits.rows, "requests")
-        keys = dict.fromkeys(key for _, cells in rows for key in cells)
-        return Table(filename, [require_unicode(filename, key) for key in keys], rows)
+        return _table_of(_json_values(decode_text(content), filename), filename, names)
     table, *others = read_tables(content, filename, names)
     if others:
         also = others[0].source.removeprefix(f"{filename}, ")
         raise InputError(f"{table.source} holds lengths, and so does {also}; keep one of them")
     return table
+
+
+def _table_of(values: Iterable[Any], filename: str, names: Mapping[str, str]) -> Table:
+    records = (record for value in values for record in _records(value, filename, names))
+    rows = list(enumerate(itertools.islice(records, Limits.rows + 1), 1))
+    if not rows:
+        raise InputError(f"{filename} holds no requests")
+    if len(rows) > Limits.rows:
+        raise TooLarge(filename, Limits.rows, "requests")
+    keys = dict.fromkeys(key for _, cells in rows for key in cells)
+    return Table(filename, [require_unicode(filename, key) for key in keys], rows)
 
 
 def _unpacked(content: bytes, filename: str) -> bytes:

@@ -4,10 +4,13 @@ import gc
 import gzip
 import json
 
+import pandas as pd
 import pytest
 
 from attncore.errors import InputError
 from attncore.report.charts.traffic import traffic_figure
+from attncore.store.parquet import check_limits
+from attncore.tables.limits import Limits
 from attncore.traffic.logs import load_traffic, parse_traffic
 from attncore.traffic.mixes import MIXES
 
@@ -152,6 +155,40 @@ def test_a_packed_log(name, text):
     assert parse_traffic(packed, name).requests == TWO
     with pytest.raises(InputError, match="not a readable gzip file"):
         parse_traffic(packed[:-12], name)
+
+
+@pytest.mark.parametrize("record", [aiperf, openai, anthropic, litellm])
+def test_a_parquet_log_is_read_as_its_json_is(record):
+    frame = pd.DataFrame([record(700, 30, 0), record(2000, 90, 1350)], index=[7, 3])
+    traffic = parse_traffic(frame.to_parquet(), "log.parquet")
+    assert (traffic.requests, traffic.cached) == (TWO, (0, 1350))
+    assert "__index" not in str(traffic.caveats)
+
+
+def test_a_parquet_log_with_a_failed_request_and_hashes():
+    """One missing length makes pandas store all of them as floats."""
+    columns = {"isl": [32, 40, 48], "osl": [4, None, 4], "hash_ids": [[7, 8], [], [7, 8, 9]]}
+    content = pd.DataFrame(columns).to_parquet()
+    traffic = parse_traffic(content, "log.parquet")
+    assert (traffic.requests, traffic.cached) == (((32, 4, 1), (48, 4, 1)), (0, 32))
+    assert facts(traffic, "failed_requests") == {"requests": 1, "row": 2}
+    with pytest.raises(InputError, match="not a readable parquet file"):
+        parse_traffic(content[:-20], "log.parquet")
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [
+        (Limits(rows=2), "2 rows"),
+        (Limits(cells=5), "5 cells"),
+        (Limits(file_bytes=2**20), "once unpacked, is larger than the limit of 1 MB"),
+    ],
+)
+def test_a_parquet_log_that_is_too_large_is_refused_from_its_footer(limits, message):
+    content = pd.DataFrame({"isl": [1, 2, 3], "text": ["a" * 2**21, "", ""]}).to_parquet()
+    check_limits(content, "log.parquet", Limits())
+    with pytest.raises(InputError, match=message):
+        check_limits(content, "log.parquet", limits)
 
 
 def test_a_log_that_is_too_large_is_refused_before_it_is_all_read(monkeypatch):
