@@ -100,7 +100,7 @@ def test_the_overview_opens_on_the_newest_run_or_else_the_examples(store, open_p
     assert "no results yet" in text_of(open_page("overview"))
     examples.mkdir()
     save(store, sweep(), "shipped").path.rename(examples / "shipped.parquet")
-    assert "runs that come with attncore" in text_of(open_page("overview"))
+    assert "real runs, which come with attncore" in text_of(open_page("overview"))
     assert len(open_page("overview").get("bidi_component")) == 4
     save(store, [result("naive", 30), result("flex", 10)], "mine")
     assert "flex is fastest, at 3.00× the speed of naive." in text_of(open_page("overview"))
