@@ -1,5 +1,6 @@
 """One results file, to and from a table."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,15 +47,17 @@ def column_names(content: Path | bytes, name: str) -> list[str]:
 
 
 def check_limits(content: bytes, name: str, limits: Limits) -> None:
-    """Goes by the file's footer, so that nothing is unpacked."""
+    """The footer counts a repeated text once, so the rows are measured too, a few at a time."""
     with _opened(content, name) as file:
         footer = file.metadata
-    if footer.num_rows > limits.rows:
-        raise TooLarge(name, limits.rows, "rows")
-    if footer.num_rows * footer.num_columns > limits.cells:
-        raise TooLarge(name, limits.cells, "cells, empty ones included")
-    unpacked = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
-    check_size(unpacked, limits.file_bytes, f"{name}, once unpacked,")
+        if footer.num_rows > limits.rows:
+            raise TooLarge(name, limits.rows, "rows")
+        if footer.num_rows * footer.num_columns > limits.cells:
+            raise TooLarge(name, limits.cells, "cells, empty ones included")
+        stored = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
+        decoded = itertools.accumulate(batch.nbytes for batch in file.iter_batches(256))
+        for size in itertools.chain([stored], decoded):
+            check_size(size, limits.file_bytes, f"{name}, once unpacked,")
 
 
 def foreign_records(content: Path | bytes, name: str) -> list[dict[str, Any]]:

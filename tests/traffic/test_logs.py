@@ -191,6 +191,12 @@ def test_a_parquet_log_that_is_too_large_is_refused_from_its_footer(limits, mess
         check_limits(content, "log.parquet", limits)
 
 
+def test_a_text_that_parquet_stores_once_counts_in_every_row():
+    content = pd.DataFrame({"isl": [5] * 2000, "system": "a" * 1000}).to_parquet()
+    with pytest.raises(InputError, match="once unpacked, is larger than the limit of 1 MB"):
+        check_limits(content, "log.parquet", Limits(file_bytes=2**20))
+
+
 def test_a_log_that_is_too_large_is_refused_before_it_is_all_read(monkeypatch):
     monkeypatch.setattr("attncore.traffic.log_files.MAX_FILE_BYTES", 2**20)
     with pytest.raises(InputError, match="once unpacked, is larger than the limit of 1 MB"):
