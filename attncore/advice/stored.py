@@ -100,7 +100,6 @@ class StoredResults:
         self._trials = [(each.origin, trial) for each in verifications for trial in each.trials]
         self._trials.sort(key=lambda pair: (TRUST[pair[0]], pair[1].measured_at), reverse=True)
         self._memory = _memory_by_card(self.runs, [trial for _, trial in self._trials])
-        self._cards_here = {card.name for card in visible_cards()}
         self._runs_by_card = Counter[str | None](name for run in self.runs for name in run.devices)
         cards = [("", None), *self._memory.items()]
         planned = (each.on_card(*card).plan for each in questions for card in cards)
@@ -130,6 +129,10 @@ class StoredResults:
         cards = dict.fromkeys([*tried, *self._history, *self._grids.cards])
         found = [each for card in cards if (each := self.on_card(question, card)).arch is not None]
         return sorted(found, key=self._likelihood, reverse=True)
+
+    @cached_property
+    def _cards_here(self) -> set[str]:
+        return {card.name for card in visible_cards()}
 
     def _likelihood(self, evidence: Evidence) -> tuple[Any, ...]:
         """Of its card being the user's. Cards differ in their steps, so shares are compared."""
