@@ -22,7 +22,10 @@ _EXCLUSIONS = {
     Reason.HARMFUL: "never advised here: {detail}",
     Reason.FAILED_IN_ENGINE: "it failed in the engine: {detail}",
     Reason.INEXACT_ON_GRID: "{backend} is {detail} on a step of the grid",
-    Reason.OUTSIDE_GRID: "its time is not estimated, since {step} is outside the grid's range",
+    Reason.OUTSIDE_GRID: (
+        "its time is not estimated, since {step} is outside the range that the grid covers for "
+        "{backend}"
+    ),
     Reason.NOT_TIMEABLE: "attncore cannot time its kernels on this card",
     Reason.NOT_MEASURED: "not measured on every step",
     Status.UNSUPPORTED: "not timed on {step}: {detail}",
