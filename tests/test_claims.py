@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from attncore.advice.fit import StepSizes
@@ -58,7 +59,7 @@ def test_the_methods_example_is_what_its_command_prints(attncore):
 
 
 def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
-    assert "| FP8 cache, prefill and mixed steps | 349 | 1.00× |" in tables["paged"]
+    assert "| FP8 cache, prefill and mixed steps | 409 | 1.00× |" in tables["paged"]
 
 
 def test_flash_attention_is_set_against_every_paged_case_with_or_without_its_schedule(examples):
@@ -155,6 +156,14 @@ def test_a_setting_is_estimated_from_a_grid_run_for_each_of_its_layers(attncore)
     assert "The next best, FLASHINFER" in printed and "(estimated): Keep the default" in printed
 
 
+def test_a_step_that_the_grid_covers_is_not_called_outside_it(attncore):
+    """FlashInfer's FP8 prefill failed the grid's longer steps, so only its own range ends early."""
+    question = "qwen3.5-27b --engine vllm --kv-dtype fp8 --traffic long-context"
+    printed = attncore("advise", *question.split()).stdout
+    assert "(estimated): Use ATTNCORE" in printed
+    assert "outside the range that the grid covers for flashinfer:backend=fa3" in printed
+
+
 def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
     log = tmp_path / "short.csv"
     log.write_text("prompt,output\n128,128\n")
@@ -222,8 +231,28 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 191 | 1.21× | 0.92× | 2.12× | 32 |" in tables["best"]
+    assert "| FP8 cache, decode | 223 | 1.23× | 0.81× | 3.22× | 39 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
+
+
+def test_the_docs_give_the_whole_range_of_bandwidth_that_fp8_decodes_reach(examples):
+    rows = pd.concat(run.frame() for run in examples if "attncore" in run.backends)
+    large = rows.query(
+        "backend == 'attncore' and workload == 'decode' and kv_dtype == 'fp8'"
+        " and bytes >= 500e6 and device_us > 0"
+    )
+    shares = large["bytes"] / large["device_us"] / 1000 / large["ceiling_read_gbps"]
+    text = (DOCS / "kernels.md").read_text("utf-8")
+    assert f"reads at {100 * shares.min():.0f} to {shares.max():.0%} of" in text
+
+
+def test_the_docs_count_every_wrong_result_and_name_its_backend(examples):
+    rows = pd.concat(run.frame() for run in examples if run.suite != "known-bugs")
+    counts = rows.query("status == 'wrong'")["backend"].value_counts()
+    section = (DOCS / "examples.md").read_text("utf-8").split("## Wrong results")[1].split("##")[0]
+    assert f"{counts.sum()} results are `wrong`" in section
+    assert f"all {counts['flashinfer:backend=fa3']} prefills" in section
+    assert all(f"`{backend}`" in section for backend in counts.index)
 
 
 def test_the_readme_shows_our_losses_on_many_latent_heads_apart(tables):
