@@ -110,6 +110,15 @@ def test_an_export_with_too_many_rows_is_refused(suffix, monkeypatch):
         )
 
 
+@pytest.mark.parametrize("row", [{"format_version": 1, "run_id": "a"}, HEADS | {"time_ms": 1}])
+def test_a_small_parquet_file_that_unpacks_to_too_much_is_not_imported(row, monkeypatch):
+    monkeypatch.setattr(importing, "_LIMITS", replace(importing._LIMITS, file_bytes=2**20))
+    content = saved("parquet", row | {"note": "a" * 1000}, 2000)
+    assert len(content) < 10_000
+    with pytest.raises(InputError, match="limit of 1 MB, once unpacked"):
+        importing.read_results(content, "t.parquet")
+
+
 def test_a_suites_requests_are_limited_in_all():
     suite = {"name": "s", "sweep": [HEADS | {"batch": "1M", "seq_len": list(range(1, 34))}]}
     with pytest.raises(InputError, match="limit of 33,554,432 requests"):

@@ -19,6 +19,7 @@ from attncore.store import trials
 from attncore.store.parquet import encode
 from attncore.store.run_file import Run
 from attncore.store.schema import SCHEMA
+from attncore.tables.workbook import unpacked_bytes
 
 TABLE_FORMATS = ("parquet", "csv", "json", "xlsx")
 FORMATS = (*TABLE_FORMATS, "html")
@@ -60,7 +61,14 @@ def export_runs(
         views = [view] if view else split_views(load_frame(runs)).values()
         sheets = {name: _frame_sheet(wide) for name, wide in wide_tables(views).items()}
         content = write_workbook(sheets | {"results": sheet}, progress)
-    if limit := exceeded_limit(content, len(table), sheet.num_columns):
+    if kind == "parquet":
+        columns, size = table.num_columns, table.nbytes
+    else:
+        columns, size = (
+            sheet.num_columns,
+            unpacked_bytes(content) if kind == "xlsx" else len(content),
+        )
+    if limit := exceeded_limit(len(table), columns, size):
         warn(
             f"`attncore import` will refuse this file, which has more than {limit}. To move these "
             "runs, export each one alone as parquet, and put it in the other results folder."

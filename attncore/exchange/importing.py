@@ -22,7 +22,7 @@ from attncore.exchange.foreign.nested import flat_tables
 from attncore.exchange.foreign.questions import require_answers
 from attncore.exchange.foreign.rows import results_of
 from attncore.report import units
-from attncore.store.parquet import column_names, decode, foreign_records
+from attncore.store.parquet import check_limits, column_names, decode, foreign_records
 from attncore.store.run_file import Run
 from attncore.store.runs import Store
 from attncore.store.schema import case_of, to_table
@@ -32,7 +32,6 @@ from attncore.tables.reading import read_grids, tables_in
 from attncore.tables.records import json_table, records_table
 from attncore.tables.table import Table, some_of
 from attncore.tables.text import require_unicode
-from attncore.tables.workbook import is_workbook, unpacked_bytes
 
 MAX_IMPORT_BYTES = 2**30
 _LIMITS = Limits(MAX_IMPORT_BYTES, rows=250_000, cells=40_000_000)
@@ -83,14 +82,14 @@ def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Rea
 
 def _read_parquet(content: bytes, filename: str) -> pa.Table | list[Table]:
     """The results of an export, or else the tables that another program wrote."""
-    is_export = own.is_export(column_names(content, filename))
-    rows = pq.read_metadata(pa.BufferReader(content)).num_rows
-    if not is_export:
-        _check_times(rows, filename)
+    if not own.is_export(column_names(content, filename)):
+        _check_times(pq.read_metadata(pa.BufferReader(content)).num_rows, filename)
+        check_limits(content, filename, _LIMITS)
         return flat_tables(records_table(foreign_records(content, filename), filename))
-    if rows > _LIMITS.rows:
-        too_large = TooLarge(filename, _LIMITS.rows, "rows")
-        raise InputError(f"{too_large}; copy a run's file into the results folder instead")
+    try:
+        check_limits(content, filename, _LIMITS)
+    except TooLarge as error:
+        raise InputError(f"{error}; copy a run's file into the results folder instead") from None
     return own.checked(decode(content, filename), filename)
 
 
@@ -164,12 +163,12 @@ def _check_times(count: int, filename: str) -> None:
         raise TooLarge(filename, _MAX_FOREIGN_TIMES, "times; import it in parts")
 
 
-def exceeded_limit(export: bytes, rows: int, columns: int) -> str | None:
-    """The limit for which `read_results` would refuse an export. Only sheets have `columns`."""
+def exceeded_limit(rows: int, columns: int, unpacked_bytes: int) -> str | None:
+    """The limit for which `read_results` would refuse an export. JSON has no `columns`."""
     if rows > _LIMITS.rows:
         return f"{_LIMITS.rows:,} rows"
     if (rows + 1) * columns > _LIMITS.cells:
         return f"{_LIMITS.cells:,} cells"
-    if (unpacked_bytes(export) if is_workbook(export) else len(export)) > _LIMITS.file_bytes:
+    if unpacked_bytes > _LIMITS.file_bytes:
         return f"{_LIMITS.file_bytes >> 20:,} MB, unpacked"
     return None

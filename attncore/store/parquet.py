@@ -14,7 +14,6 @@ from attncore.cases.workloads import WORKLOADS
 from attncore.errors import InputError
 from attncore.store.schema import FORMAT_VERSION, SCHEMA
 from attncore.tables.limits import Limits, TooLarge
-from attncore.tables.text import check_size
 
 REQUIRED_COLUMNS = ("format_version", "run_id", "case_id", "backend", "status")
 _ALLOWED = {"workload": tuple(WORKLOADS), "phase": PHASES, "dtype": DTYPE_NAMES}
@@ -57,7 +56,8 @@ def check_limits(content: bytes, name: str, limits: Limits) -> None:
         stored = sum(footer.row_group(at).total_byte_size for at in range(footer.num_row_groups))
         decoded = itertools.accumulate(batch.nbytes for batch in file.iter_batches(256))
         for size in itertools.chain([stored], decoded):
-            check_size(size, limits.file_bytes, f"{name}, once unpacked,")
+            if size > limits.file_bytes:
+                raise TooLarge(name, limits.file_bytes >> 20, "MB, once unpacked")
 
 
 def foreign_records(content: Path | bytes, name: str) -> list[dict[str, Any]]:

@@ -181,7 +181,7 @@ def test_a_parquet_log_with_a_failed_request_and_hashes():
     [
         (Limits(rows=2), "2 rows"),
         (Limits(cells=5), "5 cells"),
-        (Limits(file_bytes=2**20), "once unpacked, is larger than the limit of 1 MB"),
+        (Limits(file_bytes=2**20), "limit of 1 MB, once unpacked"),
     ],
 )
 def test_a_parquet_log_that_is_too_large_is_refused_from_its_footer(limits, message):
@@ -193,7 +193,7 @@ def test_a_parquet_log_that_is_too_large_is_refused_from_its_footer(limits, mess
 
 def test_a_text_that_parquet_stores_once_counts_in_every_row():
     content = pd.DataFrame({"isl": [5] * 2000, "system": "a" * 1000}).to_parquet()
-    with pytest.raises(InputError, match="once unpacked, is larger than the limit of 1 MB"):
+    with pytest.raises(InputError, match="limit of 1 MB, once unpacked"):
         check_limits(content, "log.parquet", Limits(file_bytes=2**20))
 
 
