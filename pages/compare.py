@@ -21,6 +21,7 @@ from attncore.report.text.comparison import (
     verdict_counts,
     verdict_section,
 )
+from attncore.report.text.runs import suite_name
 from attncore.store.run_file import Run
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import chart
@@ -41,7 +42,8 @@ def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     earlier: dict[str, Run] = {}
     before = {}
     for run in sorted(runs, key=lambda run: run.started_at):
-        before[run.id], earlier[run.suite] = earlier.get(run.suite), run
+        suite = suite_name(run)  # which tells grids of different layers apart
+        before[run.id], earlier[suite] = earlier.get(suite), run
     new = by_id.get(query.get("new"))
     pairs = ((old, run) for run in runs if (old := before[run.id]))
     telling = (run for old, run in pairs if run.origin != "example" or old.devices != run.devices)

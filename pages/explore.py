@@ -10,13 +10,17 @@ from attncore.analysis.defaults import Subject, best_first, subjects_of
 from attncore.analysis.kinds import is_serving
 from attncore.analysis.slices import narrow
 from attncore.analysis.views import View, has_failures, in_workload_order, split_variant
+from attncore.cases.workloads import STEPS
 from attncore.exchange.export import table_csv
 from attncore.report.charts.catalogue import charts_on
+from attncore.report.charts.ranking import RANKING
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope, workload_title
+from attncore.report.text.runs import run_name
 from attncore.report.text.speed import fastest_in_every_case
 from attncore.report.wide import by_measure
 from attncore.store.run_file import Run
+from attncore.traffic.grid import SUITE_NAME as GRID
 from pages.widgets import data, query, text, url
 from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
 from pages.widgets.detail import show_clicked
@@ -33,21 +37,26 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
     own = [run for run in saved if run.origin != "example"]
     first_choice = (named or chosen or own)[:1]
 
-    def forget_runs_that_lack_it() -> None:
+    def replace_runs_that_lack_it() -> None:
+        """A run of the same name takes the place of each, if there is one."""
         subject = query.get("workload", workload), query.get("device", device)
-        query.put("run", [run.id for run in named if subject in subjects_of(run)])
+        having = {run_name(run): run.id for run in saved[::-1] if subject in subjects_of(run)}
+        ids = (
+            run.id if subject in subjects_of(run) else having.get(run_name(run)) for run in named
+        )
+        query.put("run", list(dict.fromkeys(filter(None, ids))))
 
     workloads = workloads_in(saved)
     usual = workloads_in(first_choice) or [w for w in workloads if is_serving(w)]
     titles = {name: workload_title(name) for name in workloads}
     workload = url.select(
-        "Workload", "workload", titles, next(iter(usual), None), on_change=forget_runs_that_lack_it
+        "Workload", "workload", titles, next(iter(usual), None), on_change=replace_runs_that_lack_it
     )
     holders = best_first(saved, workload)
     likeliest = [*named, *chosen, *holders]
     devices = [d for run in likeliest for w, d in sorted(subjects_of(run)) if w == workload]
     cards = {device: device.removeprefix("NVIDIA ") for device in sorted(devices)}
-    device = url.select("Card", "device", cards, devices[0], on_change=forget_runs_that_lack_it)
+    device = url.select("Card", "device", cards, devices[0], on_change=replace_runs_that_lack_it)
     runs = [run for run in holders if (workload, device) in subjects_of(run)]
     return (workload, device), data.pick_runs(runs, many=True)
 
@@ -102,7 +111,11 @@ side = left.container(gap="xsmall")
 with side:
     (workload, device), chosen_runs = pick_subject(saved)
 with header:
-    shown = pick_chart("explore", split_variant(workload)[0], {"table": "Table"})
+    plain_workload = split_variant(workload)[0]
+    # A server's steps and a grid's differ in several lengths at once, so a trend holds few of them.
+    is_scattered = plain_workload in STEPS or {run.suite for run in chosen_runs} == {GRID}
+    usual = RANKING.key if is_scattered else None
+    shown = pick_chart("explore", plain_workload, {"table": "Table"}, usual)
 with side:
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
@@ -117,7 +130,7 @@ with right, st.container(gap="xsmall"):
     if shown == "table":
         view, choices = table(view), query.choices()
     else:
-        choices = show_chart(charts_on("explore", split_variant(workload)[0])[shown], view)
+        choices = show_chart(charts_on("explore", plain_workload)[shown], view)
 with header:
     is_searching = st.button("Find a case", icon=":material/search:")
     export_menu(chosen_runs, view, choices)

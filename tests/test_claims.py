@@ -29,7 +29,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 DOCS = BENCHMARKS.parent / "docs"
 # The runs of the public traces' steps.
 TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b")
-H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
+H200 = "NVIDIA H200"
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
 
@@ -122,70 +122,6 @@ def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(
             fit = grids.nearest(decodes[batch], backend, trial.device).fit("device_us")
             estimate = 32 * fit.time(StepSizes.of(decodes[batch])) / 1000
             assert f"{estimate:.2f} / {traced:.2f} ({estimate / traced - 1:+.1%})" in line
-
-
-@pytest.mark.parametrize("model", [*TRACE_SUITES, "gemma-3-27b"])
-def test_agents_get_an_estimate_with_no_gpu(attncore, model):
-    printed = attncore("advise", model, "--engine", "vllm", "--traffic", "agent").stdout
-    assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
-
-
-@pytest.mark.parametrize(
-    ("here", "question", "card"),
-    [
-        (None, "llama-3.3-70b --engine vllm --traffic agent", H200),
-        ("NVIDIA A10", "llama-3.3-70b --engine vllm --traffic agent", H200),
-        (H100, "llama-3.3-70b --engine vllm --traffic agent", H100),
-        (H100, "llama-3.1-8b --engine vllm", H100),  # though it was verified on the other
-        (H100, "llama-3.1-8b --engine sglang", H200),  # no grid has SGLang's default
-        (H100, "gpt-oss-120b --engine vllm", H200),
-    ],
-)
-def test_the_examples_answer_for_this_machines_card_or_else_always_for_the_same(
-    attncore, monkeypatch, here, question, card
-):
-    cards = [Card(here, "GPU-made-up", "9.0", 80 * 2**30, "580")] if here else []
-    monkeypatch.setattr("attncore.advice.stored.visible_cards", lambda: cards)
-    printed = attncore("advise", *question.split()).stdout
-    assert f"on {card} (a shipped example" in printed and "--attention-backend" in printed
-
-
-def test_a_setting_is_estimated_from_a_grid_run_for_each_of_its_layers(attncore):
-    """Gemma 4's heads of 512 were timed on FlashInfer apart from its other layers."""
-    printed = attncore("advise", "gemma-4-26b", "--engine", "vllm", "--traffic", "agent").stdout
-    assert "The next best, FLASHINFER" in printed and "(estimated): Keep the default" in printed
-
-
-def test_a_step_that_the_grid_covers_is_not_called_outside_it(attncore):
-    """FlashInfer's FP8 prefill failed the grid's longer steps, so only its own range ends early."""
-    question = "qwen3.5-27b --engine vllm --kv-dtype fp8 --traffic long-context"
-    printed = attncore("advise", *question.split()).stdout
-    assert "(estimated): Use ATTNCORE" in printed
-    assert "outside the range that the grid covers for flashinfer:backend=fa3" in printed
-
-
-def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
-    log = tmp_path / "short.csv"
-    log.write_text("prompt,output\n128,128\n")
-    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--traffic", str(log)).stdout
-    assert "(estimated): Use ATTNCORE" in printed and "told from TRITON_ATTN" in printed
-
-
-def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
-    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed
-    assert "flashinfer:backend=fa3, which was wrong on other lengths" in printed
-
-
-def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
-    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "When verified earlier, it served 1.7% fewer than FLASH_ATTN (default)." in printed
-    assert "The host's CPU held it back" in printed and "separate verifications" in printed
-
-
-def test_the_other_caches_setting_keeps_its_warning(attncore):
-    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--eager").stdout
-    assert "FLASHINFER runs flashinfer:backend=fa3, which was wrong on other lengths." in printed
 
 
 def test_the_script_has_settings_to_serve_for_each_of_its_subjects(store, monkeypatch):
@@ -320,12 +256,6 @@ def test_no_card_is_won_on_a_grid_that_left_out_the_rivals(cards):
 
 def test_a_backend_that_ran_few_cases_does_not_seem_to_have_lost_the_rest(cards):
     assert "sdpa-cudnn wins 2 of its 8" in against_rivals(cards["decode", "equal-decode"]).details
-
-
-def test_a_lone_estimate_is_not_advised_in_pytorch(attncore):
-    printed = attncore("advise", "gemma-4-26b").stdout
-    assert "Serving with CUDA graphs in PyTorch: No recommendation" in printed
-    assert "Only vllm-triton has a time, and its rivals were not measured." in printed
 
 
 def test_the_card_for_dense_attention_pools_no_case_of_a_users_mask(examples, cards):

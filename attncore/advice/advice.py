@@ -39,7 +39,8 @@ class Advice:
         question, has_answer = self.question, any(each.best for each in self.recommendations)
         if has_answer or question.program or question.model.estimated:
             return []
-        found = survey.for_model(question.model, self.store)
+        found = survey.for_its_log(question, self.store)
+        found += survey.for_model(question.model, self.store)
         found = found or survey.for_presets(question.engine.name, "chat", self.store)
         return list({(each.question, each.card): each for each in found}.values())
 

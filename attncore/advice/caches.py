@@ -10,26 +10,24 @@ from attncore.advice.timing import SettingResult
 class CacheOption:
     kv_dtype: str | None  # None for a 16-bit cache
     best: SettingResult
-    # On the other cache, `--verify` tries only the default. If an advised setting has no trial,
-    # this is the default's result, so that the two caches still have throughputs to compare.
-    tried_default: SettingResult | None
+    # The default, if another setting is advised. It may favour the other cache, and on that cache
+    # it is all that `--verify` tries.
+    default: SettingResult | None
 
     @property
     def results(self) -> list[SettingResult]:
-        return [self.best, self.tried_default] if self.tried_default else [self.best]
+        return [self.best, self.default] if self.default else [self.best]
 
 
 def cache_options(on_each: list[Recommendation]) -> list[CacheOption]:
     """From a recommendation for each cache. There are none unless both have an answer."""
-    answers = []
+    options = []
     for serving in sorted(on_each, key=lambda each: bool(each.question.deployment.kv_dtype)):
         tried = (each for each in serving.results if each.verified)
         if not (best := serving.best or next(tried, None)):
             return []
-        answers.append((serving.question.deployment.kv_dtype, best, serving.default))
-    lacks_a_trial = not all(best.verified for _, best, _ in answers)
-    shows_defaults = lacks_a_trial and all(default and default.verified for *_, default in answers)
-    return [
-        CacheOption(kv_dtype, best, default if shows_defaults and default is not best else None)
-        for kv_dtype, best, default in answers
-    ]
+        default = serving.default
+        is_shown = default is not best and default and (default.times or default.verified)
+        kv_dtype = serving.question.deployment.kv_dtype
+        options.append(CacheOption(kv_dtype, best, default if is_shown else None))
+    return options

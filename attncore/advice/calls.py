@@ -70,7 +70,8 @@ def _estimate(step: StepSizes, backend: str, clock: str, grid: Grid) -> CallTime
     if not (fit := grid.fit(f"{clock}_us")):
         return Exclusion(Reason.NOT_MEASURED, backend=backend)
     if not grid.covers(step):
-        return Exclusion(Reason.OUTSIDE_GRID, backend=backend)
+        on_longer_steps = next((row["status"] for _, row in grid.inexact), None)
+        return Exclusion(Reason.OUTSIDE_GRID, on_longer_steps, backend)
     us, rows = fit.time(step), [row for _, row in grid.passed]
     others = (grid.fit(column) for column in ("call_us", "plan_us"))
     call_us, plan_us = (each.time(step) if each else 0 for each in others)

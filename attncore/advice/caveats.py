@@ -35,7 +35,7 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
-    if any(trial.ran_other_kernels for trial in trials):
+    if any(trial.ran_other_kernels for each in advised for trial in each.newest_trials):
         yield warning("other_kernels")
     if any(trial.waited_for_the_host for trial in trials):
         yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))

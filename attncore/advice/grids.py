@@ -46,10 +46,13 @@ class Grid:
         timed = (pair for pair in self.results if pair[1]["competes"] and pair[1]["device_us"])
         return [(step, row) for step, row in timed if _reach(step) < limit]
 
+    @cached_property
+    def inexact(self) -> list[tuple[StepSizes, Row]]:
+        return [(step, row) for step, row in self._failures if row["status"] in _INEXACT]
+
     def inexact_within(self, step: StepSizes) -> Row | None:
         """A wrong or approximate result, on requests that were no longer than this step's."""
-        rows = (row for own, row in self._failures if _reach(own) <= _reach(step))
-        return next((row for row in rows if row["status"] in _INEXACT), None)
+        return next((row for own, row in self.inexact if _reach(own) <= _reach(step)), None)
 
     def covers(self, step: StepSizes) -> bool:
         steps = [each for each, _ in self.passed]

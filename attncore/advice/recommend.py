@@ -1,5 +1,6 @@
 """The one rule of advice: keep the default, unless a gain survives every known cost."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -31,7 +32,8 @@ class Recommendation:
     best: SettingResult | None = None  # what is advised
     tied_with: list[str] = field(default_factory=list)
     verified: bool = False  # the real engine's throughput decided it, and not kernels' times
-    # The trials of the `compared` settings from each earlier verification that served both.
+    # From earlier verifications: the advised setting's trial, and that of the default that it
+    # replaces, or of each rival of a default that is kept.
     earlier: list[tuple[Trial, Trial]] = field(default_factory=list)
 
     @property
@@ -49,10 +51,14 @@ class Recommendation:
         return [result for result in self.results if not result.exclusion]
 
     @property
+    def newest_trials(self) -> list[Trial]:
+        return [result.verified for result in self.results if result.verified]
+
+    @property
     def trials(self) -> list[Trial]:
         """All whose throughputs the advice gives."""
-        newest = [result.verified for result in self.results if result.verified]
-        return [*newest, *(trial for pair in self.earlier for trial in pair if trial not in newest)]
+        newest, earlier = self.newest_trials, (trial for pair in self.earlier for trial in pair)
+        return list({id(trial): trial for trial in (*newest, *earlier)}.values())
 
     @property
     def keeps_default(self) -> bool:
@@ -83,6 +89,16 @@ class Recommendation:
         others = [each for each in self.ranked if each is not self.best]
         cancelled = [each for each in others if each.cancelled_by]
         return min(cancelled, key=lambda each: each.attention_us, default=next(iter(others), None))
+
+    @property
+    def may_be_faster(self) -> SettingResult | None:
+        """The rival of a kept default whose estimated gain is over a tie, but within its error."""
+        best, rival = self.best, self.next_best
+        if not (best and rival and self.keeps_default and self.estimated) or rival.cancelled_by:
+            return None
+        ratio = min(best.total_us / rival.total_us, best.attention_us / rival.attention_us)
+        is_tie, _ = closeness(ratio, False)
+        return rival if rival.name in self.tied_with and not is_tie else None
 
     @property
     def estimated(self) -> bool:
@@ -163,16 +179,20 @@ def _by_throughput(found: Recommendation) -> Recommendation | None:
 
 def _with_earlier(found: Recommendation, evidence: Evidence) -> Recommendation:
     """The newest trials decide, but a gain is never given without the others of its kind."""
-    newest = tuple(each.verified for each in found.compared if each.verified)
-    if len(newest) < 2:
-        return found
-    served: dict[str, dict[tuple[str, str], Trial]] = defaultdict(dict)
+    best = found.best and found.best.verified
+    assert best
+    others = found.ranked if found.keeps_default else found.compared
+    rivals = [each.verified for each in others if each.verified and each is not found.best]
+    served: dict[str, dict[str, Trial]] = defaultdict(dict)
     for trial in evidence.every_trial:
         if trial.status == Status.OK:
-            served[trial.verification_id][trial.flags, trial.code_id] = trial
-    best, rival = ((trial.flags, trial.code_id) for trial in newest)
-    pairs = [(each[best], each[rival]) for each in served.values() if {best, rival} <= set(each)]
-    return replace(found, earlier=[pair for pair in pairs if pair != newest])
+            served[trial.verification_id][trial.flags] = trial
+    earlier = []
+    for by_flags, rival in itertools.product(served.values(), rivals):
+        if {best.flags, rival.flags} <= set(by_flags):
+            pair = (by_flags[best.flags], by_flags[rival.flags])
+            earlier += [pair] if pair != (best, rival) else []
+    return replace(found, earlier=earlier)
 
 
 def _by_kernels(found: Recommendation) -> Recommendation:

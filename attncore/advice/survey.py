@@ -1,5 +1,6 @@
 """Many questions at once: which of them do a GPU's stored results answer?"""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -27,15 +28,33 @@ def for_presets(engine: str, mix: str, store: Store) -> list[Recommendation]:
 
 
 def for_model(model: Model, store: Store) -> list[Recommendation]:
-    """At each tensor-parallel degree, the usual one first; for each engine, mix and cache."""
+    """For each tensor-parallel degree, engine, mix and cache."""
+    return _advised([each for n in _degrees(model, store) for each in _questions(model, n)], store)
+
+
+def for_its_log(question: Question, store: Store) -> list[Recommendation]:
+    """A question's own log and engine, for each tensor-parallel degree and cache."""
+    model, log = question.model, question.deployment.usage.traffic
+    if not (log and log.is_logged and question.engine.serves):
+        return []
+    choices = itertools.product(_degrees(model, store), _caches(model))
+    usages = [Usage(degree, kv_dtype=cache, traffic=log) for degree, cache in choices]
+    return _advised([ask(model, question.engine.name, usage) for usage in usages], store)
+
+
+def _degrees(model: Model, store: Store) -> list[int]:
+    """Those whose number of heads some run has, and the usual one first."""
     stored_heads = {heads for heads, *_ in _stored_shapes(store)}
     degrees = sorted(model.tensor_parallel_degrees, key=lambda n: n != model.usual_tensor_parallel)
-    degrees = [n for n in degrees if model.layers[0].heads_per_gpu(n)[0] in stored_heads]
-    return _advised([each for n in degrees for each in _questions(model, n)], store)
+    return [n for n in degrees if model.layers[0].heads_per_gpu(n)[0] in stored_heads]
+
+
+def _caches(model: Model) -> tuple[str | None, ...]:
+    return None, "auto" if model.kv_dtype else "fp8"
 
 
 def _questions(model: Model, degree: int) -> Iterator[Question]:
-    caches = (None, "auto" if model.kv_dtype else "fp8")
+    caches = _caches(model)
     for engine in engines_for(model):
         usages = [Usage(degree)]
         if ENGINES[engine].serves:

@@ -56,7 +56,7 @@ def print_next_steps(
     command = words.measuring_command(advice, model_argument, log_argument)
     if command and not (can_measure_here or just_measured):
         say(f"{words.before_the_command(advice)}\n  {command}")
-    if commands := words.commands(advice, model_argument):
+    if commands := words.commands(advice, model_argument, log_argument):
         say("These have an answer for this model:", "bold")
         say("\n".join(f"  {command}" for command in commands))
     if presets := words.other_models(advice):

@@ -101,12 +101,11 @@ def _recommendation(recommendation: Recommendation) -> Data:
 
 
 def _cache(cache: CacheOption) -> Data:
-    default = cache.tried_default
     return {
         "kv_dtype": cache.kv_dtype,
         "kernel_error": cache.best.kernel_error,
         **_setting(cache.best, diffusion=False),
-        "tried_default": default and _setting(default, diffusion=False),
+        "default": cache.default and _setting(cache.default, diffusion=False),
     }
 
 

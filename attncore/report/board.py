@@ -8,6 +8,7 @@ from attncore.advice.recommend import Recommendation
 from attncore.report.document import page
 from attncore.report.markup import paragraph
 from attncore.report.text import advice as words
+from attncore.report.text import board as cell_words
 from attncore.report.text import caveats
 from attncore.report.text import recommendation as verdict
 from attncore.report.units import listed
@@ -44,12 +45,13 @@ def _cells(recommendation: Recommendation, link: Link | None) -> str:
         name = f'<a href="{escape(link(recommendation))}">{name}</a>'
         if caveats.warnings(question.caveats):
             name += " (see its notes)"
-    gain = escape(verdict.gain(recommendation))
-    how, figure = verdict.evidence(recommendation)
+    gain = escape(cell_words.gain(recommendation))
+    gain = f"<b>{gain}</b>" if recommendation.verified else gain
+    how, figure = cell_words.evidence(recommendation)
     cells = (
         name + _beneath(_conditions(recommendation)),
         _setting(recommendation),
-        f"<b>{gain}</b>" if recommendation.verified else gain,
+        gain + _beneath(cell_words.beside_the_gain(recommendation)),
         escape(how) + _beneath(figure),
     )
     return "".join(f'<td class="whole">{cell}</td>' for cell in cells)

@@ -35,7 +35,7 @@ class Table:
             if name := names.get(plain(heading)):
                 if name in columns:
                     both = f"{columns[name]!r} and {heading!r}"
-                    raise InputError(f"{self.source}: columns {both} both mean {name}")
+                    raise InputError(f"{self.source}: columns {both} both mean {name}; keep one")
                 columns[name] = heading
         return columns
 

@@ -62,4 +62,7 @@ def counts_the_cache_apart(columns: dict[str, str]) -> bool:
 def _key(heading: str) -> str:
     """`usage.cached_tokens` is `cached_tokens`, but `retries.count` is not `count`."""
     whole, inner = plain(heading), plain(heading.rpartition(".")[2])
+    # In OpenTelemetry, `cache_read.input_tokens` and its kin are parts of `input_tokens`.
+    if usage := plain(heading.partition("gen_ai.usage.")[2]):
+        return "cachedtokens" if usage == "cachereadinputtokens" else usage
     return inner if whole not in _MEANINGS and inner.endswith(("tokens", "length")) else whole

@@ -62,6 +62,8 @@ def parse_traffic(content: bytes, filename: str) -> Traffic:
     if (skipped := counts * failed).any():
         first = log.rows[skipped.nonzero()[0][0]][0]
         caveats.append(detail("failed_requests", requests=int(skipped.sum()), row=first))
+    if counts_the_cache_apart(columns):
+        caveats.append(detail("cache_counted_apart", column=columns["prompt"]))
     if "hashes" in columns:
         _refuse(log, counts > 1, "a row with hashes must be one request, and its count is more")
         hashes = [prefixes.hashes_in(log.rows[at][1].get(columns["hashes"])) for at in served]

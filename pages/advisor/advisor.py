@@ -89,12 +89,14 @@ def actions(advice: Advice) -> None:
 
 def alternatives(advice: Advice) -> None:
     """Choosing one of the settings that have measurements puts it in the form."""
-    options = {words.label(each): words.options_of(each) for each in words.same_model(advice)}
+    options = {words.label(each): each for each in words.same_model(advice)}
 
     def apply() -> None:
-        chosen = dict(options[st.session_state.pop("advisor_measured")])
+        answered = options[st.session_state.pop("advisor_measured")]
+        chosen = words.options_of(answered)
         chosen["tp"] = chosen.pop("tensor_parallel")
-        chosen |= {name: query.get(name) for name in ("model", "hub")}
+        kept = ["model", "hub", *(["traffic"] if words.is_on_a_log(answered) else [])]
+        chosen |= {name: query.get(name) for name in kept}
         query.replace({name: str(value) for name, value in chosen.items() if value})
 
     if options:

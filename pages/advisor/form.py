@@ -59,10 +59,18 @@ def read_log(content: bytes, filename: str) -> Traffic:
 def pick_named(
     label: str, key: str, known: Mapping[str, str], default: str = "", **more: Any
 ) -> str:
-    """Whatever else the URL names is offered too, so that nothing takes its place unnoticed."""
+    """Whatever else the URL names is offered too, so that nothing takes its place unnoticed.
+
+    An upload stays on offer, so that it is not lost by a look at a preset or a mix.
+    """
     wanted = query.get(key) or default
-    other = {wanted: uploads.name_of(wanted) or wanted} if wanted and wanted not in known else {}
-    return url.select(label, key, other | dict(known), default, **more)
+    uploaded = st.session_state.setdefault(f"uploaded_{key}", {})  # by name: labels must differ
+    if name := uploads.name_of(wanted):
+        uploaded[name] = wanted
+    offered = {reference: name for name, reference in uploaded.items()}
+    if wanted and wanted not in known:
+        offered.setdefault(wanted, wanted)
+    return url.select(label, key, offered | dict(known), default, **more)
 
 
 def pick_model() -> str:
@@ -209,9 +217,11 @@ def pick_advice(store: Store) -> Advice:
     if problem:
         raise problem
     advice = answer(ask(model, engine.name, replace(usage, eager=clock == "call"), allowed), store)
-    if len(advice.cards) > 1:
+    if query.get("card") or len(advice.cards) > 1:
         with usual:
-            card = url.select("Card", "card", advice.cards, advice.card)
+            card = pick_named(
+                "Card", "card", {name: name for name in advice.cards}, advice.card or ""
+            )
         advice = advice if card == advice.card else answer(advice.question, store, card)
     return advice
 

@@ -11,11 +11,9 @@ from attncore.analysis.caveats import caveats_of
 from attncore.analysis.view_caveats import view_caveats
 from attncore.analysis.views import View, has_failures
 from attncore.backends.table import BACKENDS
-from attncore.cases.workloads import STEPS
 from attncore.paths import PACKAGE
 from attncore.report.charts.catalogue import charts_on
 from attncore.report.charts.chart import Chart, Controls
-from attncore.report.charts.ranking import RANKING
 from attncore.report.charts.style import Figure
 from attncore.report.text import Finding, caveats
 from attncore.report.text.accuracy import verdict
@@ -51,11 +49,11 @@ def chart(figure: Figure, key: str, clickable: bool = True) -> None:
     draw(key=key, data=given, on_point_change=clicked)
 
 
-def pick_chart(page: str, workload: str = "", more: Mapping[str, str] = {}) -> str:
+def pick_chart(
+    page: str, workload: str = "", more: Mapping[str, str] = {}, usual: str | None = None
+) -> str:
     """The page's tabs: its charts, and then `more` of its own."""
     titles = {key: each.title for key, each in charts_on(page, workload).items()}
-    # A server's steps differ in several lengths at once, so a trend holds only a few of them.
-    usual = RANKING.key if workload in STEPS else None
     return url.switch("View", "view", titles | dict(more), usual, label_visibility="collapsed")
 
 

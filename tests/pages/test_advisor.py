@@ -112,6 +112,27 @@ def test_nothing_stands_in_for_a_model_or_a_log_that_is_not_here(open_page, key)
         assert words in text_of(app) and not app.code
 
 
+@pytest.mark.parametrize("card", ["NVIDIA H100 80GB HBM3", "H100"])
+def test_a_chosen_card_is_kept_for_a_model_that_only_another_card_has(open_page, card):
+    app = open_page("advisor", model="llama-3.3-70b", card=card)
+    assert "llama-3.3-70b · NVIDIA H100" in text_of(app)
+    control(app, "model").select("qwen3.5-27b").run()
+    assert "Not measured on NVIDIA H100" in text_of(app) and "Use ATTNCORE" not in text_of(app)
+    assert "Use ATTNCORE" in text_of(control(app, "card").select("NVIDIA H200").run())
+
+
+def test_a_log_outlasts_a_look_at_a_mix_and_the_choice_of_an_alternative(open_page):
+    app = open_page("advisor", model="llama-3.3-70b", tp="1")
+    app.file_uploader[1].upload("mine.csv", b"prompt,output\n900,200\n4000,300\n").run()
+    reference = control(app, "traffic").value
+    control(control(app, "traffic").select("chat").run(), "traffic").select(reference).run()
+    alternatives = app.selectbox(key="advisor_measured")
+    assert "mine.csv" in alternatives.options[0]
+    alternatives.select_index(0).run()
+    assert (control(app, "traffic").value, control(app, "tp").value) == (reference, "4")
+    assert "(estimated)" in text_of(app)
+
+
 def test_the_form_is_found_as_it_was_left(open_page):
     app = open_page("advisor", model="qwen3-8b", tp="2")
     for page in ("compare.py", "advisor/advisor.py"):

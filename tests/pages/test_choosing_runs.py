@@ -160,3 +160,11 @@ def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):
     save(store, sweep())
     (store.root / "later.parquet").write_bytes(b"PAR1")
     assert "later.parquet is not a readable" in text_of(open_page("explore"))
+
+
+def test_another_card_shows_the_same_grid_and_it_opens_on_a_ranking(open_page, store):
+    app = open_page("explore", run="20270102-043730-grid-a2ac")
+    assert control(app, "view").value == "ranking"
+    assert "vLLM's default is vllm-flash:version=4" in text_of(app)
+    control(app, "device").select("NVIDIA H100 80GB HBM3").run()
+    assert control(app, "run").value == ["20270102-084333-grid-ecaf"]

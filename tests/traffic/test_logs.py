@@ -51,12 +51,18 @@ def anthropic(prompt, output, cached):
     return {"usage": usage | {"cache_creation_input_tokens": prompt - cached - 3}}
 
 
+def open_telemetry(prompt, output, cached):
+    usage = {"input_tokens": prompt, "output_tokens": output, "reasoning.output_tokens": 5}
+    usage |= {"cache_read.input_tokens": cached, "cache_creation.input_tokens": 50}
+    return {"attributes": {f"gen_ai.usage.{name}": count for name, count in usage.items()}}
+
+
 def litellm(prompt, output, cached):
     usage = {"prompt_tokens": prompt, "completion_tokens": output}
     return usage | {"cache_read_input_tokens": cached, "cache_creation_input_tokens": 50}
 
 
-@pytest.mark.parametrize("record", [aiperf, openai, anthropic, litellm])
+@pytest.mark.parametrize("record", [aiperf, openai, anthropic, litellm, open_telemetry])
 @pytest.mark.parametrize(
     "save",
     [
@@ -70,6 +76,7 @@ def test_each_way_of_counting_the_cache_gives_the_same_requests(record, save):
     assert (traffic.requests, traffic.cached) == (TWO, (0, 1350))
     assert (traffic.request_count, traffic.mean_prompt, traffic.mean_output) == (2, 1350, 60)
     assert traffic.cached_share == 0.5
+    assert (facts(traffic, "cache_counted_apart") is not None) == (record is anthropic)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +164,7 @@ def test_a_packed_log(name, text):
         parse_traffic(packed[:-12], name)
 
 
-@pytest.mark.parametrize("record", [aiperf, openai, anthropic, litellm])
+@pytest.mark.parametrize("record", [aiperf, openai, anthropic, litellm, open_telemetry])
 def test_a_parquet_log_is_read_as_its_json_is(record):
     frame = pd.DataFrame([record(700, 30, 0), record(2000, 90, 1350)], index=[7, 3])
     traffic = parse_traffic(frame.to_parquet(), "log.parquet")

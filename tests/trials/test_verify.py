@@ -155,7 +155,7 @@ def test_the_other_caches_trial_is_shown_where_another_setting_is_advised_there(
         ("FP8", "FLASH_ATTN (default)", "2,000,000"),
     ]
     _, fp8 = json.loads(advice_json(advice))["caches"]
-    assert not fp8["verified"] and fp8["tried_default"]["verified"]["cache_tokens"] == 2 * 10**6
+    assert not fp8["verified"] and fp8["default"]["verified"]["cache_tokens"] == 2 * 10**6
 
 
 def test_settings_that_were_served_apart_are_said_to_be_so(store, pretend):
@@ -166,7 +166,7 @@ def test_settings_that_were_served_apart_are_said_to_be_so(store, pretend):
     assert "separate verifications" in trade_offs(advice)[0].key
 
 
-def test_an_earlier_verification_of_the_same_kernels_is_given_too(store, pretend):
+def test_earlier_verifications_are_given_too_and_say_if_their_kernels_differ(store, pretend):
     pretend(ATTNCORE={"step_ms": 8})
     assert "served_apart" not in {each.kind for each in verify(store).caveats}
     newest = own_trials(store)
@@ -177,9 +177,13 @@ def test_an_earlier_verification_of_the_same_kernels_is_given_too(store, pretend
         ours = replace(ours, tokens_per_s_samples=samples, code_id=code_id or ours.code_id)
         save(store, [default, ours])
     advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
-    assert "25% more tokens/s; 20% fewer when verified" in board_table(advice.recommendations)
+    other = "(with another version of attncore)"
+    board = board_table(advice.recommendations)
+    assert "25% more tokens/s" in board and f"earlier, 20% fewer and 50% fewer {other}" in board
+    default = "than FLASH_ATTN (default)"
     for text in (advice_html(advice), advice_json(advice)):
-        assert "When verified earlier, it served 20% fewer than FLASH_ATTN (default)." in text
+        assert f"earlier, it served 20% fewer {default}; and 50% fewer {default} {other}." in text
+    assert "other_kernels" not in {each.kind for each in advice.caveats}
 
 
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):

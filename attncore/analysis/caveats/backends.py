@@ -6,10 +6,10 @@ import pandas as pd
 
 from attncore.backends.series import Series
 from attncore.caveat import Caveat, detail
-from attncore.result import Status
+from attncore.result import NOT_RUN
 
 
 def find(rows: pd.DataFrame) -> Iterator[Caveat]:
-    installed = rows["backend"][rows["status"] != Status.UNAVAILABLE].unique()
-    if any(Series.parse(name).base == "sglang" for name in installed):
+    ran = rows["backend"][~rows["status"].isin(NOT_RUN)].unique()
+    if any(Series.parse(name).base == "sglang" for name in ran):
         yield detail("sglang_is_triton")

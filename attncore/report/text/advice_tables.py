@@ -98,7 +98,7 @@ def _caches(advice: Advice) -> list[Table]:
     rows = [
         {
             "cache": "FP8" if cache.kv_dtype else advice.question.deployment.dtype,
-            "setting": each.name if each is cache.best else marked_name(advice.question, each),
+            "setting": marked_name(advice.question, each),
             "predicted attention": _time(each, each.attention_us or None),
             "verified tokens/s": f"{each.verified.tokens_per_s:,.0f}" if each.verified else _DASH,
             "tokens that fit": f"{each.verified.cache_tokens:,}" if each.verified else _DASH,

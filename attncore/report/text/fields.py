@@ -16,7 +16,10 @@ from attncore.store.schema import case_of
 
 TITLES = {field: FIELDS[field].title if field in FIELDS else "case id" for field in DIMENSIONS}
 PHASE_NAMES = {"fwd": "forward", "bwd": "backward", "fwd_bwd": "forward + backward"}
-CASE_KEY = "B is the batch, S the queries, KV the keys, H the query/KV heads and D their size."
+CASE_KEY = (
+    "B is the batch, S the queries, KV the keys, H the query/KV heads and D their size. In a "
+    "server's step, 8q1s2k is 8 requests of 1 query on 2k keys."
+)
 VERDICT_TITLES = {
     "newly failing": "newly failing",
     "slower": "slower",

@@ -71,6 +71,8 @@ def headline(recommendation: Recommendation) -> str:
         return "No recommendation"
     if not recommendation.keeps_default:
         return f"Use {best.name}"
+    if rival := recommendation.may_be_faster:
+        return f"Keep the default, {best.name}, until {rival.name} is measured"
     if recommendation.default_was_used:
         return f"Keep {best.name}"
     is_captured = recommendation.question.program is not None
@@ -85,6 +87,8 @@ def marked_name(question: Question, result: SettingResult) -> str:
 
 def why_left_out(exclusion: Exclusion, diffusion: bool) -> str:
     template = _EXCLUSIONS.get(exclusion.reason, "{backend} has the status {status} on {step}")
+    if exclusion.reason == Reason.OUTSIDE_GRID and exclusion.detail:
+        template += ", which is {detail} on a longer step"
     return template.format(
         backend=exclusion.backend,
         detail=exclusion.detail,
@@ -124,10 +128,10 @@ def summary(recommendation: Recommendation) -> str:
     """What follows the headline."""
     question, best, default = recommendation.question, recommendation.best, recommendation.default
     if not best:
-        return _why_none(question, recommendation)
+        return why_none(question, recommendation)
     if recommendation.verified:
         return _throughput(question, recommendation, best)
-    unit, time = _time_unit(question, recommendation), units.duration(best.attention_us)
+    unit, time = time_unit(question, recommendation), units.duration(best.attention_us)
     if default is None or default is best:
         sentences = [f"Attention takes {time} {unit}.", _next_best(recommendation, best)]
     elif default.exclusion:
@@ -160,17 +164,23 @@ def summary(recommendation: Recommendation) -> str:
         is_all = all(call.error is not None for call in calls)
         sentences.append(f"{'Times' if is_all else 'Some times'} are estimated.")
         sentences.append(f"Going by similar held-out steps, the total's error is {off}.")
-    if len(errors) == 2:
-        left, whole = error_of_the_gap(*recommendation.compared), recommendation.error or 0
-        if left < 1 - 1 / (recommendation.gain or 1) <= whole:
-            rest = f"it is {percent(left)}" if left else "nothing is estimated"
-            sentences.append(f"Without the steps that both run alike, {rest}.")
+    if (left := smaller_error_that_decided(recommendation)) is not None:
+        rest = f"it is {percent(left)}" if left else "nothing is estimated"
+        sentences.append(f"Without the steps that both run alike, {rest}.")
     if recommendation.scenario.lengths == "growing" and default and default.first_call_us:
         sentences.append(
             f"The time of {default.name} includes {units.duration(default.first_call_us)} for its "
             "first call at a new length, which a growing cache has at every token."
         )
     return " ".join(sentences)
+
+
+def smaller_error_that_decided(recommendation: Recommendation) -> float | None:
+    """None unless a change is advised for a gain that is within the totals' error."""
+    if not recommendation.error or recommendation.keeps_default or not recommendation.gain:
+        return None
+    left = error_of_the_gap(*recommendation.compared)
+    return left if left < 1 - 1 / recommendation.gain <= recommendation.error else None
 
 
 def _throughput(question: Question, recommendation: Recommendation, best: SettingResult) -> str:
@@ -181,15 +191,18 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
         f"tokens/s with it, at {units.count(trial.batch or 0, 'request')} at once."
     ]
     leads = [
-        f"{_lead(trial, rival.verified)} than with {marked_name(question, rival)}"
+        f"{throughput_lead(trial, rival.verified)} than with {marked_name(question, rival)}"
         + (", which is too close to call" if rival.name in recommendation.tied_with else "")
         for rival in recommendation.ranked
         if rival is not best and rival.verified
     ]
     sentences += [f"That is {'; and '.join(leads)}."] if leads else []
-    if earlier := _earlier_leads(recommendation):
-        name = marked_name(question, recommendation.compared[-1])
-        sentences.append(f"When verified earlier, it served {earlier} than {name}.")
+    names = {each.setting.flags: marked_name(question, each) for each in recommendation.results}
+    if earlier := [
+        earlier_lead(recommendation, pair, f" than {names[pair[1].flags]}")
+        for pair in recommendation.earlier
+    ]:
+        sentences.append(f"When verified earlier, it served {'; and '.join(earlier)}.")
     if default.exclusion:
         why = why_left_out(default.exclusion, question.diffusion)
         sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
@@ -197,53 +210,21 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
     return " ".join([*sentences, f"Attention took {share} of a decode step."])
 
 
-def _lead(trial: Trial, rival: Trial) -> str:
+def throughput_lead(trial: Trial, rival: Trial) -> str:
     """In tokens per second."""
     ours, theirs = trial.tokens_per_s, rival.tokens_per_s
     assert ours and theirs
     return f"{percent(abs(ours / theirs - 1))} {'more' if ours >= theirs else 'fewer'}"
 
 
-def _earlier_leads(recommendation: Recommendation) -> str:
-    return " and ".join(_lead(*pair) for pair in recommendation.earlier)
-
-
-def gain(recommendation: Recommendation) -> str:
-    """Over the default, for a cell of a table."""
-    best, default = recommendation.best, recommendation.default
-    if not best or recommendation.keeps_default:
-        return "–"
-    if not default:
-        return "there is no default"
-    if default.exclusion:
-        return "the default is left out"
-    if recommendation.verified and best.verified and default.verified:
-        lead, earlier = _lead(best.verified, default.verified), _earlier_leads(recommendation)
-        return f"{lead} tokens/s" + (f"; {earlier} when verified earlier" if earlier else "")
-    counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
-    counted = ", counting a first call at each length" if counts_first_calls else ""
-    return f"{percent(1 - best.attention_us / default.attention_us)} less attention time{counted}"
-
-
-def evidence(recommendation: Recommendation) -> tuple[str, str]:
-    """How we know, and the advised setting's own figure."""
-    question, best = recommendation.question, recommendation.best
-    if not best:
-        return _why_none(question, recommendation), ""
-    risk = "; a kernel of it was wrong on other lengths" if best.wrong_elsewhere else ""
-    if recommendation.verified and (trial := best.verified):
-        engine = f"{question.engine.title} {trial.engine_version}"
-        figure = f"{trial.tokens_per_s:,.0f} output tokens/s{risk}"
-        if any(each.waited_for_the_host for each in recommendation.trials):
-            figure += "; the host's CPU held a trial back"
-        if any(each.ran_other_kernels for each in recommendation.trials):
-            figure += "; ATTNCORE was another version"
-        return f"Verified in {engine}", figure
-    time = f"{units.duration(best.attention_us)} {_time_unit(question, recommendation)}{risk}"
-    if recommendation.error is not None:
-        return f"Estimated, with a mean error of {percent(recommendation.error)}", time
-    is_direct = question.engine.takes_any_backend
-    return "Measured" if is_direct else "Predicted from kernels' times", time
+def earlier_lead(recommendation: Recommendation, pair: tuple[Trial, Trial], than: str = "") -> str:
+    newest = {trial.code_id for trial in recommendation.newest_trials}
+    is_same_code = newest >= {trial.code_id for trial in pair}
+    return (
+        throughput_lead(*pair)
+        + than
+        + ("" if is_same_code else " (with another version of attncore)")
+    )
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
@@ -252,6 +233,9 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
     if rival.cancelled_by:
         saved = percent(1 - rival.attention_us / best.attention_us)
         return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
+    if rival is recommendation.may_be_faster:
+        saved = percent(1 - rival.attention_us / best.attention_us)
+        return f"{rival.name} may be faster: it takes {saved} less, but that is within the error."
     if rival.name in recommendation.tied_with and rival.error is not None:
         gap = percent(abs(1 - rival.attention_us / best.attention_us))
         side = "less" if rival.attention_us < best.attention_us else "more"
@@ -267,7 +251,7 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
     )
 
 
-def _why_none(question: Question, recommendation: Recommendation) -> str:
+def why_none(question: Question, recommendation: Recommendation) -> str:
     if question.blocked:
         return "Nothing is advised for this model, for the reason that is noted."
     default, results = recommendation.default, recommendation.results
@@ -282,7 +266,7 @@ def _why_none(question: Question, recommendation: Recommendation) -> str:
     return "No allowed backend has a correct result for every step."
 
 
-def _time_unit(question: Question, recommendation: Recommendation) -> str:
+def time_unit(question: Question, recommendation: Recommendation) -> str:
     if question.program:
         return "over the captured calls"
     if len(recommendation.scenario.steps) > 1:

@@ -1,0 +1,69 @@
+"""A recommendation in few words, for the cells of the board of models."""
+
+from attncore.advice.recommend import Recommendation
+from attncore.report import units
+from attncore.report.text.recommendation import (
+    earlier_lead,
+    smaller_error_that_decided,
+    throughput_lead,
+    time_unit,
+    why_none,
+)
+from attncore.report.units import percent
+
+
+def gain(recommendation: Recommendation) -> str:
+    """Over the default."""
+    best, default = recommendation.best, recommendation.default
+    if not best or recommendation.keeps_default:
+        return "–"
+    if not default:
+        return "there is no default"
+    if default.exclusion:
+        return "the default is left out"
+    if recommendation.verified and best.verified and default.verified:
+        return f"{throughput_lead(best.verified, default.verified)} tokens/s"
+    counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
+    counted = ", counting a first call at each length" if counts_first_calls else ""
+    return f"{percent(1 - best.attention_us / default.attention_us)} less attention time{counted}"
+
+
+def beside_the_gain(recommendation: Recommendation) -> str:
+    """A gain that an estimate leaves open, or what earlier verifications gave."""
+    if (best := recommendation.best) and (rival := recommendation.may_be_faster):
+        saved = percent(1 - rival.attention_us / best.attention_us)
+        return f"{rival.name} may take {saved} less attention time, but that is within the error"
+    if recommendation.keeps_default or not recommendation.earlier:
+        return ""
+    leads = (earlier_lead(recommendation, pair) for pair in recommendation.earlier)
+    return f"when verified earlier, {' and '.join(leads)}"
+
+
+def evidence(recommendation: Recommendation) -> tuple[str, str]:
+    """How we know, and the advised setting's own figure."""
+    question, best = recommendation.question, recommendation.best
+    if not best:
+        return why_none(question, recommendation), ""
+    risk = "; a kernel of it was wrong on other lengths" if best.wrong_elsewhere else ""
+    if recommendation.verified and (trial := best.verified):
+        engine = f"{question.engine.title} {trial.engine_version}"
+        at_once = units.count(trial.batch or 0, "request")
+        figure = f"{trial.tokens_per_s:,.0f} output tokens/s, at {at_once}{risk}"
+        if any(each.waited_for_the_host for each in recommendation.trials):
+            figure += "; the host's CPU held a trial back"
+        if any(each.ran_other_kernels for each in recommendation.newest_trials):
+            figure += "; ATTNCORE was another version"
+        return f"Verified in {engine}", figure
+    time = f"{units.duration(best.attention_us)} {time_unit(question, recommendation)}"
+    # A batch is sized for its card, so two cards' times may be of different work.
+    batches = [step.batch for step in recommendation.scenario.steps if step.stage == "decode"]
+    if question.engine.serves and batches:
+        time += f", at up to {units.count(max(batches), 'request')}"
+    time += risk
+    if recommendation.error is not None:
+        how = f"Estimated, with a mean error of {percent(recommendation.error)}"
+        if (left := smaller_error_that_decided(recommendation)) is not None:
+            how += f", or {percent(left)} without the steps that both settings run alike"
+        return how, time
+    is_direct = question.engine.takes_any_backend
+    return "Measured" if is_direct else "Predicted from kernels' times", time

@@ -1,0 +1,111 @@
+"""The advice that the shipped examples give."""
+
+import re
+
+import pytest
+
+from attncore import advise
+from attncore.advice.survey import for_presets
+from attncore.backends.cards import Card
+from attncore.report.board import board_table
+
+H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
+
+
+@pytest.mark.parametrize(
+    "model", ["llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b", "gemma-3-27b"]
+)
+def test_agents_get_an_estimate_with_no_gpu(attncore, model):
+    printed = attncore("advise", model, "--engine", "vllm", "--traffic", "agent").stdout
+    assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
+
+
+@pytest.mark.parametrize(
+    ("here", "question", "card"),
+    [
+        (None, "llama-3.3-70b --engine vllm --traffic agent", H200),
+        ("NVIDIA A10", "llama-3.3-70b --engine vllm --traffic agent", H200),
+        (H100, "llama-3.3-70b --engine vllm --traffic agent", H100),
+        (H100, "llama-3.1-8b --engine vllm", H100),  # though it was verified on the other
+        (H100, "llama-3.1-8b --engine sglang", H200),  # no grid has SGLang's default
+        (H100, "gpt-oss-120b --engine vllm", H200),
+    ],
+)
+def test_the_examples_answer_for_this_machines_card_or_else_always_for_the_same(
+    attncore, monkeypatch, here, question, card
+):
+    cards = [Card(here, "GPU-made-up", "9.0", 80 * 2**30, "580")] if here else []
+    monkeypatch.setattr("attncore.advice.stored.visible_cards", lambda: cards)
+    printed = attncore("advise", *question.split()).stdout
+    assert f"on {card} (a shipped example" in printed and "--attention-backend" in printed
+
+
+def test_a_setting_is_estimated_from_a_grid_run_for_each_of_its_layers(attncore):
+    """Gemma 4's heads of 512 were timed on FlashInfer apart from its other layers."""
+    printed = attncore("advise", "gemma-4-26b", "--engine", "vllm", "--traffic", "agent").stdout
+    assert "The next best, FLASHINFER" in printed and "(estimated): Keep the default" in printed
+
+
+def test_a_step_that_the_grid_covers_is_not_called_outside_it(attncore):
+    """FlashInfer's FP8 prefill failed the grid's longer steps, so only its own range ends early."""
+    question = "qwen3.5-27b --engine vllm --kv-dtype fp8 --traffic long-context"
+    printed = attncore("advise", *question.split()).stdout
+    assert "(estimated): Use ATTNCORE" in printed
+    assert "the grid covers for flashinfer:backend=fa3, which is wrong on a longer step" in printed
+
+
+def test_a_gain_within_the_error_is_left_open_with_the_command_that_settles_it(attncore):
+    question = "llama-3.3-70b --engine vllm --decode-batch 64 --card H200"
+    printed = attncore("advise", *question.split()).stdout
+    assert "Keep the default, FLASH_ATTN, until ATTNCORE is measured" in printed
+    assert "ATTNCORE may be faster: it takes 11% less" in printed and "--measure" in printed
+
+
+def test_the_board_gives_each_cards_batch_and_the_error_that_decided(store):
+    found = for_presets("vllm", "long-context", store)
+    rows = {r.card: board_table([r]) for r in found if r.question.model.name == "llama-3.3-70b"}
+    assert "at up to 32 requests" in rows[H200] and "at up to 16 requests" in rows[H100]
+    pattern = r"([\d.]+)% less attention time.*error of ([\d.]+)%, or ([\d.]+)% without"
+    gain, whole_error, deciding_error = map(float, re.search(pattern, rows[H100]).groups())
+    assert deciding_error < gain < whole_error
+
+
+def test_a_kept_default_owns_up_to_the_verification_that_it_lost(attncore):
+    printed = attncore("advise", "gpt-oss-20b", "--engine", "vllm").stdout
+    assert "3.1% fewer than ATTNCORE (with another version of attncore)" in printed
+
+
+def test_the_caches_are_compared_on_the_default_too(store):
+    advice = advise("llama-3.3-70b", engine="vllm", card="H200", results=store.root)
+    names = [[each.name for each in cache.results] for cache in advice.caches]
+    assert names == [["ATTNCORE", "FLASH_ATTN"], ["ATTNCORE", "FLASH_ATTN"]]
+
+
+def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
+    log = tmp_path / "short.csv"
+    log.write_text("prompt,output\n128,128\n")
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--traffic", str(log)).stdout
+    assert "(estimated): Use ATTNCORE" in printed and "told from TRITON_ATTN" in printed
+
+
+def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
+    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed
+    assert "flashinfer:backend=fa3, which was wrong on other lengths" in printed
+
+
+def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
+    assert "When verified earlier, it served 1.7% fewer than FLASH_ATTN (default)." in printed
+    assert "The host's CPU held it back" in printed and "separate verifications" in printed
+
+
+def test_the_other_caches_setting_keeps_its_warning(attncore):
+    printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--eager").stdout
+    assert "FLASHINFER runs flashinfer:backend=fa3, which was wrong on other lengths." in printed
+
+
+def test_a_lone_estimate_is_not_advised_in_pytorch(attncore):
+    printed = attncore("advise", "gemma-4-26b").stdout
+    assert "Serving with CUDA graphs in PyTorch: No recommendation" in printed
+    assert "Only vllm-triton has a time, and its rivals were not measured." in printed
