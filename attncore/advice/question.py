@@ -76,12 +76,12 @@ class Question:
         """Names all that a trial depends on, but for its flags, its card and the versions."""
         deployment, schedule = self.deployment, self.plan.schedule
         traffic = schedule and schedule.traffic
-        lengths = traffic and (traffic.requests, traffic.queries, *traffic.cached)
         asked = deployment.usage.decode_batches or deployment.usage.batches
         batches = traffic and sorted(asked or quiet_and_busy(traffic.largest_batch))
         sizes = (deployment.tensor_parallel, deployment.dtype, deployment.usage.stages)
-        facts = (self.engine.name, self.model.config, *sizes, lengths, batches)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+        facts = [*map(repr, (self.engine.name, self.model.config, *sizes))]
+        facts += [traffic.lengths_as_text if traffic else "None", repr(batches)]
+        return hashlib.sha256(f"({', '.join(facts)})".encode()).hexdigest()[:16]
 
     def with_other_cache(self) -> "Question | None":
         """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""

@@ -47,6 +47,11 @@ class Traffic:
         return np.vstack([edges[order], np.append(0, below)])
 
     @cached_property
+    def lengths_as_text(self) -> str:
+        """A part of the id of each question on it, which for a large log is slow to write."""
+        return repr((self.requests, self.queries, *self.cached))
+
+    @cached_property
     def _within(self) -> dict[int, "Traffic"]:
         return {}
 
