@@ -1,6 +1,6 @@
 """The tables in a file of rows and columns, however it was saved."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from attncore.errors import InputError
 from attncore.tables.delimited import delimited_grid
@@ -15,12 +15,16 @@ _USUAL_LIMITS = Limits()
 
 
 def read_tables(
-    content: bytes, filename: str, names: Mapping[str, str], limits: Limits = _USUAL_LIMITS
+    content: bytes,
+    filename: str,
+    names: Mapping[str, str],
+    limits: Limits = _USUAL_LIMITS,
+    key: Callable[[str], str] = plain,
 ) -> list[Table]:
-    """`names` maps each `plain` heading that may occur to our name for that column."""
+    """`names` maps the `key` of each heading that may occur to our name for that column."""
 
     def recognise(heading: str) -> int:
-        return plain(heading) in names
+        return key(heading) in names
 
     usual = ", ".join(list(filter(recognise, dict.fromkeys(names.values())))[:8])
     grids = read_grids(content, filename, recognise, limits)

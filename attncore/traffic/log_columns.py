@@ -36,7 +36,9 @@ NAMES = {spelling: name for spelling, (_, name) in _MEANINGS.items()}
 
 def log_columns(log: Table) -> dict[str, str]:
     """The heading of each column that is read, by our name for it."""
-    known = {plain(each): _MEANINGS[key] for each in log.headings if (key := _key(each)) in NAMES}
+    known = {
+        plain(each): _MEANINGS[key] for each in log.headings if (key := column_key(each)) in NAMES
+    }
     best_ranks = {name: rank for rank, name in sorted(known.values(), reverse=True)}
     chosen = {heading: name for heading, (rank, name) in known.items() if rank == best_ranks[name]}
     columns = log.columns(chosen)
@@ -55,14 +57,14 @@ def log_columns(log: Table) -> dict[str, str]:
 
 def counts_the_cache_apart(columns: dict[str, str]) -> bool:
     """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
-    keys = (_key(columns["prompt"]), _key(columns.get("cached", "")))
+    keys = (column_key(columns["prompt"]), column_key(columns.get("cached", "")))
     return keys == ("inputtokens", "cachereadinputtokens")
 
 
-def _key(heading: str) -> str:
+def column_key(heading: str) -> str:
     """`usage.cached_tokens` is `cached_tokens`, but `retries.count` is not `count`."""
     whole, inner = plain(heading), plain(heading.rpartition(".")[2])
     # In OpenTelemetry, `cache_read.input_tokens` and its kin are parts of `input_tokens`.
-    if usage := plain(heading.partition("gen_ai.usage.")[2]):
+    if usage := whole.partition("genaiusage")[2]:
         return "cachedtokens" if usage == "cachereadinputtokens" else usage
     return inner if whole not in _MEANINGS and inner.endswith(("tokens", "length")) else whole

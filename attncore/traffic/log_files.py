@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
 
@@ -16,30 +16,31 @@ from attncore.tables.limits import Limits, TooLarge
 from attncore.tables.reading import TABLE_SUFFIXES, read_tables
 from attncore.tables.table import Cells, Table, plain
 from attncore.tables.text import MAX_FILE_BYTES, check_size, decode_text, require_unicode
+from attncore.traffic.log_columns import NAMES, column_key
 
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 LOG_SUFFIXES = (*TABLE_SUFFIXES, *_JSON_SUFFIXES, ".parquet", ".gz")
 _NEXT_VALUE = re.compile(r"\S")
 
 
-def log_table(content: bytes, filename: str, names: Mapping[str, str]) -> Table:
-    """`names` is as for `read_tables`. A key of an inner object is headed `outer.inner`."""
+def log_table(content: bytes, filename: str) -> Table:
+    """A key of an inner object is headed `outer.inner`."""
     if content.startswith(b"\x1f\x8b"):
         content = _unpacked(content, filename)
     if content.startswith(b"PAR1"):
         parquet.check_limits(content, filename, Limits())
-        return _table_of(parquet.foreign_records(content, filename), filename, names)
+        return _table_of(parquet.foreign_records(content, filename), filename)
     if PurePath(filename.lower().removesuffix(".gz")).suffix in _JSON_SUFFIXES:
-        return _table_of(_json_values(decode_text(content), filename), filename, names)
-    table, *others = read_tables(content, filename, names)
+        return _table_of(_json_values(decode_text(content), filename), filename)
+    table, *others = read_tables(content, filename, NAMES, key=column_key)
     if others:
         also = others[0].source.removeprefix(f"{filename}, ")
         raise InputError(f"{table.source} holds lengths, and so does {also}; keep one of them")
     return table
 
 
-def _table_of(values: Iterable[Any], filename: str, names: Mapping[str, str]) -> Table:
-    records = (record for value in values for record in _records(value, filename, names))
+def _table_of(values: Iterable[Any], filename: str) -> Table:
+    records = (record for value in values for record in _records(value, filename))
     rows = list(enumerate(itertools.islice(records, Limits.rows + 1), 1))
     if not rows:
         raise InputError(f"{filename} holds no requests")
@@ -69,7 +70,7 @@ def _json_values(text: str, filename: str) -> Iterator[Any]:
         yield value
 
 
-def _records(value: Any, filename: str, names: Mapping[str, str]) -> Iterator[Cells]:
+def _records(value: Any, filename: str) -> Iterator[Cells]:
     """A value is a request, a list of them, or a benchmark's results with a list for each field."""
     if isinstance(value, dict) and isinstance(value.get("requests"), list):
         value = value["requests"]
@@ -77,7 +78,7 @@ def _records(value: Any, filename: str, names: Mapping[str, str]) -> Iterator[Ce
         if not isinstance(each, dict):
             raise InputError(f"{filename} must hold an object for each request, not {each!r:.40}")
         if isinstance(lengths := each.get("input_lens"), list):
-            yield from _by_request(each, len(lengths), filename, names)
+            yield from _by_request(each, len(lengths), filename)
         elif "total_input_tokens" in each:
             raise InputError(
                 f"{filename} has only a benchmark's totals; run `vllm bench serve` with "
@@ -87,12 +88,10 @@ def _records(value: Any, filename: str, names: Mapping[str, str]) -> Iterator[Ce
             yield dict(_leaves(each))
 
 
-def _by_request(
-    results: dict[str, Any], requests: int, filename: str, names: Mapping[str, str]
-) -> Iterator[Cells]:
+def _by_request(results: dict[str, Any], requests: int, filename: str) -> Iterator[Cells]:
     lists = {key: value for key, value in results.items() if isinstance(value, list)}
     for key, values in lists.items():
-        if len(values) != requests and plain(key) in names:
+        if len(values) != requests and plain(key) in NAMES:
             raise InputError(f"{filename}: {key} has {len(values):,} of the {requests:,} requests")
     columns = {key: values for key, values in lists.items() if len(values) == requests}
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

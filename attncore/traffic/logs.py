@@ -13,7 +13,7 @@ from attncore.errors import InputError, located, unknown
 from attncore.tables.table import Table, plain
 from attncore.tables.text import read_limited
 from attncore.traffic import prefixes
-from attncore.traffic.log_columns import NAMES, counts_the_cache_apart, log_columns
+from attncore.traffic.log_columns import counts_the_cache_apart, log_columns
 from attncore.traffic.log_files import log_table
 from attncore.traffic.mixes import MIXES, Traffic
 
@@ -35,7 +35,7 @@ def load_traffic(source: str) -> Traffic:
 
 @collector_paused()  # or it would walk a million rows many times while they are read
 def parse_traffic(content: bytes, filename: str) -> Traffic:
-    log = log_table(content, filename, NAMES)
+    log = log_table(content, filename)
     columns = log_columns(log)
     prompts, outputs, counts, cached, written = (
         _numbers(log, columns.get(name))

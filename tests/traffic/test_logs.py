@@ -246,3 +246,10 @@ def test_the_garbage_collector_runs_again_after_a_log_is_refused():
     with pytest.raises(InputError, match="not a whole number"):
         read("prompt,output\n1,2\n3,many\n")
     assert gc.isenabled()
+
+
+@pytest.mark.parametrize("record", [openai, anthropic, open_telemetry])
+def test_a_table_with_only_dotted_headings_gives_the_requests_of_its_json(record):
+    table = pd.json_normalize([record(700, 30, 0), record(2000, 90, 1350)]).filter(like=".")
+    traffic = read(table.to_csv(index=False))
+    assert (traffic.requests, traffic.cached) == (TWO, (0, 1350))
