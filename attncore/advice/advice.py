@@ -39,8 +39,7 @@ class Advice:
         question, has_answer = self.question, any(each.best for each in self.recommendations)
         if has_answer or question.program or question.model.estimated:
             return []
-        found = survey.for_its_log(question, self.store)
-        found += survey.for_model(question.model, self.store)
+        found = survey.for_model(question, self.store)
         found = found or survey.for_presets(question.engine.name, "chat", self.store)
         return list({(each.question, each.card): each for each in found}.values())
 
@@ -59,6 +58,11 @@ class Advice:
             if not choice.rows or any((choice.case, name) in needed for name in choice.untried)
         )
         return list({choice.case: choice for choice in lacking}.values())
+
+    @property
+    def is_left_open(self) -> bool:
+        """Whether a default is kept only because a rival's gain is within an estimate's error."""
+        return any(each.may_be_faster for each in self.recommendations)
 
     @property
     def has_grid(self) -> bool:

@@ -21,6 +21,7 @@ from attncore.caveat import Caveat, Severity, blocking, warning
 from attncore.errors import InputError, unknown
 from attncore.models.captured import Captured
 from attncore.models.model import Model
+from attncore.traffic.mixes import Traffic
 from attncore.traffic.schedule import CHUNK_TOKENS, quiet_and_busy
 from attncore.traffic.steps import captured_steps
 from attncore.traffic.usage import CARD_BYTES, Deployment, Usage
@@ -82,6 +83,12 @@ class Question:
         facts = [*map(repr, (self.engine.name, self.model.config, *sizes))]
         facts += [traffic.lengths_as_text if traffic else "None", repr(batches)]
         return hashlib.sha256(f"({', '.join(facts)})".encode()).hexdigest()[:16]
+
+    @property
+    def log(self) -> Traffic | None:
+        """Its traffic, if that is the user's own log."""
+        traffic = self.deployment.usage.traffic
+        return traffic if traffic and traffic.is_logged else None
 
     def with_other_cache(self) -> "Question | None":
         """For a server: the same question on an FP8 cache, or if it is on one, on a 16-bit one."""

@@ -57,8 +57,8 @@ class Recommendation:
     @property
     def trials(self) -> list[Trial]:
         """All whose throughputs the advice gives."""
-        newest, earlier = self.newest_trials, (trial for pair in self.earlier for trial in pair)
-        return list({id(trial): trial for trial in (*newest, *earlier)}.values())
+        trials = itertools.chain(self.newest_trials, *self.earlier)
+        return list({(trial.verification_id, trial.flags): trial for trial in trials}.values())
 
     @property
     def keeps_default(self) -> bool:
@@ -191,7 +191,8 @@ def _with_earlier(found: Recommendation, evidence: Evidence) -> Recommendation:
     for by_flags, rival in itertools.product(served.values(), rivals):
         if {best.flags, rival.flags} <= set(by_flags):
             pair = (by_flags[best.flags], by_flags[rival.flags])
-            earlier += [pair] if pair != (best, rival) else []
+            if pair != (best, rival):
+                earlier.append(pair)
     return replace(found, earlier=earlier)
 
 

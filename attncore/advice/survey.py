@@ -27,26 +27,21 @@ def for_presets(engine: str, mix: str, store: Store) -> list[Recommendation]:
     return _advised([ask(model, engine, usage) for model in models], store)
 
 
-def for_model(model: Model, store: Store) -> list[Recommendation]:
-    """For each tensor-parallel degree, engine, mix and cache."""
-    return _advised([each for n in _degrees(model, store) for each in _questions(model, n)], store)
+def for_model(question: Question, store: Store) -> list[Recommendation]:
+    """At each tensor-parallel degree, the usual one first; for each engine, mix and cache.
 
-
-def for_its_log(question: Question, store: Store) -> list[Recommendation]:
-    """A question's own log and engine, for each tensor-parallel degree and cache."""
-    model, log = question.model, question.deployment.usage.traffic
-    if not (log and log.is_logged and question.engine.serves):
-        return []
-    choices = itertools.product(_degrees(model, store), _caches(model))
-    usages = [Usage(degree, kv_dtype=cache, traffic=log) for degree, cache in choices]
-    return _advised([ask(model, question.engine.name, usage) for usage in usages], store)
-
-
-def _degrees(model: Model, store: Store) -> list[int]:
-    """Those whose number of heads some run has, and the usual one first."""
-    stored_heads = {heads for heads, *_ in _stored_shapes(store)}
+    Before those comes the question's own log, if it has one, in its own engine.
+    """
+    model, stored_heads = question.model, {heads for heads, *_ in _stored_shapes(store)}
     degrees = sorted(model.tensor_parallel_degrees, key=lambda n: n != model.usual_tensor_parallel)
-    return [n for n in degrees if model.layers[0].heads_per_gpu(n)[0] in stored_heads]
+    degrees = [n for n in degrees if model.layers[0].heads_per_gpu(n)[0] in stored_heads]
+    on_its_log = [
+        ask(model, question.engine.name, Usage(degree, kv_dtype=cache, traffic=question.log))
+        for degree, cache in itertools.product(degrees, _caches(model))
+        if question.log and question.engine.serves
+    ]
+    on_mixes = [each for degree in degrees for each in _questions(model, degree)]
+    return _advised(on_its_log + on_mixes, store)
 
 
 def _caches(model: Model) -> tuple[str | None, ...]:

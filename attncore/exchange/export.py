@@ -61,13 +61,11 @@ def export_runs(
         views = [view] if view else split_views(load_frame(runs)).values()
         sheets = {name: _frame_sheet(wide) for name, wide in wide_tables(views).items()}
         content = write_workbook(sheets | {"results": sheet}, progress)
+    columns, size = sheet.num_columns, len(content)
     if kind == "parquet":
         columns, size = table.num_columns, table.nbytes
-    else:
-        columns, size = (
-            sheet.num_columns,
-            unpacked_bytes(content) if kind == "xlsx" else len(content),
-        )
+    elif kind == "xlsx":
+        size = unpacked_bytes(content)
     if limit := exceeded_limit(len(table), columns, size):
         warn(
             f"`attncore import` will refuse this file, which has more than {limit}. To move these "

@@ -95,7 +95,7 @@ def alternatives(advice: Advice) -> None:
         answered = options[st.session_state.pop("advisor_measured")]
         chosen = words.options_of(answered)
         chosen["tp"] = chosen.pop("tensor_parallel")
-        kept = ["model", "hub", *(["traffic"] if words.is_on_a_log(answered) else [])]
+        kept = ["model", "hub", *(["traffic"] if answered.question.log else [])]
         chosen |= {name: query.get(name) for name in kept}
         query.replace({name: str(value) for name, value in chosen.items() if value})
 

@@ -105,7 +105,7 @@ def before_the_command(advice: Advice) -> str:
     """What introduces `measuring_command`."""
     if advice.question.engine.serves and not advice.has_grid:
         return "Run this on a machine with a GPU. With --grid, it would measure such a grid:"
-    if any(each.may_be_faster for each in advice.recommendations):
+    if advice.is_left_open:
         return "To settle which is faster, run this on a machine with your GPU:"
     return "Run this on a machine with a GPU:"
 
@@ -113,9 +113,8 @@ def before_the_command(advice: Advice) -> str:
 def measuring_command(advice: Advice, model_argument: str, log_argument: str | None = None) -> str:
     """What to run on a GPU, where a gap leaves no answer, or an estimate leaves it open."""
     question = advice.question
-    is_open = any(each.may_be_faster for each in advice.recommendations)
     lacks_answer = gap(advice) and not any(each.best for each in advice.recommendations)
-    if not ((lacks_answer or is_open) and any(map(question.can_advise_on, GPU_ARCHS))):
+    if not ((lacks_answer or advice.is_left_open) and any(map(question.can_advise_on, GPU_ARCHS))):
         return ""
     usage = question.deployment.usage
     options: dict[str, Sequence[object]] = {
@@ -161,11 +160,6 @@ def options_of(answered: Recommendation) -> dict[str, str | int | None]:
     }
 
 
-def is_on_a_log(answered: Recommendation) -> bool:
-    traffic = answered.question.deployment.usage.traffic
-    return traffic is not None and traffic.is_logged
-
-
 def label(answered: Recommendation) -> str:
     options = options_of(answered)
     words = [answered.question.engine.title]
@@ -181,7 +175,7 @@ def commands(advice: Advice, model_argument: str, log_argument: str | None) -> l
     for answered in same_model(advice):
         options = options_of(answered)
         traffic = options.pop("traffic")
-        if is_on_a_log(answered):
+        if answered.question.log:
             traffic = shlex.quote(log_argument or str(traffic))
         words = ["attncore", "advise", model_argument]
         for name, value in options.items():

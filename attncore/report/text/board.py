@@ -3,6 +3,7 @@
 from attncore.advice.recommend import Recommendation
 from attncore.report import units
 from attncore.report.text.recommendation import (
+    attention_saved,
     earlier_lead,
     smaller_error_that_decided,
     throughput_lead,
@@ -25,13 +26,13 @@ def gain(recommendation: Recommendation) -> str:
         return f"{throughput_lead(best.verified, default.verified)} tokens/s"
     counts_first_calls = recommendation.scenario.lengths == "growing" and default.first_call_us
     counted = ", counting a first call at each length" if counts_first_calls else ""
-    return f"{percent(1 - best.attention_us / default.attention_us)} less attention time{counted}"
+    return f"{attention_saved(best, default)} less attention time{counted}"
 
 
 def beside_the_gain(recommendation: Recommendation) -> str:
     """A gain that an estimate leaves open, or what earlier verifications gave."""
     if (best := recommendation.best) and (rival := recommendation.may_be_faster):
-        saved = percent(1 - rival.attention_us / best.attention_us)
+        saved = attention_saved(rival, best)
         return f"{rival.name} may take {saved} less attention time, but that is within the error"
     if recommendation.keeps_default or not recommendation.earlier:
         return ""

@@ -141,7 +141,7 @@ def summary(recommendation: Recommendation) -> str:
         sentences.append(f"Attention takes {time} {unit}{against}.")
     else:
         sentences = [
-            f"Attention takes {percent(1 - best.attention_us / default.attention_us)} less time "
+            f"Attention takes {attention_saved(best, default)} less time "
             f"than with {_default(question, default)}: "
             f"{time} against {units.duration(default.attention_us)} {unit}."
         ]
@@ -173,6 +173,10 @@ def summary(recommendation: Recommendation) -> str:
             "first call at a new length, which a growing cache has at every token."
         )
     return " ".join(sentences)
+
+
+def attention_saved(result: SettingResult, rival: SettingResult) -> str:
+    return percent(1 - result.attention_us / rival.attention_us)
 
 
 def smaller_error_that_decided(recommendation: Recommendation) -> float | None:
@@ -220,21 +224,18 @@ def throughput_lead(trial: Trial, rival: Trial) -> str:
 def earlier_lead(recommendation: Recommendation, pair: tuple[Trial, Trial], than: str = "") -> str:
     newest = {trial.code_id for trial in recommendation.newest_trials}
     is_same_code = newest >= {trial.code_id for trial in pair}
-    return (
-        throughput_lead(*pair)
-        + than
-        + ("" if is_same_code else " (with another version of attncore)")
-    )
+    version = "" if is_same_code else " (with another version of attncore)"
+    return f"{throughput_lead(*pair)}{than}{version}"
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
     if not (rival := recommendation.next_best):
         return "No other setting has a time to compare."
     if rival.cancelled_by:
-        saved = percent(1 - rival.attention_us / best.attention_us)
+        saved = attention_saved(rival, best)
         return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
     if rival is recommendation.may_be_faster:
-        saved = percent(1 - rival.attention_us / best.attention_us)
+        saved = attention_saved(rival, best)
         return f"{rival.name} may be faster: it takes {saved} less, but that is within the error."
     if rival.name in recommendation.tied_with and rival.error is not None:
         gap = percent(abs(1 - rival.attention_us / best.attention_us))
