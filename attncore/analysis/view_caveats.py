@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from attncore.analysis.statistics import imprecise
-from attncore.analysis.views import HOST_BOUND_RATIO, View
+from attncore.analysis.views import HOST_BOUND_RATIO, VLLM_ON_FP8, View
 from attncore.caveat import Caveat, detail, warning
 from attncore.result import CHARTED, FAILURES, PASSED
 from attncore.store.schema import Row
 
 _NOTES_FOR_A_BACKEND = 2
-_VLLM_ON_FP8 = "vllm-flash:version=4"
 
 
 @lru_cache(maxsize=32)
@@ -24,8 +23,8 @@ def _about_baseline(view: View) -> Iterator[Caveat]:
     for note in rows.loc[is_runs_own, "baseline_note"].dropna().unique():
         yield warning("note", text=note)
     on_fp8 = rows.loc[rows["kv_dtype"].notna() & rows["status"].isin(PASSED), "backend"]
-    if view.baseline == "vllm-flash" and {view.baseline, _VLLM_ON_FP8} <= set(on_fp8):
-        yield warning("not_the_fp8_default", default=_VLLM_ON_FP8)
+    if view.baseline == "vllm-flash" and {view.baseline, VLLM_ON_FP8} <= set(on_fp8):
+        yield warning("not_the_fp8_default", default=VLLM_ON_FP8)
     unrated = rows["status"].isin(PASSED) & rows["time_us"].notna() & rows["speedup"].isna()
     if cases := rows.loc[unrated, "case_id"].nunique():
         yield detail("no_speedup", cases=cases, baseline=view.baseline)

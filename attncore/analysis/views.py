@@ -16,7 +16,9 @@ from attncore.cases.workloads import TILED, WORKLOADS
 from attncore.result import FAILURES, PASSED
 from attncore.store.run_file import Run
 from attncore.store.schema import BRIEF_COLUMNS, CASE_COLUMNS
+from attncore.traffic.grid import SUITE_NAME as GRID
 
+VLLM_ON_FP8 = "vllm-flash:version=4"  # vLLM's default on such a cache
 HOST_BOUND_RATIO = 1.5  # sustained load alone makes a loop up to about 1.15× slower
 # Fields that bring other kernels into play. A workload's cases that set one are also offered apart.
 VARIANTS = ("mla", "top_k")
@@ -64,9 +66,15 @@ def workloads_of(frame: pd.DataFrame) -> list[str]:
 
 
 def baselines_of(frame: pd.DataFrame) -> list[str]:
-    """The backends that could be the baseline; first the run's own, if it passed here."""
+    """The backends that could be the baseline; first the run's own, if it passed here.
+
+    Nobody chose a grid's, so on an FP8 cache the kernel that vLLM takes there comes before it.
+    """
     able = list(frame.loc[frame["status"].isin(PASSED), "backend"].value_counts().index)
     own = [name for name in frame["baseline"].dropna().unique() if name in able]
+    is_fp8_grid = (frame["suite"].eq(GRID) & frame["kv_dtype"].notna()).all()
+    if is_fp8_grid and VLLM_ON_FP8 in able:
+        own.insert(0, VLLM_ON_FP8)
     return list(dict.fromkeys([*own, *able])) or [frame["backend"].iloc[0]]
 
 

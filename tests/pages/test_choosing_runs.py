@@ -163,8 +163,15 @@ def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):
 
 
 def test_another_card_shows_the_same_grid_and_it_opens_on_a_ranking(open_page, store):
-    app = open_page("explore", run="20270102-043730-grid-a2ac")
+    app = open_page("explore", run="20270102-043730-grid-a2ac", baseline="vllm-flash")
     assert control(app, "view").value == "ranking"
     assert "vLLM's default is vllm-flash:version=4" in text_of(app)
     control(app, "device").select("NVIDIA H100 80GB HBM3").run()
     assert control(app, "run").value == ["20270102-084333-grid-ecaf"]
+
+
+def test_an_fp8_grid_opens_against_the_kernel_that_vllm_takes_there(open_page):
+    shown = " ".join(text_of(open_page("explore", run="20270102-103601-grid-a585")).split())
+    assert "1.48× the speed of vllm-flash:version=4" in shown and "vLLM's default is" not in shown
+    bf16 = open_page("explore", run="20270102-083550-grid-1a6e")
+    assert control(bf16, "baseline").value == "vllm-flash"
