@@ -25,7 +25,7 @@ from attncore.store.runs import Store
 from attncore.traffic.logs import load_traffic
 from attncore.traffic.usage import Usage
 
-MODELS = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b")
+MODELS = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b", "gemma-3-27b")
 CACHES = {"bf16": None, "fp8": "fp8"}
 HEADINGS = (
     *("card", "model", "cache", "logs", "times", "not estimated", "median error"),

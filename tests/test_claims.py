@@ -28,7 +28,7 @@ from attncore.store.trials import list_verifications
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 DOCS = BENCHMARKS.parent / "docs"
 # The runs of the public traces' steps.
-TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b")
+TRACE_SUITES = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b", "gemma-3-27b")
 H200 = "NVIDIA H200"
 script = SimpleNamespace(**runpy.run_path(BENCHMARKS / "own_kernels.py"))
 
@@ -59,7 +59,7 @@ def test_the_methods_example_is_what_its_command_prints(attncore):
 
 
 def test_fp8_steps_are_set_against_the_version_that_vllm_takes_there(tables):
-    assert "| FP8 cache, prefill and mixed steps | 409 | 1.00× |" in tables["paged"]
+    assert "| FP8 cache, prefill and mixed steps | 735 | 0.97× |" in tables["paged"]
 
 
 def test_flash_attention_is_set_against_every_paged_case_with_or_without_its_schedule(examples):
@@ -97,8 +97,8 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
             if grid := grids.nearest(case, row["backend"], row["device"]):
                 estimate = grid.fit("device_us").time(StepSizes.of(case))
                 errors.append(abs(estimate / row["device_us"] - 1))
-    assert len(errors) == 548
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.034, 0.176], abs=0.001)
+    assert len(errors) == 730
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.033, 0.171], abs=0.001)
 
 
 def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(examples, store):
@@ -139,7 +139,7 @@ def test_a_kind_covers_the_advice_runs_and_their_losses():
     pairs = script.comparisons(runs)
     mixed = pairs[pairs["is_best"] & (pairs["kind"] == CaseKind.MIXED)]
     suites = {run.id: run.suite for run in runs}
-    for_advice = {"advice-serving", "grid", *TRACE_SUITES}
+    for_advice = {"advice-serving", "grid", *TRACE_SUITES} - {"gemma-3-27b"}  # it is FP8 only
     assert set(mixed["run_id"].map(suites)) == {"serving", "invariance", *for_advice}
     assert ((mixed["ratio"] < 1).sum(), len(mixed)) == (219, 392)
     everyone = pairs.groupby(["run_id", "case_id"])["ratio"].min()
@@ -162,12 +162,12 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
     ratios, text = sorted(chain(*by_layer.values())), (DOCS / "integrations.md").read_text("utf-8")
     assert f"On the {len(ratios)} shipped mixed steps" in text
     assert f"averages {geometric_mean(ratios):.2f}×" in text
-    assert f"behind in {sum(ratio < 1 for ratio in ratios)}, and by over 3% in two" in text
-    assert ratios[2] > 0.97 and all(f"{ratio:.2f}× with" in text for ratio in ratios[:2])
+    assert f"behind in {sum(ratio < 1 for ratio in ratios)}, and by over 3% in three" in text
+    assert ratios[3] > 0.97 and all(f"{ratio:.2f}× with" in text for ratio in ratios[:3])
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 223 | 1.23× | 0.81× | 3.22× | 39 |" in tables["best"]
+    assert "| FP8 cache, decode | 397 | 1.17× | 0.73× | 3.22× | 91 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
@@ -179,7 +179,11 @@ def test_the_docs_give_the_whole_range_of_bandwidth_that_fp8_decodes_reach(examp
     )
     shares = large["bytes"] / large["device_us"] / 1000 / large["ceiling_read_gbps"]
     text = (DOCS / "kernels.md").read_text("utf-8")
-    assert f"reads at {100 * shares.min():.0f} to {shares.max():.0%} of" in text
+    usual, small = (
+        f"{100 * each.min():.0f} to {each.max():.0%}"
+        for _, each in shares.groupby(large["head_dim"].to_numpy() == 64)
+    )
+    assert f"reads at {usual} of" in text and f"but at {small} with heads of 64" in text
 
 
 def test_the_docs_count_every_wrong_result_and_name_its_backend(examples):

@@ -10,14 +10,17 @@ from attncore.backends.cards import Card
 from attncore.report.board import board_table
 
 H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
-
-
-@pytest.mark.parametrize(
-    "model", ["llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "gpt-oss-120b", "gemma-3-27b"]
+WITH_GRIDS = (
+    *("llama-3.1-8b", "llama-3.3-70b", "qwen3-235b-a22b", "qwen3.5-27b", "deepseek-v3", "kimi-k2"),
+    *("gpt-oss-120b", "gemma-3-27b", "gemma-4-26b"),
 )
-def test_agents_get_an_estimate_with_no_gpu(attncore, model):
+
+
+@pytest.mark.parametrize("model", WITH_GRIDS)
+def test_agents_get_an_estimate_on_either_cache_with_no_gpu(attncore, model):
     printed = attncore("advise", model, "--engine", "vllm", "--traffic", "agent").stdout
     assert "Serving in vLLM (estimated)" in printed and "--attention-backend" in printed
+    assert set(re.findall(r"^(bf16|FP8) .* est\. ", printed, re.MULTILINE)) == {"bf16", "FP8"}
 
 
 @pytest.mark.parametrize(

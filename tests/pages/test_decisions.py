@@ -104,7 +104,7 @@ def test_compare_pairs_a_renamed_kernel(open_page, store):
 
 
 def test_with_only_the_examples_compare_opens_on_a_suite_on_two_cards(open_page):
-    assert "H100 80GB HBM3 is slower than H200" in text_of(open_page("compare"))
+    assert "H200 is faster than H100 80GB HBM3" in text_of(open_page("compare"))
 
 
 def test_the_tab_on_batch_invariance_offers_the_run_that_fills_it(open_page, store):

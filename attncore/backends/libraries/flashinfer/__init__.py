@@ -26,7 +26,7 @@ _CALLS = (
     _paged(["paged"], features=_ON_PAGES),
     limits.mla_call("prepare_mla", archs=ANY_GPU),
 )
-_NOT_512 = Limit(lambda case: case.head_dim != 512, "leaves heads of 512 to the fa2 kernel")
+_NOT_512 = Limit(lambda case: case.head_dim != 512, "has no fa3 or XQA kernel for heads of 512")
 _FA3_LIMITS = (_NOT_512, *(limits.never_together("kv_dtype", it) for it in ("softcap", "sinks")))
 _FA3 = tuple(replace(call, archs=HOPPER, limits=(*call.limits, *_FA3_LIMITS)) for call in _CALLS)
 _DRAFTS = Limit(lambda case: case.seq_len <= 16, "takes up to 16 queries for each request")
