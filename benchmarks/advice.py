@@ -21,7 +21,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from attncore.advice.engines.pytorch import BASELINE, backend_setting
+from attncore.advice.engines.pytorch import backend_setting
 from attncore.advice.question import Question, ask, needs_of
 from attncore.backends.cards import visible_cards
 from attncore.backends.choice import choose_backend
@@ -29,7 +29,7 @@ from attncore.cases.case import Case
 from attncore.cases.describe import describe
 from attncore.cases.suite import Suite
 from attncore.cli.measuring import carry_out
-from attncore.jobs.advice_run import suite_of
+from attncore.jobs.advice_run import baseline_for, suite_of
 from attncore.jobs.request import Request
 from attncore.models.presets import PRESETS
 from attncore.store.runs import Store
@@ -84,8 +84,9 @@ def questions(part: str, name: str, engines: list[str]) -> Iterator[Question]:
 
 def suite(part: str, models: list[str], engines: list[str], extra: list[str], arch: int) -> Suite:
     """Only the results that a GPU of this arch can give."""
+    asked = [each for name in models for each in questions(part, name, engines)]
     pairs = []
-    for question in (each for name in models for each in questions(part, name, engines)):
+    for question in asked:
         pairs += [(c, name) for c, names in question.needs_on(arch).items() for name in names]
         # PyTorch's steps are vLLM's.
         whole = (*(() if engines else ON_WHOLE_STEPS), *extra)
@@ -96,7 +97,7 @@ def suite(part: str, models: list[str], engines: list[str], extra: list[str], ar
         for case, name in pairs
         if name not in LEFT_OUT and not choose_backend(name).refusal(case, arch)
     )
-    baseline = "vllm-flash" if part in TRAFFICS else BASELINE
+    baseline = baseline_for(asked[0], [arch])
     return suite_of(SUITE_NAME if part.startswith("grid") else f"advice-{part}", needs, baseline)
 
 

@@ -68,12 +68,12 @@ def workloads_of(frame: pd.DataFrame) -> list[str]:
 def baselines_of(frame: pd.DataFrame) -> list[str]:
     """The backends that could be the baseline; first the run's own, if it passed here.
 
-    Nobody chose a grid's, so on an FP8 cache the kernel that vLLM takes there comes before it.
+    The shipped FP8 grids name FlashAttention 3, so the kernel that vLLM takes there comes first.
     """
     able = list(frame.loc[frame["status"].isin(PASSED), "backend"].value_counts().index)
     own = [name for name in frame["baseline"].dropna().unique() if name in able]
-    is_fp8_grid = (frame["suite"].eq(GRID) & frame["kv_dtype"].notna()).all()
-    if is_fp8_grid and VLLM_ON_FP8 in able:
+    in_fp8_grid = frame["suite"].eq(GRID) & frame["kv_dtype"].notna()
+    if (in_fp8_grid & frame["baseline"].eq("vllm-flash")).all() and VLLM_ON_FP8 in able:
         own.insert(0, VLLM_ON_FP8)
     return list(dict.fromkeys([*own, *able])) or [frame["backend"].iloc[0]]
 

@@ -1,10 +1,11 @@
 """Measuring what a question of the advisor needs, on this machine or a cluster."""
 
 from collections.abc import Collection
+from statistics import mode
 
 from attncore.advice.engines.pytorch import BASELINE
 from attncore.advice.question import Needs, Question, needs_of
-from attncore.backends.capabilities import CPU
+from attncore.backends.capabilities import CPU, HOPPER
 from attncore.backends.cards import local_arch, visible_cards
 from attncore.cases.build import given_fields
 from attncore.cases.suite import Suite
@@ -53,8 +54,8 @@ def advice_request(
         asked = [question.on_card(*card) for card in sorted(cards)] or [question.on_card("", None)]
         needs = (each.needs_on(*archs) if archs else each.needs for each in asked)
         pairs = needs_of((case, name) for each in needs for case in each for name in each[case])
-        baseline = "vllm-flash" if question.engine.serves else BASELINE
-        suite = suite_of(SUITE_NAME if grid else question.model.name, pairs, baseline)
+        name = SUITE_NAME if grid else question.model.name
+        suite = suite_of(name, pairs, baseline_for(question, archs or HOPPER))
         return Request(suite, device=device, ray=ray)
 
     if on_cpu or not question.plan.schedule:
@@ -63,6 +64,14 @@ def advice_request(
         return request_for(gpus_of_cluster(request_for([])))
     here = visible_cards()
     return request_for({(c.name, c.memory_bytes) for c in here}, sorted({c.arch for c in here}))
+
+
+def baseline_for(question: Question, archs: Collection[int]) -> str:
+    """In a server, it is the backend that the default setting runs on most steps."""
+    if not question.engine.serves:
+        return BASELINE
+    of_the_default = [names[0] for names in question.needs_on(*archs).values() if names]
+    return mode(of_the_default or [BASELINE])
 
 
 def suite_of(name: str, needs: Needs, baseline: str) -> Suite:

@@ -10,6 +10,7 @@ import attncore
 from attncore.advice.advice import answer
 from attncore.advice.calls import Reason
 from attncore.advice.fit import Fit, StepSizes
+from attncore.advice.question import ask
 from attncore.advice.survey import for_presets
 from attncore.advice.timing import error_of_the_gap
 from attncore.backends.cards import Card
@@ -22,6 +23,7 @@ from attncore.report.text.advice_tables import figures
 from attncore.report.text.recommendation import summary
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
+from attncore.traffic.usage import Usage
 from benchmarks.estimates import table
 from tests.advice.made_up import LLAMA, excluded, measure, measure_grid, question, roofline
 
@@ -319,6 +321,25 @@ def test_only_the_kernels_of_this_cards_settings_are_measured(monkeypatch):
     suite = advice_run.advice_request(question(kv_dtype="fp8"), grid=True).suite
     names = {name for sweep in suite.sweeps for name in sweep.backends}
     assert "flashinfer:backend=fa3" in names and "flashinfer" not in names
+
+
+@pytest.mark.parametrize(
+    ("model", "engine", "cache", "baseline"),
+    [
+        ("llama-3.1-8b", "vllm", None, "vllm-flash"),
+        ("llama-3.1-8b", "vllm", "fp8", "vllm-flash:version=4"),
+        ("gemma-4-26b", "vllm", None, "vllm-flash:version=4"),
+        ("deepseek-v3", "vllm", "fp8", "flashmla"),
+        ("llama-3.1-8b", "sglang", "fp8", "vllm-flash:server=sglang,token_pages=true"),
+        ("llama-3.1-8b", "transformers", None, "sdpa"),
+    ],
+)
+def test_a_run_for_advice_is_set_against_the_engines_default(
+    monkeypatch, model, engine, cache, baseline
+):
+    monkeypatch.setattr(advice_run, "local_arch", lambda: 9)
+    asked = ask(PRESETS[model], engine, Usage(kv_dtype=cache))
+    assert advice_run.advice_request(asked).suite.baseline == baseline
 
 
 def test_the_benchmark_sets_estimates_against_the_measured_steps(store):
