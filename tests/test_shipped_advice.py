@@ -112,3 +112,49 @@ def test_a_lone_estimate_is_not_advised_in_pytorch(attncore):
     printed = attncore("advise", "gemma-4-26b").stdout
     assert "Serving with CUDA graphs in PyTorch: No recommendation" in printed
     assert "Only vllm-triton has a time, and its rivals were not measured." in printed
+
+
+def on_fp8(attncore, model, *options):
+    printed = attncore("advise", model, "--engine", "vllm", "--kv-dtype", "fp8", *options).stdout
+    return " ".join(printed.split())
+
+
+def test_contexts_that_fit_in_a_layers_window_are_estimated_from_its_grid(attncore):
+    assert "(estimated): Keep the default" in on_fp8(attncore, "gemma-4-26b", "--context", "512")
+
+
+@pytest.mark.parametrize("cached", [20000, 19996])
+def test_a_log_of_cached_prompts_is_estimated(attncore, tmp_path, cached):
+    log = tmp_path / "cached.csv"
+    log.write_text(f"prompt,output,cached\n20000,400,{cached}\n")
+    printed = on_fp8(attncore, "gpt-oss-120b", "--traffic", str(log))
+    assert "(estimated)" in printed and "fewer than 9 tokens is timed as one of 9" in printed
+
+
+def test_planning_is_not_blamed_for_a_gain_that_is_only_within_the_error(attncore):
+    printed = on_fp8(attncore, "gemma-3-27b", "--context", "512")
+    assert "until FLASHINFER is measured" in printed and "13% less with planning" in printed
+    assert "cancels" not in printed and "fa3, which was wrong on other lengths" in printed
+
+
+def test_each_cache_shows_the_setting_that_is_advised_on_the_other(store):
+    advice = advise("gpt-oss-20b", engine="vllm", results=store.root)
+    names = [[each.name for each in cache.results] for cache in advice.caches]
+    assert names == [["FLASH_ATTN", "ATTNCORE"], ["ATTNCORE", "FLASH_ATTN"]]
+
+
+def test_one_who_asks_about_an_fp8_cache_is_told_if_it_is_slower(attncore):
+    warning = "Note: Attention takes 64% longer on an FP8 cache"
+    assert warning in on_fp8(attncore, "gemma-4-26b", "--traffic", "agent")
+    assert "longer on an FP8 cache" not in on_fp8(attncore, "gemma-3-27b", "--traffic", "agent")
+
+
+def test_estimates_are_not_called_measured_for_a_row_that_they_do_not_use(attncore, tmp_path):
+    log = tmp_path / "long.csv"
+    log.write_text("prompt,output\n120000,400\n100000,300\n")
+    assert "These steps were not measured" in on_fp8(attncore, "gemma-3-27b", "--traffic", str(log))
+
+
+def test_settings_that_run_the_same_kernels_are_said_to(attncore):
+    printed = on_fp8(attncore, "gpt-oss-120b", "--stage", "prefill")
+    assert "ATTNCORE is timed on the same kernels" in printed

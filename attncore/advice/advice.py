@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from attncore.advice import caveats, survey
-from attncore.advice.caches import CacheOption, cache_options
+from attncore.advice.caches import CacheOption, about_caches, cache_options
 from attncore.advice.question import Question
 from attncore.advice.rankings import CaseRanking, case_rankings
 from attncore.advice.recommend import Recommendation, recommendations
@@ -105,6 +105,7 @@ def answer(question: Question, store: Store, card: str | None = None) -> Advice:
         limits += caveats.about_rankings(evidence, choices)
 
     caches = cache_options(advised + recommendations(stored.on_card(other, card))) if other else []
+    limits += about_caches(caches, question.deployment.kv_dtype)
     trials = [trial for each in advised for trial in each.trials]
     sources = [(each["origin"], each["measured_at"]) for each in evidence.sources]
     sources += [(evidence.trials_origin, trial.measured_at) for trial in trials]

@@ -21,6 +21,8 @@ from attncore.traffic.grid import SUITE_NAME
 _FEWEST_STEPS = 12  # from which a time is fitted
 _INEXACT = (Status.WRONG, Status.APPROXIMATE)
 
+Masks = list[tuple[int | None, int | None]]  # the window and the chunk of each kind of layer
+
 
 @dataclass(eq=False)
 class Grid:
@@ -80,17 +82,28 @@ class StoredGrids:
         for run in self._runs:
             if card not in run.devices or not run.path.exists():  # it may have been deleted
                 continue
-            grids = _grids(run, case.heads_q, case.head_dim)
-            if grid := grids.get((card, backend, kind_of_step(case))):
-                step = StepSizes.of(case)
-                if grid.covers(step) or grid.inexact_within(step):
-                    return grid
-                out_of_range = out_of_range or grid
+            grids, masks = _grids(run, case.heads_q, case.head_dim)
+            for kind in _kinds(case, masks) if grids else ():
+                if grid := grids.get((card, backend, kind)):
+                    step = StepSizes.of(case)
+                    if grid.covers(step) or grid.inexact_within(step):
+                        return grid
+                    out_of_range = out_of_range or grid
         return out_of_range
 
 
 def _reach(step: StepSizes) -> int:
     return max(step.longest, step.chunk_keys)
+
+
+def _kinds(case: Case, masks: Masks) -> list[Hashable]:
+    """A layer's case has no window where that would hide nothing, but it is still that layer's."""
+    alike = [
+        replace(case, window=window, chunk=chunk)
+        for window, chunk in (() if case.window or case.chunk else masks)
+        if max(case.key_lengths) <= (window or chunk or 0)
+    ]
+    return [kind_of_step(each) for each in (case, *alike)]
 
 
 @lru_cache(maxsize=64)
@@ -108,23 +121,19 @@ def _rows(run: Run, heads_q: int, head_dim: int) -> list[Row]:
 
 
 @lru_cache(maxsize=256)
-def _grids(run: Run, heads_q: int, head_dim: int) -> dict[Hashable, Grid]:
-    """By card, backend and kind. They keep their fits for as long as the run does not change."""
+def _grids(run: Run, heads_q: int, head_dim: int) -> tuple[dict[Hashable, Grid], Masks]:
+    """By card, backend and kind, with their masks. They keep their fits until the run changes."""
     if (heads_q, head_dim) not in _shapes(run):
-        return {}
+        return {}, []
     by_id = defaultdict(list)
     for row in _rows(run, heads_q, head_dim):
         if row["measured_at"] and is_current(row) and not (row["canvas"] or row["mask_mod"]):
             by_id[row["case_id"]].append(row)
     by_case = {case_of(rows[0]): rows for rows in by_id.values()}
-    masks = {(case.window, case.chunk) for case in by_case if case.window or case.chunk}
+    masks = list(dict.fromkeys((case.window, case.chunk) for case in by_case))
     grids: dict[Hashable, Grid] = defaultdict(Grid)
     for case, rows in by_case.items():
-        step, kinds = StepSizes.of(case), [kind_of_step(case)]
-        # A layer's case has no window where that would hide nothing, but it is still that layer's.
-        for window, chunk in () if case.window or case.chunk else masks:
-            if _reach(step) <= (window or chunk or 0):
-                kinds.append(kind_of_step(replace(case, window=window, chunk=chunk)))
-        for row, kind in itertools.product(rows, kinds):
+        step = StepSizes.of(case)
+        for row, kind in itertools.product(rows, _kinds(case, masks)):
             grids[row["device"], row["backend"], kind].results.append((step, row))
-    return dict(grids)
+    return dict(grids), masks

@@ -204,13 +204,14 @@ def _by_kernels(found: Recommendation) -> Recommendation:
         return found
     if default and not default.exclusion:
         found = replace(found, results=[_with_cancelling_cost(each, default) for each in timed])
-        gaining = [each for each in found.ranked if _beats(each, default) and not each.cancelled_by]
+        costs = (None, *Cost)
+        gaining = [r for r in found.ranked if all(beats(r, default, cost) for cost in costs)]
         eligible = gaining or [default]
     reasons = {each.exclusion.reason for each in timed if each.exclusion}
     lacks_a_rival = not default and len(eligible) == 1 and Reason.NOT_MEASURED in reasons
     if not eligible or lacks_a_rival:
         return found
-    top = [each for each in eligible if not _beats(eligible[0], each, Cost.PLANNING)]
+    top = [each for each in eligible if not beats(eligible[0], each, Cost.PLANNING)]
     best = min(top, key=_place_in_a_tie)
     tied_with = [each.name for each in found.ranked if each is not best and _ties(each, best)]
     return replace(found, best=best, tied_with=tied_with)
@@ -222,21 +223,29 @@ def _place_in_a_tie(result: SettingResult) -> tuple[bool, int, float]:
 
 
 def _with_cancelling_cost(result: SettingResult, default: SettingResult) -> SettingResult:
-    if result.exclusion or not _beats(result, default):
+    if result.exclusion or not beats(result, default):
         return result
-    cancelling = (cost for cost in Cost if not _beats(result, default, cost))
+    cancelling = (cost for cost in Cost if not _is_faster(result, default, cost))
     return replace(result, cancelled_by=next(cancelling, None))
 
 
-def _beats(result: SettingResult, rival: SettingResult, cost: Cost | None = None) -> bool:
+def beats(result: SettingResult, rival: SettingResult, cost: Cost | None = None) -> bool:
     """Whether it is faster by more than a tie, noise or an estimate's error, after a cost."""
-    own_cost, rivals_cost = result.cost_us(cost), rival.cost_us(cost)
-    ratio = (rival.attention_us + rivals_cost) / (result.attention_us + own_cost)
-    overlaps = rival.interval_us[0] + rivals_cost <= result.interval_us[1] + own_cost
-    exceeds_the_error = 1 - 1 / ratio > error_of_the_gap(result, rival)
-    return exceeds_the_error and not any(closeness(ratio, overlaps))
+    saved = 1 - 1 / _speedup(result, rival, cost)
+    return _is_faster(result, rival, cost) and saved > error_of_the_gap(result, rival)
+
+
+def _is_faster(result: SettingResult, rival: SettingResult, cost: Cost | None) -> bool:
+    """By more than a tie or noise, if any estimates are taken as they are."""
+    slowest_us = result.interval_us[1] + result.cost_us(cost)
+    overlaps = rival.interval_us[0] + rival.cost_us(cost) <= slowest_us
+    return not any(closeness(_speedup(result, rival, cost), overlaps))
+
+
+def _speedup(result: SettingResult, rival: SettingResult, cost: Cost | None) -> float:
+    return (rival.attention_us + rival.cost_us(cost)) / (result.attention_us + result.cost_us(cost))
 
 
 def _ties(one: SettingResult, other: SettingResult) -> bool:
-    costs = (None, Cost.PLANNING)
-    return not any(_beats(one, other, cost) or _beats(other, one, cost) for cost in costs)
+    """With planning, which is what settings are ranked by."""
+    return not (beats(one, other, Cost.PLANNING) or beats(other, one, Cost.PLANNING))

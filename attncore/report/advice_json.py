@@ -101,11 +101,13 @@ def _recommendation(recommendation: Recommendation) -> Data:
 
 
 def _cache(cache: CacheOption) -> Data:
+    other = cache.of_the_other_cache
     return {
         "kv_dtype": cache.kv_dtype,
         "kernel_error": cache.best.kernel_error,
         **_setting(cache.best, diffusion=False),
         "default": cache.default and _setting(cache.default, diffusion=False),
+        "of_the_other_cache": other and _setting(other, diffusion=False),
     }
 
 

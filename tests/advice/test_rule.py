@@ -27,6 +27,12 @@ def test_a_tie_keeps_the_default(store, time_us, best):
     assert ("TRITON_ATTN" in found.tied_with) == found.keeps_default
 
 
+def test_a_setting_that_only_planning_makes_level_is_named_as_a_tie(store):
+    results = {"attncore": 50, "vllm-triton": {"device_us": 45, "plan_us": 5 * 32}}
+    found = recommend(store, question(stages=("decode",)), lambda case, name: results.get(name))
+    assert {found.best.name, *found.tied_with} == {"ATTNCORE", "TRITON_ATTN"}
+
+
 @pytest.mark.parametrize(
     ("model", "backend", "version", "is_said"),
     [

@@ -46,7 +46,7 @@ def test_the_steps_do_the_work_of_the_requests(requests):
 
 @given(REQUESTS, st.floats(0, 0.99))
 def test_only_what_is_not_cached_is_prefilled_but_it_reads_the_whole_prompt(requests, share):
-    cached = tuple(int(share * prompt) for prompt, _, _ in requests)
+    cached = tuple(min(int(share * prompt), prompt - 9) for prompt, _, _ in requests)
     traffic = Traffic("any", GIVEN, tuple(requests), cached=cached)
     batches = schedule(traffic, (), ("prefill",)).batches
     tokens = sum(batch.share * batch.chunk.queries for batch in batches)
@@ -58,6 +58,13 @@ def test_only_what_is_not_cached_is_prefilled_but_it_reads_the_whole_prompt(requ
         / sum(queries * count for queries, _, count in new),
         rel=0.01,
     )
+
+
+@pytest.mark.parametrize(("new", "timed"), [(1, 9), (8, 9), (9, 9), (10, 10)])
+def test_a_chunk_as_short_as_a_decode_is_lengthened_but_comes_no_less_often(new, timed):
+    traffic = Traffic("any", GIVEN, ((2000, 400, 1),), cached=(2000 - new,))
+    _, mixed = schedule(traffic, (4,), BOTH).batches
+    assert (mixed.share, mixed.chunk) == (pytest.approx(0.01), Chunk(timed, 2000 - new + timed))
 
 
 def test_a_cached_prefix_makes_prefills_rarer_and_leaves_the_decodes():

@@ -68,8 +68,10 @@ def source(advice: Advice) -> str:
     )
     elsewhere = "" if "measured" in origins else ", not from this machine"
     where = f"on {advice.card} ({whose}{elsewhere}; {advice.measured_at:%Y-%m-%d})."
-    trials = (result.verified for each in advice.recommendations for result in each.results)
-    if any(trials) or any(choice.rows for choice in advice.choices):
+    results = [result for each in advice.recommendations for result in each.results]
+    errors = [call.error for result in results for call in result.calls.values()]
+    is_measured = None in errors if errors else any(choice.rows for choice in advice.choices)
+    if is_measured or any(result.verified for result in results):
         grid = " A grid of other steps stands in for what is missing." if advice.has_grid else ""
         return f"Measured {where}{grid}"
     return (

@@ -235,8 +235,12 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
         saved = attention_saved(rival, best)
         return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
     if rival is recommendation.may_be_faster:
-        saved = attention_saved(rival, best)
-        return f"{rival.name} may be faster: it takes {saved} less, but that is within the error."
+        less = f"{attention_saved(rival, best)} less"
+        if rival.cost_us(Cost.PLANNING) > best.cost_us(Cost.PLANNING):
+            less = f"{percent(1 - rival.total_us / best.total_us)} less with planning"
+        return f"{rival.name} may be faster: it takes {less}, but that is within the error."
+    if rival.calls.keys() == best.calls.keys() and rival.name in recommendation.tied_with:
+        return f"{rival.name} is timed on the same kernels in these steps."
     if rival.name in recommendation.tied_with and rival.error is not None:
         gap = percent(abs(1 - rival.attention_us / best.attention_us))
         side = "less" if rival.attention_us < best.attention_us else "more"
