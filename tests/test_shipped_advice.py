@@ -137,6 +137,11 @@ def test_planning_is_not_blamed_for_a_gain_that_is_only_within_the_error(attncor
     assert "cancels" not in printed and "fa3, which was wrong on other lengths" in printed
 
 
+def test_the_board_gives_the_same_open_gain_as_the_advice(store):
+    advice = advise("gemma-3-27b", engine="vllm", kv_dtype="fp8", contexts=512, results=store.root)
+    assert "13% less attention time with planning" in board_table(advice.recommendations)
+
+
 def test_each_cache_shows_the_setting_that_is_advised_on_the_other(store):
     advice = advise("gpt-oss-20b", engine="vllm", results=store.root)
     names = [[each.name for each in cache.results] for cache in advice.caches]

@@ -5,6 +5,7 @@ from attncore.report import units
 from attncore.report.text.recommendation import (
     attention_saved,
     earlier_lead,
+    possible_saving,
     smaller_error_that_decided,
     throughput_lead,
     time_unit,
@@ -32,8 +33,8 @@ def gain(recommendation: Recommendation) -> str:
 def beside_the_gain(recommendation: Recommendation) -> str:
     """A gain that an estimate leaves open, or what earlier verifications gave."""
     if (best := recommendation.best) and (rival := recommendation.may_be_faster):
-        saved = attention_saved(rival, best)
-        return f"{rival.name} may take {saved} less attention time, but that is within the error"
+        less = possible_saving(rival, best, "less attention time")
+        return f"{rival.name} may take {less}, but that is within the error"
     if recommendation.keeps_default or not recommendation.earlier:
         return ""
     leads = (earlier_lead(recommendation, pair) for pair in recommendation.earlier)

@@ -179,6 +179,13 @@ def attention_saved(result: SettingResult, rival: SettingResult) -> str:
     return percent(1 - result.attention_us / rival.attention_us)
 
 
+def possible_saving(rival: SettingResult, best: SettingResult, less: str) -> str:
+    """The figure that is within the error. It counts planning, if the rival needs more of that."""
+    if rival.cost_us(Cost.PLANNING) > best.cost_us(Cost.PLANNING):
+        return f"{percent(1 - rival.total_us / best.total_us)} {less} with planning"
+    return f"{attention_saved(rival, best)} {less}"
+
+
 def smaller_error_that_decided(recommendation: Recommendation) -> float | None:
     """None unless a change is advised for a gain that is within the totals' error."""
     if not recommendation.error or recommendation.keeps_default or not recommendation.gain:
@@ -235,9 +242,7 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
         saved = attention_saved(rival, best)
         return f"{rival.name} takes {saved} less, but {_COSTS[rival.cancelled_by]} cancels that."
     if rival is recommendation.may_be_faster:
-        less = f"{attention_saved(rival, best)} less"
-        if rival.cost_us(Cost.PLANNING) > best.cost_us(Cost.PLANNING):
-            less = f"{percent(1 - rival.total_us / best.total_us)} less with planning"
+        less = possible_saving(rival, best, "less")
         return f"{rival.name} may be faster: it takes {less}, but that is within the error."
     if rival.calls.keys() == best.calls.keys() and rival.name in recommendation.tied_with:
         return f"{rival.name} is timed on the same kernels in these steps."
