@@ -21,7 +21,7 @@ from attncore.traffic.grid import SUITE_NAME
 _FEWEST_STEPS = 12  # from which a time is fitted
 _INEXACT = (Status.WRONG, Status.APPROXIMATE)
 
-Masks = list[tuple[int | None, int | None]]  # the window and the chunk of each kind of layer
+Masks = list[tuple[int | None, int | None]]  # the window and the chunk of layers that have one
 
 
 @dataclass(eq=False)
@@ -130,7 +130,7 @@ def _grids(run: Run, heads_q: int, head_dim: int) -> tuple[dict[Hashable, Grid],
         if row["measured_at"] and is_current(row) and not (row["canvas"] or row["mask_mod"]):
             by_id[row["case_id"]].append(row)
     by_case = {case_of(rows[0]): rows for rows in by_id.values()}
-    masks = list(dict.fromkeys((case.window, case.chunk) for case in by_case))
+    masks = list(dict.fromkeys((c.window, c.chunk) for c in by_case if c.window or c.chunk))
     grids: dict[Hashable, Grid] = defaultdict(Grid)
     for case, rows in by_case.items():
         step = StepSizes.of(case)

@@ -5,15 +5,14 @@ import math
 from collections.abc import Iterator
 
 from attncore.cases.build import make_case
-from attncore.cases.case import MOST_DECODE_QUERIES
-from attncore.traffic.schedule import MOST_KEYS_IN_A_BATCH, Batch, Chunk
+from attncore.traffic.schedule import MOST_KEYS_IN_A_BATCH, SHORTEST_CHUNK, Batch, Chunk
 
 SUITE_NAME = "grid"  # a run of a suite with this name is read as a grid
 _DECODES, _CHUNKS, _SHORT_CHUNKS = 32, 20, 8
 _FEWEST_KEYS, _MOST_KEYS = 2**7, 2**18
 _MOST_REQUESTS, _MOST_SIGMA = 256, 1.5
 _FEWEST_QUERIES = 128
-_SHORT_QUERIES = (MOST_DECODE_QUERIES + 1, 64)  # that follow a cached prefix
+_SHORT_QUERIES = (SHORTEST_CHUNK, 64)  # that follow a cached prefix
 # Requests, their median length and its sigma. These reach the ends of each size's range.
 _CORNERS = (
     (1, _FEWEST_KEYS, 0.0),

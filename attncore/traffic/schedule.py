@@ -13,7 +13,7 @@ from attncore.traffic.mixes import Traffic
 
 CHUNK_TOKENS = 8192  # of a prompt in one step: what the servers allow on an H100 or H200
 MOST_KEYS_IN_A_BATCH = 2**21  # as far as a grid reaches; far fewer already keep a card busy
-_SHORTEST_CHUNK = MOST_DECODE_QUERIES + 1  # a shorter one would be taken for a decode
+SHORTEST_CHUNK = MOST_DECODE_QUERIES + 1  # a shorter one would be taken for a decode
 _QUIET_SHARE = 8  # a busy server's batch is this many times a quiet one's
 
 Floats = NDArray[np.float64]
@@ -97,8 +97,8 @@ def schedule(
         share = traffic.cached_share
         assumptions.append(detail("cached_prefixes" if share else "nothing_cached", share=share))
         assumptions.append(detail("prompt_chunks", tokens=chunk_tokens))
-        if any(chunk.queries == _SHORTEST_CHUNK for chunk in chunks):
-            assumptions.append(detail("shortest_chunk", tokens=_SHORTEST_CHUNK))
+        if any(chunk.queries == SHORTEST_CHUNK for chunk in chunks):
+            assumptions.append(detail("shortest_chunk", tokens=SHORTEST_CHUNK))
     total = sum(each.share for each in occurrences)
     batches = tuple(
         replace(each, share=each.share / total) for each in occurrences if each.share > 1e-9 * total
@@ -165,6 +165,6 @@ def _typical_chunks(
         tokens, lengths, before = (float(each @ counts) for each in sums)
         if tokens:
             queries = round(lengths / tokens)
-            timed = max(queries, _SHORTEST_CHUNK)
+            timed = max(queries, SHORTEST_CHUNK)
             chunks[Chunk(timed, timed + round(before / tokens))] = tokens / queries
     return chunks
