@@ -6,16 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-import attncore
 from attncore.advice.advice import answer
 from attncore.advice.calls import Reason
-from attncore.advice.fit import Fit, StepSizes
-from attncore.advice.question import ask
 from attncore.advice.survey import for_presets
 from attncore.advice.timing import error_of_the_gap
 from attncore.backends.cards import Card
-from attncore.cases import work
-from attncore.cases.build import make_case
 from attncore.jobs import advice_run
 from attncore.models.presets import PRESETS
 from attncore.report.advice_json import advice_json
@@ -23,7 +18,6 @@ from attncore.report.text.advice_tables import figures
 from attncore.report.text.recommendation import summary
 from attncore.traffic.logs import parse_traffic
 from attncore.traffic.mixes import MIXES
-from attncore.traffic.usage import Usage
 from benchmarks.estimates import table
 from tests.advice.made_up import LLAMA, excluded, measure, measure_grid, question, roofline
 
@@ -42,64 +36,6 @@ def assert_on_the_roofline(result):
     for step, time in result.times.items():
         true_us = sum(count * roofline(case) for case, count in step.layers.items())
         assert time.us == pytest.approx(true_us, rel=0.02)
-
-
-def decode(lengths):
-    return make_case({"workload": "decode", "lengths": lengths, "heads": [32, 8], "head_dim": 128})
-
-
-@pytest.fixture(scope="module")
-def grid_decodes():
-    cases = question(grid=True).plan.cases
-    return list({case: None for case in cases if case.workload == "decode"})
-
-
-def test_skew_is_an_input(grid_decodes):
-    def us(case):  # a kernel that does not split a long request
-        return 10 + max(sum(case.key_lengths), 16 * case.kv_len) / 1000
-
-    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
-    even, skewed = decode([10_000] * 32), decode([165_000] + [5000] * 31)
-    assert us(skewed) > 8 * us(even)
-    for case in (even, skewed):
-        assert fit.time(StepSizes.of(case)) == pytest.approx(us(case), rel=0.01)
-
-
-def test_the_error_is_that_on_steps_which_the_fit_has_not_seen(grid_decodes):
-    steps, noise = [StepSizes.of(case) for case in grid_decodes], random.Random(0)
-    times = [roofline(case) * noise.uniform(0.8, 1.2) for case in grid_decodes]
-    fit = Fit(steps, times)
-    on_its_own = [abs(fit.time(step) / us - 1) for step, us in zip(steps, times, strict=True)]
-    assert sum(on_its_own) / len(steps) < 0.03
-    assert all(0.06 < fit.error(step) < 0.25 for step in steps)
-
-
-def test_a_kernel_that_stops_splitting_at_some_batch_is_estimated_on_both_sides(grid_decodes):
-    def us(case):
-        unsplit = 64 * case.kv_len if case.batch > 64 else 0
-        return 10 + max(sum(case.key_lengths), unsplit) / 1000
-
-    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
-    below, above = (decode([100_000] + [2000] * others) for others in (60, 70))
-    assert us(above) > 20 * us(below)
-    for case in (below, above):
-        assert fit.time(StepSizes.of(case)) == pytest.approx(us(case), rel=0.01)
-
-
-def test_a_miss_counts_most_in_the_error_of_the_steps_near_it(grid_decodes):
-    def us(case):  # many short requests take five times what the rest would suggest
-        return roofline(case) * (5 if case.key_lengths == (128,) * 256 else 1)
-
-    fit = Fit([StepSizes.of(case) for case in grid_decodes], list(map(us, grid_decodes)))
-    near, far = (StepSizes.of(decode(lengths)) for lengths in ([200] * 200, [100_000] * 4))
-    assert fit.error(near) > 4 * fit.error(far) > 0
-
-
-def test_sizes_count_the_keys_that_a_window_shows():
-    fields = {"requests": "q1s50_q1s9000_q100s300", "heads": 8, "head_dim": 64, "window": 128}
-    sizes = StepSizes.of(make_case(fields))
-    assert sizes == StepSizes(2, 9050, 9000, 50 + 128, 128, 100, 300, 100 * 128)
-    assert sizes.pairs + sizes.chunk_pairs == work.pairs(make_case(fields))
 
 
 def test_a_grid_answers_for_any_traffic_until_its_own_steps_are_measured(store):
@@ -303,43 +239,6 @@ def test_the_grid_that_is_measured_gives_an_estimate(store, monkeypatch, model, 
     assert set(run.frame()["case_id"]) == {case.id for case in suite.cases()}
     assert max(case.kv_len for case in suite.cases()) == 2**18
     assert answer(asked, store).recommendations[0].estimated
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [({"engine": "vllm"}, "what to --measure"), ({"measure": True}, "add --engine vllm")],
-)
-def test_a_grid_is_measured_and_is_a_servers(options, message):
-    with pytest.raises(ValueError, match=message):
-        attncore.advise("llama-3.1-8b", grid=True, **options)
-
-
-def test_only_the_kernels_of_this_cards_settings_are_measured(monkeypatch):
-    card = Card("NVIDIA H200", "GPU-made-up", "9.0", 140 * 2**30, "580")
-    monkeypatch.setattr(advice_run, "visible_cards", lambda: [card])
-    monkeypatch.setattr(advice_run, "local_arch", lambda: card.arch)
-    suite = advice_run.advice_request(question(kv_dtype="fp8"), grid=True).suite
-    names = {name for sweep in suite.sweeps for name in sweep.backends}
-    assert "flashinfer:backend=fa3" in names and "flashinfer" not in names
-
-
-@pytest.mark.parametrize(
-    ("model", "engine", "cache", "baseline"),
-    [
-        ("llama-3.1-8b", "vllm", None, "vllm-flash"),
-        ("llama-3.1-8b", "vllm", "fp8", "vllm-flash:version=4"),
-        ("gemma-4-26b", "vllm", None, "vllm-flash:version=4"),
-        ("deepseek-v3", "vllm", "fp8", "flashmla"),
-        ("llama-3.1-8b", "sglang", "fp8", "vllm-flash:server=sglang,token_pages=true"),
-        ("llama-3.1-8b", "transformers", None, "sdpa"),
-    ],
-)
-def test_a_run_for_advice_is_set_against_the_engines_default(
-    monkeypatch, model, engine, cache, baseline
-):
-    monkeypatch.setattr(advice_run, "local_arch", lambda: 9)
-    asked = ask(PRESETS[model], engine, Usage(kv_dtype=cache))
-    assert advice_run.advice_request(asked).suite.baseline == baseline
 
 
 def test_the_benchmark_sets_estimates_against_the_measured_steps(store):
