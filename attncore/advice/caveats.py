@@ -27,7 +27,7 @@ def about_rows(rankings: list[CaseRanking], recommendations: list[Recommendation
 def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> Iterator[Caveat]:
     question, advised = evidence.question, [each for each in found if each.best]
     engine = question.engine
-    trials = [trial for each in advised for trial in each.trials]
+    trials = [trial for each in advised for trial in each.newest_trials]
     if advised:
         yield detail("random_weights" if advised[0].verified else "kernels_alone")
     versions = {_installed_version(engine.name), *(trial.engine_version for trial in trials)}
@@ -35,10 +35,10 @@ def about_recommendations(evidence: Evidence, found: list[Recommendation]) -> It
     if engine.version and (others := versions - {engine.version, None}):
         facts = {"engine": engine.title, "checked": engine.version}
         yield warning("other_version", versions=sorted(map(str, others)), **facts)
-    if any(trial.ran_other_kernels for each in advised for trial in each.newest_trials):
+    if any(trial.ran_other_kernels for trial in trials):
         yield warning("other_kernels")
-    if any(trial.waited_for_the_host for trial in trials):
-        yield warning("waited_for_the_host", share=max(trial.idle_share or 0 for trial in trials))
+    if idle := {each.setting: each.idle_share or 0 for each in trials if each.waited_for_the_host}:
+        yield warning("waited_for_the_host", settings=list(idle), share=max(idle.values()))
     elif any(trial.tokens_per_s and trial.busy_share is None for trial in trials):
         yield detail("host_not_watched")
     for each in advised:

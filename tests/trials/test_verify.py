@@ -116,7 +116,9 @@ def test_an_engine_that_waited_for_the_host_is_said_to_have(store, pretend, busy
     advice = verify(store)
     found = [each.facts["share"] for each in advice.caveats if each.kind == "waited_for_the_host"]
     assert found == said
-    assert ("held a trial back" in board_table(advice.recommendations)) == bool(said)
+    for text in (board_table(advice.recommendations), advice_json(advice)):
+        assert ("CPU held back ATTNCORE" in text) == bool(said)
+        assert "held back FLASH_ATTN" not in text
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,18 @@ def test_earlier_verifications_are_given_too_and_say_if_their_kernels_differ(sto
     for text in (advice_html(advice), advice_json(advice)):
         assert f"earlier, it served 20% fewer {default}; and 50% fewer {default} {other}." in text
     assert "other_kernels" not in {each.kind for each in advice.caveats}
+
+
+def test_a_wait_in_an_earlier_verification_is_not_said_of_the_newest(store, pretend):
+    pretend(ATTNCORE={"step_ms": 8})
+    verify(store)
+    earlier = {"verification_id": "slow", "measured_at": datetime(2020, 1, 1, tzinfo=UTC)}
+    save(store, [replace(each, **earlier, busy_share=0.7) for each in own_trials(store)[:2]])
+    advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+    assert "waited_for_the_host" not in {each.kind for each in advice.caveats}
+    for text in (board_table(advice.recommendations), advice_json(advice)):
+        assert "(on a host whose CPU held the engine back)" in text
+        assert "CPU held back" not in text
 
 
 def test_traffic_that_has_no_times_takes_the_candidates_of_chat(store, pretend):

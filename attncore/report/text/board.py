@@ -51,9 +51,10 @@ def evidence(recommendation: Recommendation) -> tuple[str, str]:
         engine = f"{question.engine.title} {trial.engine_version}"
         at_once = units.count(trial.batch or 0, "request")
         figure = f"{trial.tokens_per_s:,.0f} output tokens/s, at {at_once}{risk}"
-        if any(each.waited_for_the_host for each in recommendation.trials):
-            figure += "; the host's CPU held a trial back"
-        if any(each.ran_other_kernels for each in recommendation.newest_trials):
+        trials = recommendation.newest_trials
+        if held_back := [each.setting for each in trials if each.waited_for_the_host]:
+            figure += f"; the host's CPU held back {' and '.join(held_back)}"
+        if any(each.ran_other_kernels for each in trials):
             figure += "; ATTNCORE was another version"
         return f"Verified in {engine}", figure
     time = f"{units.duration(best.attention_us)} {time_unit(question, recommendation)}"

@@ -229,10 +229,13 @@ def throughput_lead(trial: Trial, rival: Trial) -> str:
 
 
 def earlier_lead(recommendation: Recommendation, pair: tuple[Trial, Trial], than: str = "") -> str:
-    newest = {trial.code_id for trial in recommendation.newest_trials}
-    is_same_code = newest >= {trial.code_id for trial in pair}
-    version = "" if is_same_code else " (with another version of attncore)"
-    return f"{throughput_lead(*pair)}{than}{version}"
+    """With its own limits, since the advice's warnings are about the newest trials."""
+    newest, limits = recommendation.newest_trials, []
+    if {trial.code_id for trial in pair} - {trial.code_id for trial in newest}:
+        limits.append("with another version of attncore")
+    if any(trial.waited_for_the_host for trial in pair):
+        limits.append("on a host whose CPU held the engine back")
+    return f"{throughput_lead(*pair)}{than}" + (f" ({', '.join(limits)})" if limits else "")
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
