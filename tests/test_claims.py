@@ -75,18 +75,32 @@ def test_the_page_on_verifying_holds_its_scripts_tables(store):
     assert all("ATTNCORE" in table and table in text for table in tables.values())
 
 
+def test_the_readmes_gains_in_the_engine_cover_every_shipped_verification(store):
+    gains = defaultdict(list)
+    for verification in list_verifications(store)[0]:
+        served = {(t.traffic, t.kv_dtype, t.setting): t.tokens_per_s for t in verification.trials}
+        for (traffic, cache, setting), tokens_per_s in served.items():
+            if setting == "ATTNCORE":
+                gains[traffic].append(tokens_per_s / served[traffic, cache, "FLASH_ATTN"] - 1)
+    text = (BENCHMARKS.parent / "README.md").read_text("utf-8")
+    long, chat = gains["long-context"], gains["chat"]
+    assert f"served {100 * min(long):.1f} to {max(long):.1%} more" in text
+    assert f"from {-min(chat):.1%} fewer to {max(chat):.1%} more" in text
+
+
 def test_the_prediction_that_missed_was_of_lengths_just_before_a_cliff(examples, store):
     [run] = [run for run in examples if run.suite == "flash3-splits"]
     times = run.table().to_pandas().sort_values("kv_len")["device_us"]
-    [traced_ms] = {
-        trial.decode_attention_ms[0]
+    layer_times = [
+        1000 * trial.decode_attention_ms[0] / 32
         for verification in list_verifications(store)[0]
         for trial in verification.trials
         if (trial.setting, trial.traffic) == ("FLASH_ATTN, version 3", "long-context")
-    }
-    layer_us = 1000 * traced_ms / 32
-    assert (times[:3] > 1.5 * layer_us).all()
-    assert list(times[3:]) == pytest.approx([layer_us] * 10, rel=0.01)
+    ]
+    assert len(layer_times) == 2
+    for layer_us in layer_times:
+        assert (times[:3] > 1.5 * layer_us).all()
+        assert list(times[3:]) == pytest.approx([layer_us] * 10, rel=0.01)
 
 
 def test_the_shipped_grids_estimate_the_traces_steps(examples):

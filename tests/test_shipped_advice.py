@@ -91,16 +91,17 @@ def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
     assert "(estimated): Use ATTNCORE" in printed and "told from TRITON_ATTN" in printed
 
 
-def test_the_verified_tie_on_fp8_chat_goes_to_the_kernel_that_was_never_wrong(attncore):
+def test_the_verified_tie_on_fp8_chat_keeps_the_default_and_gives_the_gap(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "(verified): Use ATTNCORE" in printed and "FLASHINFER, which is too close" in printed
-    assert "flashinfer:backend=fa3, which was wrong on other lengths" in printed
+    assert "(verified): Keep the default" in printed
+    assert "4.0% fewer than with ATTNCORE, which is too close to call" in printed
 
 
 def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "When verified earlier, it served 1.7% fewer than FLASH_ATTN (default)." in printed
-    assert "The host's CPU held it back" in printed and "separate verifications" in printed
+    assert "1.7% more than ATTNCORE (with another version of attncore" in printed
+    assert "CPU held back FLASHINFER, and the GPU" in printed
+    assert "separate verifications" in printed
 
 
 def test_the_other_caches_setting_keeps_its_warning(attncore):
