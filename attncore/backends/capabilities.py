@@ -51,6 +51,7 @@ class Call:
     when: Callable[[Case], object] = lambda case: True
     trim: bool = False  # as in `Layout`
     fused: bool = False  # it has an entry point for packed QKV
+    joined_cache: bool = False  # as in `Layout`
     new_tokens: bool = False  # as in `Layout`
     fp8_query: bool = False  # as in `Layout`, on an FP8 cache
     scratch_bytes: Callable[[Case], int] = lambda case: 0
@@ -75,6 +76,7 @@ class Call:
             and "mask_mod" in self.features
             and not case.batch_invariant,
             fused=fused,
+            joined_cache=self.joined_cache,
             new_tokens=self.new_tokens,
             fp8_query=self.fp8_query and bool(case.kv_dtype),
             scratch_bytes=self.scratch_bytes(case),

@@ -20,6 +20,7 @@ class Layout:
     documents: bool = False  # sequences of `pack_len` tokens, and a mask that parts their requests
     fused: bool = False  # differentiate with respect to `Tensors.qkv`, not to q, k and v
     cache_heads_first: bool = False  # a transposed cache, although Q is packed
+    joined_cache: bool = False  # each head's key is followed by its value in memory, as in vLLM
     new_tokens: bool = False  # also give a step's own K and V apart from the cache
     fp8_query: bool = False  # also give Q rounded to FP8, which a server does in an earlier kernel
     scratch_bytes: int = 0  # the memory that a call is known to need

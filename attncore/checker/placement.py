@@ -23,6 +23,7 @@ from attncore.checker.tokens import first_tokens, places
 _CHECKSUM_WORDS = 512
 _CHECKSUM_BYTES = 8 * _CHECKSUM_WORDS
 _NEW = {"k_new": "k", "v_new": "v"}  # the K and V of a step's own tokens
+_JOINED = ("k", "v")  # the buffer of `Layout.joined_cache`
 _SOURCES = _NEW | {"q_fp8": "q"}  # the field of `Inputs` that each is made from
 
 
@@ -63,11 +64,12 @@ class Buffer:
         device: torch.device,
         row_pad: int = 0,
         random_padding: bool = True,
+        by_head: bool = False,  # the tensors take turns at each head, and not at each token
     ) -> None:
         dtype = FP8 if specs[0].dtype == "fp8" else DTYPES[specs[0].dtype]
         widths = [spec.heads * spec.dim for spec in specs]
         size, step = math.prod(slots.shape) * (sum(widths) + row_pad), _CHECKSUM_BYTES
-        self.slots, self._scale = slots, specs[0].scale
+        self.slots, self._scales = slots, [spec.scale for spec in specs]
         self.memory = torch.zeros(-(-size // step) * step, dtype=dtype, device=device)
         if random_padding and size > specs[0].tokens * sum(widths):
             noise = self.memory.half() if dtype == FP8 else self.memory
@@ -78,6 +80,10 @@ class Buffer:
             (batch, length), spec = slots.shape, specs[0]
             self.rows = None
             self.views = [self.memory[:size].view(batch, spec.heads, length, -1).transpose(1, 2)]
+        elif by_head:
+            self.rows = None
+            heads = self.memory[:size].view(*slots.shape, specs[0].heads, -1)
+            self.views = list(heads.split_with_sizes([spec.dim for spec in specs], dim=-1))
         else:
             self.rows = self.memory[:size].view(*slots.shape, -1)[..., : sum(widths)]
             parts = zip(self.rows.split_with_sizes(widths, dim=-1), specs, strict=True)
@@ -85,8 +91,8 @@ class Buffer:
         self._checksum: Tensor | None = None
 
     def write(self, *values: Tensor) -> None:
-        for view, tokens in zip(self.views, values, strict=True):
-            self.slots.put(view, (tokens / self._scale).to(FP8) if view.dtype == FP8 else tokens)
+        for view, tokens, scale in zip(self.views, values, self._scales, strict=True):
+            self.slots.put(view, (tokens / scale).to(FP8) if view.dtype == FP8 else tokens)
         self._checksum = self._sum_up()
 
     def unchanged(self) -> bool:
@@ -152,6 +158,8 @@ class Workspace:
                 buffer = Buffer([case.tensors["out"]], slots, self.device, random_padding=False)
             elif names == ("q_fp8",):
                 buffer = Buffer([replace(case.tensors["q"], dtype="fp8")], slots, self.device)
+            elif names == _JOINED:
+                buffer = Buffer([case.tensors[n] for n in names], slots, self.device, by_head=True)
             elif names[0] in _NEW:  # one for each query, and never in FP8
                 spec = replace(case.tensors[_NEW[names[0]]], dtype=case.dtype, tokens=shape[0])
                 buffer = Buffer([spec], slots, self.device)
@@ -206,6 +214,8 @@ class Placement:
         self.workspace, self._page_table = workspace, workspace.page_table
         together: list[tuple[str, ...]]
         together = [("q", "k", "v")] if self.case.packed_qkv else [("q",), ("k",), ("v",)]
+        if layout.joined_cache:
+            together = [("q",), _JOINED]
         if self.case.mla:
             together.remove(("v",))
         together += [("do",)] if self.case.backward else []

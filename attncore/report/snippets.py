@@ -75,8 +75,12 @@ def _inputs(case: Case, layout: Layout) -> dict[str, str | None]:
     """An expression for each tensor that a backend may ask for, if the case has that tensor."""
     offsets = "torch.nn.functional.pad({}.cumsum(0), (1, 0)).int()"
     has_sinks, new_tokens = case.sinks, layout.new_tokens and case.kind.paged
+    qkv = {name: _random_tensor(case, layout, name) for name in "qkv"}
+    if layout.joined_cache:
+        cache, dim = f"torch.cat([\n    {qkv['k']},\n    {qkv['v']},\n], dim=-1)", case.head_dim
+        qkv = {"cache": cache, **qkv, "k": f"cache[..., :{dim}]", "v": f"cache[..., {dim}:]"}
     return {
-        **{name: _random_tensor(case, layout, name) for name in "qkv"},
+        **qkv,
         **dict.fromkeys(("qkv", "indices", "bias", "modify_scores")),
         "q_fp8": "q.to(torch.float8_e4m3fn)" if layout.fp8_query else None,
         "q_lens": _lengths(case.query_lengths),
