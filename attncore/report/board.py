@@ -1,5 +1,6 @@
 """The board of models: for each, the setting, its gain, and how we know."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
@@ -65,7 +66,8 @@ def _setting(recommendation: Recommendation) -> str:
     if recommendation.keeps_default and not images_off:
         return shown
     if recommendation.setting:
-        shown = f"<code>{escape(recommendation.setting)}</code>"
+        flags = re.split(" (?=--)", recommendation.setting)  # so that a line breaks between them
+        shown = " ".join(f"<code>{escape(flag)}</code>" for flag in flags)
     if not (recommendation.best and default):
         return shown
     role = "the default" if recommendation.keeps_default else f"in place of {default.name}"

@@ -215,6 +215,14 @@ def test_a_verified_tie_keeps_the_default_and_needs_no_prediction(store, pretend
     assert "ATTNCORE" in advice_html(advice)
 
 
+@pytest.mark.parametrize(("step_ms", "is_said"), [(9.9, True), (10.1, False)])
+def test_the_board_gives_a_rivals_lead_that_is_a_tie(store, pretend, step_ms, is_said):
+    pretend(ATTNCORE={"step_ms": step_ms}, TRITON_ATTN={"step_ms": 12})
+    board = board_table(verify(store).recommendations)
+    assert "Keep the default" in board and ("too close to call" in board) == is_said
+    assert ("ATTNCORE served 1.0% more" in board) == is_said
+
+
 @pytest.mark.parametrize(("step_ms", "best"), [(9.75, "ATTNCORE"), (9.85, "TRITON_ATTN")])
 def test_a_tie_is_won_against_a_wrong_kernel_only_with_a_gain(store, pretend, step_ms, best):
     longer = question(traffic=MIXES["long-context"])

@@ -31,14 +31,23 @@ def gain(recommendation: Recommendation) -> str:
 
 
 def beside_the_gain(recommendation: Recommendation) -> str:
-    """A gain that an estimate leaves open, or what earlier verifications gave."""
+    """A gain that an estimate or a trial leaves open, or what earlier verifications gave."""
     if (best := recommendation.best) and (rival := recommendation.may_be_faster):
         less = possible_saving(rival, best, "less attention time")
         return f"{rival.name} may take {less}, but that is within the error"
-    if recommendation.keeps_default or not recommendation.earlier:
+    if recommendation.verified and recommendation.keeps_default:
+        return _lead_within_a_tie(recommendation)
+    if not recommendation.earlier:
         return ""
     leads = (earlier_lead(recommendation, pair) for pair in recommendation.earlier)
     return f"when verified earlier, {' and '.join(leads)}"
+
+
+def _lead_within_a_tie(recommendation: Recommendation) -> str:
+    first, default = recommendation.ranked[0], recommendation.default
+    assert default and default.verified and first.verified
+    lead = throughput_lead(first.verified, default.verified)
+    return "" if first is default else f"{first.name} served {lead}, but that is too close to call"
 
 
 def evidence(recommendation: Recommendation) -> tuple[str, str]:
@@ -53,7 +62,7 @@ def evidence(recommendation: Recommendation) -> tuple[str, str]:
         figure = f"{trial.tokens_per_s:,.0f} output tokens/s, at {at_once}{risk}"
         trials = recommendation.newest_trials
         if held_back := [each.setting for each in trials if each.waited_for_the_host]:
-            figure += f"; the host's CPU held back {' and '.join(held_back)}"
+            figure += f"; the host's CPU held back {units.listed(held_back)}"
         if any(each.ran_other_kernels for each in trials):
             figure += "; ATTNCORE was another version"
         return f"Verified in {engine}", figure
