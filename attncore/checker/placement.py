@@ -158,13 +158,12 @@ class Workspace:
                 buffer = Buffer([case.tensors["out"]], slots, self.device, random_padding=False)
             elif names == ("q_fp8",):
                 buffer = Buffer([replace(case.tensors["q"], dtype="fp8")], slots, self.device)
-            elif names == _JOINED:
-                buffer = Buffer([case.tensors[n] for n in names], slots, self.device, by_head=True)
             elif names[0] in _NEW:  # one for each query, and never in FP8
                 spec = replace(case.tensors[_NEW[names[0]]], dtype=case.dtype, tokens=shape[0])
                 buffer = Buffer([spec], slots, self.device)
             else:
-                buffer = Buffer([case.tensors[n] for n in names], slots, self.device, case.row_pad)
+                specs = [case.tensors[name] for name in names]
+                buffer = Buffer(specs, slots, self.device, case.row_pad, by_head=names == _JOINED)
             self._buffers[key] = buffer
             self._write(names, buffer)
         return self._buffers[key]

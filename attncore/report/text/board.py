@@ -45,9 +45,11 @@ def beside_the_gain(recommendation: Recommendation) -> str:
 
 def _lead_within_a_tie(recommendation: Recommendation) -> str:
     first, default = recommendation.ranked[0], recommendation.default
+    if first is default:
+        return ""
     assert default and default.verified and first.verified
     lead = throughput_lead(first.verified, default.verified)
-    return "" if first is default else f"{first.name} served {lead}, but that is too close to call"
+    return f"{first.name} served {lead}, but that is too close to call"
 
 
 def evidence(recommendation: Recommendation) -> tuple[str, str]:
