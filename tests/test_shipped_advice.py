@@ -99,7 +99,8 @@ def test_the_verified_tie_on_fp8_chat_keeps_the_default_and_gives_the_gap(attnco
 
 def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
-    assert "1.7% more than ATTNCORE (with another version of attncore" in printed
+    _, earlier = printed.split("When verified earlier, it served")
+    assert "1.7% more than ATTNCORE (with another version of attncore" in earlier
     assert "CPU held back FLASHINFER, and the GPU" in printed
     assert "separate verifications" in printed
 

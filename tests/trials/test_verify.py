@@ -228,7 +228,9 @@ def test_a_tie_is_won_against_a_wrong_kernel_only_with_a_gain(store, pretend, st
     longer = question(traffic=MIXES["long-context"])
     measure(store, longer, lambda case, name: name == "vllm-triton" and "wrong")
     pretend(ATTNCORE={"step_ms": step_ms}, TRITON_ATTN={"step_ms": 9.7})
-    assert verify(store).recommendations[0].best.name == best
+    advice = verify(store)
+    assert advice.recommendations[0].best.name == best
+    assert "vllm-triton, which was wrong on other lengths" in advice_json(advice)
 
 
 def test_a_setting_that_fails_is_a_result_with_the_engines_reason(store, pretend):
