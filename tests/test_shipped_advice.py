@@ -75,7 +75,7 @@ def test_the_board_gives_each_cards_batch_and_the_error_that_decided(store):
 
 def test_a_kept_default_owns_up_to_the_verification_that_it_lost(attncore):
     printed = attncore("advise", "gpt-oss-20b", "--engine", "vllm").stdout
-    assert "3.1% fewer than ATTNCORE (with another version of attncore)" in printed
+    assert "from 3.1% fewer to 2.0% more than ATTNCORE (partly with another version" in printed
 
 
 def test_the_caches_are_compared_on_the_default_too(store):
@@ -100,7 +100,7 @@ def test_the_verified_tie_on_fp8_chat_keeps_the_default_and_gives_the_gap(attnco
 def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
     _, earlier = printed.split("When verified earlier, it served")
-    assert "1.7% more than ATTNCORE (with another version of attncore" in earlier
+    assert "to 1.7% more than ATTNCORE (with another version of attncore" in earlier
     assert "CPU held back FLASHINFER, and the GPU" in printed
     assert "separate verifications" in printed
 

@@ -60,6 +60,13 @@ class Recommendation:
         trials = itertools.chain(self.newest_trials, *self.earlier)
         return list({(trial.verification_id, trial.flags): trial for trial in trials}.values())
 
+    def served_earlier(self, one: SettingResult, other: SettingResult) -> list[tuple[Trial, Trial]]:
+        """Their trials in each earlier verification, in the order of the first one's lead."""
+        wanted = [one.setting.flags, other.setting.flags]
+        both_ways = [*self.earlier, *((second, first) for first, second in self.earlier)]
+        pairs = [pair for pair in both_ways if [trial.flags for trial in pair] == wanted]
+        return sorted(pairs, key=lambda pair: pair[0].throughput_over(pair[1]))
+
     @property
     def keeps_default(self) -> bool:
         return self.best is not None and self.best is self.default

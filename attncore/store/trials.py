@@ -68,6 +68,10 @@ class Trial:
     def tokens_per_s(self) -> float | None:
         return median_interval(self.tokens_per_s_samples)[0] if self.tokens_per_s_samples else None
 
+    def throughput_over(self, rival: "Trial") -> float:
+        assert self.tokens_per_s and rival.tokens_per_s
+        return self.tokens_per_s / rival.tokens_per_s
+
     @property
     def attention_share(self) -> float | None:
         """Of a decode step of the largest batch."""

@@ -179,12 +179,11 @@ def test_earlier_verifications_are_given_too_and_say_if_their_kernels_differ(sto
         ours = replace(ours, tokens_per_s_samples=samples, code_id=code_id or ours.code_id)
         save(store, [default, ours])
     advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
-    other = "(with another version of attncore)"
+    leads, other = "from 50% fewer to 20% fewer", "(partly with another version of attncore)"
     board = board_table(advice.recommendations)
-    assert "25% more tokens/s" in board and f"earlier, 20% fewer and 50% fewer {other}" in board
-    default = "than FLASH_ATTN (default)"
+    assert "25% more tokens/s" in board and f"earlier, {leads} {other}" in board
     for text in (advice_html(advice), advice_json(advice)):
-        assert f"earlier, it served 20% fewer {default}; and 50% fewer {default} {other}." in text
+        assert f"earlier, it served {leads} than FLASH_ATTN (default) {other}." in text
     assert "other_kernels" not in {each.kind for each in advice.caveats}
 
 
@@ -221,6 +220,18 @@ def test_the_board_gives_a_rivals_lead_that_is_a_tie(store, pretend, step_ms, is
     board = board_table(verify(store).recommendations)
     assert "Keep the default" in board and ("too close to call" in board) == is_said
     assert ("ATTNCORE served 1.0% more" in board) == is_said
+
+
+def test_the_board_gives_a_tied_rivals_earlier_loss_beside_its_lead(store, pretend):
+    pretend(ATTNCORE={"step_ms": 9.9}, TRITON_ATTN={"step_ms": 12})
+    verify(store)
+    earlier = {"verification_id": "loss", "measured_at": datetime(2020, 1, 1, tzinfo=UTC)}
+    default, ours = (replace(each, **earlier) for each in own_trials(store)[:2])
+    samples = [0.8 * each for each in default.tokens_per_s_samples]
+    save(store, [default, replace(ours, tokens_per_s_samples=samples)])
+    advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+    board = board_table(advice.recommendations)
+    assert "too close to call; when verified earlier, 20% fewer<" in board
 
 
 @pytest.mark.parametrize(("step_ms", "best"), [(9.75, "ATTNCORE"), (9.85, "TRITON_ATTN")])

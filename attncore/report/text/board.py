@@ -31,25 +31,22 @@ def gain(recommendation: Recommendation) -> str:
 
 
 def beside_the_gain(recommendation: Recommendation) -> str:
-    """A gain that an estimate or a trial leaves open, or what earlier verifications gave."""
+    """A gain that an estimate or a trial leaves open, and what earlier verifications gave."""
     if (best := recommendation.best) and (rival := recommendation.may_be_faster):
         less = possible_saving(rival, best, "less attention time")
         return f"{rival.name} may take {less}, but that is within the error"
-    if recommendation.verified and recommendation.keeps_default:
-        return _lead_within_a_tie(recommendation)
-    if not recommendation.earlier:
+    default = recommendation.default
+    if not (recommendation.verified and best and default):
         return ""
-    leads = (earlier_lead(recommendation, pair) for pair in recommendation.earlier)
-    return f"when verified earlier, {' and '.join(leads)}"
-
-
-def _lead_within_a_tie(recommendation: Recommendation) -> str:
-    first, default = recommendation.ranked[0], recommendation.default
-    if first is default:
-        return ""
-    assert default and default.verified and first.verified
-    lead = throughput_lead(first.verified, default.verified)
-    return f"{first.name} served {lead}, but that is too close to call"
+    leader = recommendation.ranked[0] if recommendation.keeps_default else best
+    parts = []
+    if leader is not best:
+        assert leader.verified and default.verified
+        lead = throughput_lead(leader.verified, default.verified)
+        parts.append(f"{leader.name} served {lead}, but that is too close to call")
+    if earlier := earlier_lead(recommendation, leader, default):
+        parts.append(f"when verified earlier, {earlier}")
+    return "; ".join(parts)
 
 
 def evidence(recommendation: Recommendation) -> tuple[str, str]:

@@ -208,12 +208,12 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
         if rival is not best and rival.verified
     ]
     sentences += [f"That is {'; and '.join(leads)}."] if leads else []
-    names = {each.setting.flags: marked_name(question, each) for each in recommendation.results}
-    if earlier := [
-        earlier_lead(recommendation, pair, f" than {names[pair[1].flags]}")
-        for pair in recommendation.earlier
-    ]:
-        sentences.append(f"When verified earlier, it served {'; and '.join(earlier)}.")
+    earlier = (
+        earlier_lead(recommendation, best, rival, f" than {marked_name(question, rival)}")
+        for rival in recommendation.results
+    )
+    if ranges := "; and ".join(filter(None, earlier)):
+        sentences.append(f"When verified earlier, it served {ranges}.")
     if default.exclusion:
         why = why_left_out(default.exclusion, question.diffusion)
         sentences.append(f"It replaces {_default(question, default)}, which is left out ({why}).")
@@ -223,19 +223,36 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
 
 def throughput_lead(trial: Trial, rival: Trial) -> str:
     """In tokens per second."""
-    ours, theirs = trial.tokens_per_s, rival.tokens_per_s
-    assert ours and theirs
-    return f"{percent(abs(ours / theirs - 1))} {'more' if ours >= theirs else 'fewer'}"
+    ratio = trial.throughput_over(rival)
+    return f"{percent(abs(ratio - 1))} {'more' if ratio >= 1 else 'fewer'}"
 
 
-def earlier_lead(recommendation: Recommendation, pair: tuple[Trial, Trial], than: str = "") -> str:
-    """With its own limits, since the advice's warnings are about the newest trials."""
-    newest, limits = recommendation.newest_trials, []
-    if {trial.code_id for trial in pair} - {trial.code_id for trial in newest}:
-        limits.append("with another version of attncore")
-    if any(trial.waited_for_the_host for trial in pair):
-        limits.append("on a host whose CPU held the engine back")
-    return f"{throughput_lead(*pair)}{than}" + (f" ({', '.join(limits)})" if limits else "")
+def earlier_lead(
+    recommendation: Recommendation, result: SettingResult, rival: SettingResult, than: str = ""
+) -> str:
+    """Its range over the earlier verifications that served both, or nothing if there are none.
+
+    It names its own limits, since the advice's warnings are about the newest trials.
+    """
+    if not (pairs := recommendation.served_earlier(result, rival)):
+        return ""
+    least, most = throughput_lead(*pairs[0]), throughput_lead(*pairs[-1])
+    lead = least if least == most else f"from {least} to {most}"
+    newest_code = {trial.code_id for trial in recommendation.newest_trials}
+    holds_by_limit = {
+        "with another version of attncore": [
+            any(trial.code_id not in newest_code for trial in pair) for pair in pairs
+        ],
+        "on a host whose CPU held the engine back": [
+            any(trial.waited_for_the_host for trial in pair) for pair in pairs
+        ],
+    }
+    limits = [
+        limit if all(holds) else f"partly {limit}"
+        for limit, holds in holds_by_limit.items()
+        if any(holds)
+    ]
+    return f"{lead}{than}" + (f" ({', '.join(limits)})" if limits else "")
 
 
 def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
