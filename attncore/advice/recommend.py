@@ -105,7 +105,7 @@ class Recommendation:
             return None
         ratio = min(best.total_us / rival.total_us, best.attention_us / rival.attention_us)
         is_tie, _ = closeness(ratio, False)
-        return rival if rival.name in self.tied_with and not is_tie else None
+        return None if is_tie else rival
 
     @property
     def estimated(self) -> bool:

@@ -83,6 +83,18 @@ def test_a_change_is_advised_only_if_its_gain_exceeds_the_error(store, share, ad
     assert found.best.name == advised and 0.1 < found.error < 0.5
 
 
+def test_a_gain_within_the_error_stays_open_when_the_rival_plans_less_too(store):
+    def noisy(case, name):
+        share = {"vllm-flash": 1, "vllm-triton": 0.92}.get(name, 3)
+        us = roofline(case) * share * random.Random(case.id).uniform(0.75, 1.25)
+        return {"device_us": us, "plan_us": 10**5 if name == "vllm-flash" else None}
+
+    measure_grid(store, question(), noisy)
+    found = serving(store)
+    assert found.keeps_default and "TRITON_ATTN" not in found.tied_with
+    assert "TRITON_ATTN may be faster: it takes 8.0% less, but that is within" in summary(found)
+
+
 def test_the_error_of_an_estimate_that_two_settings_share_hides_no_gain(store):
     def uncertain_prefills(case, name):
         noise = random.Random(case.id).uniform(0.3, 1.7) if case.workload == "paged" else 1

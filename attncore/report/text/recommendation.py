@@ -273,7 +273,7 @@ def _next_best(recommendation: Recommendation, best: SettingResult) -> str:
     if rival.name in recommendation.tied_with:
         return f"The next best, {rival.name}, ties with it."
     if rival.total_us < best.total_us:
-        return f"{rival.name} needs less planning, but its kernels are no faster."
+        return f"{rival.name} needs less planning, but its kernels are not clearly faster."
     plans = rival.cost_us(Cost.PLANNING) or best.cost_us(Cost.PLANNING)
     longer = percent(rival.total_us / best.total_us - 1)
     return (
