@@ -8,6 +8,7 @@ from attncore.advice.timing import Cost
 from attncore.cases.build import make_case
 from attncore.models.captured import Captured
 from attncore.report.board import board_table
+from attncore.report.text.recommendation import summary
 from attncore.traffic.mixes import MIXES
 from tests.advice.made_up import advise, caveats, excluded, measure, question, recommend
 
@@ -73,6 +74,14 @@ def test_planning_is_counted(store, plan_us, survives):
     found = recommend(store, question(), only("vllm-triton", {"device_us": 90, "plan_us": plan_us}))
     assert found.keeps_default != survives
     assert cancelled(found) == ({} if survives else {"TRITON_ATTN": Cost.PLANNING})
+
+
+@pytest.mark.parametrize(("plan_us", "is_said"), [(1, False), (320, True)])
+def test_planning_gets_a_sentence_only_where_it_changes_the_gain(store, plan_us, is_said):
+    planned = {"device_us": 50, "plan_us": plan_us}
+    said = summary(recommend(store, question(), only("vllm-triton", planned)))
+    assert "50% less time" in said and ("plan each step, that is 40% less" in said) == is_said
+    assert ("plan each step" in said) == is_said
 
 
 def test_less_planning_alone_is_no_gain(store):

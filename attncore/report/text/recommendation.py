@@ -145,8 +145,8 @@ def summary(recommendation: Recommendation) -> str:
             f"than with {_default(question, default)}: "
             f"{time} against {units.duration(default.attention_us)} {unit}."
         ]
-        if best.cost_us(Cost.PLANNING):
-            saved = percent(1 - best.total_us / default.total_us)
+        saved = percent(1 - best.total_us / default.total_us)
+        if best.cost_us(Cost.PLANNING) and saved != attention_saved(best, default):
             sentences.append(f"With {_COSTS[Cost.PLANNING]}, that is {saved} less.")
         if share := recommendation.gpu_time_saved:
             sentences.append(f"That is about {percent(share)} of the program's GPU time.")
