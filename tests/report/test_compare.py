@@ -155,6 +155,19 @@ def test_a_change_of_timing_method_is_pointed_out(store):
     assert "timed_differently" in facts(comparison_caveats(comparison))
 
 
+@pytest.mark.parametrize(
+    ("old", "headline"),
+    [
+        (100, "1 regression"),
+        (ABSENT, "1 failure in results that the old run lacks"),
+        ({"status": "unsupported"}, "1 failure in results that the old run lacks"),
+    ],
+)
+def test_a_failure_is_called_a_regression_only_if_the_old_run_ran_it(store, old, headline):
+    comparison = pair(store, old, {"status": "wrong"})
+    assert outcome(comparison) == headline and comparison.regressions == 1
+
+
 def test_markdown_keeps_text_inside_code_spans(store):
     text = "a|b` @team <img src=x>\n# [c](d)"
     old = save(store, together(dense(), {text: 100}), label=text)

@@ -12,6 +12,7 @@ from attncore.report import units
 from attncore.report.text.caveats import sentences
 from attncore.report.text.fields import VERDICT_TITLES
 from attncore.report.text.runs import run_heading
+from attncore.result import NOT_RUN
 from attncore.store.run_file import Run
 
 NOTABLE = ("newly failing", "slower", "faster", "fixed", "unclear", "missing", "still failing")
@@ -55,12 +56,23 @@ def outcome(comparison: Comparison, strict: bool = False, quote: Quote = str) ->
     if comparison.across_cards and comparison.timed:
         return _between_cards(comparison, quote)
     if comparison.regressions:
-        return units.count(comparison.regressions, "regression")
+        return _regressions(comparison)
     if not comparison.timed:
         return "No times were compared"
     if comparison_gaps(comparison):
         return "Failed: the new run is incomplete"
     return f"No regression in {units.count(comparison.timed, 'timed result')}"
+
+
+def _regressions(comparison: Comparison) -> str:
+    """A failure fails the gate even if the old run never ran it, but nothing got worse there."""
+    was = comparison.having("newly failing")["status_old"]
+    untried = int((was.isna() | was.isin(NOT_RUN)).sum())
+    worse = comparison.regressions - untried
+    parts = [units.count(worse, "regression")] if worse else []
+    if untried:
+        parts.append(f"{units.count(untried, 'failure')} in results that the old run lacks")
+    return ", and ".join(parts)
 
 
 def card_name(run: Run) -> str:
