@@ -165,3 +165,27 @@ def test_estimates_are_not_called_measured_for_a_row_that_they_do_not_use(attnco
 def test_settings_that_run_the_same_kernels_are_said_to(attncore):
     printed = on_fp8(attncore, "gpt-oss-120b", "--stage", "prefill")
     assert "ATTNCORE is timed on the same kernels" in printed
+
+
+def test_nothing_slower_than_the_default_ties_with_what_replaces_it(attncore):
+    question = "llama-3.3-70b --engine vllm --traffic long-context --card H100"
+    printed = attncore("advise", *question.split()).stdout
+    assert "It cannot be told from FLASHINFER, without TensorRT-LLM. " in printed
+
+
+def test_the_board_says_how_little_of_the_traffic_fits_a_models_context(store):
+    found = for_presets("vllm", "agent", store)
+    rows = {each.question.model.name: board_table([each]) for each in found}
+    assert "agent traffic, only the 15 of 256 requests that fit its context" in rows["qwen3-8b"]
+    assert "agent traffic, if its context is extended" in rows["llama-3-8b"]
+
+
+def test_the_board_gives_a_kept_default_its_own_error(store):
+    found = for_presets("vllm", "chat", store)
+    [gemma] = [each for each in found if each.question.model.name == "gemma-4-26b"]
+    assert gemma.keeps_default and gemma.best.error < gemma.error
+    assert f"a mean error of {gemma.best.error:.1%}" in board_table([gemma])
+
+
+def test_an_error_that_attncore_has_from_the_default_is_said_to_be_so(attncore):
+    assert "The error of ATTNCORE includes FLASH_ATTN's" in on_fp8(attncore, "qwen3-8b")

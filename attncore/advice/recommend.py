@@ -220,7 +220,11 @@ def _by_kernels(found: Recommendation) -> Recommendation:
         return found
     top = [each for each in eligible if not beats(eligible[0], each, Cost.PLANNING)]
     best = min(top, key=_place_in_a_tie)
-    tied_with = [each.name for each in found.ranked if each is not best and _ties(each, best)]
+    rivals = [each for each in found.ranked if each is not best]
+    if default and not default.exclusion and best.name != default.name:
+        # A large error can hide any gap, but what is slower than the default is no alternative.
+        rivals = [each for each in rivals if each.total_us < default.total_us]
+    tied_with = [each.name for each in rivals if _ties(each, best)]
     return replace(found, best=best, tied_with=tied_with)
 
 

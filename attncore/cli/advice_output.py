@@ -20,7 +20,7 @@ def print_advice(advice: Advice) -> None:
     if advice.origins:
         say(words.source(advice))
     if others := [card for card in advice.cards if card != advice.card]:
-        say(f"--card chooses other results: {', '.join(others)}.", "dim")
+        say(f"Other cards with some of these results, for --card: {', '.join(others)}.", "dim")
     for each in advice.recommendations if advice.origins or question.blocked else ():
         say(f"\n{verdict.purpose(each)}: {verdict.headline(each)}", "bold")
         if each.setting:

@@ -85,7 +85,7 @@ def _conditions(recommendation: Recommendation) -> str:
     degree, schedule = question.deployment.tensor_parallel, question.plan.schedule
     parts = (
         recommendation.scenario.purpose if len(question.plan.scenarios) > 1 else "",
-        f"{schedule.traffic.name} traffic" if schedule and question.engine.serves else "",
+        cell_words.traffic(schedule) if schedule and question.engine.serves else "",
         "FP8 cache" if question.deployment.kv_dtype else "",
         f"{degree} × {card}" if degree > 1 and card else card,
     )

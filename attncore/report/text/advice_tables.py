@@ -111,6 +111,9 @@ def _caches(advice: Advice) -> list[Table]:
         "An FP8 cache holds about twice the tokens. The error is the kernel's own, on the cache as "
         "it is stored. What FP8 does to the model's quality is not measured."
     )
+    shown = (each.setting for cache in advice.caches for each in cache.results)
+    for name, base in {each.name: each.built_on.name for each in shown if each.built_on}.items():
+        key += f" The error of {name} includes {base}'s, on any prefills that it leaves to that."
     return _table(rows, " ".join([*limits_of_caches(advice), key]))
 
 

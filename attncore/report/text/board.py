@@ -12,6 +12,18 @@ from attncore.report.text.recommendation import (
     why_none,
 )
 from attncore.report.units import percent
+from attncore.traffic.schedule import Schedule
+
+
+def traffic(schedule: Schedule) -> str:
+    """Its name, which alone would mislead where the model's context rejects requests."""
+    name = f"{schedule.traffic.name} traffic"
+    offered, served = schedule.traffic.request_count, schedule.served.request_count
+    if any(each.kind == "no_request_fits" for each in schedule.assumptions):
+        return f"{name}, if its context is extended"
+    if served < offered:
+        return f"{name}, only the {served:,} of {offered:,} requests that fit its context"
+    return name
 
 
 def gain(recommendation: Recommendation) -> str:
@@ -72,7 +84,9 @@ def evidence(recommendation: Recommendation) -> tuple[str, str]:
         time += f", at up to {units.count(max(batches), 'request')}"
     time += risk
     if recommendation.error is not None:
-        how = f"Estimated, with a mean error of {percent(recommendation.error)}"
+        is_alone = recommendation.keeps_default and not recommendation.may_be_faster
+        error = best.error if is_alone and best.error else recommendation.error
+        how = f"Estimated, with a mean error of {percent(error)}"
         if (left := smaller_error_that_decided(recommendation)) is not None:
             how += f", or {percent(left)} without the steps that both settings run alike"
         return how, time
