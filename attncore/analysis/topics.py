@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from attncore.analysis.kinds import CaseKind
 from attncore.analysis.views import View, load_frame, split_views
 from attncore.store.run_file import Run
@@ -18,19 +20,24 @@ class Topic:
     kind: CaseKind | None = None
 
 
+def on_a_grid_without_ours(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """A grid times only what an engine offers for one model, which can be a few of the kernels that
+    take a case. Those of its cases that our own kernel ran have the most rivals."""
+    is_grid = rows["suite"] == SUITE_NAME
+    with_ours = rows.loc[is_grid & (rows["backend"] == "attncore"), "case_id"]
+    return is_grid & ~rows["case_id"].isin(with_ours)
+
+
 def topics_of(runs: Sequence[Run]) -> list[Topic]:
     """Several runs are pooled, on the device that has most of their rows.
 
-    A pool leaves out users' own masks and the invariant modes, which are not plain attention.
-    A grid times only what an engine offers for one model, which can be a few of the kernels that
-    take a case. So a pool has only those of its cases that our own kernel ran too.
+    A pool leaves out users' own masks and the invariant modes, which are not plain attention, and
+    the cases of grids that had few rivals.
     """
     frame = load_frame(runs)
     if len(runs) > 1:
         is_special = frame["functions_sha256"].notna() | frame["batch_invariant"].eq(True)
-        is_grid = frame["suite"] == SUITE_NAME
-        with_ours = frame.loc[is_grid & (frame["backend"] == "attncore"), "case_id"]
-        frame = frame[~is_special & (~is_grid | frame["case_id"].isin(with_ours))]
+        frame = frame[~is_special & ~on_a_grid_without_ours(frame)]
         frame = frame[frame["device"] == frame["device"].mode()[0]]
     topics = []
     for (_, workload), view in split_views(frame).items():

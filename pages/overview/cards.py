@@ -16,9 +16,11 @@ from attncore.report.charts.winners import WINNER_MAP
 from attncore.report.text import caveats
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import KIND_TITLES, workload_title
-from attncore.report.text.runs import provenance
+from attncore.report.text.runs import provenance, run_name
 from attncore.report.text.speed import fastest
+from attncore.report.units import listed
 from attncore.result import FAILURES
+from attncore.store.run_file import Run
 from pages.widgets import data, text
 from pages.widgets.charts import chart
 
@@ -49,6 +51,7 @@ def _card(topic: Topic, title: str, runs: data.Runs, is_pooled: bool) -> None:
     place = {"workload": topic.workload, "device": view.device}
     query = place | {"run": [run.id for run in sources], "view": shown.key}
     query |= {"kind": topic.kind} if topic.kind else {}
+    query |= {"with_ours": "True"} if is_pooled else {}
     names_device = not is_pooled and len(runs[0].devices) > 1
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(title + (f" · {view.device}" if names_device else ""), "eyebrow")
@@ -68,8 +71,7 @@ def _card(topic: Topic, title: str, runs: data.Runs, is_pooled: bool) -> None:
     if has_failures(rows):
         with st.container(horizontal=True, vertical_alignment="center"):
             text.notice(verdict(rows), "bad")
-            failed = rows.loc[rows["status"].isin(FAILURES), "run_id"].mode()[0]
-            st.page_link("correctness.py", label="See where", query_params=place | {"run": failed})
+            _links_to_failures(rows[rows["status"].isin(FAILURES)], sources, place)
     text.folded(
         "How this was measured",
         *(f"From the run {run.suite}, {provenance(run)}." for run in sources),
@@ -77,6 +79,20 @@ def _card(topic: Topic, title: str, runs: data.Runs, is_pooled: bool) -> None:
         *([*drawing.caption, *drawing.method] if drawing else ()),
         *caveats.small_print(view_caveats(drawing.view if drawing else view)),
     )
+
+
+def _links_to_failures(failed: pd.DataFrame, runs: list[Run], place: dict[str, str]) -> None:
+    """Correctness shows one run at a time. Only examples are pooled, so their names are our own."""
+    counts, names = failed["run_id"].value_counts(), {run.id: run_name(run) for run in runs}
+    if len(counts) == 1:
+        query = place | {"run": counts.index[0]}
+        st.page_link("correctness.py", label="See where", query_params=query)
+        return
+    with st.popover("See where", type="tertiary"):
+        for run_id in counts.index:
+            backends = listed(sorted(failed.loc[failed["run_id"] == run_id, "backend"].unique()))
+            label = f"{counts[run_id]:,} in {names[run_id]}: {backends}"
+            st.page_link("correctness.py", label=label, query_params=place | {"run": run_id})
 
 
 def _where_each_wins(topic: Topic) -> None:

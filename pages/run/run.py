@@ -116,6 +116,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
     if started and not (saved or is_futile):
         start_job(request, store)
+        query.forget_other_pages()
         query.put("panel", "jobs")
         query.visit()["asked"] = repr(request)  # an edit that came with the click is no later one
         st.rerun()

@@ -102,6 +102,7 @@ def pick_runs(runs: Sequence[Run], many: bool = False, **more: Any) -> Runs:
 def remember_choice() -> None:
     """Only a run that the user picked follows them to other pages: a default never does."""
     st.session_state["runs_chosen"] = named_runs()
+    query.forget_other_pages()
 
 
 def open_link(page: str, label: str, run_id: str, **more: Any) -> None:

@@ -4,6 +4,7 @@ import streamlit as st
 
 from attncore.analysis.kinds import CaseKind
 from attncore.analysis.statistics import competes
+from attncore.analysis.topics import on_a_grid_without_ours
 from attncore.analysis.views import View, baselines_of, clocks_of, versions
 from attncore.report.text.fields import KIND_TITLES
 from pages.widgets import data, url
@@ -13,6 +14,10 @@ _CLOCKS_HELP = (
     "**Call**: back-to-back calls as Python sees them. On a CPU both are wall time."
 )
 _APPROXIMATE_HELP = "They use FP8 or INT8 arithmetic, and have larger errors than exact kernels."
+_GRIDS_HELP = (
+    "A grid times only what an engine offers for one model, so its other cases have few rivals. "
+    "The Overview's cards leave those out."
+)
 
 
 def pick_view(runs: data.Runs, device: str, workload: str, in_a_row: bool = False) -> View:
@@ -35,11 +40,15 @@ def pick_view(runs: data.Runs, device: str, workload: str, in_a_row: bool = Fals
 
 
 def pick_cases(view: View) -> View:
-    """A kind of case, and uneven lengths or equal ones. Each is asked only where there are two."""
+    """A kind of case, which of a grid's, and even lengths or not. Each only where there are two."""
     if len(view.by_kind) > 1:
         kinds = {"all": "All"} | {str(kind): KIND_TITLES[kind] for kind in view.by_kind}
         if (kind := url.select("Kind of case", "kind", kinds)) != "all":
             view = view.by_kind[CaseKind(kind)]
+    without_ours = on_a_grid_without_ours(view.rows)
+    label = "Only grid cases that attncore ran"
+    if without_ours.nunique() > 1 and url.toggle(label, "with_ours", help=_GRIDS_HELP):
+        view = view.filtered(~without_ours)
     if view.cases["uneven"].nunique() > 1:
         lengths = {"all": "All", "uneven": "Uneven", "equal": "Equal"}
         if (chosen := url.select("Request lengths", "batches", lengths)) != "all":

@@ -11,8 +11,10 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
 def open_page(path: str, resumes: bool) -> None:
-    """Called before each run of a page. One that `resumes` is found as it was left, unless a link
-    says otherwise."""
+    """Called before each run of a page. One that `resumes`, or on which the user chose something,
+    is found as it was left, unless a link says otherwise."""
+    edited_pages = st.session_state.setdefault("edited_pages", set())
+    resumes = resumes or path in edited_pages
     context = get_script_run_ctx()
     went_back_or_forward = context is not None and context.is_history_navigation
     if went_back_or_forward or st.session_state.get("query_page") != path:
@@ -22,6 +24,15 @@ def open_page(path: str, resumes: bool) -> None:
             by_page[path] = given
         st.session_state.update(visit={}, query_page=path)
     _show()
+
+
+def note_edit() -> None:
+    st.session_state["edited_pages"].add(st.session_state["query_page"])
+
+
+def forget_other_pages() -> None:
+    """What was chosen there was about other runs than the one that the user now turns to."""
+    st.session_state["edited_pages"] &= {st.session_state["query_page"]}
 
 
 def parameters() -> dict[str, list[str]]:

@@ -53,6 +53,41 @@ def test_a_card_of_the_examples_covers_the_advice_runs_and_so_does_its_link(ship
     assert traces(explore) == traces(overview)
 
 
+def test_a_cards_link_leaves_out_the_cases_of_a_grid_that_the_card_does(ship, open_page):
+    ship("grid", decodes([9, 700], "attncore") + decodes([9, 800], "attncore") + decodes([9, 900]))
+    ship("training", dense("flash2"))
+    overview = open_page("overview")
+    explore = open_page("explore", **parse_qs(overview.get("page_link")[0].proto.query_string))
+    assert traces(explore) == traces(overview) and "flex wins" not in text_of(explore)
+    assert "flex wins 1" in text_of(explore.toggle("url_with_ours").set_value(False).run())
+
+
+def test_a_card_links_to_every_run_whose_failures_it_counts(ship, open_page):
+    for run, backend in (("first", "flex"), ("second", "sage")):
+        ship(run, [*dense("flash2"), result(backend, None, "wrong")])
+    links = open_page("overview").get("page_link")
+    runs = {link.proto.label: parse_qs(link.proto.query_string).get("run") for link in links}
+    assert runs["1 in first: flex"] == ["first"]
+    assert runs["1 in second: sage"] == ["second"]
+
+
+def test_a_page_is_found_as_it_was_left_until_a_run_is_chosen_elsewhere(store, open_page, examples):
+    save(store, decodes([9, 700]), "decodes")
+    for name in ("older", "newer"):
+        save(store, dense("flash4"), name)
+
+    def go_to(page):
+        app.query_params.clear()
+        return app.switch_page(page).run()
+
+    app = open_page("explore")
+    control(app, "workload").set_value("decode").run()
+    assert shown_runs(go_to("correctness.py")) == ["newer"]
+    assert shown_runs(go_to("explore.py")) == ["decodes"]
+    control(go_to("correctness.py"), "run").set_value("older").run()
+    assert shown_runs(go_to("explore.py")) == ["older"]
+
+
 def test_a_card_of_the_overview_opens_on_the_same_finding(store, open_page):
     rows = decodes([9, 700]) + decodes([64, 64], "attncore")
     save(store, rows + decodes([9, 700], "sglang", kv_dtype="fp8"))

@@ -65,3 +65,18 @@ def test_a_widget_is_replaced_and_never_assigned_to(open_page):
     control(app, "context").set_value("77").run()  # which renames the usual traffic
     assert [name for name in before if control(app, name).id != before[name]] == ["tp", "traffic"]
     assert not any(widget.proto.set_value for widget in (*app.text_input, *app.selectbox))
+
+
+def test_the_top_bar_leads_back_to_what_was_chosen_on_a_page(dashboard, page):
+    save(dashboard.store, sweep())
+    call_clock = page.get_by_role("radio", name="Call")
+    with slow_link(dashboard.port) as url:
+        page.goto(f"{url}/explore")
+        expect(call_clock).to_be_visible()
+        settled(page)
+        call_clock.click()
+        expect(page).to_have_url(re.compile("clock=call"))
+        page.get_by_role("link", name="Results").click()
+        expect(call_clock).to_have_count(0)
+        page.get_by_role("link", name="Explore").first.click()
+        expect(call_clock).to_be_checked()
