@@ -1,5 +1,7 @@
 """The Compare page: what changed between two runs, and one case across all of them."""
 
+from functools import partial
+
 import streamlit as st
 
 from attncore.analysis.compare.caveats import comparison_caveats
@@ -49,8 +51,9 @@ def pick_pair(runs: list[Run]) -> tuple[Run, Run]:
     telling = (run for old, run in pairs if run.origin != "example" or old.devices != run.devices)
     new = new or next(telling, runs[0])
     old = before[new.id] or next(run for run in runs if run is not new)
-    old = by_id[url.select("Old run", "old", names, old.id)]
-    url.select("New run", "new", names, new.id)
+    keep_both = partial(query.note_edit, "old", "new")
+    old = by_id[url.select("Old run", "old", names, old.id, on_change=keep_both)]
+    url.select("New run", "new", names, new.id, on_change=keep_both)
     query.put("old", old.id)
     query.put("new", new.id)
     return old, new

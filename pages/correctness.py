@@ -15,7 +15,7 @@ from attncore.report.text.fields import case_names, workload_title
 from attncore.report.text.runs import run_name
 from attncore.result import FAILURES, Status
 from attncore.store.run_file import Run
-from pages.widgets import data, query, text, url
+from pages.widgets import data, text, url
 from pages.widgets.charts import pick_chart, show_chart, show_warnings
 from pages.widgets.detail import find_result, show_clicked, where_wrong
 
@@ -65,7 +65,7 @@ def offer_a_run_that_suits(view: str) -> None:
     if other := next((run for run in in_order(saved, view) if suits(run, view)), None):
         with st.container(horizontal=True, vertical_alignment="center"):
             text.small(f"The run {data.run_names(saved)[other.id]} has results for this view.")
-            st.button("Show that run", on_click=query.put, args=("run", other.id))
+            st.button("Show that run", on_click=data.choose, args=(other.id,))
 
 
 saved = data.worth_showing(data.saved_runs())

@@ -101,6 +101,7 @@ def run_line(run: Run, ticked: list[str]) -> None:
     def tick(is_ticked: bool) -> None:
         others = [name for name in data.named_runs() if name != run.id]
         query.put("run", [*others, run.id] if is_ticked else others)
+        query.note_edit("run")
 
     box, about, counts, buttons = line(run)
     watched = edits.watch(f"tick_{run.id}", run.id in ticked, tick)

@@ -117,7 +117,9 @@ def choose(run_id: str) -> None:
 
 
 def keep_choice() -> None:
-    """Every page's URL has the choice, from which it comes back after a reload."""
+    """Every page's URL has the choice, from which it comes back after a reload, or after Back."""
+    if query.visit().pop("stepped_through_history", None):
+        del st.session_state["runs_chosen"]
     if chosen := st.session_state.setdefault("runs_chosen", query.get_all("chosen")):
         query.put("chosen", chosen)
 

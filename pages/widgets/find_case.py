@@ -42,3 +42,4 @@ def _show(found: Found) -> None:
     place = {"run": found.run.id, "device": found.device, "workload": found.workload}
     baseline = baselines_of(view.rows[view.rows["case_id"] == found.case_id])[0]  # one that ran it
     query.replace(held | place | {"view": "ranking", "baseline": baseline})
+    query.note_edit(*query.parameters())

@@ -17,7 +17,7 @@ from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope
 from attncore.store.runs import Store
 from pages.server import access
-from pages.widgets import data, text
+from pages.widgets import data, query, text
 from pages.widgets.charts import chart
 
 _ENDED_SHOWN = 3
@@ -96,6 +96,7 @@ def _buttons(job: Job) -> None:
         return
     if job.state != "finished" and st.button("Resume", key=f"resume_{job.id}"):
         job.resume(access.writable_store())
+        query.forget_other_pages()
         st.rerun()
     if st.button("Dismiss", key=f"dismiss_{job.id}", help="Its results stay."):
         access.writable_store()

@@ -11,28 +11,39 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
 def open_page(path: str, resumes: bool) -> None:
-    """Called before each run of a page. One that `resumes`, or on which the user chose something,
-    is found as it was left, unless a link says otherwise."""
-    edited_pages = st.session_state.setdefault("edited_pages", set())
-    resumes = resumes or path in edited_pages
+    """Called before each run of a page. Unless a link says otherwise, one that `resumes` is found
+    as it was left, and any other with what the user set on it."""
     context = get_script_run_ctx()
     went_back_or_forward = context is not None and context.is_history_navigation
-    if went_back_or_forward or st.session_state.get("query_page") != path:
+    is_same_page = st.session_state.get("query_page") == path
+    if went_back_or_forward or not is_same_page:
         given = {key: st.query_params.get_all(key) for key in st.query_params}
         by_page = st.session_state.setdefault("queries", {})
-        if given or went_back_or_forward or not resumes or path not in by_page:
+        edited = st.session_state.setdefault("edited_keys", {}).setdefault(path, set())
+        if went_back_or_forward:
             by_page[path] = given
+        elif given:
+            by_page[path] = given
+            edited.clear()
+        else:
+            held = by_page.get(path, {})
+            by_page[path] = {key: held[key] for key in held if resumes or key in edited}
         st.session_state.update(visit={}, query_page=path)
+        if is_same_page:
+            visit()["stepped_through_history"] = "True"
     _show()
 
 
-def note_edit() -> None:
-    st.session_state["edited_pages"].add(st.session_state["query_page"])
+def note_edit(*keys: str) -> None:
+    """The user set these, where the page's other parameters are its defaults or a link's."""
+    st.session_state["edited_keys"][st.session_state["query_page"]].update(keys)
 
 
 def forget_other_pages() -> None:
-    """What was chosen there was about other runs than the one that the user now turns to."""
-    st.session_state["edited_pages"] &= {st.session_state["query_page"]}
+    """What was set there was about other runs than the one that the user now turns to."""
+    for path, keys in st.session_state["edited_keys"].items():
+        if path != st.session_state["query_page"]:
+            keys.clear()
 
 
 def parameters() -> dict[str, list[str]]:

@@ -74,7 +74,7 @@ def _bound(
     def write(chosen: object) -> None:
         query.put(key, chosen if isinstance(chosen, list) else str(chosen))
         query.drop(*resets)
-        query.note_edit()
+        query.note_edit(key)
         on_change()
 
     return edits.watch(f"url_{key}", value, write, labels) | more

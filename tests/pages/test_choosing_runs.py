@@ -34,6 +34,12 @@ def shown_runs(app):
     return runs if isinstance(runs, list) else [runs]
 
 
+def go_to(app, page):
+    """By the top bar, whose links have no parameters."""
+    app.query_params.clear()
+    return app.switch_page(page).run()
+
+
 def test_pages_open_on_uneven_batches_and_never_on_the_runs_behind_advice(ship, open_page):
     ship("mla", decodes([90000, 90000], "flashmla"))
     ship("serving", decodes([9, 700]) + decodes([64, 64], "attncore"))
@@ -75,17 +81,22 @@ def test_a_page_is_found_as_it_was_left_until_a_run_is_chosen_elsewhere(store, o
     save(store, decodes([9, 700]), "decodes")
     for name in ("older", "newer"):
         save(store, dense("flash4"), name)
-
-    def go_to(page):
-        app.query_params.clear()
-        return app.switch_page(page).run()
-
     app = open_page("explore")
     control(app, "workload").set_value("decode").run()
-    assert shown_runs(go_to("correctness.py")) == ["newer"]
-    assert shown_runs(go_to("explore.py")) == ["decodes"]
-    control(go_to("correctness.py"), "run").set_value("older").run()
-    assert shown_runs(go_to("explore.py")) == ["older"]
+    assert shown_runs(go_to(app, "correctness.py")) == ["newer"]
+    assert shown_runs(go_to(app, "explore.py")) == ["decodes"]
+    control(go_to(app, "correctness.py"), "run").set_value("older").run()
+    assert shown_runs(go_to(app, "explore.py")) == ["older"]
+
+
+def test_a_page_keeps_no_run_or_filter_that_the_user_did_not_set(store, open_page, examples):
+    save(store, dense("flash4") + decodes([9, 700]), "older")
+    app = open_page("explore", workload="decode")
+    control(app, "clock").set_value("call").run()
+    go_to(app, "correctness.py")
+    save(store, dense("flash2"), "newer")
+    assert shown_runs(go_to(app, "explore.py")) == ["newer"]
+    assert (control(app, "workload").value, control(app, "clock").value) == ("dense", "call")
 
 
 def test_a_card_of_the_overview_opens_on_the_same_finding(store, open_page):
@@ -138,6 +149,8 @@ def test_explore_finds_a_case_in_whichever_run_has_it(store, open_page, examples
     app.selectbox[-1].select_index(0)
     press(app, "Find a case")
     assert shown_runs(app) == ["decodes"] and "sglang is fastest, at 2.00×" in text_of(app)
+    go_to(app, "correctness.py")
+    assert "sglang is fastest, at 2.00×" in text_of(go_to(app, "explore.py"))
 
 
 def test_the_winner_map_is_of_the_named_run_that_has_the_workload(store, open_page):
@@ -153,8 +166,7 @@ def test_only_a_run_that_was_chosen_follows_the_reader(ship, open_page):
     ship("training", dense("flash2"))
 
     def follow_the_top_bar(app):
-        app.query_params.clear()
-        return shown_runs(app.switch_page("correctness.py").run())
+        return shown_runs(go_to(app, "correctness.py"))
 
     assert follow_the_top_bar(open_page("explore")) == ["edge-cases"]
     assert follow_the_top_bar(open_page("overview")) == ["edge-cases"]
@@ -172,8 +184,7 @@ def test_a_run_that_is_opened_on_results_follows_the_reader(store, open_page, ex
     app = open_page("overview", **parse_qs(link))
     assert shown_runs(app) == ["older"] and "open" not in app.query_params
     for each in ("video.py", page):
-        app.query_params.clear()
-        assert shown_runs(app.switch_page(each).run()) == ["older"]
+        assert shown_runs(go_to(app, each)) == ["older"]
 
 
 def test_a_tab_of_correctness_keeps_the_run_and_offers_one_that_suits_it(ship, open_page):
@@ -189,6 +200,7 @@ def test_a_tab_of_correctness_keeps_the_run_and_offers_one_that_suits_it(ship, o
     press(app.button_group("url_view").set_value("approximate").run(), "Show that run")
     for each in (app, open_page("correctness", view="approximate")):
         assert "sage runs at 3.00×" in text_of(each)
+    assert shown_runs(go_to(app, "overview/overview.py")) == ["approximate"]
 
 
 def test_a_page_names_a_newer_run_that_cannot_be_read(store, open_page):

@@ -80,3 +80,20 @@ def test_the_top_bar_leads_back_to_what_was_chosen_on_a_page(dashboard, page):
         expect(call_clock).to_have_count(0)
         page.get_by_role("link", name="Explore").first.click()
         expect(call_clock).to_be_checked()
+
+
+def test_back_undoes_the_choice_of_a_run_for_the_other_pages_too(dashboard, page):
+    for name in ("older", "newer"):
+        save(dashboard.store, sweep(), name, suite=name)
+    with slow_link(dashboard.port) as url:
+        page.goto(f"{url}/correctness")
+        expect(page).to_have_url(re.compile("run=newer"))
+        settled(page)
+        page.get_by_role("combobox", name="Run").click()
+        page.get_by_role("option", name="older").click()
+        expect(page).to_have_url(re.compile("chosen=older"))
+        settled(page)
+        page.go_back()
+        expect(page.get_by_role("combobox", name="Run")).to_have_value(re.compile("newer"))
+        page.get_by_role("link", name="Explore").first.click()
+        expect(page).to_have_url(re.compile(r"explore\?.*run=newer"))
