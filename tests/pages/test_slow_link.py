@@ -76,9 +76,9 @@ def test_the_top_bar_leads_back_to_what_was_chosen_on_a_page(dashboard, page):
         settled(page)
         call_clock.click()
         expect(page).to_have_url(re.compile("clock=call"))
-        page.get_by_role("link", name="Results").click()
+        page.get_by_test_id("stTopNavLink").filter(has_text="Results").first.click()
         expect(call_clock).to_have_count(0)
-        page.get_by_role("link", name="Explore").first.click()
+        page.get_by_test_id("stTopNavLink").filter(has_text="Explore").first.click()
         expect(call_clock).to_be_checked()
 
 
@@ -94,6 +94,8 @@ def test_back_undoes_the_choice_of_a_run_for_the_other_pages_too(dashboard, page
         expect(page).to_have_url(re.compile("chosen=older"))
         settled(page)
         page.go_back()
-        expect(page.get_by_role("combobox", name="Run")).to_have_value(re.compile("newer"))
-        page.get_by_role("link", name="Explore").first.click()
+        # For a moment, the widget that is replaced stands beside the new one.
+        expect(page.get_by_role("combobox", name="Run").first).to_have_value(re.compile("newer"))
+        settled(page)
+        page.get_by_test_id("stTopNavLink").filter(has_text="Explore").first.click()
         expect(page).to_have_url(re.compile(r"explore\?.*run=newer"))
