@@ -16,6 +16,7 @@ Take = Callable[[list[Candidate]], list[float | None] | None]
 # How much longer a call on new values may take: a factor, and then microseconds.
 _ALLOWANCE = {"cuda": (1.5, 5), "cpu": (2, 200)}
 _ROUNDS = 6
+_FEWEST_REPEATED = 3  # with fewer, one interrupted call would decide their median
 _EXTRA_REPEATS = 16  # about as many calls as come before the timed ones
 
 
@@ -34,7 +35,9 @@ def check_on_fresh_values(timed: Samples, workspace: Workspace, take: Take, one_
             samples[candidate] += [] if time_us is None else [time_us]
 
     def is_slower(candidate: Candidate) -> bool:
-        usual_us = max(statistics.median(x) for x in (timed[candidate], repeated[candidate] or [0]))
+        usual_us = statistics.median(timed[candidate])
+        if len(repeated[candidate]) >= _FEWEST_REPEATED:
+            usual_us = max(usual_us, statistics.median(repeated[candidate]))
         return min(fresh[candidate], default=0) > factor * usual_us + slack_us
 
     suspects = [c for c in active(list(timed)) if c.result.status != Status.WRONG]
