@@ -30,10 +30,10 @@ st.html(PACKAGE / "report/markup.css")
 scripts = [(HERE / "assets" / name).read_text() for name in ("history.js", "load_plotly.js")]
 scripts.append(f'loadPlotly("{PLOTLY_SCRIPT}");')  # it loads while the page works out its charts
 st.html(f"<script>{''.join(scripts)}</script>", unsafe_allow_javascript=True)
-query.open_page(page.url_path, resumes=page.title in ("Run", "Advisor"))
+went_back_or_forward = query.open_page(page.url_path, resumes=page.title in ("Run", "Advisor"))
 if opened := query.get("open"):
     data.choose(opened)
-data.keep_choice()
+data.keep_choice(went_back_or_forward)
 try:
     page.run()
 except InputError as error:

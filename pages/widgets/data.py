@@ -116,9 +116,9 @@ def choose(run_id: str) -> None:
     remember_choice()
 
 
-def keep_choice() -> None:
+def keep_choice(went_back_or_forward: bool) -> None:
     """Every page's URL has the choice, from which it comes back after a reload, or after Back."""
-    if query.visit().pop("stepped_through_history", None):
+    if went_back_or_forward:
         del st.session_state["runs_chosen"]
     if chosen := st.session_state.setdefault("runs_chosen", query.get_all("chosen")):
         query.put("chosen", chosen)

@@ -10,9 +10,12 @@ import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
-def open_page(path: str, resumes: bool) -> None:
+def open_page(path: str, resumes: bool) -> bool:
     """Called before each run of a page. Unless a link says otherwise, one that `resumes` is found
-    as it was left, and any other with what the user set on it."""
+    as it was left, and any other with what the user set on it.
+
+    Returns whether the user went back or forward within this page.
+    """
     context = get_script_run_ctx()
     went_back_or_forward = context is not None and context.is_history_navigation
     is_same_page = st.session_state.get("query_page") == path
@@ -29,9 +32,8 @@ def open_page(path: str, resumes: bool) -> None:
             held = by_page.get(path, {})
             by_page[path] = {key: held[key] for key in held if resumes or key in edited}
         st.session_state.update(visit={}, query_page=path)
-        if is_same_page:
-            visit()["stepped_through_history"] = "True"
     _show()
+    return went_back_or_forward and is_same_page
 
 
 def note_edit(*keys: str) -> None:
