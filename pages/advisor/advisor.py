@@ -29,7 +29,7 @@ from pages.server import access
 from pages.widgets import query, text, url
 from pages.widgets.charts import chart
 from pages.widgets.downloads import download
-from pages.widgets.jobs import jobs_panel
+from pages.widgets.jobs import jobs_panel, launch
 
 
 def card(recommendation: Recommendation, warnings: list[str]) -> None:
@@ -70,13 +70,13 @@ def actions(advice: Advice) -> None:
         if can_measure_here:
             hint = "Measures these cases on this machine. Those it has measured are not repeated."
             if st.button("Measure here", type="primary" if gap else "secondary", help=hint):
-                start_job(advice_request(question), access.writable_store())
+                launch(partial(start_job, advice_request(question)))
                 query.drop("card")
                 st.rerun()
         if not access.read_only() and can_verify(question):
             hint = "Serves this traffic here with the best few settings, a few minutes for each."
             if st.button("Verify in vLLM", help=hint):
-                start_verification(question, access.writable_store())
+                launch(partial(start_verification, question))
                 query.drop("card")
                 st.rerun()
         for label, write in (("JSON", advice_json), ("HTML", advice_html)):

@@ -1,6 +1,7 @@
 """The Run page: choose shapes and backends, see what will be measured, and start a job."""
 
 import shlex
+from functools import partial
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -22,7 +23,7 @@ from pages.run.preview import preview
 from pages.server import access
 from pages.widgets import data, query, text, url
 from pages.widgets.downloads import download
-from pages.widgets.jobs import jobs_panel
+from pages.widgets.jobs import jobs_panel, launch
 
 
 def look_at_machine(options: DeltaGenerator) -> tuple[str, Machine | None, str]:
@@ -115,8 +116,7 @@ def start(plan: Plan, machine: Machine | None, obstacle: str) -> None:
     text.notice(plan.resume_note)
     text.notice(f"{plan.baseline_note}." if plan.baseline_note else "", "warn")
     if started and not (saved or is_futile):
-        start_job(request, store)
-        query.forget_other_pages()
+        launch(partial(start_job, request))
         query.put("panel", "jobs")
         query.visit()["asked"] = repr(request)  # an edit that came with the click is no later one
         st.rerun()

@@ -1,6 +1,7 @@
 """The jobs in the results folder: progress, a chart that fills in, and what can be done to each."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,6 +37,12 @@ def jobs_panel(in_brief: bool = False) -> None:
     active = any(job.active for job in list_jobs(Store()))
     if active or not in_brief:
         st.fragment(_jobs, run_every=1.5 if active else None)(active, in_brief)
+
+
+def launch(start: Callable[[Store], Job]) -> None:
+    """Starts a job from a page. The other pages then open on its results, without old filters."""
+    start(access.writable_store())
+    query.forget_other_pages()
 
 
 def _title(job: Job) -> str:
@@ -95,8 +102,7 @@ def _buttons(job: Job) -> None:
             job.cancel()
         return
     if job.state != "finished" and st.button("Resume", key=f"resume_{job.id}"):
-        job.resume(access.writable_store())
-        query.forget_other_pages()
+        launch(job.resume)
         st.rerun()
     if st.button("Dismiss", key=f"dismiss_{job.id}", help="Its results stay."):
         access.writable_store()
