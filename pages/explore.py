@@ -34,8 +34,8 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
     by_id = {run.id: run for run in saved}
     named = [by_id[name] for name in data.named_runs() if name in by_id]
     chosen = [by_id[name] for name in data.chosen_runs() if name in by_id]
-    own = [run for run in saved if run.origin != "example"]
-    first_choice = (named or chosen or own)[:1]
+    newest_own = [run for run in data.in_usual_order(saved)[:1] if run.origin != "example"]
+    first_choice = (named or chosen or newest_own)[:1]
 
     def replace_runs_that_lack_it() -> None:
         """A run of the same name takes the place of each, if there is one."""
@@ -52,7 +52,7 @@ def pick_subject(saved: Sequence[Run]) -> tuple[Subject, data.Runs]:
     workload = url.select(
         "Workload", "workload", titles, next(iter(usual), None), on_change=replace_runs_that_lack_it
     )
-    holders = best_first(saved, workload)
+    holders = data.in_usual_order(best_first(saved, workload))
     likeliest = [*named, *chosen, *holders]
     devices = [d for run in likeliest for w, d in sorted(subjects_of(run)) if w == workload]
     cards = {device: device.removeprefix("NVIDIA ") for device in sorted(devices)}

@@ -7,11 +7,9 @@ from attncore.report.units import listed
 from pages.overview.cards import cached_topics, section
 from pages.overview.models_board import models_board, verified_board
 from pages.widgets import data, query, text, url
+from pages.widgets.data import EXAMPLES
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import export_menu
-
-EXAMPLES = "examples"
-
 
 saved = data.worth_showing(data.saved_runs())
 by_id = {run.id: run for run in saved}

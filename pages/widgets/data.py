@@ -16,6 +16,7 @@ from pages.server import access
 from pages.widgets import query, text, url
 
 Runs = tuple[Run, ...]  # a Run changes whenever its rows or its label do, so it is a cache key
+EXAMPLES = "examples"  # it stands for a run's id where the user chose all the shipped examples
 
 
 @lru_cache(maxsize=12)
@@ -77,10 +78,17 @@ def named_runs() -> list[str]:
     return [name for name in query.get_all("run") if name]
 
 
+def in_usual_order(runs: Sequence[Run]) -> list[Run]:
+    """The examples move ahead of the user's own runs while they are what the user chose."""
+    if EXAMPLES in chosen_runs():
+        return sorted(runs, key=lambda run: run.origin != "example")
+    return list(runs)
+
+
 def current_runs(runs: Sequence[Run], many: bool = False) -> Runs:
     """The runs in the URL, else those that the user last chose on any page, else the first."""
     by_id = {run.id: run for run in runs}
-    wanted = (named_runs(), chosen_runs()[:: 1 if many else -1], [runs[0].id])
+    wanted = (named_runs(), chosen_runs()[:: 1 if many else -1], [in_usual_order(runs)[0].id])
     choices = ([by_id[name] for name in names if name in by_id] for names in wanted)
     return tuple(next(filter(None, choices))[: None if many else 1])
 

@@ -222,3 +222,29 @@ def test_an_fp8_grid_opens_against_the_kernel_that_vllm_takes_there(open_page):
     assert "1.48× the speed of vllm-flash:version=4" in shown and "vLLM's default is" not in shown
     bf16 = open_page("explore", run="20270102-083550-grid-1a6e")
     assert control(bf16, "baseline").value == "vllm-flash"
+
+
+def test_the_shipped_examples_stay_chosen_for_a_user_who_has_runs(store, ship, open_page):
+    ship("serving", decodes([9, 700]))
+    save(store, dense("flash2", OTHER_CARD) + decodes([9, 800], columns=OTHER_CARD), "mine")
+    app = open_page("explore")
+    assert shown_runs(app) == ["mine"]
+    control(go_to(app, "overview/overview.py"), "run").set_value("examples").run()
+    assert shown_runs(go_to(app, "explore.py")) == ["serving"]
+    assert shown_runs(go_to(app, "correctness.py")) == ["serving"]
+    control(go_to(app, "overview/overview.py"), "run").set_value("mine").run()
+    assert shown_runs(go_to(app, "explore.py")) == ["mine"]
+
+
+def test_a_job_that_the_advisor_starts_is_shown_without_old_filters(store, open_page, monkeypatch):
+    def measure_at_once(request, store):
+        save(store, dense("flash2") + decodes([9, 700]), "newer")
+
+    monkeypatch.setattr("attncore.jobs.background.start_job", measure_at_once)
+    save(store, dense("flash4") + decodes([9, 700]), "older")
+    app = open_page("explore")
+    control(app, "workload").set_value("decode").run()
+    control(go_to(app, "advisor/advisor.py"), "engine").set_value("pytorch").run()
+    press(app, "Measure here")
+    assert shown_runs(go_to(app, "explore.py")) == ["newer"]
+    assert control(app, "workload").value == "dense"
