@@ -113,7 +113,7 @@ def tables(store: Store) -> dict[str, str]:
         if not (serving.default and (default := serving.default.verified)):
             continue
         cache = "FP8" if question.deployment.kv_dtype else "bf16"
-        place = [question.model.name, cache, default.traffic]
+        subject = f"{question.model.name}, {cache}, {default.traffic}"
         for result in sorted(serving.results, key=lambda each: each is not serving.default):
             if not (trial := result.verified):
                 continue
@@ -125,7 +125,8 @@ def tables(store: Store) -> dict[str, str]:
                 ", ".join(f"{ms:.2f}" for ms in trial.decode_step_ms),
             ]
             changes = ["", ""] if trial is default else changes
-            served.append([*place, result.name, figures[0], changes[0], figures[1], changes[1]])
+            place = [subject if trial is default else "", result.name]
+            served.append([*place, figures[0], changes[0], figures[1], changes[1]])
             predicted = {
                 step.batch: time.us / 1000
                 for step, time in result.times.items()
@@ -138,8 +139,8 @@ def tables(store: Store) -> dict[str, str]:
                 else f"none / {ms:.2f}"
                 for batch, ms in pairs
             ]
-            profiled.append([*place, result.name, *cells])
-    places = ["model", "cache", "traffic", "setting"]
+            profiled.append([*place, *cells])
+    places = ["model, cache and traffic", "setting"]
     return {
         "served": markdown_table(
             [*places, "tokens/s", "change", "decode steps, ms", "change"], served
