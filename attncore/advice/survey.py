@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from attncore.advice.engines import ENGINES
 from attncore.advice.question import Question, ask, engines_for
@@ -13,6 +14,7 @@ from attncore.cases.case import Case
 from attncore.errors import InputError
 from attncore.models.model import Model
 from attncore.models.presets import PRESETS
+from attncore.store.run_file import Run
 from attncore.store.runs import Store
 from attncore.traffic.mixes import MIXES
 from attncore.traffic.usage import Usage
@@ -73,5 +75,10 @@ def _shape(case: Case) -> tuple[object, ...]:
 
 def _stored_shapes(store: Store) -> set[tuple[object, ...]]:
     present = (run for run in store.list().runs if run.path.exists())  # or was deleted just now
-    distinct = (run.table(_SHAPE).group_by(_SHAPE).aggregate([]) for run in present)
-    return {tuple(row[name] for name in _SHAPE) for table in distinct for row in table.to_pylist()}
+    return {shape for run in present for shape in _shapes_in(run)}
+
+
+@lru_cache(maxsize=8192)
+def _shapes_in(run: Run) -> set[tuple[object, ...]]:
+    distinct = run.table(_SHAPE).group_by(_SHAPE).aggregate([])
+    return {tuple(row[name] for name in _SHAPE) for row in distinct.to_pylist()}

@@ -102,7 +102,7 @@ def rows_of_cases(
     tables = [SCHEMA.empty_table().select(list(columns))]
     for run in runs:
         try:
-            if pc.any(pc.is_in(run.table(["case_id"])["case_id"], wanted)).as_py():
+            if pc.any(pc.is_in(_case_ids(run), wanted)).as_py():
                 table = run.table(columns)
                 tables.append(table.filter(pc.is_in(table["case_id"], wanted)))
         except InputError:
@@ -110,6 +110,11 @@ def rows_of_cases(
                 raise
     frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
     return frame
+
+
+@lru_cache(maxsize=8192)
+def _case_ids(run: Run) -> pa.Array:
+    return run.table(["case_id"])["case_id"].unique()
 
 
 @lru_cache(maxsize=8192)
