@@ -8,7 +8,6 @@ import typer
 
 from attncore.cli.common import ResultsOption, Texts, errors, repeatable, say, say_aside, write_out
 from attncore.errors import InputError
-from attncore.report.units import count
 
 _RUN_HELP = "A run's label, the id of a run or a verification or its start, or a parquet file."
 RunArgument = Annotated[str | None, typer.Argument(help=_RUN_HELP)]
@@ -119,7 +118,8 @@ def import_(
 ) -> None:
     """Add results that were measured elsewhere to the results folder."""
     from attncore.exchange.foreign.hints import Hints, parse_columns, parse_fixed
-    from attncore.exchange.importing import MAX_IMPORT_BYTES, add_results, read_results
+    from attncore.exchange.importing import MAX_IMPORT_BYTES, add_results, count_new, read_results
+    from attncore.report.text.runs import import_preview
     from attncore.store.runs import Store
     from attncore.tables.text import read_limited
 
@@ -129,7 +129,8 @@ def import_(
     lines = [*(f"Skipped {sentence}" for sentence in reading.skipped), *reading.remarks]
     if dry_run:
         lines[:0] = ["  ".join(row.values()) for row in reading.preview()]
-        lines.append(f"Nothing was saved. This would import {count(len(reading.table), 'result')}.")
+        new = count_new(Store(results), reading.table)
+        lines.append(f"Nothing was saved. {import_preview(new, len(reading.table))}")
     else:
         here = Store(results).list().runs
         for run in add_results(Store(results), reading.table):

@@ -59,8 +59,17 @@ class Reading:
 
 
 def add_results(store: Store, table: pa.Table) -> list[Run]:
+    return [store.add(run) for run in _split_by_run(table)]
+
+
+def count_new(store: Store, table: pa.Table) -> int:
+    """The results of the runs that `add_results` would save."""
+    return sum(len(run) for run in _split_by_run(table) if not store.holder_of(run))
+
+
+def _split_by_run(table: pa.Table) -> list[pa.Table]:
     ids = table["run_id"].unique().to_pylist()
-    return [store.add(table.filter(pc.field("run_id") == run_id)) for run_id in ids]
+    return [table.filter(pc.field("run_id") == run_id) for run_id in ids]
 
 
 def read_results(content: bytes, filename: str, hints: Hints = _NO_HINTS) -> Reading:

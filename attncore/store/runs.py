@@ -99,6 +99,15 @@ class Store:
 
     def add(self, table: pa.Table) -> Run:
         """Keeps a run that was measured elsewhere. Adding it again changes nothing."""
+        if run := self.holder_of(table):
+            return run
+        path = self.root / "imported" / f"{file_stem(table['run_id'][0].as_py())}.parquet"
+        with reporting_os_errors(f"cannot write to {path.parent}"):
+            write_atomically(path, encode(table))
+        return open_run(path, "imported")
+
+    def holder_of(self, table: pa.Table) -> Run | None:
+        """The run that has all of these rows already. A clash with another is an error."""
         (run_id,) = table["run_id"].unique().to_pylist()
         for run in self.list().runs:
             if run.id == run_id and run.origin != "example":
@@ -110,10 +119,7 @@ class Store:
                     raise InputError(f"a different run with the id {run.id} is here already")
             elif run.origin == "imported" and run.path.stem == file_stem(run_id):
                 raise InputError(f"{run_id} would replace {run.id}; give it another run_id")
-        path = self.root / "imported" / f"{file_stem(run_id)}.parquet"
-        with reporting_os_errors(f"cannot write to {path.parent}"):
-            write_atomically(path, encode(table))
-        return open_run(path, "imported")
+        return None
 
     def set_label(self, run: Run, label: str) -> None:
         """Results files are never rewritten, so a later label lies beside its run."""

@@ -11,8 +11,10 @@ from attncore.errors import InputError
 from attncore.exchange.foreign.hints import Hints, parse_columns, parse_fixed
 from attncore.exchange.foreign.meanings import NAMED_COLUMNS
 from attncore.exchange.foreign.questions import Question, UnclearColumns
-from attncore.exchange.importing import Reading, read_results
+from attncore.exchange.importing import Reading, count_new, read_results
 from attncore.report import units
+from attncore.report.text.runs import import_preview
+from attncore.store.runs import Store
 from attncore.tables.reading import TABLE_SUFFIXES
 from pages.widgets import text
 
@@ -39,11 +41,11 @@ def import_form() -> Reading | None:
         )
         columns = parse_columns(filter(str.strip, renamed.split(";")), ())
         reading = _read_and_ask(file, Hints(backend, device, columns, settings))
+        if reading:
+            _preview(reading)
     except InputError as error:
         text.notice(str(error), "bad")
         return None
-    if reading:
-        _preview(reading)
     return reading
 
 
@@ -95,9 +97,9 @@ def _ask_about(questions: Sequence[Question], key: str) -> dict[str, str | None]
 
 
 def _preview(reading: Reading) -> None:
-    rows = reading.preview()
-    first = f" These are the first {len(rows)}." if len(rows) < len(reading.table) else ""
-    text.say(f"This would add {units.count(len(reading.table), 'result')}.{first}")
+    rows, new = reading.preview(), count_new(Store(), reading.table)
+    first = f" These are the file's first {len(rows)}." if len(rows) < len(reading.table) else ""
+    text.say(import_preview(new, len(reading.table)) + first)
     st.dataframe(rows, height=min(38 + 35 * len(rows), 220))
     text.small(*reading.remarks)
     if skipped := reading.skipped:

@@ -237,3 +237,5 @@ def test_the_command_previews_and_then_imports(attncore, store, tmp_path):
     assert SHAPE in preview and "250 µs" in preview and not store.list(examples=False).runs
     done = attncore(*words).stdout
     assert "Skipped t.csv, row 3" in done and "1 unchecked" in done
+    assert "This would import 1 result." in preview
+    assert "here already, so nothing would be added" in attncore(*words, "--dry-run").stdout

@@ -60,7 +60,7 @@ def test_a_scripts_table_is_explained_previewed_and_imported(dashboard, page):
         field = dialog.get_by_role(name, name=re.compile("Meaning|Held fixed"))
         field.fill(typed)
         field.press("Enter")
-    expect(dialog).to_contain_text("This would add 2 results")
+    expect(dialog).to_contain_text("This would import 2 results")
     expect(dialog).to_contain_text("1 row will be skipped")
     settled(page)
     add.click()

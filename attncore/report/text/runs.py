@@ -109,3 +109,10 @@ def left_out_sentence(reasons: list[str]) -> str:
         f"{units.count(cases, 'case')}, since {why}" for why, cases in Counter(reasons).items()
     )
     return f"Left out: {'; '.join(counted)}." if reasons else ""
+
+
+def import_preview(new: int, total: int) -> str:
+    if not new:
+        return "These results are here already, so nothing would be added."
+    known = f" It leaves out {total - new:,}, of runs that are here already." if new < total else ""
+    return f"This would import {units.count(new, 'result')}.{known}"
