@@ -145,7 +145,7 @@ def test_the_best_window_is_that_of_the_whole_run(store):
         "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
     )
     assert "fastest dense kernel, flash4, flex gains 6.00×" in brief.details
-    assert "is lower, as it assumes a kernel as fast as naive" in brief.details
+    assert "The 12.0× exceeds the theoretical 10.6×, which assumes a kernel as" in brief.details
     assert max(drawing.figure["data"][0]["y"]) == 12
     found = fastest(cut(whole, ["tile_window"]).view, whole)
     assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
@@ -311,6 +311,11 @@ def test_an_approximate_kernel_is_set_against_the_fastest_exact_one(store):
     )
     [sage] = [t for t in drawing.figure["data"] if t["name"] == "sage"]
     assert (sage["x"], sage["y"]) == ([1.5], [4])
+
+    alone = result("sage", 20, "approximate", {"rel_error": 0.06}, seq_len=2048)
+    finding = draw(APPROXIMATE, view_of(store, [*rows, alone])).finding
+    assert "1.50× the speed" in finding.sentence and "up to 6% off" in finding.sentence
+    assert "average over 1 case, and the error its largest in 2." in finding.details
 
 
 def test_a_window_is_shown_with_what_it_loses(store):

@@ -23,10 +23,10 @@ def _approximate(view: View, controls: Controls) -> Drawing | None:
     key = "A dot is one result; lower and further right is better."
     caption = [key, view.device, sampling_note(view)]
     method = (
-        "These are the cases that an approximate kernel ran. Error is the output's relative L2 "
+        "These are the cases that both kinds of kernel ran. Error is the output's relative L2 "
         "error against a high-precision reference. Averages are geometric means."
     )
-    return Drawing(view, approximate_finding(rows), figure, caption, [method])
+    return Drawing(view, approximate_finding(view, rows), figure, caption, [method])
 
 
 def _quality(view: View, controls: Controls) -> Drawing | None:

@@ -70,19 +70,22 @@ def bounds_finding(view: View) -> Finding:
     return Finding(sentence, f"{results} ({names}) passed this bound and failed another check.")
 
 
-def approximate_finding(rows: pd.DataFrame) -> Finding:
-    """From `against_exact`."""
+def approximate_finding(view: View, rows: pd.DataFrame) -> Finding:
+    """`rows` are from `against_exact`. The error also covers cases that no exact kernel ran."""
     approximate = rows[rows["status"] == Status.APPROXIMATE]
     gains = geometric_means(approximate["gain"], approximate["series"])
     (best, gain), *others = gains.items()
     own = approximate[approximate["series"] == best]
+    is_its_own = (view.rows["status"] == Status.APPROXIMATE) & (view.rows["series"] == best)
+    errors = view.rows.loc[is_its_own, "rel_error"].dropna()
+    of_all = f", and the error its largest in {len(errors):,}" if len(errors) > len(own) else ""
     exact_error = rows.loc[rows["status"] == Status.OK, "rel_error"].max()
     rest = ", ".join(f"{series} {units.times(gain)}" for series, gain in others)
     return Finding(
         f"{best} runs at {units.times(gain)} the speed of the best exact kernel, "
-        f"and is up to {units.share(own['rel_error'].max())} off."
+        f"and is up to {units.share(errors.max())} off."
     ).with_details(
-        f"The speed is its average over {units.count(len(own), 'case')}.",
+        f"The speed is its average over {units.count(len(own), 'case')}{of_all}.",
         f"Exact kernels are up to {units.share(exact_error)} off.",
         f"The other approximate kernels, each on the cases that it ran: {rest}." if rest else "",
     )

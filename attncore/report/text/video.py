@@ -75,8 +75,11 @@ def _on_its_canvas(row: dict[Any, Any]) -> str:
 def _beyond_theory(best: dict[Any, Any], view: View) -> str:
     if best["speedup"] <= best["theoretical_speedup"]:
         return ""
-    theory = units.times(best["theoretical_speedup"])
-    return f"The theoretical {theory} is lower, as it assumes a kernel as fast as {view.baseline}."
+    return (
+        f"The {units.times(best['speedup'])} exceeds the theoretical "
+        f"{units.times(best['theoretical_speedup'])}, which assumes a kernel as fast as "
+        f"{view.baseline}."
+    )
 
 
 def _runner_up(best: dict[Any, Any], view: View) -> str:
