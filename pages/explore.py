@@ -13,7 +13,7 @@ from attncore.analysis.views import View, has_failures, in_workload_order, split
 from attncore.cases.workloads import STEPS
 from attncore.exchange.export import table_csv
 from attncore.report.charts.catalogue import charts_on
-from attncore.report.charts.ranking import RANKING
+from attncore.report.charts.ranking import RANKING, RIVALS
 from attncore.report.text.accuracy import verdict
 from attncore.report.text.fields import scope, workload_title
 from attncore.report.text.runs import run_name
@@ -22,7 +22,14 @@ from attncore.report.wide import by_measure
 from attncore.store.run_file import Run
 from attncore.traffic.grid import SUITE_NAME as GRID
 from pages.widgets import data, query, text, url
-from pages.widgets.charts import CONTROLS, conclude, pick_chart, show_chart, show_warnings
+from pages.widgets.charts import (
+    CONTROLS,
+    conclude,
+    pick_chart,
+    show_chart,
+    show_warnings,
+    warn_of_the_baseline,
+)
 from pages.widgets.detail import show_clicked
 from pages.widgets.downloads import download, export_menu
 from pages.widgets.filters import pick_cases, pick_view
@@ -65,14 +72,20 @@ def workloads_in(runs: Sequence[Run]) -> list[str]:
     return in_workload_order({workload for run in runs for workload, _ in subjects_of(run)})
 
 
-def pick_backends(view: View) -> tuple[View, str]:
-    """Also says what is left out. One backend alone is set against the baseline."""
+def pick_backends(view: View, shown: str) -> tuple[View, str]:
+    """Also says what is left out. One backend alone needs something to be set against."""
     rows, names = view.rows, sorted(view.rows["backend"].unique())
     if not (chosen := url.several("Backends", "backend", names, placeholder="All", wrap=True)):
         return view, ""
     keep, is_baseline = rows["backend"].isin(chosen), rows["series"] == view.baseline
-    if len(chosen) > 1 or (keep & is_baseline).any():
+    has_baseline, series = (keep & is_baseline).any(), rows.loc[keep, "series"].nunique()
+    if len(chosen) > 1 or (has_baseline and series > 1):
         return view.filtered(keep), "Only the chosen backends are compared."
+    if shown == RIVALS.key:
+        return view, f"Every backend is shown, since any may be the best rival of {chosen[0]}."
+    if has_baseline:
+        note = f"{chosen[0]} is the baseline. To compare it, add a backend or change the baseline."
+        return view.filtered(keep), note
     note = f"{chosen[0]} is compared only with the baseline, {view.baseline}."
     return view.filtered(keep | is_baseline), note
 
@@ -81,6 +94,7 @@ def table(view: View) -> View:
     """Returns the rows that it shows."""
     with st.container(horizontal=True, gap="xsmall"):
         view = narrow(view, CONTROLS.hold)
+    warn_of_the_baseline(view)
     conclude(fastest_in_every_case(view), view)
     wide = by_measure(view)
     formats: dict[Any, Any] = {}
@@ -120,7 +134,7 @@ with side:
     if shown == "winners" and len(chosen_runs) > 1:  # a margin compares only times taken together
         wanted = url.select("Map of", "of", data.run_names(chosen_runs))
         chosen_runs = tuple(run for run in chosen_runs if run.id == wanted)
-    view, left_out = pick_backends(pick_view(chosen_runs, device, workload))
+    view, left_out = pick_backends(pick_view(chosen_runs, device, workload), shown)
     view = pick_cases(view)
     text.small("" if has_failures(view.rows) else verdict(view.rows), "Click a result for details.")
 with right, st.container(gap="xsmall"):

@@ -22,8 +22,7 @@ def _about_baseline(view: View) -> Iterator[Caveat]:
     is_runs_own = (rows["series"] == view.baseline) & (rows["backend"] == rows["baseline"])
     for note in rows.loc[is_runs_own, "baseline_note"].dropna().unique():
         yield warning("note", text=note)
-    on_fp8 = rows.loc[rows["kv_dtype"].notna() & rows["status"].isin(PASSED), "backend"]
-    if view.baseline == "vllm-flash" and {view.baseline, VLLM_ON_FP8} <= set(on_fp8):
+    if view.baseline == "vllm-flash" and (rows["has_fp8_default"] & rows["speedup"].notna()).any():
         yield warning("not_the_fp8_default", default=VLLM_ON_FP8)
     unrated = rows["status"].isin(PASSED) & rows["time_us"].notna() & rows["speedup"].isna()
     if cases := rows.loc[unrated, "case_id"].nunique():

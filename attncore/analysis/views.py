@@ -41,6 +41,10 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
     lengths = frame.drop_duplicates("case_id").set_index("case_id")["lengths"].dropna()
     uneven = [case_id for case_id, each in lengths.items() if len(set(each)) > 1]
     frame["uneven"] = frame["case_id"].isin(uneven)
+    # Every row of a case has this mark, so it stays when a filter drops the default's own row.
+    is_default = frame["backend"].eq(VLLM_ON_FP8) & frame["status"].isin(PASSED)
+    by_case = (is_default & frame["kv_dtype"].notna()).groupby([frame["device"], frame["case_id"]])
+    frame["has_fp8_default"] = by_case.transform("any")
     return with_labels(frame)
 
 
@@ -59,6 +63,13 @@ def of_workload(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
     workload, variant = split_variant(name)
     is_of_it = frame["workload"] == workload
     return is_of_it & (frame[variant].astype(float) > 0) if variant else is_of_it
+
+
+def narrowest_workload(case: pd.DataFrame) -> str:
+    """For the rows of one case: its workload, with the last of the `VARIANTS` that it sets."""
+    workload = case["workload"].iloc[0]
+    names = [workload, *(f"{workload}+{variant}" for variant in VARIANTS)]
+    return str([name for name in names if of_workload(case, name).all()][-1])
 
 
 def workloads_of(frame: pd.DataFrame) -> list[str]:

@@ -59,7 +59,12 @@ def pick_chart(
 
 def show_warnings(view: View, with_failures: bool = True) -> None:
     text.notice(verdict(view.rows) if with_failures and has_failures(view.rows) else "", "bad")
-    text.notice(" ".join(caveats.warnings(caveats_of(view.rows) + view_caveats(view))), "warn")
+    text.notice(" ".join(caveats.warnings(caveats_of(view.rows))), "warn")
+
+
+def warn_of_the_baseline(view: View) -> None:
+    """For the rows of one chart, which may be fewer than the page's."""
+    text.notice(" ".join(caveats.warnings(view_caveats(view))), "warn")
 
 
 def conclude(finding: Finding, view: View) -> None:
@@ -83,6 +88,8 @@ def show_chart(shown: Chart, view: View, resets: Sequence[str] = ()) -> dict[str
             with st.container(horizontal=True, gap="xsmall"):
                 drawing = shown.draw(view, Controls(partial(_choose, resets=resets)))
             if drawing:
+                if shown.page != "correctness":
+                    warn_of_the_baseline(drawing.view)
                 conclude(drawing.finding, drawing.view)
                 chart(drawing.figure, shown.key)
                 text.small(*drawing.caption)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import streamlit as st
 
 from attncore.analysis.dimensions import column
-from attncore.analysis.views import baselines_of
+from attncore.analysis.views import baselines_of, narrowest_workload
 from attncore.report.case_search import Found, search
 from attncore.report.text.fields import CASE_KEY
 from attncore.report.units import count
@@ -36,10 +36,12 @@ def find_case(runs: Sequence[Run]) -> None:
 
 def _show(found: Found) -> None:
     """Its ranking, with each field that its run sweeps held at the case's value."""
-    view = data.view_of((found.run,), found.device, found.workload)
+    rows = data.rows_of((found.run,), found.device, found.workload)
+    workload = narrowest_workload(rows[rows["case_id"] == found.case_id])
+    view = data.view_of((found.run,), found.device, workload)
     case = view.cases.set_index("case_id").loc[found.case_id]
     held = {field: str(case[column(field)]) for field in view.swept}
-    place = {"run": found.run.id, "device": found.device, "workload": found.workload}
+    place = {"run": found.run.id, "device": found.device, "workload": workload}
     baseline = baselines_of(view.rows[view.rows["case_id"] == found.case_id])[0]  # one that ran it
     query.replace(held | place | {"view": "ranking", "baseline": baseline})
     query.note_edit(*query.parameters())

@@ -153,6 +153,16 @@ def test_explore_finds_a_case_in_whichever_run_has_it(store, open_page, examples
     assert "sglang is fastest, at 2.00×" in text_of(go_to(app, "explore.py"))
 
 
+def test_a_latent_case_is_found_under_its_own_workload(open_page):
+    app = open_page("explore")
+    press(app, "Find a case")
+    app.text_input[-1].set_value("B16 KV32k mla")
+    press(app, "Find a case")
+    app.selectbox[-1].select_index(0)
+    press(app, "Find a case")
+    assert control(app, "workload").value == "decode+mla"
+
+
 def test_the_winner_map_is_of_the_named_run_that_has_the_workload(store, open_page):
     save(store, decodes([9, 700]), "decodes")
     save(store, dense("flash4"), "dense")
@@ -215,6 +225,23 @@ def test_another_card_shows_the_same_grid_and_it_opens_on_a_ranking(open_page, s
     assert "vLLM's default is vllm-flash:version=4" in text_of(app)
     control(app, "device").select("NVIDIA H100 80GB HBM3").run()
     assert control(app, "run").value == ["20270102-084333-grid-ecaf"]
+
+
+def test_the_fp8_default_is_named_wherever_a_speedup_is_over_another_kernel(store, open_page):
+    def is_warned(page, **query):
+        return "vLLM's default is vllm-flash:version=4" in text_of(open_page(page, **query))
+
+    times = {"vllm-flash": 100, "vllm-flash:version=4": 80, "attncore": 50}
+    rows = [
+        result(*pair, workload="decode", kv_len=1024, **cache)
+        for cache in ({}, {"kv_dtype": "fp8"})
+        for pair in times.items()
+    ]
+    save(store, rows, baseline="vllm-flash")
+    for view in ("ranking", "table"):
+        assert is_warned("explore", view=view, kv_dtype="fp8", backend="attncore")
+        assert not is_warned("explore", view=view, kv_dtype="none")
+    assert not is_warned("correctness")
 
 
 def test_an_fp8_grid_opens_against_the_kernel_that_vllm_takes_there(open_page):

@@ -252,6 +252,9 @@ def test_one_backend_alone_is_set_against_the_baseline(store, open_page):
     assert "flash2 is fastest, at 3.00× the speed of naive." in text_of(app)
     assert "compared only with the baseline" in text_of(app)
     assert [trace["name"] for trace in traces(app)] == ["flash2", "naive"]
+    assert "naive is the baseline. To compare it" in text_of(open_page("explore", backend="naive"))
+    rivals = text_of(open_page("explore", backend="flash2", view="rivals"))
+    assert "flash4 is fastest in 1 of 1 case" in rivals and "Every backend is shown" in rivals
 
 
 @pytest.mark.parametrize("view", ["trend", "table"])
