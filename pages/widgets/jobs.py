@@ -80,19 +80,25 @@ def _job(job: Job, with_chart: bool) -> None:
     if later := job.finished_by(Store()):
         note = "It was stopped, and a later run finished its cases."
         job = replace(job, state="finished", run_id=later.id, total=0, error=None, resume_note=note)
+    has_results = bool(job.run_id and (job.done or later))
+    is_gone = has_results and not job.active and not _is_stored(job.run_id)
     with st.container(horizontal=True, vertical_alignment="center"):
         text.say(_title(job), "finding")
-        if job.run_id and (job.done or later):
+        if job.run_id and has_results and not is_gone:
             data.open_link("explore.py", "Explore", job.run_id)
         if not access.read_only():
             _buttons(job)
     if job.active:
         st.progress(job.done / job.total if job.total else 0.0)
-    text.small(_progress(job), job.resume_note)
+    text.small(_progress(job), job.resume_note, "Its run is no longer here." if is_gone else "")
     if job.error and not access.read_only():  # it may hold this machine's paths
         text.notice(job.error, "bad")
-    if job.run_id and with_chart:
+    if job.run_id and with_chart and not is_gone:
         _latest(job)
+
+
+def _is_stored(run_id: str | None) -> bool:
+    return any(run.id == run_id for run in Store().list().runs)
 
 
 def _buttons(job: Job) -> None:

@@ -154,6 +154,20 @@ def test_a_stopped_job_whose_work_was_finished_cannot_be_resumed(open_page, stor
     assert "Resume" in labels()
 
 
+def test_a_job_whose_run_was_deleted_leads_to_no_other(open_page, store):
+    def shown():
+        app = open_page("run", panel="jobs", shapes="file")
+        return len(app.get("page_link")), "Its run is no longer here" in text_of(app)
+
+    run = save(store, [result("naive", 9)])
+    request = Request(parse_suite(SWEEP.encode(), "x.toml"), ("naive",), device="cpu")
+    write_json(store.root / "jobs/0/request.json", request.to_json())
+    write_json(store.root / "jobs/0/state.json", {"state": "finished", "run_id": run.id, "done": 1})
+    assert shown() == (1, False)
+    store.delete(run)
+    assert shown() == (0, True)
+
+
 def test_a_gpu_that_does_not_start_can_be_left_for_another(open_page, monkeypatch):
     machine = replace(probe_machine("cpu"), devices={"cpu": "CPU", "cuda:0": "A", "cuda:1": "B"})
 
