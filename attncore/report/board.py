@@ -29,11 +29,18 @@ def board_table(found: Sequence[Recommendation], link: Link | None = None) -> st
     return f'<table class="facts stacked board"><tr>{head}</tr>{body}</table>'
 
 
+def whose(found: Sequence[Recommendation]) -> str:
+    """A reader should know when we advise our own kernel."""
+    is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
+    return "ATTNCORE is this project's own kernel." if is_ours else ""
+
+
 def board_html(advice: Sequence[Advice]) -> str:
     """One page that opens offline, with every note that the models' own advice has."""
     title = f"What to set in {listed(sorted({each.question.engine.title for each in advice}))}"
-    table = board_table([each for some in advice for each in some.recommendations])
-    body = [f"<h1>{escape(title)}</h1>", paragraph(KEY), table]
+    found = [each for some in advice for each in some.recommendations]
+    key = f"{KEY} {whose(found)}".strip()
+    body = [f"<h1>{escape(title)}</h1>", paragraph(key), board_table(found)]
     body += [paragraph(note, "notice warn") for note in _notes(advice, _warnings)]
     body += [paragraph(note, "small") for note in _notes(advice, _small_print)]
     return page(title, body)
@@ -107,5 +114,16 @@ def _notes(advice: Sequence[Advice], notes_of: Callable[[Advice], list[str]]) ->
         for note in dict.fromkeys(filter(None, notes_of(each))):
             about.setdefault(note, []).append(each)
     for note, some in about.items():
-        names = ", ".join(dict.fromkeys(each.question.model.name for each in some))
+        names = ", ".join(dict.fromkeys(_name(each, some, advice) for each in some))
         yield note if len(some) == len(advice) else f"{names}: {note}"
+
+
+def _name(one: Advice, some: Sequence[Advice], every: Sequence[Advice]) -> str:
+    """A model's, and its card's too if a note is about only `some` of that model's cards."""
+    name = one.question.model.name
+    noted, listed_cards = (
+        {each.card for each in group if each.question.model.name == name} for group in (some, every)
+    )
+    if noted == listed_cards or not one.card:
+        return name
+    return f"{name} on {one.card.removeprefix('NVIDIA ')}"

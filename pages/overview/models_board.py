@@ -12,7 +12,7 @@ from attncore.advice.recommend import Recommendation, recommendations
 from attncore.advice.stored import StoredResults
 from attncore.advice.survey import for_presets
 from attncore.models.presets import PRESETS
-from attncore.report.board import KEY, board_html, board_table
+from attncore.report.board import KEY, board_html, board_table, whose
 from attncore.report.text.advice import options_of
 from attncore.report.units import listed
 from attncore.store.runs import Store
@@ -32,8 +32,7 @@ def verified_board(with_examples: bool) -> None:
         if found:
             st.html(board_table(found, _link))
             key = "The engine ran with random weights, and without its HTTP server."
-            is_ours = any("ATTNCORE" in (each.setting or "") for each in found)
-            text.small(f"{key} ATTNCORE is this project's own kernel." if is_ours else key)
+            text.small(f"{key} {whose(found)}")
         if others:
             text.small(f"The Results page has trials of {listed(others)}.")
 

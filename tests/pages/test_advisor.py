@@ -8,10 +8,14 @@ from urllib.parse import parse_qsl
 import pytest
 from playwright.sync_api import expect
 
+from attncore.advice.advice import answer
+from attncore.advice.question import ask
 from attncore.advice.survey import for_presets
 from attncore.jobs.background import list_jobs
 from attncore.models.presets import PRESETS
+from attncore.report.board import board_html
 from attncore.report.charts.advice import breakdown_figure
+from attncore.traffic.usage import Usage
 from tests.advice.made_up import advise, measure, question
 from tests.pages.test_browser import button, settled
 from tests.pages.test_pages import control, markup, text_of, traces
@@ -71,6 +75,14 @@ def test_the_board_and_the_command_write_one_page(
     attncore(*command, "qwen3-8b", "--out=board.html")
     assert "qwen3-8b: Not measured" in (tmp_path / "board.html").read_text("utf-8")
     assert "must end in .html" in attncore(*command, "--out=board.json").stderr
+
+
+def test_the_board_says_which_card_a_note_is_about_and_whose_kernel_it_advises(store):
+    question = ask(PRESETS["llama-3.1-8b"], "vllm", Usage())
+    page = board_html([answer(question, store, card) for card in ("H200", "H100")])
+    assert "llama-3.1-8b on H200: Measured on" in page
+    assert "llama-3.1-8b on H100 80GB HBM3: These steps were not measured" in page
+    assert "ATTNCORE is this project&#x27;s own kernel" in page
 
 
 def test_a_link_with_no_engine_opens_the_models_usual_engine_and_degree(large_model, open_page):
