@@ -57,7 +57,7 @@ if machine:
     head.insert(1, "on this machine")
     own = [[k.name, "in $ATTNCORE_KERNELS", "your kernel", ""] for k in folder_kernels()]
     lines = own + lines
-text.table(lines, head, swatch=True)
+text.table(lines, head, swatch=True, wide=True)
 titles = (f"{name}: {workload.title}" for name, workload in WORKLOADS.items())
 text.folded("What the workloads are", *titles)
 if commands := [f"# {name}\n{BACKENDS[name].install}" for name in others if BACKENDS[name].install]:

@@ -73,7 +73,7 @@ def results_table(comparison: Comparison) -> None:
     title, headings, cells, more = verdict_section(comparison, verdict, _ROWS)
     text.small(title)
     with st.container(height=330 if len(cells) > 9 else "content", border=False):
-        text.table(cells, headings)
+        text.table(cells, headings, wide=True)
     text.small(f"attncore compare --all lists {more:,} more." if more else "")
 
 
@@ -150,7 +150,7 @@ left, right = st.columns(2, gap="medium")
 with left:
     text.say("What differs between the environments", "eyebrow")
     if (changed := environment_section(comparison)).cells:
-        text.table(changed.cells, changed.headings)
+        text.table(changed.cells, changed.headings, wide=True)
     else:
         text.small(SAME_ENVIRONMENT)
 with right:

@@ -49,16 +49,27 @@ def paragraph(text: str, look: str = "") -> str:
     return f'<p class="prose {look}">{escape(text)}</p>' if text else ""
 
 
-def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bool = False) -> str:
-    """With `swatch`, the first column names backends and shows their colours."""
+def table(
+    rows: Iterable[Sequence[object]],
+    head: Sequence[str] = (),
+    swatch: bool = False,
+    wide: bool = False,
+) -> str:
+    """With `swatch`, the first column names backends and shows their colours.
 
-    def cell(value: object, first: bool) -> str:
-        short = ' class="short"' if len(str(value)) < 28 else ""
-        if swatch and first:
+    On a phone, each row of a `wide` table is a block, in which each cell follows its heading.
+    """
+
+    def cell(value: object, column: int) -> str:
+        attributes = ' class="short"' if len(str(value)) < 28 else ""
+        if wide and column and value != "":
+            attributes += f' data-heading="{escape(head[column])}"'
+        if swatch and not column:
             mark = f'<span class="swatch" style="background:{colour(str(value))}"></span>'
-            return f"<td{short}>{mark}{explained(str(value))}</td>"
-        return f"<td{short}>{escape(str(value))}</td>"
+            return f"<td{attributes}>{mark}{explained(str(value))}</td>"
+        return f"<td{attributes}>{escape(str(value))}</td>"
 
     lines = ["".join(f"<th>{escape(name)}</th>" for name in head)] if head else []
-    lines += ["".join(cell(value, not n) for n, value in enumerate(row)) for row in rows]
-    return f'<table class="facts">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
+    lines += ["".join(cell(value, n) for n, value in enumerate(row)) for row in rows]
+    look = "facts stacked wide" if wide else "facts"
+    return f'<table class="{look}">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'

@@ -107,7 +107,7 @@ def alternatives(advice: Advice) -> None:
 
 def show(tables: list[advice_tables.Table]) -> None:
     for table in tables:
-        text.table(table.cells, table.headings)
+        text.table(table.cells, table.headings, wide=True)
         text.small(table.key)
 
 

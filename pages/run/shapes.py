@@ -91,6 +91,7 @@ def table(on_cpu: bool) -> Suite:
     # The editor holds its changes only while it is shown, so it comes back on its last contents.
     if "shapes" not in st.session_state:
         st.session_state["shapes_start"] = st.session_state.get("shapes_last", example)
+    text.small("A row is one case.")  # this line also gives the editor's toolbar its room
     edited = st.data_editor(
         st.session_state["shapes_start"],
         num_rows="dynamic",
@@ -99,7 +100,7 @@ def table(on_cpu: bool) -> Suite:
         column_config={name: {"width": 38 + 7 * len(name)} for name in example.columns},
     )
     st.session_state["shapes_last"] = edited.reset_index(drop=True)
-    text.small("A row is one case. Rows can be pasted from a spreadsheet.")
+    text.small("Rows can be pasted from a spreadsheet.")
     return parse_suite(edited.to_csv(index=False).encode(), "shapes.csv")
 
 

@@ -62,5 +62,10 @@ def empty(text: str) -> None:
     say(text, "empty")
 
 
-def table(rows: Iterable[Sequence[object]], head: Sequence[str] = (), swatch: bool = False) -> None:
-    st.html(markup.table(rows, head, swatch))
+def table(
+    rows: Iterable[Sequence[object]],
+    head: Sequence[str] = (),
+    swatch: bool = False,
+    wide: bool = False,
+) -> None:
+    st.html(markup.table(rows, head, swatch, wide))

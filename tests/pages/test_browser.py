@@ -170,6 +170,22 @@ def test_charts_fit_a_phone_and_explain_their_backends(dashboard, page):
     assert upper["y"] + upper["height"] < lower["y"]
 
 
+def test_on_a_phone_no_figure_is_cut_off_and_no_control_is_covered(dashboard, page):
+    save(dashboard.store, [result("flashinfer", 361)], "old")
+    save(dashboard.store, [result("flashinfer", 248)], "new")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{dashboard.url}/compare?old=old&new=new")
+    change = page.locator("td[data-heading=change]")
+    expect(change).to_have_text("-31.3%")
+    assert change.evaluate("cell => cell.getBoundingClientRect().right") <= 390
+
+    page.goto(f"{dashboard.url}/run?shapes=table")
+    page.get_by_test_id("stDataFrame").hover()
+    tab = page.get_by_role("radio", name="Model").bounding_box()
+    toolbar = page.get_by_test_id("stElementToolbarButtonContainer").bounding_box()
+    assert tab["y"] + tab["height"] <= toolbar["y"]
+
+
 def test_on_a_phone_the_chart_comes_first_and_only_a_tap_opens_a_result(dashboard, page):
     def touch(*places):
         y = page.locator(".barlayer").bounding_box()["y"] + 20

@@ -23,14 +23,14 @@ _BOUNDS_KEY = (
     "rows, or on a probe of its mask."
 )
 _VERDICT_KEY = (
-    "✓ correct · ≈ approximate, with its error · – the backend does not support the case, or was "
-    f"not installed. In a case's name, {CASE_KEY}"
+    "✓ correct · ✗ wrong · ≈ approximate, with its error · – the backend does not support the "
+    f"case, or was not installed. In a case's name, {CASE_KEY}"
 )
 _NO_ERRORS = "No result here has a measured error."
 _NO_TIMED_ERRORS = "No result here has both an error and a time."
 _CASES_ON_A_PAGE = 30
 _HEADING_PX = 52  # of a column whose heading lies flat
-_MARKS = {"ok": "✓", "unsupported": "–", "unavailable": "–"}
+_MARKS = {"ok": "✓", "wrong": "✗", "unsupported": "–", "unavailable": "–"}
 _FILLS = {
     "ok": "#A9D3EE",
     "approximate": "#CFE8D5",
