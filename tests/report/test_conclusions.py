@@ -145,7 +145,8 @@ def test_the_best_window_is_that_of_the_whole_run(store):
         "flex is 12.0× as fast as dense naive on a 30×48×80 canvas with a 3×3×3 window."
     )
     assert "fastest dense kernel, flash4, flex gains 6.00×" in brief.details
-    assert "The 12.0× exceeds the theoretical 10.6×, which assumes a kernel as" in brief.details
+    theory = "The 12.0× exceeds the theoretical 10.6×, which assumes a kernel as fast as naive."
+    assert theory in brief.details
     assert max(drawing.figure["data"][0]["y"]) == 12
     found = fastest(cut(whole, ["tile_window"]).view, whole)
     assert found.sentence.startswith("flex is 8.00× as fast as dense naive on a 12×48×80 canvas")
