@@ -48,8 +48,12 @@ def load_frame(runs: Sequence[Run]) -> pd.DataFrame:
     return with_labels(frame)
 
 
+def _with_variants(workload: str) -> list[str]:
+    return [workload, *(f"{workload}+{variant}" for variant in VARIANTS)]
+
+
 def in_workload_order(names: Collection[str]) -> list[str]:
-    known = [each for name in WORKLOADS for each in (name, *(f"{name}+{v}" for v in VARIANTS))]
+    known = [each for name in WORKLOADS for each in _with_variants(name)]
     return [name for name in known if name in names] + sorted(set(names) - set(known))
 
 
@@ -67,9 +71,8 @@ def of_workload(frame: pd.DataFrame, name: str) -> "pd.Series[bool]":
 
 def narrowest_workload(case: pd.DataFrame) -> str:
     """For the rows of one case: its workload, with the last of the `VARIANTS` that it sets."""
-    workload = case["workload"].iloc[0]
-    names = [workload, *(f"{workload}+{variant}" for variant in VARIANTS)]
-    return str([name for name in names if of_workload(case, name).all()][-1])
+    names = _with_variants(case["workload"].iloc[0])
+    return [name for name in names if of_workload(case, name).all()][-1]
 
 
 def workloads_of(frame: pd.DataFrame) -> list[str]:

@@ -121,9 +121,10 @@ def _notes(advice: Sequence[Advice], notes_of: Callable[[Advice], list[str]]) ->
 def _name(one: Advice, some: Sequence[Advice], every: Sequence[Advice]) -> str:
     """A model's, and its card's too if a note is about only `some` of that model's cards."""
     name = one.question.model.name
-    noted, listed_cards = (
-        {each.card for each in group if each.question.model.name == name} for group in (some, every)
-    )
-    if noted == listed_cards or not one.card:
+    if not one.card or _cards_of(name, some) == _cards_of(name, every):
         return name
     return f"{name} on {one.card.removeprefix('NVIDIA ')}"
+
+
+def _cards_of(model: str, advice: Sequence[Advice]) -> set[str | None]:
+    return {each.card for each in advice if each.question.model.name == model}
