@@ -108,10 +108,8 @@ def _figures(repeats: list[Facts], decodes: list[Facts], readings: Sequence[Read
         "busy_share": busy_share(readings, spans),
         "decode_batches": [decode["batch"] for decode in decodes],
         "decode_step_ms": [decode["step_ms"] for decode in decodes],
-        "decode_attention_ms": [
-            us / 1000 / decode["steps"] for (us, _), decode in zip(attention, decodes, strict=True)
-        ],
-        "decode_busy_ms": [busy_us(each["kernels"]) / 1000 / each["steps"] for each in decodes],
+        "decode_attention_ms": [us / 1000 for us, _ in attention],
+        "decode_busy_ms": [busy_us(decode["kernels"]) / 1000 for decode in decodes],
         "kernels": attention[-1][1],
     }
 

@@ -23,7 +23,10 @@ Emit = Callable[..., None]
 Load = dict[str, Any]  # as `load.py` makes it
 Arrivals = Sequence[tuple[int, int]]  # each prompt's tokens, and how many of them are cached
 
-_PROFILED_STEPS, _TIMED_STEPS = 8, 40
+_TIMED_STEPS = 40
+# The step that is traced is a request's third decode, since vLLM launches each one a step ahead.
+# Prompts are that much shorter, so that it has the very lengths whose time advice predicts.
+_TRACED_DECODE = 3
 # Repeats differ by more than this share when the host's CPU is busy, and then more are taken.
 _REPEATS, _MORE_REPEATS, _STEADY_SPREAD = 3, 5, 0.015
 _SPARE_TOKENS = 512  # that a request may add to the cache while it is measured
@@ -170,21 +173,19 @@ def decode_step_ms(server: Server, prompts: Sequence[list[int]]) -> float:
     return 1000 * statistics.median(b - a for a, b in itertools.pairwise(ends))
 
 
-def profile(server: Server, prompts: Sequence[list[int]], folder: Path) -> dict[str, Any]:
-    """The GPU's kernels in some decode steps, from vLLM's own profiler."""
+def traced_kernels(server: Server, prompts: Sequence[list[int]], folder: Path) -> list[list[Any]]:
+    """The GPU's kernels in one decode step, from vLLM's own profiler."""
     server.restart(prompts)
     server.step()
     time.sleep(0.2)  # vLLM has launched the next step already, and it must end before the trace
     server.engine.start_profile()
-    for _ in range(_PROFILED_STEPS):
-        server.step()
+    server.step()
     server.engine.stop_profile()
     traces = sorted(folder.glob("*.json.gz"))  # one for each GPU
     events = json.loads(gzip.decompress(traces[0].read_bytes()))["traceEvents"]
     for trace in traces:
         trace.unlink()
-    kernels = [[e["name"], e["ts"], e["dur"]] for e in events if e.get("cat") == "kernel"]
-    return {"steps": _PROFILED_STEPS, "kernels": kernels}
+    return [[e["name"], e["ts"], e["dur"]] for e in events if e.get("cat") == "kernel"]
 
 
 def measure(server: Server, load: Load, traces: Path, emit: Emit) -> None:
@@ -194,7 +195,7 @@ def measure(server: Server, load: Load, traces: Path, emit: Emit) -> None:
     while len(batches[-1]) > 1 and sum(n + _SPARE_TOKENS for n in batches[-1]) > room:
         half, lengths = batches[-1][::2], lengths[::2]
         batches = [*(batch for batch in batches if len(batch) < len(half)), half]
-    prompts = [[server.prompt(length) for length in batch] for batch in batches]
+    prompts = [[server.prompt(max(n - _TRACED_DECODE, 1)) for n in batch] for batch in batches]
     emit(activity=f"filling the cache and warming up for {load['name']} traffic")
     serve(server, prompts[-1], lengths, load["output_tokens"], is_warm=False)
     repeats = repeat_serving(server, prompts[-1], lengths, load, emit)
@@ -203,8 +204,8 @@ def measure(server: Server, load: Load, traces: Path, emit: Emit) -> None:
     for batch in reversed(prompts):  # the largest first, while its keys are still cached
         server.restart(batch)
         step_ms = decode_step_ms(server, batch)
-        trace = profile(server, batch, traces)
-        decodes.insert(0, {"batch": len(batch), "step_ms": step_ms} | trace)
+        kernels = traced_kernels(server, batch, traces)
+        decodes.insert(0, {"batch": len(batch), "step_ms": step_ms, "kernels": kernels})
     emit(served={"repeats": repeats, "decodes": decodes})
 
 
