@@ -6,12 +6,16 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def begin(waits: tl.tensor, CHAINED: tl.constexpr) -> None:
-    """A kernel `waits` if it reads what the one before it writes, or is its step's first."""
+def begin(waits: tl.tensor, CHAINED: tl.constexpr, HOLDS_NEXT: tl.constexpr = False) -> None:
+    """A kernel `waits` if it reads what the one before it writes, or is its step's first.
+
+    With HOLDS_NEXT, the next kernel is launched only as this one's last programs end.
+    """
     if CHAINED:
         if waits:
             gdc_wait()
-        gdc_launch_dependents()
+        if not HOLDS_NEXT:
+            gdc_launch_dependents()
 
 
 @triton.jit
