@@ -181,7 +181,7 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 397 | 1.17× | 0.73× | 3.22× | 91 |" in tables["best"]
+    assert "| FP8 cache, decode | 397 | 1.17× | 0.73× | 3.22× | 90 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
