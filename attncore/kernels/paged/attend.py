@@ -46,8 +46,10 @@ def attend(
 
     BLOCKS blocks of keys are loaded ahead of their use. It is 0 if every part is a single block.
     """
-    # In vLLM, whose decodes append, a layer takes 1 µs longer if `join_shared` is launched early.
-    chain.begin(waits, CHAINED, HOLDS_NEXT=APPENDED and REQUESTS > 0)
+    # With no taper, every program starts at once, and `join_shared` would wait beside them all.
+    # In vLLM, whose decodes append, holding it back gains 1 µs in a layer of a few long contexts.
+    # It costs short ones up to 0.3 µs.
+    chain.begin(waits, CHAINED, holds_next=APPENDED and REQUESTS > 0 and taper == 0)
     program, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     batch = (lens_ptr, starts_ptr, requests, capacity, group, window, fewest_rows, most_rows)
     notes_ptr, parts_ptr = open_section(workspace_ptr, slots, heads_kv, part_rows, DIM)

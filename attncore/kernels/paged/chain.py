@@ -6,15 +6,15 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def begin(waits: tl.tensor, CHAINED: tl.constexpr, HOLDS_NEXT: tl.constexpr = False) -> None:
+def begin(waits: tl.tensor, CHAINED: tl.constexpr, holds_next: tl.tensor = False) -> None:
     """A kernel `waits` if it reads what the one before it writes, or is its step's first.
 
-    With HOLDS_NEXT, the next kernel is launched only as this one's last programs end.
+    If it `holds_next`, the next kernel is launched only as this one's last programs end.
     """
     if CHAINED:
         if waits:
             gdc_wait()
-        if not HOLDS_NEXT:
+        if not holds_next:
             gdc_launch_dependents()
 
 
