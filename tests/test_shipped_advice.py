@@ -8,6 +8,7 @@ from attncore import advise
 from attncore.advice.survey import for_presets
 from attncore.backends.cards import Card
 from attncore.report.board import board_table
+from attncore.store.trials import list_verifications, save
 
 H100, H200 = "NVIDIA H100 80GB HBM3", "NVIDIA H200"
 WITH_GRIDS = (
@@ -73,7 +74,16 @@ def test_the_board_gives_each_cards_batch_and_the_error_that_decided(store):
     assert deciding_error < gain < whole_error
 
 
-def test_a_kept_default_owns_up_to_the_verification_that_it_lost(attncore):
+@pytest.fixture
+def gpt_oss_in_a_tie(store):
+    """Its first three verifications become the user's own, which replace the shipped ones."""
+    shipped = list_verifications(store)[0]
+    of_gpt_oss = [each for each in shipped if each.trials[0].model == "gpt-oss-20b"]
+    for verification in sorted(of_gpt_oss, key=lambda each: each.id)[:3]:
+        save(store, verification.trials)
+
+
+def test_a_kept_default_owns_up_to_the_verification_that_it_lost(attncore, gpt_oss_in_a_tie):
     printed = attncore("advise", "gpt-oss-20b", "--engine", "vllm").stdout
     assert "from 3.1% fewer to 2.0% more than ATTNCORE (partly with another version" in printed
 
@@ -144,7 +154,7 @@ def test_the_board_gives_the_same_open_gain_as_the_advice(store):
     assert "13% less attention time with planning" in board_table(advice.recommendations)
 
 
-def test_each_cache_shows_the_setting_that_is_advised_on_the_other(store):
+def test_each_cache_shows_the_setting_that_is_advised_on_the_other(store, gpt_oss_in_a_tie):
     advice = advise("gpt-oss-20b", engine="vllm", results=store.root)
     names = [[each.name for each in cache.results] for cache in advice.caches]
     assert names == [["FLASH_ATTN", "ATTNCORE"], ["ATTNCORE", "FLASH_ATTN"]]
