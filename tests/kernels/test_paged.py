@@ -57,6 +57,7 @@ def with_sinks(device, options, heads):
         ({"lengths": [40, 3], "spare": 200}, {"window": 50, "scale": 0.2}),
         ({"lengths": [1100, 2, 600, 33, 0, 64, 5, 7, 1], "heads": (4, 1)}, {"sinks": True}),
         ({"lengths": [400, 30], "fp8": True}, FP8 | {"sinks": True}),
+        ({"lengths": [400, 30, 0, 9, 70], "fp8": True}, FP8 | {"window": 300}),
         # The keys of these are shared out on the device: into many parts, and into equal ones.
         ({"lengths": [4500, 3], "heads": (2, 1), "spare": 150}, {}),
         ({"lengths": [600] * 4, "spare": 150}, {"window": 2000}),
@@ -254,6 +255,16 @@ def test_steps_that_fill_a_large_gpu(device, heads, queries):
         assert_right(paged_attention(*tensors, max_seqlen_q=queries), tensors)
         if queries == 1:
             assert_right(paged_decode(*tensors[:5]), tensors)
+
+
+@on_gpu
+@pytest.mark.parametrize("dim", [128, 256])
+@pytest.mark.parametrize("requests", [5, 18, 31, 60, 90])
+def test_fp8_decodes_under_a_window_at_each_size_of_batch(device, requests, dim):
+    lengths = [1500 * n // (requests - 1) for n in range(requests)]
+    tensors = problem(device, lengths, heads=(16, 8), dim=dim, fp8=True)
+    options = FP8 | {"window": 1024}
+    assert_right(paged_decode(*tensors[:5], return_lse=True, **options), tensors, **options)
 
 
 @on_gpu

@@ -48,7 +48,7 @@ def attend(
     """
     # With no taper, every program starts at once, and `join_shared` would wait beside them all.
     # In vLLM, whose decodes append, holding it back gains 1 µs in a layer of a few long contexts.
-    # It costs short ones up to 0.3 µs.
+    # It costs short ones up to 0.4 µs.
     chain.begin(waits, CHAINED, holds_next=APPENDED and REQUESTS > 0 and taper == 0)
     program, head = tl.program_id(0) // heads_kv, tl.program_id(0) % heads_kv
     batch = (lens_ptr, starts_ptr, requests, capacity, group, window, fewest_rows, most_rows)

@@ -11,6 +11,8 @@ MOST_PARTS = 256  # of one tile
 # Sharing out and joining take about 5 µs. That is not repaid where a window or the page table
 # leaves a tile, or a multiprocessor, at most so many keys.
 SHORT_TILE, _SHORT_STEP = 256, 2048
+# On an FP8 cache, it is not repaid at any batch under a window of up to so many keys.
+_FP8_WINDOW = 1024
 _BLOCK_BYTES = 16384  # of K
 _RESERVED_BYTES = 1024  # of shared memory, which the driver adds to each program's
 
@@ -96,7 +98,9 @@ def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
     the window or the table's width leaves every program few keys, whatever the lengths are."""
     rows, blocks = _tile_rows(step, step.group), max(triton.cdiv(step.most_keys, 64), 1)
     load = step.requests * step.heads_kv * triton.cdiv(step.group, rows) / gpu.multiprocessors
-    if step.requests > 1 and step.most_keys > max(_SHORT_STEP / load, SHORT_TILE):
+    has_fp8_window = step.fp8 and SHORT_TILE < (step.window or 0) <= _FP8_WINDOW
+    is_short = has_fp8_window or step.most_keys <= max(_SHORT_STEP / load, SHORT_TILE)
+    if step.requests > 1 and not is_short:
         return None
     if blocks == 1:
         parts, keys, warps, ahead = 1, 64, 4, 1
@@ -106,6 +110,8 @@ def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
         parts, keys, warps, ahead = blocks, 64, 4, 1
     elif load <= 1 and blocks <= 4 + 32 * load**2:  # one large program on each multiprocessor
         parts, keys, warps, ahead = 1, 128, 4, 2
+    elif has_fp8_window:
+        return _fitted(_for_an_fp8_window(rows, blocks, load), step, gpu)
     elif load < 0.5:  # two on each
         parts = min(int(2 / load), blocks, MOST_PARTS)
         keys, warps, ahead = 64 if blocks * load > 4 else 32, 2, 2
@@ -119,6 +125,14 @@ def _for_a_small_decode(step: Step, gpu: Gpu) -> Settings | None:
     if step.fp8 and warps < 4:
         keys, warps = 2 * keys, 2 * warps
     return _fitted(Settings(rows, keys, warps, ahead, fixed_parts=parts), step, gpu)
+
+
+def _for_an_fp8_window(rows: int, blocks: int, load: float) -> Settings:
+    """`load` is the tiles for each multiprocessor. A short second wave of programs takes almost as
+    long as a full one, so while it can, every program starts at once."""
+    if load < 3:  # three of these fit on a multiprocessor, even with heads of 256
+        return Settings(rows, 64, 4, 2, fixed_parts=min(int(3 / load), blocks // 2))
+    return Settings(rows, 32 if load < 4 else 64, 2, 2, fixed_parts=1)
 
 
 def _for_few_rows(step: Step, rows: int, gpu: Gpu) -> Settings:
