@@ -88,7 +88,7 @@ def test_the_readmes_gains_in_the_engine_cover_every_shipped_verification(store)
     assert f"from {-min(chat):.1%} fewer to {max(chat):.1%} more" in text
 
 
-def test_the_prediction_that_missed_was_of_lengths_just_before_a_cliff(examples, store):
+def test_the_engine_was_traced_on_both_sides_of_the_cliff_in_flash_attention_3(examples, store):
     [run] = [run for run in examples if run.suite == "flash3-splits"]
     times = run.table().to_pandas().sort_values("kv_len")["device_us"]
     layer_times = [
@@ -97,8 +97,10 @@ def test_the_prediction_that_missed_was_of_lengths_just_before_a_cliff(examples,
         for trial in verification.trials
         if (trial.setting, trial.traffic) == ("FLASH_ATTN, version 3", "long-context")
     ]
-    assert len(layer_times) == 2
-    for layer_us in layer_times:
+    *after_the_cliff, as_predicted = sorted(layer_times)
+    assert times.iloc[0] == pytest.approx(as_predicted, rel=0.01)
+    assert len(after_the_cliff) == 2
+    for layer_us in after_the_cliff:
         assert (times[:3] > 1.5 * layer_us).all()
         assert list(times[3:]) == pytest.approx([layer_us] * 10, rel=0.01)
 
