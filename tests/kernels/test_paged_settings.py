@@ -3,8 +3,9 @@ import pytest
 pytest.importorskip("triton")
 from attncore.kernels.arguments import Gpu
 from attncore.kernels.paged.settings import Step, choose_settings
+from tests.kernels.compiling import MULTIPROCESSORS, SHARED_BYTES
 
-H200 = Gpu(major=9, multiprocessors=132, shared_bytes=227 * 1024)
+H200 = Gpu(9, MULTIPROCESSORS[90], SHARED_BYTES[90])
 
 
 def parts_of_a_decode(requests, window, key_bytes):
