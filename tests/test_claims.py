@@ -88,6 +88,22 @@ def test_the_readmes_gains_in_the_engine_cover_every_shipped_verification(store)
     assert f"from {-min(chat):.1%} fewer to {max(chat):.1%} more" in text
 
 
+def test_the_docs_give_the_whole_range_of_the_smallest_gain_in_a_bf16_step(store):
+    gains = []
+    for verification in list_verifications(store)[0]:
+        steps = {
+            trial.setting: trial.decode_step_ms[0]
+            for trial in verification.trials
+            if trial.traffic == "long-context" and not trial.kv_dtype
+            if trial.model in ("llama-3.1-8b", "qwen3-8b")
+        }
+        if steps:
+            gains.append(1 - steps["ATTNCORE"] / steps["FLASH_ATTN"])
+    text = (DOCS / "verify.md").read_text("utf-8")
+    assert len(gains) == 7 and "the seven shipped verifications" in text
+    assert f"that step takes {100 * min(gains):.1f} to {max(gains):.1%} less time" in text
+
+
 def test_the_engine_was_traced_on_both_sides_of_the_cliff_in_flash_attention_3(examples, store):
     [run] = [run for run in examples if run.suite == "flash3-splits"]
     times = run.table().to_pandas().sort_values("kv_len")["device_us"]
