@@ -104,7 +104,7 @@ def test_a_tie_of_estimates_goes_to_the_surer_one(attncore, tmp_path):
 def test_the_verified_tie_on_fp8_chat_keeps_the_default_and_gives_the_gap(attncore):
     printed = attncore("advise", "llama-3.1-8b", "--engine", "vllm", "--kv-dtype", "fp8").stdout
     assert "(verified): Keep the default" in printed
-    assert "9.5% fewer than with ATTNCORE, which is too close to call" in printed
+    assert "9.5% fewer than with ATTNCORE, which is within the spread of the repeats" in printed
 
 
 def test_advice_on_fp8_chat_owns_up_to_the_shipped_loss(attncore):

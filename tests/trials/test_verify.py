@@ -222,6 +222,18 @@ def test_the_board_gives_a_rivals_lead_that_is_a_tie(store, pretend, step_ms, is
     assert ("ATTNCORE served 1.0% more" in board) == is_said
 
 
+def test_the_board_does_not_call_a_wide_gap_close(store, pretend):
+    pretend(ATTNCORE={"step_ms": 9.9}, TRITON_ATTN={"step_ms": 12})
+    verify(store)
+    later = {"verification_id": "noisy", "measured_at": datetime(2100, 1, 1, tzinfo=UTC)}
+    default, ours = (replace(each, **later) for each in own_trials(store)[:2])
+    samples = [share * default.tokens_per_s for share in (0.9, 1.2, 1.3)]
+    save(store, [default, replace(ours, tokens_per_s_samples=samples)])
+    advice = attncore.advise("llama-3.1-8b", engine="vllm", results=store.root)
+    board = board_table(advice.recommendations)
+    assert "ATTNCORE served 20% more, but that is within the spread of the repeats" in board
+
+
 def test_the_board_gives_a_tied_rivals_earlier_loss_beside_its_lead(store, pretend):
     pretend(ATTNCORE={"step_ms": 9.9}, TRITON_ATTN={"step_ms": 12})
     verify(store)

@@ -10,6 +10,7 @@ from attncore.report.text.recommendation import (
     throughput_lead,
     time_unit,
     why_none,
+    why_undecided,
 )
 from attncore.report.units import percent
 from attncore.traffic.schedule import Schedule
@@ -55,7 +56,8 @@ def beside_the_gain(recommendation: Recommendation) -> str:
     if leader is not best:
         assert leader.verified and default.verified
         lead = throughput_lead(leader.verified, default.verified)
-        parts.append(f"{leader.name} served {lead}, but that is too close to call")
+        why = why_undecided(leader.verified, default.verified)
+        parts.append(f"{leader.name} served {lead}, but that is {why}")
     if earlier := earlier_lead(recommendation, leader, default):
         parts.append(f"when verified earlier, {earlier}")
     return "; ".join(parts)

@@ -4,6 +4,7 @@ from attncore.advice.calls import Exclusion, Reason
 from attncore.advice.question import Question
 from attncore.advice.recommend import Recommendation
 from attncore.advice.timing import Cost, SettingResult, error_of_the_gap
+from attncore.analysis.statistics import closeness
 from attncore.cases.parsers import size
 from attncore.report import units
 from attncore.report.units import percent
@@ -201,12 +202,14 @@ def _throughput(question: Question, recommendation: Recommendation, best: Settin
         f"{question.engine.title} {trial.engine_version} served {trial.tokens_per_s:,.0f} output "
         f"tokens/s with it, at {units.count(trial.batch or 0, 'request')} at once."
     ]
-    leads = [
-        f"{throughput_lead(trial, rival.verified)} than with {marked_name(question, rival)}"
-        + (", which is too close to call" if rival.name in recommendation.tied_with else "")
-        for rival in recommendation.ranked
-        if rival is not best and rival.verified
-    ]
+    leads = []
+    for rival in recommendation.ranked:
+        if rival is best or not rival.verified:
+            continue
+        lead = f"{throughput_lead(trial, rival.verified)} than with {marked_name(question, rival)}"
+        if rival.name in recommendation.tied_with:
+            lead += f", which is {why_undecided(trial, rival.verified)}"
+        leads.append(lead)
     sentences += [f"That is {'; and '.join(leads)}."] if leads else []
     earlier = (
         earlier_lead(recommendation, best, rival, f" than {marked_name(question, rival)}")
@@ -225,6 +228,13 @@ def throughput_lead(trial: Trial, rival: Trial) -> str:
     """In tokens per second."""
     ratio = trial.throughput_over(rival)
     return f"{percent(abs(ratio - 1))} {'more' if ratio >= 1 else 'fewer'}"
+
+
+def why_undecided(trial: Trial, rival: Trial) -> str:
+    """A wide gap is left undecided only if the ranges of the two trials' repeats overlap."""
+    ratio = trial.throughput_over(rival)
+    is_narrow, _ = closeness(max(ratio, 1 / ratio), False)
+    return "too close to call" if is_narrow else "within the spread of the repeats"
 
 
 def earlier_lead(
