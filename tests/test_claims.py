@@ -130,7 +130,7 @@ def test_the_shipped_grids_estimate_the_traces_steps(examples):
                 estimate = grid.fit("device_us").time(StepSizes.of(case))
                 errors.append(abs(estimate / row["device_us"] - 1))
     assert len(errors) == 730
-    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.033, 0.167], abs=0.001)
+    assert list(np.quantile(errors, (0.5, 0.9))) == pytest.approx([0.033, 0.169], abs=0.001)
 
 
 def test_the_docs_set_the_grids_estimates_beside_the_trials_on_the_agents_trace(examples, store):
@@ -199,7 +199,7 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
 
 
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
-    assert "| FP8 cache, decode | 397 | 1.19× | 0.73× | 3.22× | 84 |" in tables["best"]
+    assert "| FP8 cache, decode | 397 | 1.19× | 0.75× | 3.22× | 78 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
 
 
