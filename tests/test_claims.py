@@ -198,6 +198,13 @@ def test_the_docs_own_up_to_the_mixed_steps_that_attncore_takes_and_loses(exampl
     assert ratios[3] > 0.97 and all(f"{ratio:.2f}× with" in text for ratio in ratios[:3])
 
 
+def test_the_docs_give_the_worst_decode_that_attncore_takes_from_the_default(examples):
+    pairs = script.comparisons(examples).query("workload == 'decode'")
+    taken = script.against_flash_attention(pairs)
+    worst = taken.loc[taken["kind"] == CaseKind.FP8_DECODE, "ratio"].min()
+    assert f"down to {worst:.2f}× on an FP8 cache" in (DOCS / "integrations.md").read_text("utf-8")
+
+
 def test_the_readme_shows_fp8_decodes_apart_from_speculative_steps(tables):
     assert "| FP8 cache, decode | 397 | 1.19× | 0.75× | 3.22× | 78 |" in tables["best"]
     assert "| FP8 cache, speculative | 3 | 1.49× | 1.33× | 1.59× | 0 |" in tables["best"]
