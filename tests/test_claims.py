@@ -100,7 +100,7 @@ def test_the_docs_give_the_whole_range_of_the_smallest_gain_in_a_bf16_step(store
         if steps:
             gains.append(1 - steps["ATTNCORE"] / steps["FLASH_ATTN"])
     text = (DOCS / "verify.md").read_text("utf-8")
-    assert len(gains) == 7 and "the seven shipped verifications" in text
+    assert len(gains) == 9 and "the nine shipped verifications" in text
     assert f"that step takes {100 * min(gains):.1f} to {max(gains):.1%} less time" in text
 
 
