@@ -22,7 +22,7 @@ from attncore.jobs.request import Request
 from attncore.measure.messages import excerpt
 from attncore.report.text.caveats import sentence, sentences
 from attncore.report.text.runs import left_out_sentence
-from attncore.report.units import count, roughly
+from attncore.report.units import count, expected_wait, roughly
 from attncore.result import FAILURES, PASSED
 from attncore.store.run_file import Run
 from attncore.store.runs import Store
@@ -64,9 +64,10 @@ def carry_out(request: Request, store: Store) -> Run:
 def introduce(plan: Plan) -> None:
     cards = Counter(machine.environment["device"] for machine in plan.machines)
     where = ", ".join(f"{n} × {card}" if plan.request.ray else card for card, n in cards.items())
-    wait = f", about {roughly(plan_seconds(plan))}" if plan.to_measure else ""
     counts = f"{count(len(plan.tasks), 'case')}, {count(plan.results, 'result')}"
-    say(f"{plan.request.suite.name} on {where}: {counts}, {plan.cached_results:,} cached{wait}")
+    line = f"{plan.request.suite.name} on {where}: {counts}, {plan.cached_results:,} cached"
+    wait = expected_wait(plan_seconds(plan), plan.machine.device_type)
+    say(f"{line}, {wait}" if plan.to_measure else line)
     if plan.left_out:
         say(left_out_sentence(plan.left_out), "warn")
     if plan.resume_note:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import statistics
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from attncore.backends.user.files import kernel_files
 from attncore.cases.describe import describe
 from attncore.errors import InputError
 from attncore.files import file_stamp, write_json
-from attncore.jobs.estimate import task_seconds
+from attncore.jobs.estimate import seconds_left, task_seconds
 from attncore.jobs.plan import Plan, Task
 from attncore.jobs.supervisor import Supervisor
 from attncore.result import Result, Status
@@ -148,17 +147,16 @@ def _measure_all(
 ) -> None:
     tasks = plan.to_measure
     guesses_s = [task_seconds(plan, task) for task in tasks]
-    left_s, paces = sum(guesses_s), [1.0]  # real seconds for each one guessed
-    for task, guess_s in zip(tasks, guesses_s, strict=True):
+    spent_s: list[float] = []
+    for task in tasks:
         progress.activity = describe(task.case)
-        progress.seconds_left = left_s * statistics.median(paces[-50:])
+        progress.seconds_left = seconds_left(guesses_s, spent_s)
         report(progress)
         began = time.monotonic()
         progress.rows = measure_task(plan, task, supervisor)
         writer.add_loaded(supervisor.loaded(task.choices))
         writer.append(progress.rows)
-        paces.append((time.monotonic() - began) / guess_s)
-        left_s -= guess_s
+        spent_s.append(time.monotonic() - began)
         progress.done += len(progress.rows)
     progress.activity, progress.seconds_left = "", 0
     report(progress)

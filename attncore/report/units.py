@@ -63,6 +63,11 @@ def roughly(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:,.0f} days"
 
 
+def expected_wait(seconds: float, device_type: str) -> str:
+    """Before a run, it is not known which of its GPU kernels have yet to be compiled."""
+    return f"about {roughly(seconds)}" + (", plus any compiling" if device_type == "cuda" else "")
+
+
 def _scaled(value: Any, units: tuple[str, ...], step: int) -> str:
     if not known(value):
         return _MISSING

@@ -16,7 +16,7 @@ from attncore.jobs.probe import Machine, probe_machine
 from attncore.jobs.request import Request
 from attncore.jobs.reuse import saved_already
 from attncore.report.text.caveats import sentence
-from attncore.report.units import count, roughly
+from attncore.report.units import count, expected_wait
 from attncore.store.runs import Store, file_stem
 from pages.run import backend_choice, functions, shapes
 from pages.run.preview import preview
@@ -72,7 +72,9 @@ def forecast(plan: Plan, machine: Machine | None) -> str:
     if not machine:  # what a cluster can run is found out by the job
         return f"{cases}, on Ray at {plan.request.ray}" if plan.request.ray else cases
     has_work = any(plan.runnable[task.case] for task in plan.to_measure)
-    wait = f"about {roughly(plan_seconds(plan))}" if has_work else "nothing to measure"
+    wait = "nothing to measure"
+    if has_work:
+        wait = expected_wait(plan_seconds(plan), plan.machine.device_type)
     results = count(plan.results, "result")
     if refused := plan.results - sum(map(len, plan.runnable.values())):
         results += f" ({refused:,} cannot run here)"
